@@ -1,0 +1,15 @@
+-- The winners of a turn take the next places in order, and all share the first of them.
+with turns as (
+    select
+        turn,
+        sum(count(*)) over (order by turn) as last_due,
+        last_due - count(*) + 1 as first_due,
+        [min(place), max(place), min(win_order), max(win_order)] as given
+    from bingo.wins
+    where turn is not null
+    group by turn
+)
+
+select *
+from turns
+where given is distinct from [first_due, first_due, first_due, last_due]

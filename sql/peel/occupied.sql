@@ -1,0 +1,9 @@
+-- One row per cell that is occupied before round 1.
+-- key: run_id, row, col
+select
+    run_id,
+    row::integer as row,
+    col::integer as col
+from peel.cells
+inner join peel.parameters using (run_id)
+where cells.value = parameters.occupied

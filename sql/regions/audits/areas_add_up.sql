@@ -1,0 +1,7 @@
+-- The regions' areas, the labelled cells and the cells with a value are equally many.
+select
+    area,
+    (select count(*) from regions.labels) as labelled,
+    (select count(value) from regions.cells) as valued
+from regions.summary
+where area != labelled or area != valued

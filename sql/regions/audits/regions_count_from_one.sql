@@ -1,0 +1,7 @@
+-- Regions are numbered from 1 to their count.
+select
+    count(*) as regions,
+    min(region) as least_id,
+    max(region) as greatest_id
+from regions.regions
+having least_id != 1 or greatest_id != count(*)

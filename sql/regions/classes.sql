@@ -1,0 +1,11 @@
+-- One row per value that occurs in the grid.
+-- key: run_id, value
+select
+    run_id,
+    value::varchar as value,
+    count(*)::bigint as regions,
+    sum(area)::bigint as area,
+    sum(perimeter)::bigint as perimeter
+from regions.regions
+group by run_id, value
+order by run_id, value

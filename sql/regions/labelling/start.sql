@@ -1,0 +1,5 @@
+-- Each span starts as its own label.
+select distinct
+    span,
+    span as label
+from spans
