@@ -1,0 +1,142 @@
+"""Settling a batch of boards with a column for each position: the twin of bingo/wins.sql."""
+
+from collections.abc import Sequence
+from functools import reduce
+
+import polars as pl
+
+from gridlake.transforms.dense import as_text, indices
+
+# A board's cells are one integer Series, in which these stand for the cells with no number.
+FREE = -1
+BLANK = -2
+
+_NEVER = 2**31 - 1
+_LOOKUP_LIMIT = 1 << 20
+
+
+def cells(values: pl.Series, first_board: int, height: int, width: int) -> pl.DataFrame:
+    index = pl.int_range(len(values), dtype=pl.Int32, eager=True)
+    board = index // (height * width)
+    place = index - board * (height * width)
+    row = place // width
+    numbered = values >= 0
+    kinds = pl.Series(["number", "free", "blank"])
+    if numbered.all():
+        kind = as_text(indices(1), kinds).new_from_index(0, len(values))
+    else:
+        kind, values = as_text((-values).clip(0), kinds), values.set(~numbered, None)
+    return pl.DataFrame(
+        {
+            "board": board.cast(pl.Int64) + first_board,
+            "row": row,
+            "col": place - row * width,
+            "value": values,
+            "kind": kind,
+        }
+    )
+
+
+def _turns(values: pl.Series, draws: pl.Series) -> pl.Series:
+    """The turn that marks each cell. A free or blank one holds no line back, so it gets 0."""
+    firsts = draws.arg_unique()
+    drawn = pl.concat([pl.Series([FREE, BLANK]), draws[firsts]])
+    turn = pl.concat([pl.Series([0, 0], dtype=pl.Int32), firsts.cast(pl.Int32) + 1])
+    largest = values.to_frame().max().item()
+    if largest > _LOOKUP_LIMIT:
+        return values.cast(pl.Int64).replace_strict(drawn, turn, default=_NEVER).cast(pl.Int32)
+    known = pl.int_range(BLANK, largest + 1, eager=True)
+    lookup = known.replace_strict(drawn, turn, default=_NEVER).cast(pl.Int32)
+    return lookup[(values.cast(pl.Int32) - BLANK).cast(pl.UInt32)]
+
+
+def _greater(one: pl.Series, other: pl.Series) -> pl.Series:
+    return one.zip_with(one > other, other)
+
+
+def _lesser(one: pl.Series, other: pl.Series) -> pl.Series:
+    return one.zip_with(one < other, other)
+
+
+def _in_64_bits(values: pl.Series, name: str) -> pl.Series:
+    narrow = values.cast(pl.Int64, strict=False)
+    if narrow.null_count() > values.null_count():
+        raise OverflowError(f"a board's {name}")
+    return narrow
+
+
+def settle(
+    values: pl.Series, size: int, draws: pl.Series, lines: Sequence[Sequence[int]], need: int
+) -> pl.DataFrame:
+    """Each board's turn, number, line (an index), unmarked_sum and score, null if it never wins.
+
+    `size` is the cells on a board, and each of `lines` lists places among them.
+    """
+    boards = len(values) // size
+    turns = _turns(values, draws)
+    starts = indices(boards) * size
+    places = [starts + place for place in range(size)]
+    turn_at = [turns[place] for place in places]
+
+    # One integer orders a board's lines by turn, then by their own order.
+    never = pl.Series([_NEVER * len(lines)]).new_from_index(0, boards)
+    ranked = []
+    for order, line in enumerate(lines):
+        turn = reduce(_greater, (turn_at[place] for place in line))
+        ranked.append((turn.cast(pl.Int64) * len(lines) + order).zip_with(turn > 0, never))
+    best = reduce(_lesser, ranked, never)
+    for _ in range(min(need - 1, len(lines))):
+        best = reduce(_lesser, (each.zip_with(each > best, never) for each in ranked), never)
+    best = best.set(best >= never, None)
+    turn = (best // len(lines)).cast(pl.Int32)
+
+    # Sums that could pass 64 bits are taken in 128, so that they fail and do not wrap.
+    largest = max(values.to_frame().max().item(), draws.to_frame().max().item())
+    exact = pl.Int64 if largest**2 * size < 2**63 else pl.Int128
+    zero = pl.zeros(boards, values.dtype, eager=True)
+    unmarked = pl.zeros(boards, exact, eager=True)
+    deadline = turn.fill_null(_NEVER)
+    for place, marked in zip(places, turn_at, strict=True):
+        unmarked += values[place].zip_with(marked > deadline, zero).cast(exact)
+    unmarked = unmarked.set(turn.is_null(), None)
+    number = draws[(turn - 1).cast(pl.UInt32)]
+    return pl.DataFrame(
+        {
+            "turn": turn,
+            "number": number,
+            "line": best % len(lines),
+            "unmarked_sum": _in_64_bits(unmarked, "unmarked_sum"),
+            "score": _in_64_bits(unmarked * number.cast(exact), "score"),
+        }
+    )
+
+
+def winners_by_turn(settled: pl.DataFrame) -> pl.DataFrame:
+    return settled["turn"].drop_nulls().value_counts(name="winners").cast({"winners": pl.Int64})
+
+
+def standings(tallies: list[pl.DataFrame]) -> list[pl.DataFrame]:
+    """For each batch and turn: the place of that turn, and the winners ahead of the batch's."""
+    ahead = pl.col("winners").cum_sum() - pl.col("winners")
+    table = (
+        pl.concat([tally.with_columns(batch=batch) for batch, tally in enumerate(tallies)])
+        .sort("turn", "batch")
+        .with_columns(ahead=ahead)
+        .with_columns(place=pl.col("ahead").min().over("turn") + 1)
+    )
+    by_batch = table.partition_by("batch", as_dict=True)
+    return [by_batch.get((batch,), table.clear()) for batch in range(len(tallies))]
+
+
+def ranked(settled: pl.DataFrame, standing: pl.DataFrame, first_board: int) -> pl.DataFrame:
+    """Add board, place and win_order to a settled batch."""
+    order = settled["turn"].rank("ordinal").cast(pl.Int64)
+    # `order` counts the batch's earlier winners too, and `ahead` has counted those already.
+    standing = standing.select(
+        "turn", "place", base=pl.col("ahead") - pl.col("winners").cum_sum() + pl.col("winners")
+    )
+    return (
+        settled.with_columns(board=indices(settled.height).cast(pl.Int64) + first_board)
+        .join(standing, on="turn", how="left", maintain_order="left")
+        .with_columns(win_order=pl.col("base") + order)
+    )

@@ -1,0 +1,34 @@
+"""Small tools for Series on a dense index."""
+
+import polars as pl
+
+
+def indices(count: int) -> pl.Series:
+    return pl.int_range(count, dtype=pl.UInt32, eager=True)
+
+
+def shifted(values: pl.Series, by: int, fill: int | bool) -> pl.Series:
+    """Each item's `by`-th predecessor (successor if negative), with `fill` past the ends."""
+    gap = min(abs(by), len(values))
+    padding = pl.Series([fill], dtype=values.dtype).new_from_index(0, gap)
+    kept = values.slice(0 if by > 0 else gap, len(values) - gap)
+    return pl.concat([padding, kept] if by > 0 else [kept, padding], rechunk=True)
+
+
+def numbered(chosen: pl.Series, count: int) -> pl.Series:
+    """A lookup over `count` indices that gives each chosen one its rank, from 0."""
+    return indices(count).scatter(chosen, indices(len(chosen)))
+
+
+def positions(top: int, rows: int, width: int) -> dict[str, pl.Series]:
+    """Row and col of each cell of a band."""
+    index = pl.int_range(rows * width, dtype=pl.Int32, eager=True)
+    row = index // width
+    return {"row": row + top, "col": index - row * width}
+
+
+def as_text(codes: pl.Series, texts: pl.Series) -> pl.Series:
+    """Look codes up. An Enum writes faster, but each row group repeats its whole dictionary."""
+    if len(texts) <= 1024:
+        texts = texts.cast(pl.Enum(texts.drop_nulls().unique(maintain_order=True)))
+    return texts[codes.cast(pl.UInt32)]

@@ -1,0 +1,159 @@
+"""Labelling and measuring one band: the twin of regions/labels.sql and regions/regions.sql.
+
+The work is done on spans, the stretches of equal cells in a row. A piece is the part of a
+region that hangs together within the band; seams.py joins the pieces.
+"""
+
+import math
+from dataclasses import dataclass
+
+import polars as pl
+
+from gridlake.transforms.components import components
+from gridlake.transforms.dense import indices, shifted
+
+NO_DATA = 0
+
+
+@dataclass(frozen=True)
+class Labelled:
+    piece_of_cell: pl.Series
+    pieces: pl.DataFrame  # in reading order; no-data cells form pieces too
+
+
+def _span_starts(codes: pl.Series, col: pl.Series) -> pl.Series:
+    return (codes != shifted(codes, 1, NO_DATA)) | (col == 0)
+
+
+def touching(
+    upper: pl.Series, lower: pl.Series, width: int, connectivity: int
+) -> tuple[pl.Series, pl.Series]:
+    """Indices of equal cells that touch, where `lower[i]` lies under `upper[i]`.
+
+    One pair stands for each two spans that meet, as a span's cells are joined already.
+    """
+    index = indices(len(upper))
+    col = index % width
+    upper_starts, lower_starts = _span_starts(upper, col), _span_starts(lower, col)
+    straight = index.filter((upper == lower) & (upper_starts | lower_starts))
+    if connectivity == 4:
+        return straight, straight
+    corner = upper_starts & lower_starts & (col != 0)
+    falling = index.filter(corner & (lower == shifted(upper, 1, NO_DATA)))
+    rising = index.filter(corner & (upper == shifted(lower, 1, NO_DATA)))
+    return (
+        pl.concat([falling - 1, rising, straight], rechunk=True),
+        pl.concat([falling, rising - 1, straight], rechunk=True),
+    )
+
+
+def _spans(
+    codes: pl.Series, above: pl.Series, col: pl.Series, starts: pl.Series, top: int, width: int
+) -> pl.DataFrame:
+    """One row per span, with its share of its region's measures.
+
+    An outline has as many north fences as south ones, and as many flat sides as upright ones,
+    so only the first of each are counted. Both need no more than the row above.
+    """
+    index = indices(len(codes))
+    ends = shifted(starts, -1, True)
+    first, last = index.filter(starts), index.filter(ends)
+    covered = codes == above
+    above_starts = _span_starts(above, col)
+    west_goes_on = (covered & above_starts).filter(starts)
+    east_goes_on = (covered & shifted(above_starts, -1, True)).filter(ends)
+    # A search among the fences gives their running count several times faster than cum_sum.
+    fences_so_far = index.filter(~covered).search_sorted(last, side="right")
+    row = first // width + top
+    return pl.DataFrame(
+        {
+            "code": codes.filter(starts),
+            "area": last - first + 1,
+            "spans": pl.Series([1], dtype=pl.UInt32).new_from_index(0, len(first)),
+            "north_fences": fences_so_far - shifted(fences_so_far, 1, 0),
+            "upright_sides": (~west_goes_on).cast(pl.UInt32) + (~east_goes_on).cast(pl.UInt32),
+            "min_row": row,
+            "max_row": row,
+            "min_col": col[first],
+            "max_col": col[last],
+        }
+    )
+
+
+def _fold(name: str) -> str:
+    """How a measure of several parts is combined."""
+    return name[:3] if name.startswith(("min_", "max_")) else "sum"
+
+
+def merge(parts: pl.DataFrame, owner: pl.Series, first: pl.Series) -> pl.DataFrame:
+    """Combine the measures of parts into one row per owner; `first` is each owner's first part."""
+    measures = [name for name in parts.columns if name not in ("code", "min_row")]
+    # Grouping is the dearest step, and many owners have one part, so group only the later parts.
+    later = first[owner] != indices(len(owner))
+    rest = (
+        parts.select(measures)
+        .with_columns(owner=owner)
+        .lazy()
+        .filter(later)
+        .group_by("owner")
+        .agg(getattr(pl.col(name), _fold(name))() for name in measures)
+        .collect()
+    )
+    merged = {name: parts[name][first] for name in parts.columns}
+    at = rest["owner"]
+    for name in measures:
+        own, more = merged[name][at], rest[name]
+        if _fold(name) == "sum":
+            merged[name].scatter(at, own + more)
+        else:
+            merged[name].scatter(at, own.zip_with((own < more) == (_fold(name) == "min"), more))
+    return pl.DataFrame(merged)
+
+
+def label(
+    codes: pl.Series, row_above: pl.Series, top: int, connectivity: int, centroids: bool
+) -> Labelled:
+    """Find and measure the pieces of a band. `row_above` is all no-data at the grid's top."""
+    width, cells = len(row_above), len(codes)
+    col = indices(cells) % width
+    starts = _span_starts(codes, col)
+    # Equal cells at the end of one row and the start of the next must not share a span.
+    span_of_cell = (codes.cast(pl.UInt32) * 2 + (indices(cells) // width) % 2).rle_id()
+
+    upper, lower = touching(codes.head(cells - width), codes.slice(width), width, connectivity)
+    above = pl.concat([row_above, codes.head(cells - width)], rechunk=True)
+    spans = _spans(codes, above, col, starts, top, width)
+    if centroids:
+        area = pl.col("area").cast(pl.Int64)
+        spans = spans.with_columns(
+            row_total=area * pl.col("min_row"),
+            col_total=area * (pl.col("min_col") + pl.col("max_col")) // 2,
+        )
+    piece, first = components(spans.height, span_of_cell[upper], span_of_cell[lower + width])
+    return Labelled(piece[span_of_cell], merge(spans, piece, first))
+
+
+def outlined(pieces: pl.DataFrame, transform: tuple[float, ...] | None) -> pl.DataFrame:
+    """Add perimeter, sides and the measures on the map to whole regions.
+
+    `transform` is origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row.
+    """
+    flat, upright, sides = (
+        pieces[name].cast(pl.Int64) * 2 for name in ("north_fences", "spans", "upright_sides")
+    )
+    pieces = pieces.with_columns(perimeter=flat + upright, sides=sides)
+    if transform is None:
+        names = ("map_area", "map_perimeter", "centroid_x", "centroid_y")
+        return pieces.with_columns(pl.lit(None, pl.Float64).alias(name) for name in names)
+    origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row = transform
+    area = pieces["area"].cast(pl.Float64)
+    mid_row, mid_col = (pieces[name] / area + 0.5 for name in ("row_total", "col_total"))
+    # Spelled as in the SQL, so that both engines round alike.
+    cell_width = math.sqrt(x_per_col * x_per_col + y_per_col * y_per_col)
+    cell_height = math.sqrt(x_per_row * x_per_row + y_per_row * y_per_row)
+    return pieces.with_columns(
+        map_area=area * abs(x_per_col * y_per_row - x_per_row * y_per_col),
+        map_perimeter=flat.cast(pl.Float64) * cell_width + upright.cast(pl.Float64) * cell_height,
+        centroid_x=origin_x + mid_col * x_per_col + mid_row * x_per_row,
+        centroid_y=origin_y + mid_col * y_per_col + mid_row * y_per_row,
+    )
