@@ -1,0 +1,56 @@
+"""`gridlake serve`: keeping a server and the process that runs the schedules alive together."""
+
+import os
+import sys
+import time
+from contextlib import ExitStack
+from typing import NoReturn
+
+from gridlake.config import Config
+from gridlake.errors import ServiceError
+from gridlake.flows import server
+from gridlake.flows.tether import tethered
+from gridlake.lake import catalog
+from gridlake.lake.store import Lake
+
+
+def port_in_use(lake: Lake) -> int | None:
+    """The port of the server that `gridlake serve` is running on this lake, if it is."""
+    with lake.lock("serve", wait=False) as idle:
+        noted = server.home(lake) / "port"
+        port = None if idle or not noted.exists() else int(noted.read_text() or 0)
+    return port if port and server.answers(port) else None
+
+
+def serve(config: Config, lake: Lake, port: int) -> NoReturn:
+    """Serve until interrupted, or until a child process ends."""
+    with ExitStack() as stack:
+        # Twice, in case port_in_use holds the lock for its instant.
+        for pause in (0, 0.5):
+            time.sleep(pause)
+            if stack.enter_context(lake.lock("serve", wait=False)):
+                break
+        else:
+            raise ServiceError(f"another `gridlake serve` is running on {lake.root}")
+        catalog.refresh(lake)
+        environment = {**os.environ, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
+        noted = server.home(lake) / "port"
+        noted.unlink(missing_ok=True)
+        own = None
+        if address := os.environ.get("PREFECT_API_URL"):
+            print(f"Using the Prefect server at {address}", flush=True)
+        else:
+            print("Starting a Prefect server...", flush=True)
+            own = stack.enter_context(server.started(lake, port, serving=True))
+            noted.write_text(str(own.port))
+            environment["PREFECT_API_URL"] = f"{own.address}/api"
+            environment["PREFECT_HOME"] = str(server.home(lake))
+            print(f"Prefect UI: {own.address}", flush=True)
+        command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(config.path)]
+        command += [str(lake.root), "own" if own else "shared"]
+        runner = stack.enter_context(tethered(command, environment, grace=0.4 if own else 1.0))
+        while runner.poll() is None:
+            if own and own.process.poll() is not None:
+                raise ServiceError(f"the Prefect server has stopped; see {own.log}")
+            time.sleep(0.2)
+        raise ServiceError("the process that runs the schedules has stopped")

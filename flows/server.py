@@ -1,0 +1,111 @@
+"""A Prefect server on loopback, with its state inside the lake."""
+
+import os
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from subprocess import Popen
+
+from gridlake.errors import ServiceError
+from gridlake.flows.tether import tethered
+from gridlake.lake.store import Lake
+
+HOST = "127.0.0.1"
+_START_SECONDS = 180
+
+
+@dataclass(frozen=True)
+class Server:
+    port: int
+    process: "Popen[bytes]"
+    log: Path
+
+    @property
+    def address(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+
+def home(lake: Lake) -> Path:
+    return lake.root / ".prefect"
+
+
+def answers(port: int) -> bool:
+    connection = HTTPConnection(HOST, port, timeout=5)
+    try:
+        connection.request("GET", "/api/health")
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+def _free_port(wanted: int) -> int:
+    deadline = time.monotonic() + 3  # a server whose parent was just killed is still leaving
+    while True:
+        try:
+            with socket.create_server((HOST, wanted)) as probe:
+                return int(probe.getsockname()[1])
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise ServiceError(
+                    f"cannot listen on {HOST}:{wanted} ({os.strerror(error.errno or 0)}); "
+                    "give another --port, or set PREFECT_API_URL to use a server that is running"
+                ) from error
+            time.sleep(0.2)
+
+
+def _environment(folder: Path, port: int, serving: bool) -> dict[str, str]:
+    defaults = {
+        "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+        # Months of ticks would otherwise fill the disk.
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
+        "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(14 * 86_400),
+    }
+    return {
+        **defaults,
+        **os.environ,
+        "PREFECT_HOME": str(folder),
+        # Relative, because a URL cannot hold every character that the lake's path can.
+        "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
+        "PREFECT_API_URL": f"http://{HOST}:{port}/api",
+        "PREFECT_SERVER_API_HOST": HOST,
+        "PREFECT_SERVER_API_PORT": str(port),
+        "PREFECT_SERVER_UI_API_URL": "/api",
+        "PREFECT_SERVER_UI_ENABLED": str(serving),
+        "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+        "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(folder / "ui"),
+        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "WARNING",
+    }
+
+
+@contextmanager
+def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
+    """Run a server while the block lasts. Port 0 is any. Only `serving` has a UI and schedules."""
+    folder = home(lake)
+    folder.mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        with lake.lock("prefect-start"):  # first starts race in the migrations
+            if not (folder / "migrated").exists():  # and one that was killed leaves half a schema
+                for leftover in folder.glob("prefect.db*"):
+                    leftover.unlink()
+            port = _free_port(port)
+            command = [sys.executable, "-m", "prefect", "server", "start", "--analytics-off"]
+            command += ["--host", HOST, "--port", str(port)]
+            command += [] if serving else ["--no-scheduler", "--no-late-runs", "--no-ui"]
+            log = folder / "server.log"
+            output = stack.enter_context(log.open("wb"))
+            environment = _environment(folder, port, serving)
+            process = stack.enter_context(tethered(command, environment, 0.4, folder, output))
+            deadline = time.monotonic() + _START_SECONDS
+            while not answers(port):
+                if process.poll() is not None or time.monotonic() > deadline:
+                    raise ServiceError(f"the Prefect server did not start; see {log}")
+                time.sleep(0.1)
+            (folder / "migrated").touch()
+        yield Server(port, process, log)

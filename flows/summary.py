@@ -1,0 +1,89 @@
+"""What a flow run tells Prefect: its log lines and its summary artifact."""
+
+import logging
+import re
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+from prefect.artifacts import create_markdown_artifact
+
+from gridlake.errors import InputBusyError, NoInputError
+from gridlake.lake.manifest import digest
+from gridlake.results import Failure, Outcome
+from gridlake.runner.steps import Observer
+from gridlake.terminal import printable
+
+_MOST_ROWS = 200
+_PROGRESS_SECONDS = 10
+
+
+def is_failure(outcome: Outcome, unattended: bool) -> bool:
+    """On a schedule, an empty inbox or a file that is still arriving is nothing wrong."""
+    return isinstance(outcome, Failure) and not (
+        unattended and isinstance(outcome.error, NoInputError | InputBusyError)
+    )
+
+
+def _figures(outcome: Outcome) -> str:
+    if isinstance(outcome, Failure):
+        return str(outcome.error)
+    return ", ".join(f"{name} {value}" for name, value in outcome.summary.items())
+
+
+@dataclass
+class Logged(Observer):
+    logger: "logging.Logger | logging.LoggerAdapter[logging.Logger]"
+    unattended: bool
+    also: Observer
+    due: float = 0
+
+    def info(self, text: str) -> None:
+        self.logger.info("%s", printable(text))
+        if self.unattended:  # `serve` shows Prefect's log from errors up
+            print(f"{datetime.now():%H:%M:%S} {printable(text)}", flush=True)
+
+    def found(self, inputs: int) -> None:
+        self.due = time.monotonic() + _PROGRESS_SECONDS
+        self.also.found(inputs)
+
+    def progress(self, input: str, step: str, done: int, total: int) -> None:
+        if total and time.monotonic() > self.due:
+            self.due = time.monotonic() + _PROGRESS_SECONDS
+            self.info(f"{input}: {step}, band {done} of {total}")
+        self.also.progress(input, step, done, total)
+
+    def finished(self, outcome: Outcome) -> None:
+        if is_failure(outcome, self.unattended):
+            self.logger.error("%s", printable(_figures(outcome)))
+        elif isinstance(outcome, Failure):
+            self.info(f"{outcome.job}: {outcome.error}")
+        elif outcome.status == "ok":
+            self.info(
+                "; ".join([f"{outcome.job}: {outcome.input}: {_figures(outcome)}", *outcome.notes])
+            )
+        self.also.finished(outcome)
+
+
+def _as_text(text: str) -> str:
+    """Markdown shows a character reference as that character, and never as markup or a link."""
+    return re.sub(r"[^A-Za-z0-9 ,\x80-\U0010ffff]", lambda c: f"&#{ord(c[0])};", printable(text))
+
+
+def publish_summary(job: str, outcomes: list[Outcome], unattended: bool) -> str:
+    """Make the artifact, failures first. Gives its first line."""
+    groups: dict[str, list[Outcome]] = {"failed": [], "ok": [], "skipped": [], "unchanged": []}
+    for each in outcomes:
+        skipped = isinstance(each, Failure) and not is_failure(each, unattended)
+        groups["skipped" if skipped else each.status].append(each)
+    counts = ", ".join(f"{len(group)} {status}" for status, group in groups.items() if group)
+    rows = [
+        f"| {_as_text(each.input)} | {status} | {_as_text(_figures(each))} |"
+        for status, group in groups.items()
+        for each in group
+    ]
+    lines = [f"**{_as_text(job)}**: {counts}", "", "| input | status | result |", "|---|---|---|"]
+    more = ["", f"And {len(rows) - _MOST_ROWS} more."] if len(rows) > _MOST_ROWS else []
+    markdown = "\n".join([*lines, *rows[:_MOST_ROWS], *more])
+    create_markdown_artifact(markdown, key=f"summary-{digest(job)}", description=counts)
+    return counts

@@ -1,0 +1,77 @@
+"""The `gridlake` command. Engines are imported inside the commands, so that help is instant."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from types import FrameType
+from typing import NoReturn
+
+import click
+
+from gridlake._version import VERSION
+from gridlake.cli import pipelines, queries, upkeep
+from gridlake.errors import GridlakeError, UsageError
+from gridlake.terminal import printable
+
+_SECONDS_TO_TIDY = 1.5
+
+
+@click.group(
+    commands=[*pipelines.COMMANDS, *queries.COMMANDS, *upkeep.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog='\b\nExample:\n  gridlake peel grid.txt\n  gridlake sql "select * from peel.rounds"',
+)
+@click.version_option(VERSION, prog_name="gridlake", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Peel grids, measure regions and settle bingo, into a Parquet lake to query with SQL."""
+
+
+class _Stopped(BaseException):
+    """Ctrl-C or SIGTERM. Unlike KeyboardInterrupt, click and Prefect let it pass as it is."""
+
+
+def _on_signal(number: int, frame: FrameType | None) -> None:
+    # The lake is safe against a sudden end, so tidying up may be cut short.
+    deadline = threading.Timer(_SECONDS_TO_TIDY, os._exit, [128 + number])
+    deadline.daemon = True
+    deadline.start()
+    raise _Stopped(128 + number)
+
+
+def _run() -> int:
+    try:
+        code = cli.main(prog_name="gridlake", standalone_mode=False)
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except GridlakeError as error:
+        click.echo(f"error: {printable(str(error), lines=True)}", err=True)
+        return 2 if isinstance(error, UsageError) else 1
+    except BrokenPipeError:
+        os._exit(1)
+    except OSError as error:
+        click.echo(f"error: {printable(str(error))}", err=True)
+        return 1
+    return int(code or 0)
+
+
+def main() -> NoReturn:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
+    os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
+    warnings = logging.StreamHandler()
+    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    logging.getLogger("gridlake").addHandler(warnings)
+    logging.getLogger("gridlake").propagate = False
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _on_signal)
+        code = _run()
+    except _Stopped as stopped:
+        click.echo("interrupted", err=True)
+        os._exit(stopped.args[0])  # without waiting for threads that are inside an engine
+    except click.Abort:
+        os._exit(130)
+    sys.exit(code)

@@ -1,0 +1,133 @@
+"""Telling people, or programs, how each input went."""
+
+import json
+import sys
+import threading
+import time
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Self
+
+import polars as pl
+
+from gridlake.results import Failure, Outcome, Result
+from gridlake.runner.steps import Observer, pipeline_named
+from gridlake.terminal import printable, show_table
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_PATIENCE = 1.0  # seconds before work counts as long
+_PLAIN_INTERVAL = 10.0
+
+
+def as_record(outcome: Outcome) -> dict[str, Any]:
+    record = {
+        key: getattr(outcome, key) for key in ("input", "pipeline", "job", "run_id", "status")
+    }
+    record["path"] = outcome.path and str(outcome.path)
+    if isinstance(outcome, Failure):
+        return {**record, "error": str(outcome.error)}
+    return {**record, **outcome.summary}
+
+
+def _winners(result: Result[Any]) -> list[str]:
+    """Name every board that shares the first win, and the last."""
+    if not result.summary["winners"]:
+        return ["no board wins"]
+    wins, lines = result.table("wins"), []
+    for which, turn in (("first", pl.col("turn").min()), ("last", pl.col("turn").max())):
+        tied = wins.filter(pl.col("turn") == turn).sort("board").collect()
+        named = tied.select(pl.format("{} ({}, score {})", "board", "line", "score")).to_series()
+        boards = f"{len(tied)} boards tie:" if len(tied) > 1 else "board"
+        when = f"turn {tied['turn'][0]}, number {tied['number'][0]}"
+        lines.append(f"{which} to win, on {when}: {boards} {', '.join(named)}")
+    return lines
+
+
+def _show(results: list[Result[Any]]) -> None:
+    first = results[0]
+    parts = dict(zip(pipeline_named(first.pipeline).answers, ("part 1", "part 2"), strict=False))
+    if len(results) == 1:
+        print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
+        rows = [(name, value, parts.get(name, "")) for name, value in first.summary.items()]
+        show_table(["figure", "value", ""], rows)
+    else:
+        print(printable(f"{first.job}: {len(results)} inputs"))
+        names = [f"{name} ({parts[name]})" if name in parts else name for name in first.summary]
+        figures = [(each.input, each.status, *each.summary.values()) for each in results]
+        show_table(["input", "status", *names], figures)
+    for result in results if first.pipeline == "bingo" else ():
+        for line in _winners(result):
+            print(printable(f"{result.input}: {line}" if len(results) > 1 else line))
+    print()
+
+
+class Report(Observer):
+    """Errors, notes and JSON go out as they come; people's tables at the end."""
+
+    def __init__(self, as_json: bool) -> None:
+        self.as_json = as_json
+        self.results: list[Result[Any]] = []
+        self.inputs = self.done = 0
+        self.due = time.monotonic() + (_PATIENCE if sys.stderr.isatty() else _PLAIN_INTERVAL)
+        self.bar: Progress | None = None
+        self.lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.due = float("inf")
+        if self.bar:
+            self.bar.stop()
+        for _, results in groupby(self.results, lambda each: (each.pipeline, each.job)):
+            _show(list(results))
+
+    def found(self, inputs: int) -> None:
+        self.inputs += inputs
+
+    def _new_bar(self) -> "Progress":
+        from rich import progress
+        from rich.console import Console
+
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}", markup=False),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=sys.stdout.isatty(),
+        )
+        bar.add_task("", total=None)
+        bar.start()
+        return bar
+
+    def progress(self, input: str, step: str, done: int, total: int) -> None:
+        with self.lock:
+            if time.monotonic() < self.due:
+                return
+            text = printable(f"{input}: {step}" + (f", band {done} of {total}" if total else ""))
+            if self.inputs > 1:
+                text = f"[{self.done + 1}/{self.inputs}] {text}"
+                done, total = self.done, self.inputs
+            if sys.stderr.isatty():
+                self.bar = self.bar or self._new_bar()
+                # A bar that reaches its total would stop its clock.
+                self.bar.update(
+                    self.bar.task_ids[0], description=text, completed=done, total=total + 0.01
+                )
+            else:
+                print(text, file=sys.stderr)
+                self.due = time.monotonic() + _PLAIN_INTERVAL
+
+    def finished(self, outcome: Outcome) -> None:
+        self.done += 1
+        if isinstance(outcome, Failure):
+            print(printable(f"error: {outcome.error}"), file=sys.stderr)
+        elif outcome.status == "ok":
+            for note in outcome.notes:
+                print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
+        if self.as_json:
+            print(json.dumps(as_record(outcome)), flush=True)
+        elif isinstance(outcome, Result):
+            self.results.append(outcome)

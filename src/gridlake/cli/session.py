@@ -1,0 +1,77 @@
+"""Answering SQL: once, or at a prompt."""
+
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from gridlake.errors import GridlakeError, QueryError
+from gridlake.lake import catalog, export, reading
+from gridlake.lake.export import Relation
+from gridlake.lake.store import Lake
+from gridlake.terminal import printable, show_table
+from gridlake.threads import interruptible
+
+_MOST_ROWS = 1000
+
+
+def _show(rows: Relation, most_rows: int | None) -> None:
+    if rows.columns == ["explain_key", "explain_value"]:
+        print(printable("".join(plan for _, plan in rows.fetchall()), lines=True))
+        return
+    found = rows.fetchall() if most_rows is None else rows.fetchmany(most_rows + 1)
+    show_table(rows.columns, found[:most_rows])
+    if most_rows is not None and len(found) > most_rows:
+        print(f"... the first {most_rows:,} rows; --csv, --json and -o give them all")
+
+
+class Session:
+    def __init__(self, lake: str | None) -> None:
+        self.lake = Lake.open(lake)
+        self.connection = interruptible(lambda: reading.connect(self.lake))
+
+    def answer(
+        self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
+    ) -> None:
+        target = output and export.check_target(self.lake, output)
+
+        def work() -> None:
+            with reading.querying(self.connection):
+                rows = reading.run(self.connection, text)
+                if rows is None:
+                    if target:
+                        raise QueryError("the statement gives no rows to write")
+                elif target:
+                    export.save(self.connection, rows, target, form)
+                elif form == "json":
+                    sys.stdout.writelines(export.json_lines(rows))
+                elif form == "csv":
+                    sys.stdout.writelines(export.csv_lines(self.connection, rows))
+                else:
+                    _show(rows, most_rows)
+
+        interruptible(work)
+
+    def prompt(self, form: str) -> None:
+        with suppress(ImportError):
+            import readline  # noqa: F401  (importing it gives input() editing and history)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # Ctrl-C ends a query only
+        print("End a statement with ; and leave with Ctrl-D. `show all tables;` lists the tables.")
+        text = ""
+        while True:
+            try:
+                text += input("      ... " if text else "gridlake> ") + "\n"
+                if text.strip(" ;\n").lower() in ("exit", "quit", ".exit", ".quit", "\\q"):
+                    return
+                if text.strip() and not text.rstrip().endswith(";"):
+                    continue
+                catalog.attach(self.lake, self.connection)  # to see the runs since the last one
+                self.answer(text, form)
+            except EOFError:
+                print()
+                return
+            except KeyboardInterrupt:
+                print()
+            except GridlakeError as error:
+                print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+            text = ""

@@ -1,0 +1,65 @@
+"""The errors that gridlake raises. Each message is written to be shown to a user as it is."""
+
+import importlib
+from types import ModuleType
+
+
+class GridlakeError(Exception):
+    """The base of them all."""
+
+
+class UsageError(GridlakeError):
+    """A bad option or configuration. Nothing has run."""
+
+
+class InputError(GridlakeError):
+    """A file that cannot be read as it stands. `line` and `column` count from 1."""
+
+    def __init__(
+        self, cause: str, line: int | None = None, column: int | None = None, file: str = ""
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.line = line
+        self.column = column
+        self.file = file
+
+    def __str__(self) -> str:
+        known = (("line", self.line), ("column", self.column))
+        place = ", ".join(f"{name} {number}" for name, number in known if number is not None)
+        return ": ".join(part for part in (self.file, place, self.cause) if part)
+
+
+class InputBusyError(InputError):
+    """A file that is still being written. It may be fine later."""
+
+
+class NoInputError(InputError):
+    """A folder or pattern in which there is no file."""
+
+
+class AuditError(GridlakeError):
+    """A run's tables contradict each other, so they were not published."""
+
+
+class LakeError(GridlakeError):
+    """The lake is missing, too new, or cannot be written."""
+
+
+class QueryError(GridlakeError):
+    """A SQL statement failed or was refused."""
+
+
+class ServiceError(GridlakeError):
+    """Prefect or Dask cannot be started, reached or used."""
+
+
+def optional(module: str, extra: str, purpose: str) -> ModuleType:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise GridlakeError(
+            f"{purpose} needs the extra '{extra}' ({error}). "
+            f'In your clone of gridlake, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,55 @@
+"""Writing frames as parts of a table, and reading parts back."""
+
+import io
+from functools import cache
+from pathlib import Path
+
+import polars as pl
+
+from gridlake import sql
+
+_TYPES: dict[str, type[pl.DataType]] = {
+    "integer": pl.Int32,
+    "bigint": pl.Int64,
+    "double": pl.Float64,
+    "boolean": pl.Boolean,
+    "varchar": pl.String,
+}
+
+
+@cache
+def schema(table: sql.Table) -> dict[str, type[pl.DataType]]:
+    return {column.name: _TYPES[column.type] for column in (*sql.STAMP, *table.columns)}
+
+
+@cache
+def _plain_metadata(table: sql.Table) -> dict[str, str]:
+    empty = io.BytesIO()
+    pl.DataFrame(schema=schema(table)).write_parquet(empty)
+    empty.seek(0)
+    return pl.read_parquet_metadata(empty)
+
+
+def constant(text: str | None, rows: int) -> pl.Series:
+    """One text repeated, in the form that polars writes fastest."""
+    kind = pl.Enum([] if text is None else [text])
+    return pl.Series([text], dtype=kind).new_from_index(0, rows)
+
+
+def write(table: sql.Table, frame: pl.DataFrame, stamp: tuple[str, ...], path: Path) -> None:
+    """Write the table's columns in their declared types. A value that does not fit is an error."""
+    columns = {
+        column.name: constant(text, frame.height)
+        for column, text in zip(sql.STAMP, stamp, strict=True)
+    }
+    for column in table.columns:
+        values = frame.get_column(column.name)
+        keep = column.type == "varchar" and isinstance(values.dtype, pl.Enum)
+        columns[column.name] = values if keep else values.cast(_TYPES[column.type])
+    # An Enum is three times faster to write than a String, and is the same in Parquet. The
+    # metadata has polars read it as a String, so that the parts of different runs scan together.
+    pl.DataFrame(columns).write_parquet(path, compression_level=1, metadata=_plain_metadata(table))
+
+
+def scan(parts: list[str]) -> pl.LazyFrame:
+    return pl.scan_parquet(parts, glob=False, hive_partitioning=False)

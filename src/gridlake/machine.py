@@ -1,0 +1,51 @@
+"""The cores and memory that this process may use, container limits included."""
+
+import math
+import os
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
+    """A cgroup file's words, in each group from ours up: any of them can set the limit."""
+    for entry in _words(MEMBERSHIP) or ["0::/"]:
+        _, controllers, group = (*entry.split(":", 2), "", "")[:3]
+        if controller in controllers.split(","):
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                if words := _words(CGROUPS / controller / folder / name):
+                    yield words
+
+
+@cache
+def cores() -> int:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quotas = [
+        math.ceil(int(quota) / int(period))
+        for quota, period in _cgroup_values("", "cpu.max")
+        if quota != "max"
+    ]
+    return min([count or 1, *quotas])
+
+
+def available_memory() -> int:
+    words = _words(Path("/proc/meminfo"))
+    if "MemAvailable:" in words:
+        free = int(words[words.index("MemAvailable:") + 1]) * 1024
+    else:
+        import psutil  # slow to import, so only where there is no /proc
+
+        free = psutil.virtual_memory().available
+    limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
+    return min([free, *(int(limit[0]) for limit in limits if limit[0].isdigit())])

@@ -1,0 +1,175 @@
+"""One picture for each pipeline, drawn with matplotlib."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize, PowerNorm, hsv_to_rgb, to_rgb
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle, Patch, Rectangle
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import NDArray
+
+from gridlake.plots.stored import EMPTY, SURVIVOR, StoredRun
+from gridlake.terminal import printable
+
+_PIXELS = 1100  # about the longer side of a map
+_LEGEND_ENTRIES = 26
+_INK, _PAPER, _SURVIVED, _MARKED, _LINE = "#1f2430", "#ffffff", "#1b3a5c", "#8fc1e8", "#ffd966"
+
+
+def _short(text: str, most: int) -> str:
+    text = printable(text)
+    return text if len(text) <= most else "…" + text[-most + 1 :]
+
+
+def _sampled_rows(run: StoredRun) -> range:
+    height, width = run.parameters["height"], run.parameters["width"]
+    return range(0, height, -(-max(height, width) // _PIXELS))
+
+
+def _show_map(axes: Axes, run: StoredRun, image: NDArray[Any], step: int) -> None:
+    height, width = run.parameters["height"], run.parameters["width"]
+    thin = max(height, width) > 8 * min(height, width)
+    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
+    axes.imshow(image, extent=extent, interpolation="nearest", aspect="auto" if thin else "equal")
+    axes.set_xlabel("col" if step == 1 else f"col (one row and column in {step} is drawn)")
+    axes.set_ylabel("row")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -> None:
+    patches = [
+        Patch(facecolor=colour, edgecolor=_INK, linewidth=0.5) for colour in entries.values()
+    ]
+    place: Any = "outside right center" if title else "outside lower center"
+    figure.legend(
+        patches, list(entries), loc=place, ncols=1 if title else 3, title=title, frameon=False
+    )
+
+
+def _palette(count: int) -> NDArray[Any]:
+    """Colours of which any two near in order are far apart in hue and shade."""
+    at = np.arange(count)
+    shades = np.array([(0.45, 0.95), (0.7, 0.75), (0.25, 0.85), (0.75, 0.95)])[at % 4]
+    return np.asarray(hsv_to_rgb(np.column_stack([(0.3 + at * 0.381966) % 1, shades])))
+
+
+def _outlined(image: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """Enlarge an image, and darken it where two labels meet: the more, the larger its cells."""
+    scale = max(1, _PIXELS // max(labels.shape))
+    image, labels = (each.repeat(scale, 0).repeat(scale, 1) for each in (image, labels))
+    edge = np.zeros(labels.shape, bool)
+    for one, other in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
+        differ = labels[one] != labels[other]
+        edge[one] |= differ
+        edge[other] |= differ & (scale >= 12)
+    # Where most pixels are on an edge, full ink would hide the colours.
+    image[edge] *= 0.15 if scale >= 4 else 0.55 + 0.45 * edge.mean()
+    return image
+
+
+def _regions(figure: Figure, axes: Axes, run: StoredRun) -> str:
+    rows = _sampled_rows(run)
+    labels = run.labels(rows)
+    regions = run.table("regions")
+    classes = regions.group_by("value").agg(pl.col("area").sum())
+    values = classes.sort("area", "value", descending=[True, False]).collect()["value"]
+    seen = np.unique(labels[labels > 0])
+    shown = (
+        regions.filter(pl.col("region").is_in(pl.Series(seen).implode())).sort("region").collect()
+    )
+    order = shown["value"].replace_strict(values, np.arange(len(values)), return_dtype=pl.Int64)
+    palette = _palette(len(values))
+    colours = np.vstack([to_rgb(_PAPER), palette[order.to_numpy()]])
+    image = colours[np.searchsorted(seen, labels, side="right")]
+    _show_map(axes, run, _outlined(image, labels), rows.step)
+
+    listed = sorted(enumerate(values[:_LEGEND_ENTRIES]), key=lambda pair: (len(pair[1]), pair[1]))
+    entries: dict[str, Any] = {_short(value, 24): palette[at] for at, value in listed}
+    if not labels.all():
+        entries["no data"] = _PAPER
+    more = len(values) > _LEGEND_ENTRIES
+    _legend(
+        figure,
+        entries,
+        f"value\n(largest {_LEGEND_ENTRIES} of {len(values):,})" if more else "value",
+    )
+    summary = run.manifest.summary
+    return f"{summary['regions']:,} regions, {run.parameters['connectivity']}-connected"
+
+
+def _peel(figure: Figure, axes: Axes, run: StoredRun) -> str:
+    rows, summary = _sampled_rows(run), run.manifest.summary
+    rounds, last = run.rounds(rows), summary["rounds"] or 0
+    # Most cells go early, so the early rounds get more of the scale.
+    norm = PowerNorm(0.5, 1, last) if last > 20 else Normalize(0.5, max(last, 1) + 0.5)
+    shades = matplotlib.colormaps["YlOrRd"](np.linspace(0.15, 0.95, max(1, min(last, 256))))
+    scale = ScalarMappable(norm, matplotlib.colors.ListedColormap(shades))
+    image = scale.to_rgba(np.maximum(rounds, 1))[..., :3]
+    image[rounds == SURVIVOR], image[rounds == EMPTY] = to_rgb(_SURVIVED), to_rgb(_PAPER)
+    _show_map(axes, run, image, rows.step)
+    if last:
+        ticks = MaxNLocator(integer=True, min_n_ticks=1)
+        figure.colorbar(scale, ax=axes, label="removed in round", ticks=ticks, shrink=0.8)
+    _legend(figure, {"survives": _SURVIVED, "empty": _PAPER})
+    return f"{summary['removed']:,} of {summary['occupied']:,} cells removed in {last:,} rounds"
+
+
+def _bingo(figure: Figure, axes: Axes, run: StoredRun) -> str:
+    board = run.manifest.summary["first_board"] or 1
+    tied = run.table("wins").filter(pl.col("place") == 1).sort("board").collect()
+    win = tied.row(0, named=True) if tied.height else {}
+    draws = run.table("draws").filter(pl.col("turn") <= win.get("turn", 2**31 - 1))
+    called = set(draws.collect()["value"])
+    cells = (
+        run.table("cells").filter(pl.col("board") == board).select("row", "col", "value", "kind")
+    )
+    rows = cells.collect().rows()
+    blank = {(row, col) for row, col, _, kind in rows if kind == "blank"}
+    marked = {(row, col) for row, col, value, kind in rows if kind == "free" or value in called}
+    drawn = {(row, col) for row, col, value, _ in rows if value in called}
+    complete: set[tuple[int, int]] = set()
+    for line in run.table("patterns").collect().partition_by("line") if win else ():
+        places = set(line.select("row", "col").rows()) - blank
+        complete |= places if places <= marked and places & drawn else set()
+
+    height, width = run.parameters["height"], run.parameters["width"]
+    digits = max(4, *(len(str(value)) for _, _, value, _ in rows))
+    size = 560 / max(height, width) / digits
+    for row, col, value, kind in rows:
+        fill = _LINE if (row, col) in complete else "#e4e6ea" if kind == "blank" else _PAPER
+        axes.add_patch(Rectangle((col - 0.5, row - 0.5), 1, 1, facecolor=fill, edgecolor=_INK))
+        if (row, col) in marked:
+            axes.add_patch(Circle((col, row), 0.4, facecolor=_MARKED))
+        if kind != "blank":
+            text = "FREE" if kind == "free" else str(value)
+            axes.text(col, row, text, ha="center", va="center", fontsize=size, color=_INK)
+    axes.set(xlim=(-0.52, width - 0.48), ylim=(height - 0.48, -0.52), aspect="equal")
+    axes.set_axis_off()
+    _legend(figure, {"marked": _MARKED, "complete line": _LINE})
+    if not win:
+        return "no board wins; board 1 after the last draw"
+    tie = f", tied with {tied.height - 1:,} more" if tied.height > 1 else ""
+    return (
+        f"board {board} wins with {win['line']} on turn {win['turn']} "
+        f"(number {win['number']}), score {win['score']:,}{tie}"
+    )
+
+
+def draw(run: StoredRun, path: Path, kind: str) -> None:
+    painter = {"peel": _peel, "regions": _regions, "bingo": _bingo}[run.manifest.pipeline]
+    shape = run.parameters["height"] / run.parameters["width"]
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 12}):
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        size = (10, min(9.5, max(7.5 if painter is _regions else 4.5, 8 * shape + 1.5)))
+        figure = Figure(figsize=size, dpi=150, layout="constrained")
+        caption = painter(figure, figure.subplots(), run)
+        figure.suptitle(f"{_short(run.manifest.input, 70)}\n{caption}", fontsize=14)
+        figure.savefig(path, format=kind)

@@ -1,0 +1,109 @@
+"""Grids with a character to a cell."""
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from gridlake.errors import InputError
+from gridlake.readers.canvas import Canvas
+from gridlake.readers.fields import ragged
+from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
+from gridlake.readers.text import Chunk, Line
+
+# What a person sees as one character: a flag, or a base with its accents, tones and joined emoji.
+_MARKED = r".[\p{M}\p{Emoji_Modifier}\u{E0020}-\u{E007F}]*"
+_CHARACTER = rf"\p{{Regional_Indicator}}{{2}}|{_MARKED}(?:\u200d{_MARKED})*"
+
+
+def _characters(texts: list[str]) -> pl.Series:
+    composed = [unicodedata.normalize("NFC", text) for text in texts]
+    return pl.Series(composed, dtype=pl.String).str.extract_all(_CHARACTER)
+
+
+def _widths(texts: list[str]) -> list[int]:
+    if all(text.isascii() for text in texts):
+        return list(map(len, texts))
+    return _characters(texts).list.len().to_list()
+
+
+class _Reader:
+    def __init__(self, layout: Layout, canvas: Canvas) -> None:
+        self.canvas = canvas
+        self.first = layout.rows[0].number
+        self.spacing = Spacing(layout.rows)
+        texts = [line.text for line in layout.rows]
+        self.spaces_are_cells = not layout.guessed and any(" " in text.strip() for text in texts)
+        # A spreadsheet with the whole row in one cell may quote it.
+        self.quoted = layout.guessed and all(re.fullmatch(r'\s*"[^"]+"\s*', t) for t in texts)
+        self.indent = commonest(map(self._indent, texts))
+        self.width = commonest(_widths([self._cells(text) for text in texts]))
+
+    def _indent(self, text: str) -> int:
+        return 0 if self.spaces_are_cells else len(text) - len(text.lstrip()) + self.quoted
+
+    def _cells(self, text: str) -> str:
+        if self.spaces_are_cells:
+            return text
+        return text.strip().strip('"') if self.quoted else text.strip()
+
+    def _plain(self, chunk: Chunk) -> NDArray[Any] | None:
+        """Encode a chunk that is nothing but rows of ASCII, without splitting it into lines."""
+        width, data = self.width, chunk.data
+        if self.indent or len(data) % (width + 1):
+            return None
+        table = np.frombuffer(data, np.uint8).reshape(-1, width + 1)
+        cells = table[:, :-1].tobytes()
+        codes = np.frombuffer(cells, np.int8)  # bytes past ASCII are negative
+        if not (table[:, -1] == 10).all() or codes.min() <= 32:
+            return None
+        self.spacing.check(range(chunk.first, chunk.first + len(table)))
+        return self.canvas.symbols.encode_bytes(
+            cells, lambda cause, at: InputError(cause, chunk.first + at // width, at % width + 1)
+        )
+
+    def _check(self, line: Line, cells: str, width: int) -> None:
+        hint = TITLE_HINT if line.number == self.first else ""
+        indent = self._indent(line.text)
+        if not self.spaces_are_cells and (" " in cells or "\t" in cells):
+            cause = f"a space stands among the cells{hint or '; --input-format chars allows that'}"
+            raise InputError(cause, line.number, indent + cells.replace("\t", " ").index(" ") + 1)
+        if width != self.width:
+            raise ragged(width, self.width, line.number, indent + min(width, self.width) + 1, hint)
+        # Pasting often loses or adds space before the first line alone.
+        if indent != self.indent and line.number != self.first:
+            raise InputError("this row is not indented like the others", line.number, 1)
+
+    def _general(self, chunk: Chunk) -> NDArray[Any] | None:
+        lines = [line for line in chunk.lines() if line.text.strip()]
+        if not lines:
+            return None
+        texts = [self._cells(line.text) for line in lines]
+        self.spacing.check([line.number for line in lines])
+        for line, cells, width in zip(lines, texts, _widths(texts), strict=True):
+            self._check(line, cells, width)
+
+        def blame(cause: str, at: int) -> InputError:
+            line = lines[at // self.width]
+            return InputError(cause, line.number, self._indent(line.text) + at % self.width + 1)
+
+        if chunk.data.isascii():
+            return self.canvas.symbols.encode_bytes("".join(texts).encode(), blame)
+        return self.canvas.symbols.encode(_characters(texts).explode(), blame, str)
+
+    def add(self, chunk: Chunk) -> None:
+        codes = self._plain(chunk)
+        if codes is None:
+            codes = self._general(chunk)
+        if codes is not None:
+            self.canvas.spool.append(codes.reshape(-1, self.width))
+
+
+def read(layout: Layout, chunks: Iterator[Chunk], canvas: Canvas) -> None:
+    reader = _Reader(layout, canvas)
+    for chunk in chunks:
+        reader.add(chunk)

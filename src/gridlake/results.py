@@ -1,0 +1,94 @@
+"""What running a pipeline on an input gives back."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from gridlake.errors import GridlakeError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+@dataclass(frozen=True, eq=False)
+class Summary(Mapping[str, int | None]):
+    """A run's row of its summary table. Read it by attribute or by key."""
+
+    def __getitem__(self, key: str) -> int | None:
+        value: int | None = vars(self)[key]
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        return (each.name for each in fields(self))
+
+    def __len__(self) -> int:
+        return len(fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class PeelSummary(Summary):
+    occupied: int
+    accessible: int
+    removed: int
+    remaining: int
+    rounds: int
+
+
+@dataclass(frozen=True, eq=False)
+class RegionsSummary(Summary):
+    regions: int
+    area: int
+    perimeter: int
+    sides: int
+    perimeter_price: int
+    sides_price: int
+
+
+@dataclass(frozen=True, eq=False)
+class BingoSummary(Summary):
+    boards: int
+    winners: int
+    first_board: int | None
+    first_score: int | None
+    last_board: int | None
+    last_score: int | None
+
+
+SummaryT = TypeVar("SummaryT", bound=Summary, covariant=True)
+
+
+@dataclass(frozen=True)
+class Result(Generic[SummaryT]):
+    """A run in the lake: a new one (`ok`), or the one that was there already (`unchanged`)."""
+
+    input: str
+    pipeline: str
+    job: str
+    run_id: str
+    status: Literal["ok", "unchanged"]
+    path: Path
+    summary: SummaryT
+    notes: tuple[str, ...] = ()
+
+    def table(self, name: str) -> "pl.LazyFrame":
+        """One of this run's tables, such as `rounds`. A view is computed by this call."""
+        from gridlake.lake.single import read_table
+
+        return read_table(self.path, name)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An input that gave no tables. `run_id` and `path` are those of its record, if it has one."""
+
+    input: str
+    pipeline: str
+    job: str
+    run_id: str | None
+    path: Path | None
+    error: GridlakeError
+    status: Literal["failed"] = field(default="failed", init=False)
+
+
+Outcome = Result[Any] | Failure

@@ -1,0 +1,36 @@
+"""Cutting rows into bands that fit the memory."""
+
+from typing import Any, NamedTuple
+
+from gridlake.runner.run import Run
+
+# Hash tables for this many cells stay in the processor's cache. See docs/performance.md.
+CACHED_CELLS = 1 << 20
+_TASK_CELLS = 1 << 23  # on Dask, enough work to be worth a task
+_INDEXABLE_CELLS = 1 << 29
+
+
+class Band(NamedTuple):
+    number: int
+    top: int
+    bottom: int
+
+    @property
+    def rows(self) -> int:
+        return self.bottom - self.top
+
+
+def cut(run: Run[Any], rows: int, width: int, bytes_per_cell: int, cells: int | None) -> list[Band]:
+    """Bands of about `cells` cells (None: as large as can be), of which one a thread must fit."""
+    step = run.settings.band_rows
+    if step is None:
+        room = min(run.memory // bytes_per_cell, _INDEXABLE_CELLS)
+        if rows * width > room or cells is not None:
+            room //= run.threads
+        if cells is not None:
+            room = min(room, max(cells, _TASK_CELLS if run.settings.dask else 0))
+        count = -(-rows // max(1, room // width))
+        step = -(-rows // count)
+    step = min(step, max(1, _INDEXABLE_CELLS // width))
+    tops = range(0, rows, step)
+    return [Band(number, top, min(top + step, rows)) for number, top in enumerate(tops)]

@@ -1,0 +1,97 @@
+"""Threads that share the caller's context, and stop when the caller is interrupted."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+@dataclass
+class _Stop:
+    asked: threading.Event = field(default_factory=threading.Event)
+    hooks: list[Callable[[], None]] = field(default_factory=list)
+
+
+_stop: ContextVar[_Stop | None] = ContextVar("stop", default=None)
+
+
+def checkpoint(pause: float = 0) -> None:
+    """Give up here if the caller was interrupted, or is within `pause` seconds."""
+    asked = (_stop.get() or _Stop()).asked
+    if asked.wait(pause) if pause else asked.is_set():
+        raise KeyboardInterrupt
+
+
+@contextmanager
+def on_interrupt(hook: Callable[[], None]) -> Iterator[None]:
+    """Have `hook` called from the main thread, to break into work that has no checkpoints."""
+    hooks = (_stop.get() or _Stop()).hooks
+    hooks.append(hook)
+    try:
+        yield
+    finally:
+        hooks.remove(hook)
+        checkpoint()
+
+
+def interruptible(work: Callable[[], Value]) -> Value:
+    """Run `work` in a thread: DuckDB and polars do not answer Ctrl-C in their own."""
+    if _stop.get() is not None:
+        return work()
+    stop = _Stop()
+    outcome: Future[Value] = Future()
+
+    def run() -> None:
+        _stop.set(stop)
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    try:
+        threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+        # The signal may land on another thread, and is then only seen between waits.
+        while not wait([outcome], 0.1).done:
+            pass
+    except BaseException:
+        stop.asked.set()
+        for hook in list(stop.hooks):
+            hook()
+        wait([outcome], 0.7)
+        raise
+    return outcome.result()
+
+
+def in_threads(
+    work: Callable[[Item], Value], items: Iterable[Item], threads: int
+) -> Iterator[Value]:
+    """Map in order, taking items only a little ahead of the results."""
+
+    def checked(item: Item) -> Value:
+        checkpoint()
+        return work(item)
+
+    rest = iter(items)
+    first = list(islice(rest, 2))
+    if threads == 1 or len(first) < 2:
+        yield from map(checked, chain(first, rest))
+        return
+    pool = ThreadPoolExecutor(threads)
+    pending: deque[Future[Value]] = deque()
+    try:
+        for item in chain(first, rest):
+            pending.append(pool.submit(copy_context().run, checked, item))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
