@@ -1,0 +1,1 @@
+"""Whole processes, side by side. `python -m benchmarks --help` lists the sections."""

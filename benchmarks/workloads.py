@@ -1,0 +1,59 @@
+"""Seeded inputs. SIZE is the grid's side, or the number of boards.
+
+python -m benchmarks.workloads WORKLOAD SIZE FILE...     each file gets the next seed
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+PIPELINE = {
+    "rolls": "peel",
+    "patches": "regions",
+    "noise": "regions",
+    "snake": "regions",
+    "boards": "bingo",
+    "strip": "peel",
+}
+
+
+def grid_text(grid: NDArray[Any]) -> bytes:
+    return np.pad(grid.astype("u1"), ((0, 0), (0, 1)), constant_values=10).tobytes()
+
+
+def make(workload: str, size: int, seed: int = 0) -> bytes:
+    rng = np.random.default_rng(seed)
+    if workload == "rolls":  # the density of real puzzle inputs: 50 to 150 rounds
+        filled = rng.random((size, size), dtype="f4") < 0.65
+        return grid_text(np.where(filled, np.uint8(ord("@")), np.uint8(ord("."))))
+    if workload == "strip":  # two full rows, which peel in size / 2 rounds
+        return grid_text(np.full((2, size), ord("@")))
+    if workload == "patches":  # land cover: blobs with ragged borders
+        blobs = rng.integers(65, 91, (size // 12 + 2,) * 2, dtype="u1")
+        at = np.arange(size, dtype="i4")
+        down, across = rng.integers(0, 3, (2, size, size), dtype="u1")
+        return grid_text(blobs[(at[:, None] + down) // 12, (at + across) // 12])
+    if workload == "noise":  # very many small regions
+        return grid_text(rng.integers(65, 68, (size, size), dtype="u1"))
+    if workload == "snake":  # one region whose length is half the grid's area
+        grid = np.full((size, size), 66, "u1")
+        grid[:, ::2] = grid[-1, 1::4] = grid[0, 3::4] = 65
+        return grid_text(grid)
+    if workload == "boards":
+        numbers = np.tile(np.arange(100, dtype="u1"), (size, 1))
+        rows = rng.permuted(numbers, axis=1)[:, :25].reshape(size, 5, 5)
+        text = np.full((size, 5, 5, 3), 32, "u1")
+        text[..., 0] = np.where(rows > 9, 48 + rows // 10, 32)
+        text[..., 1] = 48 + rows % 10
+        text[:, :, 4, 2] = 10
+        body = np.pad(text.reshape(size, 75), ((0, 0), (1, 0)), constant_values=10)
+        return ",".join(map(str, rng.permutation(100))).encode() + b"\n" + body.tobytes()
+    raise SystemExit(f"workloads: {', '.join(PIPELINE)}")
+
+
+if __name__ == "__main__":
+    for seed, file in enumerate(sys.argv[3:]):
+        Path(file).write_bytes(make(sys.argv[1], int(sys.argv[2]), seed))
