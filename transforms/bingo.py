@@ -1,11 +1,12 @@
 """Settling a batch of boards with a column for each position: the twin of bingo/wins.sql."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
+import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import as_text, indices
+from gridlake.transforms.dense import as_text, indices, positions
 
 # A board's cells are one integer Series, in which these stand for the cells with no number.
 FREE = -1
@@ -16,38 +17,31 @@ _LOOKUP_LIMIT = 1 << 20
 
 
 def cells(values: pl.Series, first_board: int, height: int, width: int) -> pl.DataFrame:
-    index = pl.int_range(len(values), dtype=pl.Int32, eager=True)
-    board = index // (height * width)
-    place = index - board * (height * width)
-    row = place // width
+    boards = len(values) // (height * width)
+    board = np.arange(first_board, first_board + boards, dtype=np.int64).repeat(height * width)
+    places = {name: np.tile(at, boards) for name, at in positions(0, height, width).items()}
     numbered = values >= 0
     kinds = pl.Series(["number", "free", "blank"])
     if numbered.all():
         kind = as_text(indices(1), kinds).new_from_index(0, len(values))
     else:
         kind, values = as_text((-values).clip(0), kinds), values.set(~numbered, None)
-    return pl.DataFrame(
-        {
-            "board": board.cast(pl.Int64) + first_board,
-            "row": row,
-            "col": place - row * width,
-            "value": values,
-            "kind": kind,
-        }
-    )
+    return pl.DataFrame({"board": board, **places, "value": values, "kind": kind})
 
 
-def _turns(values: pl.Series, draws: pl.Series) -> pl.Series:
-    """The turn that marks each cell. A free or blank one holds no line back, so it gets 0."""
+def _turn_finder(draws: pl.Series, largest: int) -> Callable[[pl.Series], pl.Series]:
+    """Maps cells to the turns that mark them. A free or blank one holds no line back, so gets 0."""
     firsts = draws.arg_unique()
     drawn = pl.concat([pl.Series([FREE, BLANK]), draws[firsts]])
     turn = pl.concat([pl.Series([0, 0], dtype=pl.Int32), firsts.cast(pl.Int32) + 1])
-    largest = values.to_frame().max().item()
-    if largest > _LOOKUP_LIMIT:
+
+    def joined(values: pl.Series) -> pl.Series:
         return values.cast(pl.Int64).replace_strict(drawn, turn, default=_NEVER).cast(pl.Int32)
-    known = pl.int_range(BLANK, largest + 1, eager=True)
-    lookup = known.replace_strict(drawn, turn, default=_NEVER).cast(pl.Int32)
-    return lookup[(values.cast(pl.Int32) - BLANK).cast(pl.UInt32)]
+
+    if largest > _LOOKUP_LIMIT:
+        return joined
+    lookup = joined(pl.int_range(BLANK, largest + 1, eager=True))
+    return lambda values: lookup[values.cast(pl.Int32) - BLANK]
 
 
 def _greater(one: pl.Series, other: pl.Series) -> pl.Series:
@@ -73,10 +67,10 @@ def settle(
     `size` is the cells on a board, and each of `lines` lists places among them.
     """
     boards = len(values) // size
-    turns = _turns(values, draws)
+    largest = values.to_frame().max().item()
     starts = indices(boards) * size
-    places = [starts + place for place in range(size)]
-    turn_at = [turns[place] for place in places]
+    value_at = [values[starts + place] for place in range(size)]
+    turn_at = list(map(_turn_finder(draws, largest), value_at))
 
     # One integer orders a board's lines by turn, then by their own order.
     never = pl.Series([_NEVER * len(lines)]).new_from_index(0, boards)
@@ -91,13 +85,13 @@ def settle(
     turn = (best // len(lines)).cast(pl.Int32)
 
     # Sums that could pass 64 bits are taken in 128, so that they fail and do not wrap.
-    largest = max(values.to_frame().max().item(), draws.to_frame().max().item())
+    largest = max(largest, draws.to_frame().max().item())
     exact = pl.Int64 if largest**2 * size < 2**63 else pl.Int128
     zero = pl.zeros(boards, values.dtype, eager=True)
     unmarked = pl.zeros(boards, exact, eager=True)
     deadline = turn.fill_null(_NEVER)
-    for place, marked in zip(places, turn_at, strict=True):
-        unmarked += values[place].zip_with(marked > deadline, zero).cast(exact)
+    for value, marked in zip(value_at, turn_at, strict=True):
+        unmarked += value.zip_with(marked > deadline, zero).cast(exact)
     unmarked = unmarked.set(turn.is_null(), None)
     number = draws[(turn - 1).cast(pl.UInt32)]
     return pl.DataFrame(

@@ -1,5 +1,8 @@
 """Small tools for Series on a dense index."""
 
+from functools import lru_cache
+
+import numpy as np
 import polars as pl
 
 
@@ -22,9 +25,13 @@ def numbered(chosen: pl.Series, count: int) -> pl.Series:
 
 def positions(top: int, rows: int, width: int) -> dict[str, pl.Series]:
     """Row and col of each cell of a band."""
-    index = pl.int_range(rows * width, dtype=pl.Int32, eager=True)
-    row = index // width
-    return {"row": row + top, "col": index - row * width}
+    row = np.arange(top, top + rows, dtype=np.int32).repeat(width)
+    return {"row": pl.Series(row), "col": _cols(rows, width)}
+
+
+@lru_cache(maxsize=1)  # one band after another has the same shape
+def _cols(rows: int, width: int) -> pl.Series:
+    return pl.Series(np.tile(np.arange(width, dtype=np.int32), rows))
 
 
 def as_text(codes: pl.Series, texts: pl.Series) -> pl.Series:

@@ -1,40 +1,46 @@
 -- One row per removed cell.
 -- key: run_id, row, col
 -- stored
-with recursive peeling (run_id, row, col, spare, round) using key (run_id, row, col) as (
-    -- A cell can lose `spare` neighbours and stay. Below zero, it goes.
+with recursive steps as materialized (
+    select * from peel.offsets
+),
+
+peeling (run_id, row, col, spare, leaving, round) using key (run_id, row, col) as (
+    -- A cell can lose `spare` neighbours and stay. It is `leaving` in the round that removes it.
     select
         run_id,
         row,
         col,
         counted.neighbours - threshold as spare,
-        if(spare < 0, 1, null) as round
+        spare < 0 as leaving,
+        if(leaving, 1, null) as round
     from peel.neighbour_counts as counted
     inner join peel.parameters using (run_id)
 
     union all
 
-    -- `peeling` holds the rows that the last round changed, `recurring.peeling` all rows.
+    -- `peeling` holds the rows that the last round changed, and `recurring.peeling` all rows.
+    -- With no filter on that join DuckDB looks cells up by key, so a round costs only its front.
     select
-        cell.run_id,
-        cell.row,
-        cell.col,
-        cell.spare - exposed.lost as spare,
-        if(cell.spare < exposed.lost, exposed.round + 1, null) as round
+        run_id,
+        row,
+        col,
+        cell.spare - lost as spare,
+        cell.round is null and cell.spare < lost as leaving,
+        coalesce(cell.round, if(cell.spare < lost, this_round, null)) as round
     from (
         select
             run_id,
-            gone.row + step.down as row,
-            gone.col + step.across as col,
-            gone.round,
+            row + down as row,
+            col + across as col,
+            max(round) + 1 as this_round,
             count(*)::integer as lost
-        from peeling as gone
-        inner join peel.offsets as step using (run_id)
-        where gone.round is not null
+        from peeling
+        inner join steps using (run_id)
+        where leaving
         group by all
     ) as exposed
     inner join recurring.peeling as cell using (run_id, row, col)
-    where cell.round is null
 )
 
 select

@@ -56,8 +56,9 @@ def interruptible(work: Callable[[], Value]) -> Value:
         except BaseException as error:
             outcome.set_exception(error)
 
+    thread = threading.Thread(target=copy_context().run, args=(run,), daemon=True)
     try:
-        threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+        thread.start()
         # The signal may land on another thread, and is then only seen between waits.
         while not wait([outcome], 0.1).done:
             pass
@@ -67,6 +68,7 @@ def interruptible(work: Callable[[], Value]) -> Value:
             hook()
         wait([outcome], 0.7)
         raise
+    thread.join()  # Python aborts if it exits while the thread is closing a DuckDB
     return outcome.result()
 
 

@@ -2,6 +2,7 @@
 select
     area,
     (select count(*) from regions.labels) as labelled,
-    (select count(value) from regions.cells) as valued
+    (select count(*) from regions.cells)
+    - (select count(*) from regions.cells where value is null) as valued
 from regions.summary
 where area != labelled or area != valued

@@ -1,7 +1,7 @@
 -- A closed outline of cells has an even length, and an even number of sides from 4 up.
 select
-    region,
+    regions,
     perimeter,
     sides
-from regions.regions
-where perimeter % 2 = 1 or sides % 2 = 1 or sides not between 4 and perimeter
+from regions.summary
+where perimeter % 2 = 1 or sides % 2 = 1 or sides not between 4 * regions and perimeter

@@ -1,5 +1,6 @@
 """The `gridlake` command. Engines are imported inside the commands, so that help is instant."""
 
+import gc
 import logging
 import os
 import signal
@@ -60,6 +61,8 @@ def _run() -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
+    os.environ.setdefault("POLARS_THP", "1")  # huge pages save most page faults
+    gc.set_threshold(100_000)  # imports make many objects and no garbage
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     warnings = logging.StreamHandler()
     warnings.setFormatter(logging.Formatter("warning: %(message)s"))
@@ -74,4 +77,5 @@ def main() -> NoReturn:
         os._exit(stopped.args[0])  # without waiting for threads that are inside an engine
     except click.Abort:
         os._exit(130)
+    gc.freeze()  # so that leaving does not walk every object once more
     sys.exit(code)

@@ -18,11 +18,18 @@ def flush(path: Path) -> None:
         os.close(handle)
 
 
+def start_flushing(path: Path) -> None:
+    """Have the disk work while we do, so that a later `flush` has little to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 @contextmanager
 def replacing(
     target: Path, draft_folder: Path | None = None, durable: bool = True
 ) -> Iterator[Path]:
-    """Give a path to write to, and move it over `target` only once it is whole and flushed."""
+    """Give a path to write to, and move it over `target` only once it is whole."""
     draft = (draft_folder or target.parent) / f".draft-{os.urandom(8).hex()}"
     try:
         yield draft

@@ -138,11 +138,11 @@ class Lake:
         return run
 
     def publish(self, draft: Path, run: Manifest) -> None:
-        """Make a folder of flushed tables into a run, by one rename. Safe to repeat."""
+        """Flush a folder of tables, and make it a run by one rename. Safe to repeat."""
         target = self.folder(run)
         if draft.exists() or not target.exists():
             run.write(draft / FILE_NAME)
-            for path in (*draft.iterdir(), draft):
+            for path in (*draft.glob("*/*"), *draft.iterdir(), draft):
                 flush(path)
             if not target.parent.exists():
                 target.parent.mkdir(exist_ok=True)

@@ -22,6 +22,7 @@ from gridlake.threads import checkpoint
 from gridlake.transforms import peel
 
 _BYTES_PER_CELL = 32
+_LEAST_ROWS = 1024  # for a halo that lasts over a hundred rounds
 
 
 def _rolls_only(value: str) -> str | None:
@@ -120,8 +121,10 @@ def peel_band(run: Run[PeelOptions], stint: Stint) -> Tally:
 
 def _removals(run: Run[PeelOptions], executor: Executor) -> Facts:
     grid: Grid = run.fetch("loaded")
-    most = 16 * bands.CACHED_CELLS if run.settings.dask else None
-    cut = bands.cut(run, grid.height, grid.width + 2, _BYTES_PER_CELL, most)
+    # A round is one thread's work, so a large grid is shared out although it would fit whole.
+    share = max(_LEAST_ROWS, -(-grid.height // run.threads)) * (grid.width + 2)
+    cells = _LEAST_ROWS * grid.width if run.settings.dask else max(share, 4 * bands.CACHED_CELLS)
+    cut = bands.cut(run, grid.height, grid.width + 2, _BYTES_PER_CELL, cells)
     # An eighth of a band costs little to peel twice; thin bands need more to get anywhere.
     halo = None if len(cut) == 1 else max(cut[0].rows // 8, min(cut[0].rows, 16))
     reach = halo or 0

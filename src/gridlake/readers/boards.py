@@ -85,10 +85,10 @@ def _plain(chunk: Chunk) -> Rows | None:
     events = is_newline.copy()
     events[:-1] |= is_digit[:-1] > is_digit[1:]
     at = np.flatnonzero(events)
-    ends_line = is_newline[at]
+    ends_line = is_newline.take(at)
     counts = np.diff(np.flatnonzero(ends_line), prepend=-1) - 1
     filled = np.flatnonzero(counts)
-    return Rows(filled + chunk.first, counts[filled], values[at][~ends_line], chunk)
+    return Rows(filled + chunk.first, counts[filled], values.take(at)[~ends_line], chunk)
 
 
 def parse(chunk: Chunk, separator: str) -> Rows:

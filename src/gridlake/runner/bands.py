@@ -20,15 +20,12 @@ class Band(NamedTuple):
         return self.bottom - self.top
 
 
-def cut(run: Run[Any], rows: int, width: int, bytes_per_cell: int, cells: int | None) -> list[Band]:
-    """Bands of about `cells` cells (None: as large as can be), of which one a thread must fit."""
+def cut(run: Run[Any], rows: int, width: int, bytes_per_cell: int, cells: int) -> list[Band]:
+    """Even bands of up to `cells` cells, or fewer if one for each thread would not fit."""
     step = run.settings.band_rows
     if step is None:
-        room = min(run.memory // bytes_per_cell, _INDEXABLE_CELLS)
-        if rows * width > room or cells is not None:
-            room //= run.threads
-        if cells is not None:
-            room = min(room, max(cells, _TASK_CELLS if run.settings.dask else 0))
+        wanted = max(cells, _TASK_CELLS) if run.settings.dask else cells
+        room = min(wanted, run.memory // run.threads // bytes_per_cell)
         count = -(-rows // max(1, room // width))
         step = -(-rows // count)
     step = min(step, max(1, _INDEXABLE_CELLS // width))

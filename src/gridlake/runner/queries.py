@@ -10,7 +10,6 @@ from typing import Any
 from gridlake import sql
 from gridlake.errors import AuditError
 from gridlake.lake.catalog import new_connection
-from gridlake.lake.disk import replacing
 from gridlake.lake.single import RunViews, stamped
 from gridlake.runner.run import Run
 from gridlake.runner.steps import Executor, Facts, Step
@@ -44,7 +43,7 @@ def views_of(run: Run[Any]) -> Iterator[RunViews]:
 
 def write_table(run: Run[Any], name: str, views: RunViews) -> None:
     query = views.prepared(stamped(sql.tables(run.pipeline)[name], run.stamp))
-    with replacing(run.part(name, 0), run.folder) as path:
+    with run.part(name, 0) as path:
         target = sql.literal(path)
         views.connection.execute(f"copy ({query}) to {target} (format parquet, compression zstd)")
 

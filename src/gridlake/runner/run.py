@@ -1,6 +1,8 @@
 """A run in the making: what its steps are given, and where they leave their work."""
 
 import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -9,11 +11,22 @@ import polars as pl
 
 from gridlake import sql
 from gridlake.lake import parquet
-from gridlake.lake.disk import replacing
+from gridlake.lake.disk import replacing, start_flushing
 from gridlake.options import Options, Settings
 from gridlake.readers.source import Source
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
+
+
+class _Pickler(pickle.Pickler):
+    """Writes plain columns straight from their memory. polars' own way copies, holding the GIL."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, pl.DataFrame):
+            return pl.DataFrame, (value.get_columns(),)
+        if isinstance(value, pl.Series) and value.dtype.is_integer() and not value.has_nulls():
+            return pl.Series, (value.name, value.to_numpy())
+        return NotImplemented
 
 
 @dataclass(frozen=True)
@@ -41,18 +54,21 @@ class Run(Generic[OptionsT]):
     def stamp(self) -> tuple[str, str, str]:
         return self.run_id, self.job, self.input
 
-    def part(self, table: str, number: int) -> Path:
-        folder = self.draft / table
-        folder.mkdir(exist_ok=True)
-        return folder / f"part-{number:05}.parquet"
+    @contextmanager
+    def part(self, table: str, number: int) -> Iterator[Path]:
+        """A path to write a table's part to. Like all that a step does, it is safe to repeat."""
+        target = self.draft / table / f"part-{number:05}.parquet"
+        target.parent.mkdir(exist_ok=True)
+        with replacing(target, self.folder, durable=False) as path:
+            yield path
+            start_flushing(path)
 
     def parts(self, table: str) -> list[str]:
         paths = (self.draft / table).iterdir()
         return sorted(map(str, paths), key=lambda path: (len(path), path))
 
     def write(self, table: str, frame: pl.DataFrame, part: int = 0) -> None:
-        """Write one part of a table. Like all of a step's effects, it is safe to repeat."""
-        with replacing(self.part(table, part), self.folder) as path:
+        with self.part(table, part) as path:
             parquet.write(sql.tables(self.pipeline)[table], frame, self.stamp, path)
 
     def write_row(self, table: str, **values: object) -> None:
@@ -61,7 +77,7 @@ class Run(Generic[OptionsT]):
     def stash(self, name: str, value: object) -> None:
         """Keep something for a later step, which may run in another process."""
         with replacing(self.folder / name, durable=False) as path, path.open("wb") as file:
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+            _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
 
     def fetch(self, name: str) -> Any:
         with (self.folder / name).open("rb") as file:
