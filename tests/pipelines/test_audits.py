@@ -1,0 +1,77 @@
+"""Each audit is shown a run that has been spoilt in the way that it guards against."""
+
+import duckdb
+import polars as pl
+import pytest
+from support import CASES, WORKED_EXAMPLE, query, write
+
+import gridlake
+from gridlake import sql
+from gridlake.runner.run import Run
+
+INPUTS = {
+    "peel": "peel_worked_example.txt",
+    "regions": "regions_nested.txt",
+    "bingo": "bingo_board_never_wins.txt",
+}
+SPOILERS = {
+    "peel": {
+        "cells_fill_the_grid": "delete from peel.cells where row = 0 and col = 0",
+        "removed_and_remaining_add_up": "update peel.summary set remaining = remaining + 1",
+        "rounds_have_no_gap": "update peel.removals set round = 4 where round = 5",
+        "only_occupied_cells_are_removed": "update peel.removals set col = 0 where row = 0",
+        "cells_go_when_accessible": "delete from peel.removals where round = 9",
+    },
+    "regions": {
+        "cells_fill_the_grid": "delete from regions.cells where row = 0 and col = 0",
+        "areas_add_up": "delete from regions.labels where row = 0 and col = 0",
+        "outlines_close": "update regions.summary set sides = sides + 1",
+        "regions_count_from_one": "update regions.regions set region = 4 where region = 3",
+        "equal_neighbours_share_a_label": "update regions.labels set region = 9 where col = 0",
+        "merged_sides_equal_counted_sides": "update regions.regions set sides = sides + 2",
+        "regions_are_in_reading_order": "update regions.labels set region = 4 - region",
+    },
+    "bingo": {
+        "every_board_is_settled": "delete from bingo.wins where board = 3",
+        "places_follow_turns": "update bingo.wins set place = 1 where place = 2",
+        "boards_win_with_their_lines": "update bingo.wins set turn = turn + 1",
+        "scores_follow_marks": "update bingo.wins set score = score + 1",
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "audit"), [(p, name) for p in sql.pipelines() for name in sql.audits(p, True)]
+)
+def test_the_audit_finds_its_fault(pipeline, audit):
+    result = getattr(gridlake, pipeline)(CASES / INPUTS[pipeline])
+    connection = duckdb.connect()
+    connection.execute(
+        f"attach 'lake/catalog.duckdb' as lake (read_only); create schema {pipeline}"
+    )
+    for table in sql.tables(result.pipeline).values():
+        connection.execute(f"create table {table.full_name} as from lake.{table.full_name}")
+    text = sql.audits(pipeline, True)[audit]
+    assert connection.execute(text).fetchall() == []
+    if audit.startswith("key_of_"):
+        table = f"{pipeline}.{audit.removeprefix('key_of_')}"
+        connection.execute(f"insert into {table} from {table} limit 1")
+    else:
+        connection.execute(SPOILERS[pipeline][audit])
+    assert connection.execute(text).fetchall()
+
+
+def test_a_run_that_fails_an_audit_is_not_published(monkeypatch):
+    gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
+    honest = Run.write
+
+    def spoilt(run, table, frame, part=0):
+        honest(
+            run, table, frame.filter(pl.col("round") < 9) if table == "removals" else frame, part
+        )
+
+    monkeypatch.setattr(Run, "write", spoilt)
+    with pytest.raises(gridlake.AuditError, match="removed_and_remaining_add_up"):
+        gridlake.peel("grid.txt", force=True)
+    assert query("select count(*) from peel.removals") == [(43,)]
+    assert query("select status, is_current from runs") == [("ok", True), ("failed", False)]

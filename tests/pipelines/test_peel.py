@@ -1,0 +1,72 @@
+import networkx as nx
+import pytest
+import reference
+from hypothesis import example, given
+from hypothesis import strategies as st
+from strategies import ROUTES, grids, spiral
+from support import grid_text, manifest_of, random_grid, rows_of, solve
+
+
+@given(grids("@."), st.sampled_from([4, 4, 4, 3, 2, 5, 1, 0, 9, 300]), st.sampled_from([8, 4]))
+@example(["@" * 9], 2, 4)
+@example(["@"] * 9, 2, 8)
+@example(["..", ".."], 4, 8)
+@example(spiral(9, "@", "."), 2, 4)
+@example(["@@"] * 31, 4, 8)
+def test_tables_equal_the_reference_by_every_route(grid, threshold, neighbours):
+    rules = {"threshold": threshold, "neighbours": neighbours}
+    expected = reference.peel(grid, **rules)
+    for at, route in enumerate(ROUTES):
+        result = solve("peel", grid_text(grid), audit=at < 2, **rules, **route)
+        for table in expected if at == 0 else ("cells", "removals", "summary"):
+            assert rows_of(result, table) == expected[table], (table, route)
+
+
+@pytest.mark.parametrize(("threshold", "neighbours"), [(4, 8), (3, 8), (2, 4)])
+def test_survivors_are_the_k_core(threshold, neighbours):
+    text = random_grid(60, 45, "@@@.")
+    result = solve("peel", text, threshold=threshold, neighbours=neighbours)
+    occupied = rows_of(result, "occupied")
+    graph = nx.Graph(
+        (cell, other)
+        for cell in occupied
+        for other in reference.around(cell, neighbours)
+        if other in occupied
+    )
+    survivors = occupied - {(row, col) for row, col, _ in rows_of(result, "removals")}
+    assert survivors == set(nx.k_core(graph, threshold))
+    assert 0 < len(survivors) < len(occupied)
+
+
+def test_crowded_fronts_and_halos_agree_with_sql():
+    text = random_grid(300, 300, "@@.")
+    expected = rows_of(solve("peel", text, engine="sql"), "removals")
+    for route in ({}, {"band_rows": 150}, {"memory": "3MB"}):
+        result = solve("peel", text, **route)
+        assert rows_of(result, "removals") == expected
+        assert (manifest_of(result)["work"]["bands"] > 1) == bool(route)
+
+
+@pytest.mark.parametrize("engine", ["polars", "sql"])
+def test_rounds_have_no_cap(engine):
+    summary = solve("peel", grid_text(["@" * 3000] * 2), engine=engine).summary
+    assert (summary.rounds, summary.remaining) == (1500, 0)
+
+
+def test_quiet_bands_do_no_work():
+    result = solve("peel", grid_text(["@@"] * 40 + [".."] * 160), band_rows=4)
+    work = manifest_of(result)["work"]
+    assert result.summary.rounds == 20
+    assert work["stints"] <= work["bands"] + 4 * (work["exchanges"] - 1)
+
+
+def test_occupied_makes_all_else_empty():
+    grid = ["#x#", "###", "@#."]
+    result = solve("peel", grid_text(grid), occupied="#")
+    assert rows_of(result, "removals") == reference.peel(grid, occupied="#")["removals"]
+
+
+def test_an_occupied_value_that_no_cell_has_is_noted():
+    result = solve("peel", "ab\nba\n", occupied="A")
+    assert result.summary.occupied == 0
+    assert result.notes == ("no cell has the occupied value 'A'",)

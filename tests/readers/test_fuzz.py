@@ -1,0 +1,98 @@
+"""Any bytes give a result or an InputError."""
+
+from pathlib import Path
+
+import test_bingo_forms
+import test_grid_forms
+import test_rasters
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import write
+
+from gridlake import InputError
+from gridlake.options import BINGO_FORMATS, GRID_FORMATS, GridOptions, Limits
+from gridlake.readers.bingo import read_game
+from gridlake.readers.grid import read_grid
+from gridlake.readers.masks import read_masks
+from gridlake.readers.source import Source
+
+MANY = settings(max_examples=settings.default.max_examples * 25)
+LIMITS = Limits(max_cells=100_000)
+PIECES = [
+    *'\n\n\r\t ,;|"#@.-AX019é\xa0\u0301\u2028',
+    "```\n",
+    "row,col,value",
+    "nan",
+    "1e999",
+    "B I N G O",
+]
+SCRAPS = st.binary(max_size=30) | st.lists(st.sampled_from(PIECES), max_size=30).map(
+    lambda pieces: "".join(pieces).encode()
+)
+
+
+@st.composite
+def spoilt(draw, samples):
+    sample = draw(st.sampled_from(samples))
+    data = sample.encode() if isinstance(sample, str) else sample
+    for _ in range(draw(st.integers(1, 3))):
+        at = draw(st.integers(0, len(data)))
+        scrap = draw(SCRAPS)[: draw(st.sampled_from([1, 2, 30]))]
+        data = data[:at] + scrap + data[at + draw(st.sampled_from([0, len(scrap), 5, 999])) :]
+    return data
+
+
+def source(data):
+    return Source.inspect(write("input", data).absolute(), 0, force=True)
+
+
+def check_grid(data, input_format="auto"):
+    try:
+        grid, _, _ = read_grid(source(data), Path(), GridOptions(input_format), LIMITS)
+    except InputError as error:
+        assert error.cause
+    else:
+        codes = grid.codes(0, grid.height)
+        assert codes.shape == (grid.height, grid.width)
+        assert codes.max() < len(grid.values)
+
+
+GRIDS = [content for _, content in test_grid_forms.SAME.values()]
+
+
+@MANY
+@given(
+    SCRAPS | spoilt(GRIDS) | spoilt([test_rasters.HEADER + test_rasters.BODY]),
+    st.just("auto") | st.sampled_from(GRID_FORMATS),
+)
+def test_grids(data, input_format):
+    check_grid(data, input_format)
+
+
+def test_geotiffs():
+    sample = Path(test_rasters.geotiff("map.tif", test_rasters.ARRAY, nodata=-9999)).read_bytes()
+    settings(max_examples=settings.default.max_examples * 5)(
+        given(spoilt([sample]))(lambda data: check_grid(data))
+    )()
+
+
+@MANY
+@given(SCRAPS | spoilt(list(test_bingo_forms.SAME.values())), st.sampled_from(BINGO_FORMATS))
+def test_games(data, input_format):
+    try:
+        game, _, _ = read_game(source(data), Path(), input_format, LIMITS)
+    except InputError as error:
+        assert error.cause
+    else:
+        assert len(game.draws)
+        assert len(game.values(0, game.boards)) == game.boards * game.height * game.width > 0
+
+
+@given(SCRAPS | spoilt(["X.X\n.X.\n\nXXX\n...\n"]))
+def test_masks(data):
+    try:
+        shapes = read_masks(write("masks", data), LIMITS)
+    except InputError as error:
+        assert error.file == "masks"
+    else:
+        assert all(set("".join(shape)) <= set("X.") for shape in shapes)

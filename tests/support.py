@@ -1,0 +1,107 @@
+"""What many tests need. Each test runs in a folder of its own, so the lake is ./lake."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import gridlake
+
+ROOT = Path(__file__).parent.parent
+CASES = ROOT / "tests" / "cases"
+WORKED_EXAMPLE = (CASES / "peel_worked_example.txt").read_text()
+GRIDLAKE = str(Path(sys.executable).with_name("gridlake"))
+
+
+def write(name, content):
+    path = Path(name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
+def grid_text(grid):
+    return "".join("".join(row) + "\n" for row in grid)
+
+
+def game_text(draws, boards):
+    cards = ["\n".join(" ".join(f"{cell:>2}" for cell in row) for row in each) for each in boards]
+    return "\n\n".join([",".join(map(str, draws)), *cards]) + "\n"
+
+
+def random_grid(height, width, symbols, seed=0):
+    return grid_text(np.random.default_rng(seed).choice(list(symbols), (height, width)))
+
+
+def rows_of(result, table):
+    """A run's table as a set of rows, once it is known to have no row twice."""
+    rows = result.table(table).drop("run_id", "job", "input").collect().rows()
+    assert len(rows) == len(set(rows)), table
+    return set(rows)
+
+
+def solve(pipeline, content, **options):
+    """Run on some content, in a lake of its own."""
+    folder = Path(tempfile.mkdtemp(dir="."))
+    source = write(folder / "input", content)
+    return getattr(gridlake, pipeline)(source, lake=folder / "lake", **options)
+
+
+def manifest_of(result):
+    return json.loads((result.path / "manifest.json").read_text())
+
+
+def query(text, lake="lake"):
+    with gridlake.connect(lake) as connection:
+        return connection.execute(text).fetchall()
+
+
+def cli(*arguments, code=0, **how):
+    done = subprocess.run(
+        [GRIDLAKE, *map(str, arguments)], capture_output=True, text=True, timeout=240, **how
+    )
+    assert done.returncode == code, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def records(*arguments, **how):
+    return [json.loads(line) for line in cli(*arguments, "--json", **how).stdout.splitlines()]
+
+
+def eventually(condition, seconds=120, pause=0.05):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(pause)
+    return found
+
+
+@contextmanager
+def running(*command, **how):
+    """A process that is gone when the block ends, with all that it started."""
+    with subprocess.Popen(list(map(str, command)), text=True, **how) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                family = psutil.Process(process.pid).children(recursive=True)
+                process.kill()
+                for member in alive(family):
+                    member.kill()
+
+
+def alive(processes):
+    def lives(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(lives, processes))
