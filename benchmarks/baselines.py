@@ -68,7 +68,7 @@ def regions(path: Path, out: Path) -> dict[str, int]:
     labels = cc3d.connected_components(grid, connectivity=4, out_dtype=np.uint32).ravel()
     padded, (height, width) = np.pad(grid, 1), grid.shape
 
-    def same(down: int, across: int) -> Array:
+    def same(down: int, across: int) -> Any:
         return padded[1 + down : 1 + down + height, 1 + across : 1 + across + width] == grid
 
     fences, corners = np.zeros((2, height, width), "u1")

@@ -13,12 +13,11 @@ from typing import Any
 
 from prefect import get_client
 from prefect.settings import PREFECT_API_URL, temporary_settings
-from prefect.utilities.annotations import quote
 
 from gridlake import machine
 from gridlake._version import VERSION
 from gridlake.errors import ServiceError, optional
-from gridlake.flows.tasks import TaskExecutor, named_task, unquoted
+from gridlake.flows.tasks import TaskExecutor, named_task
 from gridlake.lake.store import Lake
 from gridlake.options import Settings
 from gridlake.runner.run import Run
@@ -56,11 +55,11 @@ class DaskExecutor(TaskExecutor):
             raise
         except (Exception, CancelledError) as error:
             raise ServiceError(f"the Dask cluster failed: {error!r}") from error
-        return unquoted(state.result())
+        return state.result()
 
     def _results(self, name: str, works: dict[str, Callable[[], Value]]) -> Iterator[Value]:
         futures = [
-            self.runner.submit(named_task(name, about), {"work": quote(work)})
+            self.runner.submit(named_task(name, about), {"work": work})
             for about, work in works.items()
         ]
         try:

@@ -1,5 +1,6 @@
 """The flows. Each runs a pipeline on a batch of inputs, with a task for each step of each input."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -60,6 +61,9 @@ def _run(
         request = Request.of(pipeline, job, {**options, **(settings or {})})
         return _batch(request, inputs, Lake.create(lake), unattended)
     except GridlakeError as error:
+        Logged(get_run_logger(), unattended, Observer()).say(
+            f"{job or pipeline}: error: {error}", logging.ERROR
+        )
         return Failed(message=str(error), data=error)
 
 

@@ -1,6 +1,7 @@
 """A deployment for each job, and the Prefect runner that serves them. `serve` runs this module."""
 
 import asyncio
+import os
 import sys
 from datetime import timedelta
 from pathlib import Path
@@ -70,6 +71,8 @@ def _recover(client: SyncPrefectClient, deployment: UUID) -> None:
 
 def main(config: Config, lake: Path, own_server: bool) -> None:
     require_server()
+    # For the flow runs' processes, which print their own lines in place of Prefect's tracebacks.
+    os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     runner = Runner(
         name=_TAG,
         query_seconds=_POLL_SECONDS,

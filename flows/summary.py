@@ -38,9 +38,9 @@ class Logged(Observer):
     also: Observer
     due: float = 0
 
-    def info(self, text: str) -> None:
-        self.logger.info("%s", printable(text))
-        if self.unattended:  # `serve` shows Prefect's log from errors up
+    def say(self, text: str, level: int = logging.INFO) -> None:
+        self.logger.log(level, "%s", printable(text))
+        if self.unattended:  # on the console of `serve`
             print(f"{datetime.now():%H:%M:%S} {printable(text)}", flush=True)
 
     def found(self, inputs: int) -> None:
@@ -50,16 +50,16 @@ class Logged(Observer):
     def progress(self, input: str, step: str, done: int, total: int) -> None:
         if total and time.monotonic() > self.due:
             self.due = time.monotonic() + _PROGRESS_SECONDS
-            self.info(f"{input}: {step}, band {done} of {total}")
+            self.say(f"{input}: {step}, band {done} of {total}")
         self.also.progress(input, step, done, total)
 
     def finished(self, outcome: Outcome) -> None:
         if is_failure(outcome, self.unattended):
-            self.logger.error("%s", printable(_figures(outcome)))
+            self.say(f"{outcome.job}: error: {_figures(outcome)}", logging.ERROR)
         elif isinstance(outcome, Failure):
-            self.info(f"{outcome.job}: {outcome.error}")
+            self.say(f"{outcome.job}: {outcome.error}")
         elif outcome.status == "ok":
-            self.info(
+            self.say(
                 "; ".join([f"{outcome.job}: {outcome.input}: {_figures(outcome)}", *outcome.notes])
             )
         self.also.finished(outcome)

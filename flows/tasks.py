@@ -7,10 +7,8 @@ from typing import Any
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
-from prefect.states import Failed, State
-from prefect.utilities.annotations import quote
+from prefect.client.schemas.objects import State
 
-from gridlake.errors import GridlakeError
 from gridlake.runner.run import Run
 from gridlake.runner.steps import RETRY_DELAYS, Executor, Facts, Step, is_io_fault
 
@@ -31,19 +29,12 @@ def _worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:
     retry_condition_fn=_worth_retrying,
 )
 def _attempt(work: Callable[[], Any]) -> Any:
-    try:
-        return quote(work())
-    except GridlakeError as error:  # its message says it all; raising would log a traceback
-        return Failed(message=str(error), data=error)
+    return work()
 
 
 def named_task(name: str, about: str) -> Task[..., Any]:
-    """A task that calls its parameter `work`. Quote that, or Prefect walks all that it holds."""
+    """A task that calls its parameter `work`: a function, whose contents Prefect does not walk."""
     return _attempt.with_options(name=name, task_run_name=lambda: f"{name}: {about}")
-
-
-def unquoted(value: Any) -> Any:
-    return value.unwrap() if isinstance(value, quote) else value
 
 
 def _do(step: Step, run: Run[Any]) -> Facts | None:
@@ -56,9 +47,7 @@ class TaskExecutor(Executor):
     def call(self, run: Run[Any], step: Step) -> Facts | None:
         token = _executor.set(self)
         try:
-            facts: Facts | None = unquoted(
-                named_task(step.name, run.input)(quote(partial(_do, step, run)))
-            )
+            facts: Facts | None = named_task(step.name, run.input)(partial(_do, step, run))
             return facts
         finally:
             _executor.reset(token)

@@ -101,7 +101,7 @@ def all_tables() -> dict[str, Table]:
 def named(names: Sequence[str]) -> list[Table]:
     """The tables that some names stand for: `peel.rounds`, all of `peel`, or every `summary`."""
     everything = all_tables()
-    chosen = {}
+    chosen: dict[str, Table] = {}
     for name in names:
         found = [t for t in everything.values() if name in (t.full_name, t.pipeline, t.name)]
         if not found:

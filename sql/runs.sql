@@ -18,7 +18,7 @@ select
     (body ->> 'finished_at')::timestamp as finished_at,  -- UTC
     (body ->> 'status')::varchar as status,  -- ok or failed
     (body ->> 'error')::varchar as error,
-    ((body ->> 'run_id') in (select run_id from current_runs))::boolean as is_current,
+    ((body ->> 'run_id') in (select run_id from main.current_runs))::boolean as is_current,
     (body -> 'form')::json as form,  -- how the file was read
     (body -> 'steps')::json as steps  -- seconds by step
 from manifests

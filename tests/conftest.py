@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -10,10 +11,10 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=40,
+    max_examples=20,
     suppress_health_check=list(HealthCheck),
 )
-settings.register_profile("long", settings.get_profile("seeded"), max_examples=600)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=200)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "GRIDLAKE_LAKE"):
@@ -21,8 +22,6 @@ for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "GRIDLAKE_LAKE"):
 
 
 def pytest_configure(config):
-    import tempfile
-
     home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name

@@ -1,6 +1,7 @@
 """What many tests need. Each test runs in a folder of its own, so the lake is ./lake."""
 
 import json
+import socket
 import subprocess
 import sys
 import tempfile
@@ -8,6 +9,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import numpy as np
 import psutil
 
@@ -105,3 +107,22 @@ def alive(processes):
             return False
 
     return list(filter(lives, processes))
+
+
+def ask(api, what, **filters):
+    """Read objects, such as flow_runs, from a Prefect server."""
+    return httpx.post(f"{api}/{what}/filter", json=filters, timeout=60, trust_env=False).json()
+
+
+def tasks_of(api, flow_run_id):
+    return ask(
+        api,
+        "task_runs",
+        flow_runs={"id": {"any_": [str(flow_run_id)]}},
+        sort="EXPECTED_START_TIME_ASC",
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]

@@ -57,7 +57,8 @@ def test_quiet_bands_do_no_work():
     result = solve("peel", grid_text(["@@"] * 40 + [".."] * 160), band_rows=4)
     work = manifest_of(result)["work"]
     assert result.summary.rounds == 20
-    assert work["stints"] <= work["bands"] + 4 * (work["exchanges"] - 1)
+    # After the first exchange, each of the two fronts keeps three bands of the fifty awake.
+    assert work["stints"] <= work["bands"] + 6 * (work["exchanges"] - 1)
 
 
 def test_occupied_makes_all_else_empty():

@@ -16,7 +16,7 @@ from gridlake.readers.grid import read_grid
 from gridlake.readers.masks import read_masks
 from gridlake.readers.source import Source
 
-MANY = settings(max_examples=settings.default.max_examples * 25)
+MANY = settings(max_examples=settings.default.max_examples * 50)
 LIMITS = Limits(max_cells=100_000)
 PIECES = [
     *'\n\n\r\t ,;|"#@.-AX019é\xa0\u0301\u2028',

@@ -115,6 +115,7 @@ REFUSED = {
     "thousands": ("1,000;2\n2;2\n", "may mark thousands"),
     "json": ("[[1, 2],\n [3, 4]]\n", "JSON"),
     "markdown table": ("| A | B |\n|---|---|\n| A | A |\n", "Markdown table"),
+    "unicode line break": ("AB\u2028AB", "line 1, column 3: U.2028"),
     "empty": ("", "the file is empty"),
     "blank": (" \n\n", "the file is empty"),
     "binary": (b"AB\nA\x00\n", "line 2, column 2: byte 0x00 makes this a binary file"),

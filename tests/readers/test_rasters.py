@@ -34,7 +34,8 @@ def geotiff(name, *bands, crs="EPSG:32617", **profile):
         HEADER.replace("-9999", "-9999.0") + BODY,
         (HEADER + BODY).replace("-9999", "nan"),
         HEADER.replace("-9999", "-3.4028234663852886e+38") + BODY.replace("-9999", "-3.402823e+38"),
-        HEADER + "1 1\n-9999 0\n1 2",
+        HEADER + "1 1\n-9999\n0 1\n2",
+        HEADER + "1 1 -9999 0 1 2",
         HEADER + " 1,0 1,00 -9999,0\r\n 0,0 1 2,0\r\n",
     ],
 )
@@ -54,6 +55,7 @@ def test_esri_without_nodata_keeps_every_value():
         (HEADER + "1 1 1\n1 1\n", "line 8, column 1: the line has 2 values where ncols is 3"),
         (HEADER + "1 1 1 1\n1 1 1\n", "line 7, column 1: the line has 4 values"),
         (HEADER + "1 1\n1 1 1 1\n", "line 7, column 1: the line has 2 values"),
+        (HEADER + "1 1\n1 1\n1 1\n", "are nrows and ncols swapped"),
         (HEADER + "1 1 1\n", "line 7: the values end after 3"),
         (HEADER + BODY + "1 1 1\n", "line 9, column 1: there are more values"),
         (HEADER + "1 1 1\n1 l 1\n", "line 8, column 3: 'l' is no number"),

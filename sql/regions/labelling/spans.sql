@@ -5,7 +5,7 @@ with compared as (
         row,
         col,
         value,
-        value is distinct from lag(value) over (partition by row order by col) as starts_span
+        lag(value) over (partition by row order by col) as to_the_left
     from regions.cells
 )
 
@@ -13,7 +13,8 @@ select
     row,
     col,
     value,
-    row::bigint * width + max(if(starts_span, col, 0)) over (partition by row order by col) as span
+    row::bigint * width + max(if(value = to_the_left, 0, col)) over along_the_row as span
 from compared
 cross join regions.parameters
 where value is not null
+window along_the_row as (partition by row order by col)

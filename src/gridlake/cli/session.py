@@ -19,7 +19,7 @@ def _show(rows: Relation, most_rows: int | None) -> None:
     if rows.columns == ["explain_key", "explain_value"]:
         print(printable("".join(plan for _, plan in rows.fetchall()), lines=True))
         return
-    found = rows.fetchall() if most_rows is None else rows.fetchmany(most_rows + 1)
+    found = (rows if most_rows is None else rows.limit(most_rows + 1)).fetchall()
     show_table(rows.columns, found[:most_rows])
     if most_rows is not None and len(found) > most_rows:
         print(f"... the first {most_rows:,} rows; --csv, --json and -o give them all")

@@ -18,6 +18,8 @@ from gridlake.lake.store import Lake
 
 Connection = duckdb.DuckDBPyConnection
 CATALOG = "catalog.duckdb"
+# DuckDB 1.x can open this version. A draft needs no log, whose name a ? in the path would garble.
+_CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode 'no_wal_writes'"
 
 
 def new_connection(**settings: str | int) -> Connection:
@@ -90,7 +92,7 @@ def _rebuild(connection: Connection, lake: Lake, script: str) -> None:
     with lake.workspace() as folder, replacing(lake.root / CATALOG, folder) as draft:
         try:
             connection.execute(
-                f"attach {sql.literal(draft)} as lake (storage_version 'v1.0.0', block_size 16384);"
+                f"attach {sql.literal(draft)} as lake ({_CATALOG_OPTIONS});"
                 f"use lake; begin; {script}; commit; checkpoint"
             )
         finally:

@@ -1,6 +1,7 @@
 """Query results as Parquet, CSV and JSON."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -29,7 +30,8 @@ def _columns(rows: Relation) -> Iterator[tuple[str, str, str]]:
 
 
 def _lines(rows: Relation) -> Iterator[str]:
-    while batch := rows.fetchmany(10_000):
+    coming = rows.iter_rows()
+    while batch := list(islice(coming, 10_000)):
         yield "".join(f"{line}\n" for (line,) in batch)
 
 

@@ -32,6 +32,13 @@ def _tokens(text: str) -> list[str]:
     ]
 
 
+def _unterminated(text: str) -> str:
+    """A statement up to its semicolon, so that it can stand inside another."""
+    data = text.encode()
+    ends = (at for at, _ in duckdb.tokenize(text) if data[at : at + 1] == b";")
+    return data[: next(ends, None)].decode()
+
+
 def _refusal(statement: duckdb.Statement) -> str | None:
     kind, tokens = statement.type.name, _tokens(statement.query)
     if kind == "EXPLAIN":
@@ -72,4 +79,4 @@ def run(connection: Connection, text: str) -> duckdb.DuckDBPyRelation | None:
             )
     for statement in statements[:-1]:
         connection.execute(statement)
-    return connection.sql(statements[-1].query) if statements else None
+    return connection.sql(_unterminated(statements[-1].query)) if statements else None

@@ -27,7 +27,7 @@ def with_job_and_input(table: sql.Table) -> str:
     names = ", ".join(f"defined.{column.name}" for column in table.columns)
     return (
         f"select run_id, job, input, {names}\nfrom (\n{_ORDER.sub('', table.text)}) as defined\n"
-        f"inner join current_runs using (run_id)\n{''.join(_ORDER.findall(table.text))}"
+        f"inner join main.current_runs using (run_id)\n{''.join(_ORDER.findall(table.text))}"
     )
 
 

@@ -98,7 +98,7 @@ def peel_band(run: Run[PeelOptions], stint: Stint) -> Tally:
         fronts.append(front.filter((front >= start) & (front < stop)) if halo else front)
     first_round = stint.exchange * halo + 1
     sizes = [len(front) for front in fronts]
-    ending = fronts[-1] if halo and len(fronts) == halo else None
+    ending = fronts[-1] if halo and len(fronts) == halo else filled.clear()
     removed = peel.removals(fronts, first_round)
     del fronts
 
@@ -108,7 +108,7 @@ def peel_band(run: Run[PeelOptions], stint: Stint) -> Tally:
         run.stash(f"standing-{band.number}-{stint.exchange}", np.packbits(rows, axis=1))
     if removed.height or stint.part == 0:
         run.write("removals", peel.placed(removed, stride, top), stint.part)
-    front_rows = [] if ending is None else (ending // stride + top - 1).sort()
+    front_rows = (ending.cast(pl.Int64) // stride + (top - 1)).sort()
     return Tally(
         before=before,
         accessible=sum(sizes[:1]) if first_round == 1 else 0,
@@ -134,7 +134,7 @@ def _removals(run: Run[PeelOptions], executor: Executor) -> Facts:
     tallies: list[Tally] = []
     active = cut
     for exchange in count():
-        stints = []
+        stints: list[Stint] = []
         for band in active:
             near = cut[max(band.number - 1, 0) : band.number + 2]
             states = [(other, last_run.get(other)) for other in near]

@@ -87,7 +87,7 @@ def _regions(figure: Figure, axes: Axes, run: StoredRun) -> str:
     )
     order = shown["value"].replace_strict(values, np.arange(len(values)), return_dtype=pl.Int64)
     palette = _palette(len(values))
-    colours = np.vstack([to_rgb(_PAPER), palette[order.to_numpy()]])
+    colours = np.vstack([to_rgb(_PAPER), palette[order.to_numpy().astype(int)]])
     image = colours[np.searchsorted(seen, labels, side="right")]
     _show_map(axes, run, _outlined(image, labels), rows.step)
 

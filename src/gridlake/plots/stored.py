@@ -49,6 +49,5 @@ class StoredRun:
         """The round that removes each cell, or SURVIVOR or EMPTY."""
         occupied = self.table("cells").filter(pl.col("value") == self.parameters["occupied"])
         standing = self._laid_out(occupied, pl.lit(SURVIVOR), rows, EMPTY)
-        return np.maximum(
-            standing, self._laid_out(self.table("removals"), pl.col("round"), rows, EMPTY)
-        )
+        removed = self._laid_out(self.table("removals"), pl.col("round"), rows, EMPTY)
+        return np.where(removed == EMPTY, standing, removed)

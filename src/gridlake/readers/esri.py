@@ -129,13 +129,14 @@ def read(
     held = np.empty(0, np.uint8)
     total, last_line = 0, header.end
     lengths: set[int] = set()
-    whole_rows = 0
+    line_count = whole_rows = 0
     odd: InputError | None = None  # the first line that is not one row
     for chunk in text.starting_at(chunks, header.end, fenced):
         if not (lines := [line for line in chunk.lines() if line.text.strip()]):
             continue
         fields = Fields.of(lines, " ")
         lengths.update(np.unique(fields.counts).tolist())
+        line_count += len(lines)
         whole_rows += int(np.count_nonzero(fields.counts == width))
         for at in np.flatnonzero(fields.counts != width)[: odd is None]:
             cause = f"the line has {fields.counts[at]} values where ncols is {width}"
@@ -150,7 +151,7 @@ def read(
             canvas.spool.append(held[: rows * width].reshape(rows, width))
             held = held[rows * width :]
     # Where lines are rows, a short and a long one would cancel out and shift the cells between.
-    if odd and (whole_rows > 1 or (whole_rows and total < height * width)):
+    if odd and (line_count == height or whole_rows > 1 or (whole_rows and total < height * width)):
         raise odd
     if total < height * width:
         cause = f"the values end after {total:,} of the header's {height} x {width}"

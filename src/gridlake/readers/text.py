@@ -28,7 +28,7 @@ _FOREIGN = {
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
 _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
-_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u3000]")
+_SPACE = re.compile("[\xa0\u2000-\u200a\u1680\u202f\u205f\u3000]")
 
 
 class Line(NamedTuple):
@@ -108,8 +108,12 @@ def _as_utf8(chunk: Chunk, form: dict[str, Any]) -> Chunk:
     except UnicodeDecodeError as error:
         cause = "the file is binary or mixes encodings; save it as UTF-8"
         raise chunk.error(cause, error.start) from error
-    text = _SPACE.sub(" ", _LINE_BREAK.sub("\n", _INVISIBLE.sub("", text)))
-    return Chunk(chunk.first, text.encode())
+    text = _SPACE.sub(" ", _INVISIBLE.sub("", text))
+    chunk = Chunk(chunk.first, text.encode())
+    if found := _LINE_BREAK.search(text):
+        cause = f"U+{ord(found[0]):04X} stands for a line break; save the file as plain text"
+        raise chunk.error(cause, len(text[: found.start()].encode()))
+    return chunk
 
 
 def chunks(blocks: Iterator[bytes], limits: Limits, form: dict[str, Any]) -> Iterator[Chunk]:

@@ -1,0 +1,138 @@
+import csv
+import io
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support import GRIDLAKE, ROOT, WORKED_EXAMPLE, cli, records, running, write
+
+import gridlake
+from gridlake import sql
+from gridlake.cli.session import Session
+from gridlake.errors import QueryError
+
+
+@pytest.fixture(autouse=True)
+def result():
+    return gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
+
+
+def test_sql_as_a_table_as_json_and_from_standard_input():
+    lines = cli("sql", "select * from peel.rounds").stdout.splitlines()
+    assert lines[0].split() == ["run_id", "job", "input", "round", "removed", "remaining"]
+    assert [line.split()[-2] for line in lines[2:5]] == ["13", "12", "7"]
+    text = "select sum(removed) as n, 'nan'::double as x, 1 as a, 2 as a from peel.rounds; -- end"
+    assert records("sql", input=text) == [{"n": 43, "x": None, "a": 1, "a_1": 2}]
+    assert "nope" in cli("sql", "from nope", code=1).stderr
+    assert "there is no lake" in cli("sql", "from runs", "--lake", "elsewhere", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("describe peel.rounds", "remaining"),
+        ("show all tables", "neighbour_counts"),
+        ("summarize peel.rounds", "removed"),
+        ("explain analyze select * from peel.summary", "Parquet"),
+        ("pivot peel.rounds on round using max(removed) group by job", "13"),
+        ("create temp table t as select 'é copy' as \"copy\"; from t", "é copy"),
+        ("from range(5000)", "the first 1,000 rows"),
+        ("select now(), [1], {a: 1}, 1.5, null", "NULL"),
+    ],
+)
+def test_the_ways_of_reading(text, shown, capsys):
+    Session(None).answer(text, "table")
+    assert shown.lower() in capsys.readouterr().out.lower()
+
+
+def test_csv_keeps_text_as_text():
+    texts = ["=1+1", "@", "-5", "+a", 'a,"b"\nc', ""]
+    columns = ", ".join(f'{sql.literal(text)} as "=c{at}"' for at, text in enumerate(texts))
+    header, row = csv.reader(io.StringIO(cli("sql", "--csv", f"select {columns}, -3").stdout))
+    assert header[0] == "'=c0"
+    assert row == ["'=1+1", "@", "-5", "'+a", 'a,"b"\nc', "", "-3"]
+
+
+def test_sums_stay_exact_in_parquet():
+    for value, kind in ((2**53 + 1, pl.Int64), (2**64 + 1, pl.Decimal(38, 0))):
+        cli("sql", f"select sum({value}::hugeint) as total", "-o", "out/total.parquet")
+        total = pl.read_parquet("out/total.parquet")["total"]
+        assert (total[0], total.dtype) == (value, kind)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "copy (select 1) to '{part}'",
+        "select 'é森'; /* é */ CoPy (select 1) to '{part}'",
+        "with x as (select 'é森森'), y as (copy (select 1) to '{part}') select 1",
+        "explain analyze copy (select 1) to '{part}'",
+        "explain analyze export database '{run}'",
+        "create temp table t as with x as (copy (select 1) to '{part}') select 1",
+        "from query('with x as (co' || 'py (select 1) to ''{part}'') select 1')",
+        "export database '{run}'",
+        "attach '{run}/new.duckdb'",
+        "set log_query_path = '{part}'",
+        "from enable_logging(storage = 'file', storage_path = '{run}')",
+        "from enable_profiling(save_location = '{run}/manifest.json'); select 1",
+        "drop view peel.rounds",
+        "create table t as select 1",
+        "delete from peel.cells",
+    ],
+)
+def test_no_statement_alters_the_lake(text, result):
+    def contents():
+        return {path: path.read_bytes() for path in Path("lake").rglob("*") if path.is_file()}
+
+    before, part = contents(), result.path / "cells" / "part-00000.parquet"
+    with pytest.raises(QueryError):
+        Session(None).answer(text.format(part=part, run=result.path), "table")
+    assert contents() == before
+
+
+def test_no_output_goes_into_the_lake(result):
+    part = result.path / "cells" / "part-00000.parquet"
+    for arguments in (["sql", "select 1", "-o", part], ["export", "lake"]):
+        assert "inside the lake" in cli(*arguments, code=2).stderr
+
+
+def test_the_prompt_goes_on_after_an_error():
+    ours, theirs = pty.openpty()
+    with running(
+        GRIDLAKE, "sql", stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as it:
+        os.write(ours, b"from nope;\ncreate temp table t as from peel.summary;\n")
+        os.write(ours, b"select removed * 100\nfrom t;\nexit\n")
+        out, err = it.communicate(timeout=60)
+    assert "nope" in err
+    assert "4300" in out
+
+
+def test_tables_runs_and_export():
+    assert "One row per side" in cli("tables").stdout
+    [sides] = records("tables", "regions.sides")
+    assert sides["key"] == ["run_id", "row", "col", "facing"]
+    gridlake.batch("peel", write("bad.txt", "x"))
+    assert [each["status"] for each in records("runs")] == ["ok", "failed"]
+    assert "unknown symbol 'x'" in cli("runs").stdout
+    cli("export", "out")
+    assert {path.stem for path in Path("out/peel").iterdir()} == set(sql.tables("peel"))
+    assert pl.read_parquet("out/peel/rounds.parquet")["remaining"].to_list()[-2:] == [29, 28]
+
+
+def test_the_table_reference_is_up_to_date():
+    made = subprocess.check_output([sys.executable, ROOT / "docs" / "tables.py"], text=True)
+    assert made == (ROOT / "docs" / "tables.md").read_text(), "run: make docs"
+
+
+def test_the_documented_queries_give_rows():
+    cli("run", ROOT / "examples" / "gridlake.toml", "--lake", "lake")
+    blocks = (ROOT / "docs" / "queries.md").read_text().split("```sql\n")[1:]
+    assert blocks
+    with gridlake.connect() as connection:
+        for block in blocks:
+            assert connection.execute(block.partition("```")[0]).fetchall(), block

@@ -1,0 +1,124 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import pytest
+from distributed import Client
+from support import (
+    CASES,
+    eventually,
+    free_port,
+    manifest_of,
+    random_grid,
+    records,
+    rows_of,
+    running,
+    write,
+)
+
+import gridlake
+from gridlake import sql
+
+pytestmark = pytest.mark.usefixtures("api")
+DASK = Path(sys.executable).with_name("dask")
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+
+
+@contextmanager
+def cluster(workers, *flags):
+    port = free_port()
+    address = f"tcp://127.0.0.1:{port}"
+    with ExitStack() as stack:
+        stack.enter_context(running(DASK, "scheduler", *LOOPBACK, "--port", port, **QUIET))
+        command = DASK, "worker", address, *LOOPBACK, "--nthreads", "1", "--no-nanny", *flags
+        processes = [
+            stack.enter_context(running(*command, "--name", number, **QUIET))
+            for number in range(workers)
+        ]
+        client = stack.enter_context(Client(address, timeout=120, set_as_default=False))
+        if workers:
+            client.wait_for_workers(workers, timeout=120)
+        yield address, client, processes
+
+
+def tasks_done(client):
+    counts = client.run(
+        lambda dask_worker: (int(dask_worker.name), dask_worker.state.executed_count)
+    )
+    return [count for _, count in sorted(counts.values())]
+
+
+def assert_as_local(result, source, **options):
+    local = getattr(gridlake, result.pipeline)(source, lake="local", **options)
+    for table in sql.tables(result.pipeline):
+        assert rows_of(result, table) == rows_of(local, table), table
+
+
+def test_two_workers_share_the_work_and_one_may_die():
+    grid = write("grid.txt", random_grid(60, 30, "@@."))
+    with cluster(2) as (address, client, workers):
+        result = gridlake.regions(grid, connectivity=8, dask=address, band_rows=7)
+        assert_as_local(result, grid, connectivity=8)
+        assert min(tasks_done(client)) > 0
+        assert sum(tasks_done(client)) == 3 * manifest_of(result)["work"]["bands"]
+
+        game = CASES / "bingo_board_never_wins.txt"
+        assert_as_local(gridlake.bingo(game, dask=address, band_rows=1), game)
+
+        before = sum(tasks_done(client))
+        files = [write("a.txt", "AB\n"), write("b.txt", "A\0"), write("c.txt", "ABA\n")]
+        first, bad, last = gridlake.batch("regions", files, dask=address)
+        assert (first.summary.regions, last.summary.regions) == (2, 3)
+        assert str(bad.error).startswith("b.txt: line 1, column 2")
+        assert sum(tasks_done(client)) == before + 3
+
+        before = tasks_done(client)[0]
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(gridlake.peel, grid, dask=address, band_rows=5)
+            eventually(lambda: tasks_done(client)[0] > before + 2 or coming.done())
+            assert not coming.done()
+            workers[0].kill()
+            assert_as_local(coming.result(), grid)
+
+            before = tasks_done(client)[0]
+            coming = pool.submit(
+                gridlake.peel, grid, dask=address, band_rows=2, dask_timeout=3, force=True
+            )
+            eventually(lambda: tasks_done(client)[0] > before or coming.done())
+            workers[1].kill()
+            with pytest.raises(gridlake.ServiceError, match="lost all its workers"):
+                coming.result()
+
+        with pytest.raises(gridlake.ServiceError, match="has no workers after 3 s"):
+            gridlake.peel(grid, dask=address, dask_timeout=3)
+
+
+def test_a_scheduler_that_is_not_there():
+    with pytest.raises(gridlake.ServiceError, match="cannot reach a Dask scheduler"):
+        gridlake.peel(write("grid.txt", "@"), dask=f"127.0.0.1:{free_port()}", dask_timeout=1)
+
+
+def test_a_worker_that_cannot_see_the_lake():
+    blinkers = write(
+        "blinkers.py",
+        "import sys\n"
+        "def hide(event, arguments):\n"
+        "    if event in ('open', 'os.rename') and '/lake/.work/' in str(arguments[0]):\n"
+        "        raise FileNotFoundError(2, 'No such file or directory')\n"
+        "sys.addaudithook(hide)\n",
+    )
+    with (
+        cluster(1, "--preload", blinkers) as (address, _, _),
+        pytest.raises(gridlake.ServiceError, match="cannot see and write the lake"),
+    ):
+        gridlake.peel(write("grid.txt", "@"), dask=address)
+
+
+def test_a_local_cluster():
+    [found] = records(
+        "peel", CASES / "peel_worked_example.txt", "--dask", "local", "--band-rows", 5
+    )
+    assert found["removed"] == 43

@@ -1,0 +1,111 @@
+import errno
+
+import pytest
+from support import (
+    CASES,
+    WORKED_EXAMPLE,
+    ask,
+    cli,
+    eventually,
+    free_port,
+    query,
+    records,
+    tasks_of,
+    write,
+)
+
+import gridlake
+from gridlake.flows import bingo_flow, peel_flow, regions_flow
+from gridlake.lake import parquet
+from gridlake.lake.manifest import digest
+from gridlake.lake.store import Lake
+
+pytestmark = pytest.mark.usefixtures("api")
+
+
+def finished_tasks(api, state, count):
+    def all_there():
+        tasks = tasks_of(api, state.state_details.flow_run_id)
+        done = [task for task in tasks if task["state_type"] in ("COMPLETED", "FAILED")]
+        return len(done) >= count and tasks
+
+    return eventually(all_there, 60, pause=0.3)
+
+
+def artifact_of(api, state):
+    flow_run = {"id": {"any_": [str(state.state_details.flow_run_id)]}}
+    [artifact] = ask(api, "artifacts", flow_runs=flow_run)
+    return artifact["data"]
+
+
+@pytest.mark.parametrize(
+    ("flow", "case", "steps", "answer"),
+    [
+        (peel_flow, "peel_worked_example", "removals", ("removed", 43)),
+        (regions_flow, "regions_nested", "pieces seams labels summary", ("sides_price", 232)),
+        (bingo_flow, "bingo_crlf", "wins summary", ("last_score", 44370)),
+    ],
+)
+def test_the_steps_are_tasks(api, flow, case, steps, answer):
+    state = flow(CASES / f"{case}.txt", return_state=True)
+    [result] = state.result()
+    assert result.summary[answer[0]] == answer[1]
+    expected = ["load", "cells", *steps.split(), "audit", "publish"]
+    tasks = finished_tasks(api, state, len(expected))
+    assert [task["name"].partition(":")[0] for task in tasks] == expected
+    assert {task["state_type"] for task in tasks} == {"COMPLETED"}
+    assert str(answer[1]) in artifact_of(api, state)
+    own = {"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}}
+    eventually(lambda: str(answer[1]) in str(ask(api, "logs", logs=own)), 60, pause=0.3)
+
+
+def test_a_bad_input_fails_the_flow_run_and_is_not_retried(api):
+    write("in/{a}|<b>[c](d).txt", "@x\n")
+    write("in/good.txt", WORKED_EXAMPLE)
+    state = peel_flow("in", return_state=True)
+    assert state.is_failed()
+    assert "line 1, column 2: unknown symbol" in state.message
+    [failed] = [task for task in finished_tasks(api, state, 6) if task["state_type"] == "FAILED"]
+    assert (failed["name"], failed["run_count"]) == ("load: in/{a}|<b>[c](d).txt", 1)
+    assert query("select removed from peel.summary") == [(43,)]
+    assert not set("<[") & set(artifact_of(api, state))
+    with pytest.raises(gridlake.InputError):
+        peel_flow("in")
+
+
+def test_a_passing_fault_is_retried(api, monkeypatch):
+    honest, faults = parquet.write, [OSError(errno.EIO, "Input/output error")]
+
+    def flaky(*arguments):
+        if faults:
+            raise faults.pop()
+        honest(*arguments)
+
+    monkeypatch.setattr(parquet, "write", flaky)
+    state = peel_flow(write("grid.txt", "@\n"), return_state=True)
+    assert state.is_completed()
+    assert finished_tasks(api, state, 5)[0]["run_count"] == 2
+
+
+def test_many_rounds_and_bands_make_no_more_tasks(api):
+    source = write("strip.txt", "@@\n" * 600)
+    state = peel_flow(source, settings={"band_rows": 50}, return_state=True)
+    assert state.result()[0].summary.rounds == 300
+    assert len(finished_tasks(api, state, 5)) == 5
+
+
+def test_on_a_schedule_an_empty_inbox_is_no_failure_and_runs_do_not_overlap():
+    assert peel_flow("inbox/*.txt", return_state=True).is_failed()
+    assert peel_flow("inbox/*.txt", unattended=True, return_state=True).name == "Completed"
+    with Lake.open(None).lock(f"job-{digest('peel', 'peel')}"):
+        assert peel_flow("inbox/*.txt", unattended=True, return_state=True).name == "Skipped"
+
+
+def test_commands_use_the_server_that_is_set(api, monkeypatch):
+    write("good.txt", "AB\n")
+    good, bad = records("regions", "good.txt", write("bad.txt", ""), "--job", "set", code=1)
+    assert (good["regions"], bad["status"]) == (2, "failed")
+    [run] = [each for each in ask(api, "flow_runs") if each["parameters"]["job"] == "set"]
+    assert run["state_type"] == "FAILED"
+    monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
+    assert "cannot reach the Prefect server" in cli("regions", "good.txt", code=1).stderr

@@ -1,0 +1,201 @@
+import json
+import os
+import shutil
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pytest
+from support import CASES, WORKED_EXAMPLE, cli, query, write
+
+import gridlake
+from gridlake import sql
+from gridlake.lake import manifest
+from gridlake.lake.store import Lake
+
+CURRENT = "select input, removed from peel.summary order by all"
+
+
+def test_a_second_input_adds_rows_and_a_changed_one_replaces_its_own():
+    gridlake.peel(write("a/grid.txt", WORKED_EXAMPLE))
+    gridlake.peel(write("b/grid.txt", "@@\n"))
+    assert query(CURRENT) == [("a/grid.txt", 43), ("b/grid.txt", 2)]
+    gridlake.peel(write("b/grid.txt", "@@@\n"))
+    assert query(CURRENT) == [("a/grid.txt", 43), ("b/grid.txt", 3)]
+    gridlake.peel(write("b/grid.txt", "@@\n"))
+    assert query(CURRENT) == [("a/grid.txt", 43), ("b/grid.txt", 2)]
+    assert query("select count(*) from peel.cells") == [(102,)]
+
+
+def test_unchanged_goes_by_content_and_parameters():
+    first = gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
+    Path("link.txt").symlink_to(write("grid.txt", WORKED_EXAMPLE))
+    for path in ("grid.txt", "./lake/../grid.txt", "link.txt", Path("grid.txt").absolute()):
+        again = gridlake.peel(path)
+        assert (again.status, again.run_id, again.summary) == (
+            "unchanged",
+            first.run_id,
+            first.summary,
+        )
+    for options in ({"force": True}, {"audit": True}, {"threshold": 3}, {"job": "other"}):
+        assert gridlake.peel("grid.txt", **options).status == "ok"
+    assert query("select job from peel.summary order by 1") == [("other",), ("peel",)]
+
+
+def test_a_bad_input_leaves_earlier_results_and_is_recorded_once():
+    gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
+    for content in ("@x\n", "@x\n", "@y\n"):
+        [failure] = gridlake.batch("peel", write("grid.txt", content))
+        assert failure.status == "failed"
+    Path("grid.txt").unlink()
+    with pytest.raises(gridlake.InputError, match=r"grid\.txt: no such file"):
+        gridlake.peel("grid.txt")
+    assert query(CURRENT) == [("grid.txt", 43)]
+    assert [status for (status,) in query("select status from runs")] == ["ok", *["failed"] * 3]
+
+
+def test_a_clock_that_was_put_back():
+    ahead = "29991231T235959999998-" + manifest.digest("job", "input")
+    assert manifest.new_run_id("job", "input", after=ahead) > ahead
+
+
+@pytest.fixture
+def filled():
+    gridlake.peel(CASES / "peel_worked_example.txt")
+    for engine in ("polars", "sql"):
+        gridlake.regions(CASES / "regions_nested.txt", engine=engine, job=engine)
+        gridlake.bingo(CASES / "bingo_board_never_wins.txt", engine=engine, job=engine)
+    gridlake.regions(CASES / "regions_notch.txt", band_rows=1)
+    return Path("lake").absolute()
+
+
+def test_plain_duckdb_and_plain_polars_read_the_lake(filled, monkeypatch):
+    monkeypatch.chdir("/")
+    with duckdb.connect(filled / "catalog.duckdb", read_only=True) as plain:
+        assert plain.execute("select removed from peel.rounds limit 2").fetchall() == [(13,), (12,)]
+        assert plain.execute("from duckdb_tables()").fetchall() == []
+        for name, table in sql.all_tables().items():
+            declared = [*(sql.STAMP if table.pipeline else ()), *table.columns]
+            found = [
+                (row[0], row[1].lower()) for row in plain.execute(f"describe {name}").fetchall()
+            ]
+            assert found == [(column.name, column.type) for column in declared]
+            if table.stored:
+                stored = pl.read_parquet(filled / table.pipeline / "*" / table.name / "*.parquet")
+                assert set(stored.rows()) == set(plain.execute(f"from {name}").fetchall())
+                assert stored.schema["run_id"] == pl.String
+
+
+def test_views_keep_runs_apart(filled):
+    gridlake.peel(CASES / "peel_in_place.txt", neighbours=4, threshold=2)
+    gridlake.bingo(CASES / "bingo_diagonal.txt", win="diagonals")
+    for run_id, pipeline in query("select run_id, pipeline from runs"):
+        for table in sql.tables(pipeline).values():
+            alone = gridlake.Result("", "", "", "", "ok", filled / pipeline / run_id, None)
+            expected = set(alone.table(table.name).collect().rows())
+            assert set(query(f"from {table.full_name} where run_id = '{run_id}'")) == expected
+
+
+def test_each_query_runs_as_it_stands(filled):
+    with gridlake.connect() as connection:
+        for name, table in sql.all_tables().items():
+            if table.pipeline and "create table" not in table.text and name != "regions.labels":
+                stored = connection.execute(f"select * exclude (job, input) from {name}").fetchall()
+                assert set(connection.execute(table.text).fetchall()) == set(stored), name
+
+
+def test_the_tables_of_a_pipeline_that_never_ran_are_empty():
+    gridlake.peel(write("grid.txt", "@\n"))
+    assert query("select run_id, facing, length from regions.sides") == []
+
+
+@pytest.mark.parametrize("harm", ["missing", "garbage", "cut", "stale", "stray log"])
+def test_the_catalog_is_rebuilt(harm):
+    catalog = Path("lake/catalog.duckdb")
+    gridlake.peel(write("grid.txt", "@\n"))
+    old = catalog.read_bytes()
+    gridlake.peel(write("grid.txt", "@@\n"))
+    catalog.unlink()
+    if harm != "missing":
+        catalog.write_bytes({"garbage": b"junk" * 9999, "cut": old[:13000]}.get(harm, old))
+    if harm == "stray log":
+        write("lake/catalog.duckdb.wal", "junk")
+    assert query(CURRENT) == [("grid.txt", 2)]
+    with duckdb.connect(catalog, read_only=True) as plain:
+        assert plain.execute(CURRENT).fetchall() == [("grid.txt", 2)]
+
+
+def test_a_damaged_run_is_left_out_with_a_warning_and_computed_again():
+    for name in ("manifest.json", "removals/part-00000.parquet"):
+        (gridlake.peel(write("grid.txt", "@@\n")).path / name).write_text("{")
+        assert "leaving out the damaged run" in cli("sql", "from runs").stderr
+        assert gridlake.peel("grid.txt").status == "ok"
+        assert query(CURRENT) == [("grid.txt", 2)]
+
+
+@pytest.mark.parametrize("pattern", ["lake.json", "peel/*/manifest.json"])
+def test_a_newer_format_is_refused(pattern):
+    gridlake.peel(write("grid.txt", "@\n"))
+    [path] = Path("lake").glob(pattern)
+    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 2}))
+    for command in (["sql", "from runs"], ["peel", "grid.txt"], ["regions", "grid.txt"], ["prune"]):
+        assert "lake format 2, which is newer" in cli(*command, code=1).stderr
+    assert len(os.listdir("lake/peel")) == 1
+
+
+@pytest.mark.parametrize("name", ["a b", 'it\'s "so"', "p[1]", "k=5", "größe 森", "a*?{x}%20"])
+def test_odd_paths_and_a_move(name):
+    gridlake.peel(write("p1/grid.txt", "@\n"), lake="p1/lake")
+    source = write(f"{name}/{name}.txt", WORKED_EXAMPLE)
+    for engine in ("sql", "polars"):
+        result = gridlake.peel(source, lake=f"{name}/lake", engine=engine, force=True, audit=True)
+    assert result.table("removals").collect().shape == (43, 6)
+    assert result.table("rounds").collect()["input"][0] == f"{name}.txt"
+    assert query("select count(*) from runs", f"{name}/lake") == [(2,)]
+    Path(name).rename(moved := f"moved {name}")
+    assert query(CURRENT, f"{moved}/lake") == [(f"{name}.txt", 43)]
+    [again] = gridlake.batch("peel", f"{moved}/*.txt", lake=f"{moved}/lake")
+    assert again.status == "unchanged"
+
+
+@pytest.mark.parametrize("job", ["../out", "/tmp/out", "..", "", "a\nb"])
+def test_a_job_name_cannot_be_a_path(job):
+    with pytest.raises(gridlake.UsageError, match="job must be a name"):
+        gridlake.peel(write("grid.txt", "@\n"), job=job)
+
+
+def test_prune_keeps_current_runs():
+    for content in ("@\n", "@@\n", "x\n", "@@@\n", "@@@@\n", "y\n"):
+        gridlake.batch("peel", [write("grid.txt", content), write("bad.txt", "z\n")])
+    assert cli("prune", "--keep", "1").stdout == "dropped 3 runs\n"
+    assert cli("prune").stdout == "dropped 1 run\n"
+    assert query("select input, status from runs order by all") == [
+        ("bad.txt", "failed"),
+        ("grid.txt", "failed"),
+        ("grid.txt", "ok"),
+    ]
+    assert query(CURRENT) == [("grid.txt", 4)]
+
+
+def test_only_abandoned_work_is_cleared():
+    lake = Lake.create("lake")
+    write("lake/.work/dead/run/part.parquet", "")
+    with lake.workspace() as live:
+        gridlake.peel(write("grid.txt", "@\n"))
+        assert list(Path("lake/.work").absolute().iterdir()) == [live]
+
+
+RELEASED = sorted((Path(__file__).parent / "released").glob("format-*"))
+
+
+@pytest.mark.parametrize("project", RELEASED, ids=lambda path: path.name)
+def test_released_lakes_open_whole(project):
+    """Never regenerate these: each stands for the lakes that users already have."""
+    shutil.copytree(project, "project")
+    for name, rows in json.loads((project / "tables.json").read_text()).items():
+        columns = ", ".join(f"{column}::varchar" for column in rows[0])
+        found = query(f"select {columns} from {name}", "project/lake")
+        assert sorted(map(list, found), key=str) == sorted(rows[1:], key=str), name
+    assert gridlake.peel("project/grid.txt", lake="project/lake").status == "unchanged"
+    gridlake.regions("project/grid.txt", lake="project/lake")
+    assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]

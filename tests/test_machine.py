@@ -1,0 +1,23 @@
+from pathlib import Path
+
+import pytest
+from support import write
+
+from gridlake import machine
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits"),
+    [
+        ("0::/pod/box", {"pod/box/memory.max": "max", "pod/memory.max": "5000000"}),
+        ("0::/", {"memory.max": "5000000"}),
+        ("4:memory:/docker/1f\n3:cpu:/", {"memory/memory.limit_in_bytes": "5000000"}),
+    ],
+)
+def test_a_container_limits_the_memory(membership, limits, monkeypatch):
+    monkeypatch.setattr(machine, "MEMBERSHIP", write("membership", membership))
+    monkeypatch.setattr(machine, "CGROUPS", Path("groups"))
+    assert machine.available_memory() > 5_000_000
+    for name, limit in limits.items():
+        write(f"groups/{name}", limit + "\n")
+    assert machine.available_memory() == 5_000_000
