@@ -62,6 +62,7 @@ SAME = {
     "trailing commas": ("csv", separated(",", end=",")),
     "quoted": ("csv", separated(",", '"{}"')),
     "spellings of a number": ("csv", separated(",").replace("1,", "1.0,", 2).replace("3", "03", 1)),
+    "full-width digits": ("csv", separated(",").replace("1", "１", 2)),
     "spreadsheet title": ("csv", "Land cover,,,\n,,,\n" + separated(",") + ",,,\n"),
     "spreadsheet margin": ("csv", "".join(f",{row}\n" for row in separated(",").split())),
     "header": ("csv", "V1,V2,V3,V4\n" + separated(",")),
@@ -151,6 +152,8 @@ def test_refused_with_the_cause(name):
         ("森水\nжж\n", [list("森水"), list("жж")], {}),
         ("e\u0301é\n👩‍🌾🇫🇷\n", [["é", "é"], ["👩‍🌾", "🇫🇷"]], {}),
         ("é€\n€é\n".encode("cp1252"), [list("é€"), list("€é")], {}),
+        ("#N/A,2\n4,5\n", [[None, "2"], ["4", "5"]], {}),
+        ("#fff,#000\n#000,#000\n", [["#fff", "#000"], ["#000", "#000"]], {}),
         ("1,2,3\n4,5,6\n", [list("123"), list("456")], {}),
         ('"a,b",1\nc,1.0\n', [["a,b", "1"], ["c", "1.0"]], {}),
         ("0,,2\nNA,nan,-0.0\n", [["0", None, "2"], [None, None, "0"]], {}),
@@ -167,6 +170,12 @@ def test_refused_with_the_cause(name):
 def test_values(content, rows, options):
     expected = {(r, c, value) for r, row in enumerate(rows) for c, value in enumerate(row)}
     assert rows_of(solve("regions", content, **options), "cells") == expected
+
+
+def test_a_stray_word_among_numbers_is_noted():
+    result = solve("regions", "#DIV/0!,1,2\n1,1,2\n")
+    assert result.summary.area == 6
+    assert result.notes == ("'#DIV/0!' is no number, so all cells are compared as text",)
 
 
 def test_an_unknown_symbol_in_a_peel_grid():

@@ -124,7 +124,7 @@ class Report(Observer):
         self.done += 1
         if isinstance(outcome, Failure):
             print(printable(f"error: {outcome.error}"), file=sys.stderr)
-        elif outcome.status == "ok":
+        else:
             for note in outcome.notes:
                 print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
         if self.as_json:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,8 +19,7 @@ from gridlake.lake.store import Lake
 
 Connection = duckdb.DuckDBPyConnection
 CATALOG = "catalog.duckdb"
-# DuckDB 1.x can open this version. A draft needs no log, whose name a ? in the path would garble.
-_CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode 'no_wal_writes'"
+_CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384"  # DuckDB 1.x can open this
 
 
 def new_connection(**settings: str | int) -> Connection:
@@ -89,18 +89,22 @@ def _attach_if(connection: Connection, lake: Lake, fingerprint: str) -> bool:
 def _rebuild(connection: Connection, lake: Lake, script: str) -> None:
     """Write a new catalog aside and swap it in, so that readers of the old one carry on."""
     _detach(connection)
-    with lake.workspace() as folder, replacing(lake.root / CATALOG, folder) as draft:
+    # Not in the lake, because DuckDB cannot write a database whose path holds a question mark.
+    with tempfile.TemporaryDirectory() as outside:
+        built = os.path.join(outside, CATALOG)
         try:
             connection.execute(
-                f"attach {sql.literal(draft)} as lake ({_CATALOG_OPTIONS});"
+                f"attach {sql.literal(built)} as lake ({_CATALOG_OPTIONS});"
                 f"use lake; begin; {script}; commit; checkpoint"
             )
         finally:
             with suppress(duckdb.Error):
                 connection.execute("rollback")
             _detach(connection)
-        # A log left by someone who opened the old catalog for writing would be replayed.
-        (lake.root / f"{CATALOG}.wal").unlink(missing_ok=True)
+        with lake.workspace() as folder, replacing(lake.root / CATALOG, folder) as draft:
+            shutil.copyfile(built, draft)
+            # A log left by someone who opened the old catalog for writing would be replayed.
+            (lake.root / f"{CATALOG}.wal").unlink(missing_ok=True)
     flush(lake.root)
 
 

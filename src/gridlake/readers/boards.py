@@ -7,13 +7,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.readers.fields import Fields
+from gridlake.readers.fields import COMMENT, Fields
 from gridlake.readers.text import Chunk, Line, quoted
 from gridlake.transforms.bingo import BLANK, FREE
 
 _SPECIAL = {"free": FREE, "f": FREE, "*": FREE, "-": BLANK, ".": BLANK, "_": BLANK}
 _NOT_A_ROW = re.compile(
-    r'[\s,;"]*(#.*|b\W*i\W*n\W*g\W*o|(board|card|ticket)\W*(no\.? *)?\d*:?)?[\s,;"]*', re.I
+    rf'[\s,;"]*({COMMENT}.*|b\W*i\W*n\W*g\W*o|(board|card|ticket)\W*(no\.? *)?\d*:?)?[\s,;"]*', re.I
 )
 _FAST_DIGITS = 9
 

@@ -11,6 +11,7 @@ from gridlake.options import Limits
 from gridlake.readers.fields import MISSING, NUMBER
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import Symbols, plain_number
+from gridlake.readers.text import quoted
 
 TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
 _FLOAT32_LIMIT = 3.4028234e38
@@ -74,7 +75,10 @@ class Canvas:
     columns: range | None = None
 
     def finish(self) -> Grid:
-        numeric = self.form["format"] != "chars" and self.symbols.numeric()
+        words, fields = self.symbols.words(), self.form["format"] != "chars"
+        numeric = fields and not words
+        if fields and words and 2 * len(words) < len(self.symbols.codes):
+            self.notes.append(f"{quoted(words[0])} is no number, so all cells are compared as text")
         absent = {"", *(map(plain_number, self.nodata) if numeric else self.nodata)}
         # Tools round the largest float32, a favourite no-data value, in different ways.
         extremes = {text[0] == "-" for text in absent if numeric and _is_extreme(text)}

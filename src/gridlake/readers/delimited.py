@@ -1,6 +1,7 @@
 """Grids whose cells are separated, as spreadsheets and data frames save them."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -77,6 +78,12 @@ def find_labels(layout: Layout) -> bool:
     return False
 
 
+def _spelled(field: str) -> str:
+    """A field's value. Full-width digits and a typographic minus spell ordinary numbers."""
+    plain = unicodedata.normalize("NFKC", field).replace("\u2212", "-").strip()
+    return plain if NUMBER.fullmatch(plain) else field.strip()
+
+
 def _no_thousands(text: str) -> str | None:
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         return f"the comma in {quoted(text)} may mark thousands or decimals; write it without"
@@ -105,7 +112,7 @@ def read(layout: Layout, numbered: bool, chunks: Iterator[Chunk], canvas: Canvas
         values = fields.values
         if numbered:
             values = values.scatter(pl.int_range(0, len(values), width, eager=True), "")
-        codes = canvas.symbols.encode(values, fields.error).reshape(-1, width)
+        codes = canvas.symbols.encode(values, fields.error, _spelled).reshape(-1, width)
         filled |= codes.any(axis=0)
         canvas.spool.append(codes)
     if layout.guessed and filled.any():

@@ -13,6 +13,8 @@ from gridlake.readers.text import Line
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.I | re.A)
 MISSING = re.compile(r"[+-]?nan|n/?a|#n/a|null|", re.I)
+# A line that starts with a spreadsheet's error, such as #DIV/0! or #N/A, is a row.
+COMMENT = r"#(?![A-Z/0]+[!?]|N/A)"
 
 
 def split(line: Line, separator: str) -> list[str]:

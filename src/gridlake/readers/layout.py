@@ -91,8 +91,9 @@ def _is_title_over_fields(line: Line, below: Sequence[Line], separator: str) -> 
     rows = [fields.split(each, separator) for each in below]
     cells = {cell for row in rows for cell in row}
     text = line.text.strip(' \t"')
-    if text.startswith("#") and not any(cell.startswith("#") for cell in cells):
-        return True
+    if text.startswith("#") and "#" not in cells:
+        alike = any(re.match(fields.COMMENT, cell) for cell in cells)  # colours, say
+        return bool(re.match(fields.COMMENT, text)) and (text[1:2] == " " or not alike)
     own = [cell.strip(' "') for cell in line.text.split(None if separator == " " else separator)]
     words = [cell for cell in own if _WORD.search(cell) and not fields.MISSING.fullmatch(cell)]
     if not words or not cells.isdisjoint(words):

@@ -98,6 +98,10 @@ class Symbols:
             return self.encode_bytes(flat.tobytes(), blame, spell).reshape(array.shape)
         return self.encode(pl.Series(flat.view(bits)), blame, spell).reshape(array.shape)
 
-    def numeric(self) -> bool:
-        texts = [text for text in self.codes if not MISSING.fullmatch(text)]
-        return all(map(NUMBER.fullmatch, texts))
+    def words(self) -> list[str]:
+        """The values that are no number, and no way of saying that one is missing."""
+        return [
+            text
+            for text in self.codes
+            if not NUMBER.fullmatch(text) and not MISSING.fullmatch(text)
+        ]
