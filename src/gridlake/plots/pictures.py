@@ -1,25 +1,26 @@
 """One picture for each pipeline, drawn with matplotlib."""
 
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
 import polars as pl
-from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, PowerNorm, hsv_to_rgb, to_rgb
+from matplotlib.colors import Normalize, PowerNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from gridlake.plots.stored import EMPTY, SURVIVOR, StoredRun
+from gridlake.plots.stored import EMPTY, SURVIVOR, StoredRun, Window
 from gridlake.terminal import printable
 
 _PIXELS = 1100  # about the longer side of a map
 _LEGEND_ENTRIES = 26
+_LEGIBLE, _DETAIL = 400, 80  # a map with a side over the first gets a close-up of the second
 _INK, _PAPER, _SURVIVED, _MARKED, _LINE = "#1f2430", "#ffffff", "#1b3a5c", "#8fc1e8", "#ffd966"
 
 
@@ -28,20 +29,33 @@ def _short(text: str, most: int) -> str:
     return text if len(text) <= most else "…" + text[-most + 1 :]
 
 
-def _sampled_rows(run: StoredRun) -> range:
-    height, width = run.parameters["height"], run.parameters["width"]
-    return range(0, height, -(-max(height, width) // _PIXELS))
+def _windows(run: StoredRun) -> list[Window]:
+    """The whole grid, thinned out if need be; and its middle, if the cells would be specks."""
+    sides = run.parameters["height"], run.parameters["width"]
+    whole = Window(*(range(0, side, -(-side // _PIXELS)) for side in sides))
+    middle = (
+        range(max(0, side - _DETAIL) // 2, min(side, (side + _DETAIL) // 2)) for side in sides
+    )
+    return [whole, Window(*middle)] if max(sides) > _LEGIBLE else [whole]
 
 
-def _show_map(axes: Axes, run: StoredRun, image: NDArray[Any], step: int) -> None:
-    height, width = run.parameters["height"], run.parameters["width"]
-    thin = max(height, width) > 8 * min(height, width)
-    extent = (-0.5, width - 0.5, height - 0.5, -0.5)
-    axes.imshow(image, extent=extent, interpolation="nearest", aspect="auto" if thin else "equal")
-    axes.set_xlabel("col" if step == 1 else f"col (one row and column in {step} is drawn)")
-    axes.set_ylabel("row")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+def _show_maps(figure: Figure, run: StoredRun, paint: Callable[[Window], NDArray[Any]]) -> None:
+    windows = _windows(run)
+    for place, window in enumerate(windows, 1):
+        axes, (rows, cols) = figure.add_subplot(1, len(windows), place), window
+        height, width = rows.stop - rows.start, cols.stop - cols.start
+        aspect: Any = "auto" if max(height, width) > 8 * min(height, width) else "equal"
+        extent = (cols.start - 0.5, cols.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
+        axes.imshow(paint(window), extent=extent, interpolation="nearest", aspect=aspect)
+        axes.set(xlabel="col", ylabel="row")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        if place == 2:
+            axes.set_title("the middle, enlarged")
+            corner = extent[0], extent[3]
+            figure.axes[0].add_patch(Rectangle(corner, width, height, fill=False, linewidth=2))
+        elif (step := rows.step * cols.step) > 1:
+            axes.set_title(f"all of it, one cell in {step:,}")
 
 
 def _legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -> None:
@@ -55,10 +69,10 @@ def _legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -
 
 
 def _palette(count: int) -> NDArray[Any]:
-    """Colours of which any two near in order are far apart in hue and shade."""
-    at = np.arange(count)
-    shades = np.array([(0.45, 0.95), (0.7, 0.75), (0.25, 0.85), (0.75, 0.95)])[at % 4]
-    return np.asarray(hsv_to_rgb(np.column_stack([(0.3 + at * 0.381966) % 1, shades])))
+    """Forty colours, the most distinct first, and then the same again."""
+    paired, more = (matplotlib.colormaps[name](np.arange(20)) for name in ("tab20", "tab20b"))
+    colours = np.vstack([paired[::2], paired[1::2], *(more[at::4] for at in (0, 2, 1, 3))])
+    return colours[np.arange(count) % len(colours), :3]
 
 
 def _outlined(image: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
@@ -75,25 +89,24 @@ def _outlined(image: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     return image
 
 
-def _regions(figure: Figure, axes: Axes, run: StoredRun) -> str:
-    rows = _sampled_rows(run)
-    labels = run.labels(rows)
-    regions = run.table("regions")
+def _regions(figure: Figure, run: StoredRun) -> str:
+    regions, summary = run.table("regions"), run.manifest.summary
     classes = regions.group_by("value").agg(pl.col("area").sum())
     values = classes.sort("area", "value", descending=[True, False]).collect()["value"]
-    seen = np.unique(labels[labels > 0])
-    shown = (
-        regions.filter(pl.col("region").is_in(pl.Series(seen).implode())).sort("region").collect()
-    )
-    order = shown["value"].replace_strict(values, np.arange(len(values)), return_dtype=pl.Int64)
     palette = _palette(len(values))
-    colours = np.vstack([to_rgb(_PAPER), palette[order.to_numpy().astype(int)]])
-    image = colours[np.searchsorted(seen, labels, side="right")]
-    _show_map(axes, run, _outlined(image, labels), rows.step)
 
+    def paint(window: Window) -> NDArray[Any]:
+        labels = run.labels(window)
+        seen = np.unique(labels[labels > 0])
+        shown = regions.filter(pl.col("region").is_in(pl.Series(seen).implode())).sort("region")
+        order = shown.select("value").collect()["value"].cast(pl.Enum(values)).to_physical()
+        colours = np.vstack([to_rgb(_PAPER), palette[order.to_numpy()]])
+        return _outlined(colours[np.searchsorted(seen, labels, side="right")], labels)
+
+    _show_maps(figure, run, paint)
     listed = sorted(enumerate(values[:_LEGEND_ENTRIES]), key=lambda pair: (len(pair[1]), pair[1]))
     entries: dict[str, Any] = {_short(value, 24): palette[at] for at, value in listed}
-    if not labels.all():
+    if summary["area"] != run.parameters["height"] * run.parameters["width"]:
         entries["no data"] = _PAPER
     more = len(values) > _LEGEND_ENTRIES
     _legend(
@@ -101,28 +114,33 @@ def _regions(figure: Figure, axes: Axes, run: StoredRun) -> str:
         entries,
         f"value\n(largest {_LEGEND_ENTRIES} of {len(values):,})" if more else "value",
     )
-    summary = run.manifest.summary
     return f"{summary['regions']:,} regions, {run.parameters['connectivity']}-connected"
 
 
-def _peel(figure: Figure, axes: Axes, run: StoredRun) -> str:
-    rows, summary = _sampled_rows(run), run.manifest.summary
-    rounds, last = run.rounds(rows), summary["rounds"] or 0
+def _peel(figure: Figure, run: StoredRun) -> str:
+    summary = run.manifest.summary
+    last = summary["rounds"] or 0
     # Most cells go early, so the early rounds get more of the scale.
     norm = PowerNorm(0.5, 1, last) if last > 20 else Normalize(0.5, max(last, 1) + 0.5)
     shades = matplotlib.colormaps["YlOrRd"](np.linspace(0.15, 0.95, max(1, min(last, 256))))
     scale = ScalarMappable(norm, matplotlib.colors.ListedColormap(shades))
-    image = scale.to_rgba(np.maximum(rounds, 1))[..., :3]
-    image[rounds == SURVIVOR], image[rounds == EMPTY] = to_rgb(_SURVIVED), to_rgb(_PAPER)
-    _show_map(axes, run, image, rows.step)
+
+    def paint(window: Window) -> NDArray[Any]:
+        rounds = run.rounds(window)
+        image = np.asarray(scale.to_rgba(np.maximum(rounds, 1)))[..., :3]
+        image[rounds == SURVIVOR], image[rounds == EMPTY] = to_rgb(_SURVIVED), to_rgb(_PAPER)
+        return image
+
+    _show_maps(figure, run, paint)
     if last:
         ticks = MaxNLocator(integer=True, min_n_ticks=1)
-        figure.colorbar(scale, ax=axes, label="removed in round", ticks=ticks, shrink=0.8)
+        figure.colorbar(scale, ax=figure.axes, label="removed in round", ticks=ticks, shrink=0.8)
     _legend(figure, {"survives": _SURVIVED, "empty": _PAPER})
     return f"{summary['removed']:,} of {summary['occupied']:,} cells removed in {last:,} rounds"
 
 
-def _bingo(figure: Figure, axes: Axes, run: StoredRun) -> str:
+def _bingo(figure: Figure, run: StoredRun) -> str:
+    axes = figure.add_subplot()
     board = run.manifest.summary["first_board"] or 1
     tied = run.table("wins").filter(pl.col("place") == 1).sort("board").collect()
     win = tied.row(0, named=True) if tied.height else {}
@@ -168,8 +186,9 @@ def draw(run: StoredRun, path: Path, kind: str) -> None:
     shape = run.parameters["height"] / run.parameters["width"]
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 12}):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        size = (10, min(9.5, max(7.5 if painter is _regions else 4.5, 8 * shape + 1.5)))
+        width = 10 if painter is _bingo else 2 + 8 * len(_windows(run))
+        size = (width, min(9.5, max(7.5 if painter is _regions else 4.5, 8 * shape + 1.5)))
         figure = Figure(figsize=size, dpi=150, layout="constrained")
-        caption = painter(figure, figure.subplots(), run)
+        caption = painter(figure, run)
         figure.suptitle(f"{_short(run.manifest.input, 70)}\n{caption}", fontsize=14)
         figure.savefig(path, format=kind)

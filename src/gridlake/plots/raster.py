@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 from gridlake.errors import UsageError, optional
-from gridlake.plots.stored import EMPTY, StoredRun
+from gridlake.plots.stored import EMPTY, StoredRun, Window
 from gridlake.threads import checkpoint
 
 _TILE = 256
@@ -45,4 +45,8 @@ def write_raster(run: StoredRun, path: Path) -> None:
         for top in range(0, height, step):
             checkpoint()
             rows = range(top, min(top + step, height))
-            raster.write(layer(rows).astype(kind), 1, window=((top, rows.stop), (0, width)))
+            raster.write(
+                layer(Window(rows, range(width))).astype(kind),
+                1,
+                window=((top, rows.stop), (0, width)),
+            )

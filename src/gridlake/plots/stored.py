@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,13 @@ from gridlake.lake.store import Lake
 
 EMPTY = -1
 SURVIVOR = 0
+
+Array = NDArray[Any]
+
+
+class Window(NamedTuple):
+    rows: range
+    cols: range
 
 
 @dataclass(frozen=True)
@@ -28,26 +35,23 @@ class StoredRun:
     def parameters(self) -> dict[str, Any]:
         return self.table("parameters").collect().row(0, named=True)
 
-    def _laid_out(
-        self, cells: pl.LazyFrame, value: pl.Expr, rows: range, fill: int
-    ) -> NDArray[Any]:
-        row, col, step = pl.col("row"), pl.col("col"), rows.step
-        inside = row.is_between(rows.start, rows.stop - 1) & (row % step == 0) & (col % step == 0)
-        found = (
-            cells.filter(inside).select((row - rows.start) // step, col // step, value).collect()
-        )
-        array = np.full((len(rows), -(-self.parameters["width"] // step)), fill, np.int64)
-        down, across, values = (column.to_numpy() for column in found.get_columns())
-        array[down, across] = values
+    def _laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: int) -> Array:
+        for name, span in zip(("row", "col"), window, strict=True):
+            offset = pl.col(name) - span.start
+            inside = pl.col(name).is_between(span.start, span.stop - 1) & (offset % span.step == 0)
+            cells = cells.filter(inside).with_columns(offset // span.step)
+        down, across, values = cells.select("row", "col", value).collect().get_columns()
+        array = np.full((len(window.rows), len(window.cols)), fill, np.int64)
+        array[down.to_numpy(), across.to_numpy()] = values.to_numpy()
         return array
 
-    def labels(self, rows: range) -> NDArray[Any]:
-        """Regions, 0 for no-data. A step in `rows` thins out the columns as well."""
-        return self._laid_out(self.table("labels"), pl.col("region"), rows, 0)
+    def labels(self, window: Window) -> Array:
+        """Regions, and 0 for no-data."""
+        return self._laid_out(self.table("labels"), pl.col("region"), window, 0)
 
-    def rounds(self, rows: range) -> NDArray[Any]:
+    def rounds(self, window: Window) -> Array:
         """The round that removes each cell, or SURVIVOR or EMPTY."""
         occupied = self.table("cells").filter(pl.col("value") == self.parameters["occupied"])
-        standing = self._laid_out(occupied, pl.lit(SURVIVOR), rows, EMPTY)
-        removed = self._laid_out(self.table("removals"), pl.col("round"), rows, EMPTY)
+        standing = self._laid_out(occupied, pl.lit(SURVIVOR), window, EMPTY)
+        removed = self._laid_out(self.table("removals"), pl.col("round"), window, EMPTY)
         return np.where(removed == EMPTY, standing, removed)
