@@ -1,7 +1,7 @@
 """Bands and small inputs as Prefect tasks on a Dask cluster, which shares the lake's folder."""
 
-import logging
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -17,12 +17,16 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 from gridlake import machine
 from gridlake._version import VERSION
 from gridlake.errors import ServiceError, optional
+from gridlake.flows.server import HOST, free_port
 from gridlake.flows.tasks import TaskExecutor, named_task
+from gridlake.flows.tether import tethered
 from gridlake.lake.store import Lake
 from gridlake.options import Settings
 from gridlake.runner.run import Run
 from gridlake.runner.steps import Facts, Item, Observer, Step, Value
 from gridlake.threads import checkpoint
+
+_START_SECONDS = 60  # for a new process to import Dask, Prefect and the engines
 
 
 def _whole_input(run: Run[Any], steps: Sequence[Step]) -> Facts:
@@ -103,8 +107,7 @@ def _problem(token: str, version: str, api: str) -> str | None:
     if version != VERSION:
         return f"has gridlake {VERSION}, not {version}"
     try:
-        Path(token).rename(token)
-        Path(f"{token}-{os.urandom(4).hex()}").touch()
+        Path(token).open("r+").close()
     except OSError as error:
         return f"cannot see and write the lake at the same path ({error.strerror})"
     with temporary_settings({PREFECT_API_URL: api}), get_client(sync_client=True) as client:
@@ -113,17 +116,12 @@ def _problem(token: str, version: str, api: str) -> str | None:
     return None
 
 
-def _check_workers(client: Any, lake: Lake, patience: float) -> None:
-    try:
-        client.wait_for_workers(1, timeout=patience)
-    except TimeoutError as error:
-        raise ServiceError(f"the Dask cluster has no workers after {patience} s") from error
+def _check_workers(client: Any, lake: Lake) -> None:
     with lake.workspace() as folder, get_client(sync_client=True) as prefect:
         (token := folder / "token").touch()
         try:
-            # A worker's first call imports Prefect and the engines.
             problems = client.run(
-                _problem, str(token), VERSION, str(prefect.api_url), callback_timeout=patience + 60
+                _problem, str(token), VERSION, str(prefect.api_url), callback_timeout=_START_SECONDS
             )
         except Exception as error:
             raise ServiceError(
@@ -135,21 +133,38 @@ def _check_workers(client: Any, lake: Lake, patience: float) -> None:
 
 
 @contextmanager
+def _local_cluster(lake: Lake) -> Iterator[str]:
+    """A scheduler and a worker for each core, on loopback. Gives the scheduler's address."""
+    port = free_port(0)
+    address = f"tcp://{HOST}:{port}"
+    private = ["--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0"]
+    workers = ["--nworkers", str(machine.cores()), "--nthreads", "1", "--memory-limit", "0"]
+    with ExitStack() as stack:
+        folder = stack.enter_context(lake.workspace())
+        log = stack.enter_context((lake.root / ".dask.log").open("wb"))
+        environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder)}
+        for arguments in (["scheduler", "--port", str(port)], ["worker", address, *workers]):
+            command = [sys.executable, "-P", "-m", "dask", *arguments, *private]
+            stack.enter_context(tethered(command, environment, grace=0.1, output=log))
+        yield address
+
+
+@contextmanager
 def on_cluster(settings: Settings, lake: Lake, observer: Observer) -> Iterator[DaskExecutor]:
     prefect_dask = optional("prefect_dask", "dask", "--dask")
-    how: dict[str, Any] = {"address": settings.dask}
-    if settings.dask == "local":
-        local = {"n_workers": machine.cores(), "threads_per_worker": 1, "host": "127.0.0.1"}
-        quiet = {"dashboard_address": None, "silence_logs": logging.CRITICAL, "memory_limit": 0}
-        how = {"cluster_kwargs": local | quiet}
-    patience = settings.dask_timeout
+    address, patience, workers = settings.dask, settings.dask_timeout, 1
     with ExitStack() as stack:
-        runner = prefect_dask.DaskTaskRunner(**how, client_kwargs={"timeout": patience})
+        if address == "local":
+            address = stack.enter_context(_local_cluster(lake))
+            patience, workers = max(patience, _START_SECONDS), machine.cores()
+        runner = prefect_dask.DaskTaskRunner(address=address, client_kwargs={"timeout": patience})
         try:
             client = stack.enter_context(runner).client
         except (OSError, ValueError, RuntimeError) as error:
-            raise ServiceError(
-                f"cannot reach a Dask scheduler at {settings.dask}: {error}"
-            ) from error
-        _check_workers(client, lake, patience)
+            raise ServiceError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+        try:
+            client.wait_for_workers(workers, timeout=patience)
+        except TimeoutError as error:
+            raise ServiceError(f"the Dask cluster has no workers after {patience} s") from error
+        _check_workers(client, lake)
         yield DaskExecutor(observer, runner, patience, client.scheduler_info(-1)["workers"])

@@ -89,7 +89,7 @@ def main(config: Config, lake: Path, own_server: bool) -> None:
                 client.delete_deployment(other.id)
     for name, job in config.jobs.items():
         when = job.cron or (f"every {job.every:g} s" if job.every else "when started from the UI")
-        print(f"Serving {name} ({job.request.pipeline}): {when}", flush=True)
+        print(f"Serving {name} ({job.request.pipeline.name}): {when}", flush=True)
     asyncio.run(runner.start())
 
 

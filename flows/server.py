@@ -45,7 +45,7 @@ def answers(port: int) -> bool:
         connection.close()
 
 
-def _free_port(wanted: int) -> int:
+def free_port(wanted: int) -> int:
     deadline = time.monotonic() + 3  # a server whose parent was just killed is still leaving
     while True:
         try:
@@ -94,7 +94,7 @@ def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
             if not (folder / "migrated").exists():  # and one that was killed leaves half a schema
                 for leftover in folder.glob("prefect.db*"):
                     leftover.unlink()
-            port = _free_port(port)
+            port = free_port(port)
             command = [sys.executable, "-m", "prefect", "server", "start", "--analytics-off"]
             command += ["--host", HOST, "--port", str(port)]
             command += [] if serving else ["--no-scheduler", "--no-late-runs", "--no-ui"]

@@ -52,7 +52,12 @@ def serving(port):
         ) as process,
     ):
         try:
-            eventually(lambda: "Serving nightly" in log.read_text() or process.poll() is not None)
+            eventually(
+                lambda: (
+                    "Serving nightly (bingo): 0 3 29 2 *" in log.read_text()
+                    or process.poll() is not None
+                )
+            )
             assert f"Prefect UI: http://127.0.0.1:{port}" in log.read_text()
             yield process
         finally:

@@ -106,7 +106,9 @@ class Report(Observer):
         with self.lock:
             if time.monotonic() < self.due:
                 return
-            text = printable(f"{input}: {step}" + (f", band {done} of {total}" if total else ""))
+            text = printable(
+                f"{input}: {step}" + (f", band {done} of {total}" if total > 1 else "")
+            )
             if self.inputs > 1:
                 text = f"[{self.done + 1}/{self.inputs}] {text}"
                 done, total = self.done, self.inputs
