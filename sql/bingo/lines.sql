@@ -19,6 +19,6 @@ select
     run_id,
     board::bigint as board,
     line::varchar as line,
-    if(completed, last_mark, null)::integer as turn,  -- null if never complete
+    (case when completed then last_mark end)::integer as turn,  -- null if never complete
     line_order::integer as line_order
 from progress

@@ -15,6 +15,6 @@ select
     board::bigint as board,
     row::integer as row,
     col::integer as col,
-    if(kind = 'free', 0, turn)::integer as turn  -- 0 if free; null if blank or never drawn
+    (case kind when 'free' then 0 else turn end)::integer as turn  -- 0 if free, null if never
 from bingo.cells
 left join first_draws using (run_id, value)

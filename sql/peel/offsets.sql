@@ -7,4 +7,4 @@ select
 from peel.parameters
 cross join (values (-1), (0), (1)) as vertical (down)
 cross join (values (-1), (0), (1)) as horizontal (across)
-where abs(down) + abs(across) between 1 and if(neighbours = 8, 2, 1)
+where abs(down) + abs(across) = 1 or (abs(down * across) = 1 and neighbours = 8)

@@ -7,8 +7,8 @@ with oriented as (
         facing,
         row,
         col,
-        if(facing in ('east', 'west'), col, row) as track,
-        if(facing in ('east', 'west'), row, col) as position
+        case when facing in ('east', 'west') then col else row end as track,
+        case when facing in ('east', 'west') then row else col end as position
     from regions.fences
 ),
 

@@ -9,7 +9,9 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, write
+from support import ROOT, cli, query, write
+
+from gridlake import sql
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -69,3 +71,15 @@ def test_installed(origin):
         assert (
             json.loads(run(*command, "--audit", env={**os.environ, "PYTHONPATH": path}))[key] == 2
         )
+
+
+def test_duckdb_1_reads_the_catalog():
+    cli("run", ROOT / "examples" / "gridlake.toml", "--lake", "lake")
+    run(UV, "pip", "install", "-q", "--python", sys.executable, "--target", "old", "duckdb==1.5.6")
+    counts = ", ".join(f"(select count(*) from {name})" for name in sql.all_tables())
+    script = (
+        "import duckdb, sys; catalog = duckdb.connect('lake/catalog.duckdb', read_only=True);"
+        "print(duckdb.__version__, catalog.execute(sys.argv[1]).fetchall())"
+    )
+    shown = run(sys.executable, "-c", script, f"select {counts}", env={"PYTHONPATH": "old"})
+    assert shown == f"1.5.6 {query(f'select {counts}')}\n"

@@ -18,9 +18,17 @@ def test_json_has_a_line_for_each_input_and_a_bad_one_stops_no_other():
         "peel", "in", "in/b.*", "nope.txt", "-", input="@\n", code=1
     )
     assert good == {
-        **{"input": "in/b.txt", "pipeline": "peel", "job": "peel", "run_id": good["run_id"]},
-        **{"status": "ok", "path": str(Path("lake/peel", good["run_id"]).absolute())},
-        **{"occupied": 71, "accessible": 13, "removed": 43, "remaining": 28, "rounds": 9},
+        "input": "in/b.txt",
+        "pipeline": "peel",
+        "job": "peel",
+        "run_id": good["run_id"],
+        "status": "ok",
+        "path": str(Path("lake/peel", good["run_id"]).absolute()),
+        "occupied": 71,
+        "accessible": 13,
+        "removed": 43,
+        "remaining": 28,
+        "rounds": 9,
     }
     assert list(bad) == ["input", "pipeline", "job", "run_id", "status", "path", "error"]
     assert bad["error"].startswith("in/a.txt: line 2, column 2: ragged row")

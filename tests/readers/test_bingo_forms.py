@@ -80,6 +80,7 @@ def test_free_and_blank_cells():
         ("1,2,3\n\n 1     20\n   12  21\n", "write - for a blank"),
         ("1,2,3\n\n1\t\t20\n\t12\t21\n", "the cell is empty"),
         ("1,2\n\n#REF!,2\n3,4\n", "line 3, column 1: '#REF!' is not a number"),
+        ("1,2,three\n\n1 2\n\n3 4\n", "line 1, column 5: 'three' is not a number"),
         (CARDS, "line 2, column 1: the file must start with the draws"),
         (CALLS, "no board follows the draws"),
         (CLEAN + "\n" + CLEAN, "line 11"),

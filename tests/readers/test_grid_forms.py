@@ -52,6 +52,7 @@ SAME = {
     "title": ("chars", f"Garden\n{CLEAN}"),
     "underlined title": ("chars", f"Plot 3 of the garden\n====\n\n{CLEAN}"),
     "comments": ("chars", f"# made by hand\n# on a Monday, late\n# v2\n#\n{CLEAN}"),
+    "comment as wide as the grid": ("chars", f"#map\n{CLEAN}"),
     "quoted rows": ("chars", "".join(f'"{row}"\n' for row in GRID)),
     "utf-16": ("chars", CLEAN.encode("utf-16")),
     "utf-16 big-endian": ("chars", ("\ufeff" + CLEAN).encode("utf-16-be")),
@@ -148,6 +149,7 @@ def test_refused_with_the_cause(name):
     [
         ("#.#\n###\n", [list("#.#"), list("###")], {}),
         ("###\n...\n...\n", [list("###"), list("..."), list("...")], {}),
+        ("#AAB\nAABB\nAABB\n", [list("#AAB"), list("AABB"), list("AABB")], {}),
         ("aA\nAa\n", [list("aA"), list("Aa")], {}),
         ("森水\nжж\n", [list("森水"), list("жж")], {}),
         ("e\u0301é\n👩‍🌾🇫🇷\n", [["é", "é"], ["👩‍🌾", "🇫🇷"]], {}),

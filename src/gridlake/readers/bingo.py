@@ -56,7 +56,7 @@ def _is_title(line: Line) -> bool:
         or set(line.text.strip()) in ({"="}, {"-"})
     ):
         return True
-    listed = len(re.findall(r"[,;]\s*\d", line.text)) > 1
+    listed = re.match(r"\s*\d+\s*[,;]|(.*?[,;]\s*\d){2}", line.text[:200])
     return prose > 0 and numbers <= prose + 1 and not listed
 
 

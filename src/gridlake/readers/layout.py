@@ -76,15 +76,15 @@ def _is_title_over_characters(text: str, below: Sequence[Line]) -> bool:
     if fits and not (text.startswith("#") and _WORD.search(text)):
         return False
     cells = set("".join(line.text for line in below))
-    if text.startswith("#") and ("#" not in cells or not set(text) - {" "} <= cells):
-        return not fits or "#" not in cells
+    if not fits and text.startswith("#") and not set(text) - {" "} <= cells:
+        return True
     letters = [char for char in text if char.isalpha()]
     foreign = 2 * sum(char not in cells for char in letters) > len(letters)
     # Capitals alone, or small letters over a grid of them, may be a ragged row of rare values.
     unlike_a_row = " " in text or text.endswith(":") or text.istitle()
     unlike_a_row |= not any(char.islower() for char in cells) and text != text.upper()
     unlike_a_row |= not any(char.isalpha() for char in cells)
-    return bool(_WORD.search(text)) and foreign and unlike_a_row
+    return bool(_WORD.search(text)) and foreign and unlike_a_row and not (fits and "#" in cells)
 
 
 def _is_title_over_fields(line: Line, below: Sequence[Line], separator: str) -> bool:
