@@ -81,6 +81,21 @@ def growth(scratch: Path) -> Rows:
         yield workload, pair[0], one.seconds, pair[1], ten.seconds, ten.seconds / one.seconds
 
 
+def bands(scratch: Path) -> Rows:
+    """An input that fits in memory, as one band and in the bands that gridlake chooses."""
+    yield "workload", "one band s", "MB", "default s", "MB"
+    for workload in ("rolls", "patches", "noise"):
+        run = partial(gridlake, workload, _source(scratch, workload, 4000))
+        whole, cut = _thrice(partial(run, "--band-rows", 4000)), _thrice(run)
+        yield (
+            f"{workload} 4000",
+            whole.seconds,
+            round(whole.megabytes),
+            cut.seconds,
+            round(cut.megabytes),
+        )
+
+
 def batches(scratch: Path) -> Rows:
     """1,000 puzzle-size files in one command, in multiples of the command for one file."""
     yield "workload", "one file s", "1,000 files", "the same again", "summary query"
@@ -134,7 +149,10 @@ def memory(scratch: Path) -> Rows:
             yield f"{workload} {size}", cells, run.seconds, round(run.megabytes), per_cell
 
 
-SECTIONS = {f.__name__: f for f in (large, small, sql, peers, growth, batches, views, memory)}
+SECTIONS = {
+    section.__name__: section
+    for section in (large, small, sql, peers, growth, bands, batches, views, memory)
+}
 
 
 def main() -> None:

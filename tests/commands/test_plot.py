@@ -11,7 +11,8 @@ import gridlake
 from gridlake import plots
 from gridlake.lake.store import Lake
 
-MAP = "ncols 4\nnrows 3\nxllcorner 100\nyllcorner 200\ncellsize 10\nnodata_value 9\n1 1 1 9\n1 1 0 1\n1 1 1 0\n"
+HEADER = "ncols 4\nnrows 3\nxllcorner 100\nyllcorner 200\ncellsize 10\nnodata_value 9\n"
+MAP = HEADER + "1 1 1 9\n1 1 0 1\n1 1 1 0\n"
 
 
 def plot(result, name):

@@ -40,6 +40,7 @@ log = logging.getLogger("gridlake")
 _SMALL_FILE = 1 << 20
 _OVERHEAD = 450_000_000  # the interpreter, its libraries and a reader's buffers
 _REFRESH_SECONDS = 10
+_MEMORY_HINT = "raise --memory, or leave out --engine sql and --audit, which work on whole tables"
 
 
 def _load(pipeline: Pipeline, run: Run[Any], executor: Executor) -> Facts:
@@ -64,7 +65,7 @@ def _explained(error: Exception, name: str) -> GridlakeError:
     if isinstance(error, OverflowError | duckdb.OutOfRangeException | duckdb.ConversionException):
         return InputError(f"overflow: a result does not fit a 64-bit integer ({detail})", file=name)
     if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
-        return GridlakeError(f"{name}: out of memory; see --memory ({detail})")
+        return GridlakeError(f"{name}: out of memory ({detail}); {_MEMORY_HINT}")
     log.error("%s failed in an unforeseen way", name, exc_info=error)
     return GridlakeError(f"{name}: a fault in gridlake: {type(error).__name__}: {detail}")
 
