@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from prefect import get_client
+from prefect.client.schemas.sorting import TaskRunSort
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_URL, temporary_settings
@@ -54,10 +55,20 @@ def _some_server(lake: Lake) -> Iterator[None]:
 
 
 def _finish_reporting(own: server.Server | None) -> None:
-    if own:
-        APILogWorker.drain_all()
-        EventsWorker.drain_all()
-        time.sleep(_RECORDING_SECONDS)
+    """Keep our own server until it has stored the last task run."""
+    if own is None:
+        return
+    APILogWorker.drain_all()
+    EventsWorker.drain_all()
+    latest = TaskRunSort.EXPECTED_START_TIME_DESC
+    with get_client(sync_client=True) as client:
+        seen = None
+        for _ in range(10):
+            now = [(run.id, run.state_id) for run in client.read_task_runs(sort=latest, limit=20)]
+            if now == seen:
+                return
+            seen = now
+            time.sleep(_RECORDING_SECONDS)
 
 
 def _portions(paths: Sequence[str]) -> Iterator[list[str]]:

@@ -109,9 +109,21 @@ def alive(processes):
     return list(filter(lives, processes))
 
 
+def post(url, body):
+    """Ask again, as Prefect's own client does, while the server says that its database is busy."""
+
+    def answered():
+        response = httpx.post(url, json=body, timeout=60, trust_env=False)
+        return response.status_code != 503 and [response]
+
+    [response] = eventually(answered, pause=0.3)
+    assert response.is_success, response.text
+    return response.json()
+
+
 def ask(api, what, **filters):
     """Read objects, such as flow_runs, from a Prefect server."""
-    return httpx.post(f"{api}/{what}/filter", json=filters, timeout=60, trust_env=False).json()
+    return post(f"{api}/{what}/filter", filters)
 
 
 def tasks_of(api, flow_run_id):

@@ -14,6 +14,7 @@ from support import (
     cli,
     eventually,
     free_port,
+    post,
     query,
     records,
     running,
@@ -93,7 +94,7 @@ def test_serve_from_start_through_kill_9_to_sigterm():
         assert len(records("sql", "from peel.rounds", "--lake", LAKE)) == 9
 
         [garden] = ask(api, "deployments", deployments={"name": {"any_": ["garden"]}})
-        httpx.post(f"{api}/deployments/{garden['id']}/create_flow_run", json={}, trust_env=False)
+        post(f"{api}/deployments/{garden['id']}/create_flow_run", {})
         shows("select count(*) from regions.summary where job = 'garden'", [(1,)])
 
         ticks = {"deployments": {"name": {"any_": ["warehouse"]}}, "sort": "START_TIME_ASC"}
@@ -111,7 +112,7 @@ def test_serve_from_start_through_kill_9_to_sigterm():
     with serving(port) as process:
         shows("select sum(removed) from peel.summary", [(45,)])
         assert query("select input from runs where status = 'failed'", LAKE) == [("inbox/bad.txt",)]
-        states = {run["state_type"] for run in ask(api, "flow_runs", **ticks)}
+        states = {run["state_type"] for run in ask(api, "flow_runs", flow_runs=ended, **ticks)}
         assert "FAILED" in states
         family = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGTERM)
