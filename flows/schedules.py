@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import signal
 import sys
+from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
 from uuid import UUID
@@ -69,24 +71,35 @@ def _recover(client: SyncPrefectClient, deployment: UUID) -> None:
         )
 
 
+class _Runner(Runner):
+    """Pauses deployments as soon as it gets SIGTERM. Prefect's own waits for its runs first."""
+
+    to_pause: Sequence[UUID] = ()
+
+    def handle_sigterm(self, *arguments: object, **keywords: object) -> None:
+        try:
+            with get_client(sync_client=True) as client:
+                for deployment in self.to_pause:
+                    client.pause_deployment(deployment)
+        finally:
+            os._exit(0)  # the runs' processes have had the signal too
+
+
 def main(config: Config, lake: Path, own_server: bool) -> None:
     require_server()
     # For the flow runs' processes, which print their own lines in place of Prefect's tracebacks.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-    runner = Runner(
-        name=_TAG,
-        query_seconds=_POLL_SECONDS,
-        prefetch_seconds=0,
-        limit=None,
-        pause_on_shutdown=not own_server,
-    )
+    runner = _Runner(_TAG, query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
     deployments = [_deploy(runner, job, lake) for job in config.jobs.values()]
+    # A shared server goes on scheduling without us, and the late runs would pile up.
+    runner.to_pause = () if own_server else deployments
     with get_client(sync_client=True) as client:
         for deployment in deployments:
             _recover(client, deployment)
         for other in client.read_deployments() if own_server else ():
             if other.id not in deployments and _TAG in other.tags:  # its job has left the config
                 client.delete_deployment(other.id)
+    signal.signal(signal.SIGTERM, runner.handle_sigterm)
     for name, job in config.jobs.items():
         when = job.cron or (f"every {job.every:g} s" if job.every else "when started from the UI")
         print(f"Serving {name} ({job.request.pipeline.name}): {when}", flush=True)

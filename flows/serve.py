@@ -48,7 +48,7 @@ def serve(config: Config, lake: Lake, port: int) -> NoReturn:
             print(f"Prefect UI: {own.address}", flush=True)
         command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(config.path)]
         command += [str(lake.root), "own" if own else "shared"]
-        runner = stack.enter_context(tethered(command, environment, grace=0.4 if own else 1.0))
+        runner = stack.enter_context(tethered(command, environment, grace=0.4 if own else 5))
         while runner.poll() is None:
             if own and own.process.poll() is not None:
                 raise ServiceError(f"the Prefect server has stopped; see {own.log}")

@@ -118,3 +118,19 @@ def test_serve_from_start_through_kill_9_to_sigterm():
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) == 143
         eventually(lambda: not alive(family), 10)
+
+
+def test_on_a_shared_server_deployments_are_paused_while_serve_is_down(api):
+    write("gridlake.toml", '[jobs.shared]\npipeline = "peel"\ninputs = "inbox"\nevery = 3600\n')
+
+    def paused():
+        return [each["paused"] for each in ask(api, "deployments") if each["name"] == "shared"]
+
+    for _ in range(2):
+        with running(GRIDLAKE, "serve", stdout=subprocess.PIPE) as process:
+            assert api in process.stdout.readline()
+            assert "Serving shared" in process.stdout.readline()
+            assert paused() == [False]
+            process.send_signal(signal.SIGINT)
+            assert process.wait(30) == 130
+        eventually(lambda: paused() == [True], 30, pause=0.3)
