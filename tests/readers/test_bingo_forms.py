@@ -28,6 +28,7 @@ SAME = {
     "utf-16": CLEAN.encode("utf-16"),
     "gzip": gzip.compress(CLEAN.encode()),
     "loose spacing": "\n\n" + CLEAN.replace("\n\n", " \n \n\n") + "\n\n",
+    "very deep indentation": CLEAN.replace("22 18", " " * 200_000 + "22 18"),
     "double-spaced": CLEAN.replace("\n", "\n\n"),
     "fence": f"```\n{CLEAN}```\n",
     "title": f"Bingo night, 12 May\n\n# hall 2\n{CLEAN}",
