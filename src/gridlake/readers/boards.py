@@ -13,7 +13,8 @@ from gridlake.transforms.bingo import BLANK, FREE
 
 _SPECIAL = {"free": FREE, "f": FREE, "*": FREE, "-": BLANK, ".": BLANK, "_": BLANK}
 _NOT_A_ROW = re.compile(
-    rf'[\s,;"]*+({COMMENT}.*|b\W*i\W*n\W*g\W*o|(board|card|ticket)\W*(no\.? *)?\d*:?)?[\s,;"]*', re.I
+    rf'[\s,;"]*+({COMMENT}.*|b\W*i\W*n\W*g\W*o|(board|card|ticket)\W*(no\.? *)?\d*:?)?[\s,;"]*',
+    re.I,
 )
 _FAST_DIGITS = 9
 
