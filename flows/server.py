@@ -84,6 +84,17 @@ def _environment(folder: Path, port: int, serving: bool) -> dict[str, str]:
     }
 
 
+def _prepare_database(folder: Path) -> Path:
+    """Drop the half-made database of a first start that was killed. Gives that start's marker."""
+    unfinished = folder / "gridlake-first-start"
+    if unfinished.exists():
+        for ending in ("", "-wal", "-shm", "-journal"):
+            (folder / f"prefect.db{ending}").unlink(missing_ok=True)
+    elif not (folder / "prefect.db").exists():
+        unfinished.touch()
+    return unfinished
+
+
 @contextmanager
 def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
     """Run a server while the block lasts. Port 0 is any. Only `serving` has a UI and schedules."""
@@ -91,9 +102,7 @@ def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
     folder.mkdir(exist_ok=True)
     with ExitStack() as stack:
         with lake.lock("prefect-start"):  # first starts race in the migrations
-            if not (folder / "migrated").exists():  # and one that was killed leaves half a schema
-                for leftover in folder.glob("prefect.db*"):
-                    leftover.unlink()
+            unfinished = _prepare_database(folder)
             port = free_port(port)
             command = [sys.executable, "-m", "prefect", "server", "start", "--analytics-off"]
             command += ["--host", HOST, "--port", str(port)]
@@ -107,5 +116,6 @@ def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise ServiceError(f"the Prefect server did not start; see {log}")
                 time.sleep(0.1)
-            (folder / "migrated").touch()
+            (folder / "migrated").touch()  # or release 0.1.0 would drop the database
+            unfinished.unlink(missing_ok=True)
         yield Server(port, process, log)

@@ -22,6 +22,8 @@ from support import (
     write,
 )
 
+from gridlake.flows import server
+
 LAKE = "it's [1] k=5 é?"
 CONFIG = f"""
 lake = "{LAKE}"
@@ -134,3 +136,16 @@ def test_on_a_shared_server_deployments_are_paused_while_serve_is_down(api):
             process.send_signal(signal.SIGINT)
             assert process.wait(30) == 130
         eventually(lambda: paused() == [True], 30, pause=0.3)
+
+
+def test_only_a_database_that_gridlake_began_is_dropped():
+    own = write("theirs/prefect.db", "mine")
+    server._prepare_database(own.parent)
+    server._prepare_database(own.parent)
+    assert own.read_text() == "mine"
+
+    Path("ours").mkdir()
+    server._prepare_database(Path("ours"))
+    half_made = write("ours/prefect.db", "half")
+    server._prepare_database(Path("ours"))
+    assert not half_made.exists()

@@ -179,10 +179,30 @@ def test_prune_keeps_current_runs():
 
 def test_only_abandoned_work_is_cleared():
     lake = Lake.create("lake")
-    write("lake/.work/dead/run/part.parquet", "")
+    write(f"lake/.work/gridlake-{'0' * 24}/run/part.parquet", "")
     with lake.workspace() as live:
         gridlake.peel(write("grid.txt", "@\n"))
         assert list(Path("lake/.work").absolute().iterdir()) == [live]
+
+
+def test_a_folder_keeps_its_own_files_when_it_becomes_a_lake():
+    own = [".work/notes/plan.txt", ".work/tmpab12cd34/owner", ".work/todo", "peel/old/notes.txt"]
+    for name in own:
+        write(f"proj/{name}", "mine")
+    for content in ("@\n", "@@\n"):
+        gridlake.peel(write("grid.txt", content), lake="proj")
+    cli("prune", "--lake", "proj")
+    assert [Path("proj", name).read_text() for name in own] == ["mine"] * len(own)
+    assert os.listdir("proj/.work/notes") == ["plan.txt"]
+
+
+@pytest.mark.parametrize("name", ["lake.json", "catalog.duckdb", ".prefect/prefect.db"])
+def test_a_folder_whose_files_would_be_overwritten_does_not_become_a_lake(name):
+    own = write(f"proj/{name}", "mine")
+    with pytest.raises(gridlake.LakeError, match="would overwrite"):
+        gridlake.peel(write("grid.txt", "@\n"), lake="proj")
+    assert [path for path in Path("proj").rglob("*") if path.is_file()] == [own]
+    assert own.read_text() == "mine"
 
 
 RELEASED = sorted((Path(__file__).parent / "released").glob("format-*"))

@@ -3,8 +3,8 @@
 import json
 import logging
 import os
+import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +17,11 @@ from gridlake.lake.manifest import FILE_NAME, FORMAT_VERSION, RUN_ID, Manifest, 
 from gridlake.options import StrPath
 
 log = logging.getLogger("gridlake")
+
+# gridlake writes over these, so a folder that has one of its own cannot become a lake.
+_OVERWRITTEN = ("lake.json", "catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log")
+# Only a folder with a name of this form is ever cleared from .work.
+_WORKSPACE = re.compile(r"gridlake-[0-9a-f]{24}")
 
 
 def locate(given: StrPath | None) -> Path:
@@ -31,7 +36,7 @@ class Lake:
     @classmethod
     def open(cls, given: StrPath | None) -> "Lake":
         lake = cls(locate(given))
-        if not lake._check() and not any(lake.history(name) for name in sql.pipelines()):
+        if not lake._check() and not lake._has_runs():
             raise LakeError(f"there is no lake at {lake.root}; run a pipeline, or give --lake")
         return lake
 
@@ -40,12 +45,22 @@ class Lake:
         """Open the lake, making it if need be."""
         lake = cls(locate(given))
         with lake.writing():
+            # Looked for before the marker, because another process may be making this lake.
+            taken = [name for name in _OVERWRITTEN if os.path.lexists(lake.root / name)]
             if not lake._check():
+                if taken and not lake._has_runs():
+                    raise LakeError(
+                        f"{lake.root} is no lake, and making it one would overwrite its "
+                        f"{taken[0]}; give another folder"
+                    )
                 lake.root.mkdir(parents=True, exist_ok=True)
                 with replacing(lake.root / "lake.json") as draft:
                     draft.write_text(json.dumps({"format_version": FORMAT_VERSION}) + "\n")
                 flush(lake.root.parent)
         return lake
+
+    def _has_runs(self) -> bool:
+        return any(self.history(name) for name in sql.pipelines())
 
     def _check(self) -> bool:
         """Whether the lake is marked as one. Refuses a newer format."""
@@ -159,8 +174,10 @@ class Lake:
             with self.writing(), self.lock("work"):
                 parent.mkdir(exist_ok=True)
                 for other in parent.iterdir():
-                    _clear_if_abandoned(other)
-                folder = Path(tempfile.mkdtemp(dir=parent))
+                    if _WORKSPACE.fullmatch(other.name) and not other.is_symlink():
+                        _clear_if_abandoned(other)
+                folder = parent / f"gridlake-{os.urandom(12).hex()}"
+                folder.mkdir()
                 folder.chmod(parent.stat().st_mode)  # Dask workers may be other users
                 stack.enter_context(locked(folder / "owner"))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
