@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql')
+SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql' -o -path '*/template/*')
 
-.PHONY: setup demo test lint docs bench
+.PHONY: setup demo test lint generate bench
 
 setup: .venv/installed
 
@@ -23,6 +23,7 @@ demo: setup
 	$(BIN)/gridlake run examples/gridlake.toml
 	$(BIN)/gridlake sql --lake examples/lake \
 		"select input, round, removed, remaining from peel.rounds where input like '%small%'"
+	$(BIN)/gridlake sql --lake examples/lake "from models.largest_patches"
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
@@ -31,10 +32,12 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p gridlake -p benchmarks
-	$(BIN)/sqlfluff lint sql
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/sqlfluff lint sql examples src/gridlake/project/template
 
-docs: setup
-	$(BIN)/python docs/tables.py > docs/tables.md
+generate: setup
+	$(BIN)/python -m gridlake.graph.builtin > src/gridlake/graph/compiled.json
+	$(BIN)/python docs/generate.py
 
 bench: setup
 	$(BIN)/python -m benchmarks $(SECTIONS)

@@ -1,28 +1,23 @@
-"""Prefect flows and schedules. `peel_flow`, `regions_flow` and `bingo_flow` are public."""
+"""Prefect flows and schedules. Each pipeline has a public flow, such as `peel_flow`."""
 
-import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-# Prefect reads these when it is imported. Nothing is to phone home.
-for _name, _value in {
-    "DO_NOT_TRACK": "1",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-    "PREFECT_SERVER_EPHEMERAL_STARTUP_TIMEOUT_SECONDS": "120",
-}.items():
-    os.environ.setdefault(_name, _value)
+import gridlake.services  # noqa: F401  (turns telemetry off before Prefect is imported)
+
+if TYPE_CHECKING:
+    from prefect import Flow
+
+    peel_flow: Flow[..., Any]
+    regions_flow: Flow[..., Any]
+    bingo_flow: Flow[..., Any]
 
 __all__ = ["bingo_flow", "peel_flow", "regions_flow"]
 
-if TYPE_CHECKING:
-    from gridlake.flows.pipelines import bingo_flow, peel_flow, regions_flow
-else:
 
-    def __getattr__(name: str) -> object:
-        """Import Prefect on first use: the process that only supervises a server needs none."""
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from gridlake.flows import pipelines
+def __getattr__(name: str) -> "Flow[..., Any]":
+    """Import Prefect on first use, because that takes seconds."""
+    if not name.endswith("_flow"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from gridlake.flows import pipelines
 
-        return getattr(pipelines, name)
+    return pipelines.__getattr__(name)

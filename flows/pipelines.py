@@ -1,10 +1,9 @@
-"""The flows. Each runs a pipeline on a batch of inputs, with a task for each step of each input."""
+"""The flow of each pipeline. It runs a batch of inputs, with a task for each node of each."""
 
 import logging
-from collections.abc import Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
-from dataclasses import fields
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,117 +12,86 @@ from prefect.states import Completed, Failed
 
 from gridlake.errors import GridlakeError
 from gridlake.flows.cluster import on_cluster
-from gridlake.flows.summary import Logged, is_failure, publish_summary
-from gridlake.flows.tasks import TaskExecutor
-from gridlake.lake.manifest import digest
+from gridlake.flows.parameters import Inputs, with_parameters_of
+from gridlake.flows.summary import Logged, first_error, publish_summary
+from gridlake.flows.tasks import TaskExecutor, update_models
+from gridlake.graph import files
+from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.store import Lake
-from gridlake.results import Failure
+from gridlake.pipelines import pipeline_named
 from gridlake.runner.batch import run_batch
-from gridlake.runner.request import Request
-from gridlake.runner.steps import Executor, Observer
+from gridlake.runner.executor import Executor
+from gridlake.runner.observer import Observer, Observers
+from gridlake.runner.pipeline import Pipeline
+from gridlake.runner.request import JobInputs, Request
+from gridlake.runner.run import Run
+from gridlake.runner.stages import audit, load, publish, transform
 
-Inputs = str | Path | list[str | Path]
-Value = str | int | float | None
-
-watcher: ContextVar[Observer | None] = ContextVar("watcher", default=None)
-"""Whoever started the flow in this process, and wants its outcomes as they come."""
-
-
-def _batch(request: Request, inputs: Inputs, lake: Lake, unattended: bool) -> Any:
-    observer = Logged(get_run_logger(), unattended, watcher.get() or Observer())
-    with ExitStack() as stack:
-        turn = f"job-{digest(request.pipeline.name, request.job)}"
-        if unattended and not stack.enter_context(lake.lock(turn, wait=False)):
-            return Completed(name="Skipped", message="the job's last run is still going", data=[])
-        executor: Executor = TaskExecutor(observer)
-        if request.settings.dask:
-            executor = stack.enter_context(on_cluster(request.settings, lake, observer))
-        paths = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
-        outcomes = run_batch(request, paths, lake, executor)
-    counts = publish_summary(request.job, outcomes, unattended)
-    get_run_logger().info("%s", counts)
-    for outcome in outcomes:
-        if isinstance(outcome, Failure) and is_failure(outcome, unattended):
-            return Failed(message=f"{counts}. {outcome.error}", data=outcome.error)
-    return outcomes
+caller: ContextVar[Observer | None] = ContextVar("caller", default=None)
+"""The command that started the flow in this process, and wants its outcomes as they come."""
 
 
-def _run(
-    pipeline: str,
+def pipeline_body(
+    pipeline: Pipeline,
     inputs: Inputs,
     lake: str | Path | None,
     job: str | None,
     settings: dict[str, Any] | None,
     unattended: bool,
+    models: str | Path | None,
     **options: Any,
 ) -> Any:
+    """The body of every pipeline's flow."""
+
+    def each_changed_input(run: Run[Any], tasks: Executor) -> Manifest:
+        loaded = load(run, tasks)
+        transformed = transform(run, tasks, loaded)  # a task for each node of the model graph
+        audited = audit(run, tasks, transformed)
+        return publish(run, tasks, audited)
+
+    log = Logged(get_run_logger(), unattended)
     try:
         request = Request.of(pipeline, job, {**options, **(settings or {})})
-        return _batch(request, inputs, Lake.create(lake), unattended)
+        paths = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
+        opened = Lake.create(lake)
+        with ExitStack() as stack:
+            turn = opened.lock(f"job-{digest(pipeline.name, request.job)}", wait=False)
+            if unattended and not stack.enter_context(turn):
+                message = "the job's last run is still going"
+                return Completed(name="Skipped", message=message, data=[])
+            tasks = _executor(stack, request, opened, log)
+            outcomes = run_batch(JobInputs(request, paths), opened, tasks, each_changed_input)
+        # A command sees to the models itself, once all of its jobs have run.
+        model_error = None if caller.get() else update_models(opened, models, log)
     except GridlakeError as error:
-        Logged(get_run_logger(), unattended, Observer()).say(
-            f"{job or pipeline}: error: {error}", logging.ERROR
-        )
+        log.say(f"{job or pipeline.name}: error: {error}", logging.ERROR)
         return Failed(message=str(error), data=error)
 
-
-@flow(name="gridlake-peel", persist_result=False)
-def peel_flow(
-    inputs: Inputs,
-    lake: str | Path | None = None,
-    job: str | None = None,
-    occupied: Value = None,
-    threshold: int = 4,
-    neighbours: int = 8,
-    input_format: str = "auto",
-    band: int | None = None,
-    settings: dict[str, Any] | None = None,
-    unattended: bool = False,
-) -> Any:
-    """Peel cells with few neighbours from each grid, round by round."""
-    return _run("peel", **locals())
+    counts = publish_summary(request.job, outcomes, unattended)
+    if failure := first_error(outcomes, unattended) or model_error:
+        return Failed(message=f"{counts}. {failure}", data=failure)
+    return outcomes
 
 
-@flow(name="gridlake-regions", persist_result=False)
-def regions_flow(
-    inputs: Inputs,
-    lake: str | Path | None = None,
-    job: str | None = None,
-    connectivity: int = 4,
-    nodata: Value = None,
-    input_format: str = "auto",
-    band: int | None = None,
-    settings: dict[str, Any] | None = None,
-    unattended: bool = False,
-) -> Any:
-    """Label the regions of each grid and measure them."""
-    return _run("regions", **locals())
+def _executor(stack: ExitStack, request: Request, lake: Lake, log: Logged) -> Executor:
+    observer = Observers(log, caller.get() or Observer())
+    if request.settings.dask:
+        return stack.enter_context(on_cluster(request.settings, lake, observer))
+    return TaskExecutor(observer)
 
 
-@flow(name="gridlake-bingo", persist_result=False)
-def bingo_flow(
-    inputs: Inputs,
-    lake: str | Path | None = None,
-    job: str | None = None,
-    win: str | list[str] = "rows,columns",
-    masks: str | Path | None = None,
-    need: int = 1,
-    input_format: str = "auto",
-    settings: dict[str, Any] | None = None,
-    unattended: bool = False,
-) -> Any:
-    """Settle each file's boards over its draw order."""
-    return _run("bingo", **locals())
+@cache
+def flow_of(name: str) -> Flow[..., Any]:
+    pipeline = pipeline_named(name)
+    function = with_parameters_of(pipeline, partial(pipeline_body, pipeline))
+    # A deployment finds its flow again by these, through `__getattr__` below.
+    function.__module__ = __name__
+    function.__name__ = function.__qualname__ = f"{name}_flow"
+    function.__doc__ = f"Run {name} on each new or changed input."
+    return flow(name=f"gridlake-{name}", persist_result=False)(function)
 
 
-def flow_of(request: Request) -> Flow[..., Any]:
-    found: Flow[..., Any] = globals()[f"{request.pipeline.name}_flow"]
-    return found
-
-
-def parameters_of(request: Request, paths: Sequence[str], lake: Path) -> dict[str, Any]:
-    own = {field.name for field in fields(request.options)}
-    options = {key: value for key, value in request.keys.items() if key in own}
-    settings = {key: value for key, value in request.keys.items() if key not in own}
-    where = {"inputs": list(paths), "lake": str(lake), "job": request.job}
-    return {**where, **options, "settings": settings}
+def __getattr__(name: str) -> Flow[..., Any]:
+    if name not in [f"{pipeline}_flow" for pipeline in files.pipelines()]:
+        raise AttributeError(f"there is no flow {name!r}")
+    return flow_of(name.removesuffix("_flow"))

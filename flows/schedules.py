@@ -17,10 +17,11 @@ from prefect.schedules import Cron, Interval, Schedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
-from gridlake.config import Config, Job, load
 from gridlake.errors import GridlakeError
-from gridlake.flows.once import require_server
-from gridlake.flows.pipelines import flow_of, parameters_of
+from gridlake.flows.parameters import parameters_of
+from gridlake.flows.pipelines import flow_of
+from gridlake.project.config import Config, Job, load
+from gridlake.services.one_off import require_server
 
 _TAG = "gridlake"
 _POLL_SECONDS = 2
@@ -32,14 +33,15 @@ def _schedule(job: Job) -> Schedule | None:
     return Interval(timedelta(seconds=job.every), timezone=job.timezone) if job.every else None
 
 
-def _deploy(runner: Runner, job: Job, lake: Path) -> UUID:
-    request = job.request
+def _deploy(runner: Runner, job: Job, lake: Path, models: Path | None) -> UUID:
+    request, paths = job.inputs
+    parameters = parameters_of(request, paths, lake)
     deployed = runner.add_flow(
-        flow_of(request),
+        flow_of(request.pipeline.name),
         name=request.job,
         schedule=_schedule(job),
         paused=False,
-        parameters={**parameters_of(request, job.inputs, lake), "unattended": True},
+        parameters={**parameters, "unattended": True, "models": str(models) if models else None},
         # A tick that meets a run is dropped, so that none waits in a backlog.
         concurrency_limit=objects.ConcurrencyLimitConfig(
             limit=1, collision_strategy=objects.ConcurrencyLimitStrategy.CANCEL_NEW
@@ -90,7 +92,7 @@ def main(config: Config, lake: Path, own_server: bool) -> None:
     # For the flow runs' processes, which print their own lines in place of Prefect's tracebacks.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
     runner = _Runner(_TAG, query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
-    deployments = [_deploy(runner, job, lake) for job in config.jobs.values()]
+    deployments = [_deploy(runner, job, lake, config.models) for job in config.jobs.values()]
     # A shared server goes on scheduling without us, and the late runs would pile up.
     runner.to_pause = () if own_server else deployments
     with get_client(sync_client=True) as client:
@@ -102,7 +104,7 @@ def main(config: Config, lake: Path, own_server: bool) -> None:
     signal.signal(signal.SIGTERM, runner.handle_sigterm)
     for name, job in config.jobs.items():
         when = job.cron or (f"every {job.every:g} s" if job.every else "when started from the UI")
-        print(f"Serving {name} ({job.request.pipeline.name}): {when}", flush=True)
+        print(f"Serving {name} ({job.inputs.request.pipeline.name}): {when}", flush=True)
     asyncio.run(runner.start())
 
 

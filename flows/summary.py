@@ -6,23 +6,31 @@ import time
 from dataclasses import dataclass
 from datetime import datetime
 
+from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
-from gridlake.errors import InputBusyError, NoInputError
+from gridlake.errors import GridlakeError, InputBusyError, NoInputError
 from gridlake.lake.manifest import digest
 from gridlake.results import Failure, Outcome
-from gridlake.runner.steps import Observer
+from gridlake.runner.observer import Observer
 from gridlake.terminal import printable
 
 _MOST_ROWS = 200
 _PROGRESS_SECONDS = 10
 
 
-def is_failure(outcome: Outcome, unattended: bool) -> bool:
+def _is_failure(outcome: Outcome, unattended: bool) -> bool:
     """On a schedule, an empty inbox or a file that is still arriving is nothing wrong."""
     return isinstance(outcome, Failure) and not (
         unattended and isinstance(outcome.error, NoInputError | InputBusyError)
     )
+
+
+def first_error(outcomes: list[Outcome], unattended: bool) -> GridlakeError | None:
+    for outcome in outcomes:
+        if isinstance(outcome, Failure) and _is_failure(outcome, unattended):
+            return outcome.error
+    return None
 
 
 def _figures(outcome: Outcome) -> str:
@@ -35,7 +43,6 @@ def _figures(outcome: Outcome) -> str:
 class Logged(Observer):
     logger: "logging.Logger | logging.LoggerAdapter[logging.Logger]"
     unattended: bool
-    also: Observer
     due: float = 0
 
     def say(self, text: str, level: int = logging.INFO) -> None:
@@ -45,16 +52,14 @@ class Logged(Observer):
 
     def found(self, inputs: int) -> None:
         self.due = time.monotonic() + _PROGRESS_SECONDS
-        self.also.found(inputs)
 
     def progress(self, input: str, step: str, done: int, total: int) -> None:
         if total and time.monotonic() > self.due:
             self.due = time.monotonic() + _PROGRESS_SECONDS
             self.say(f"{input}: {step}, band {done} of {total}")
-        self.also.progress(input, step, done, total)
 
     def finished(self, outcome: Outcome) -> None:
-        if is_failure(outcome, self.unattended):
+        if _is_failure(outcome, self.unattended):
             self.say(f"{outcome.job}: error: {_figures(outcome)}", logging.ERROR)
         elif isinstance(outcome, Failure):
             self.say(f"{outcome.job}: {outcome.error}")
@@ -62,7 +67,6 @@ class Logged(Observer):
             self.say(
                 "; ".join([f"{outcome.job}: {outcome.input}: {_figures(outcome)}", *outcome.notes])
             )
-        self.also.finished(outcome)
 
 
 def _as_text(text: str) -> str:
@@ -74,7 +78,7 @@ def publish_summary(job: str, outcomes: list[Outcome], unattended: bool) -> str:
     """Make the artifact, failures first. Gives its first line."""
     groups: dict[str, list[Outcome]] = {"failed": [], "ok": [], "skipped": [], "unchanged": []}
     for each in outcomes:
-        skipped = isinstance(each, Failure) and not is_failure(each, unattended)
+        skipped = isinstance(each, Failure) and not _is_failure(each, unattended)
         groups["skipped" if skipped else each.status].append(each)
     counts = ", ".join(f"{len(group)} {status}" for status, group in groups.items() if group)
     rows = [
@@ -86,4 +90,5 @@ def publish_summary(job: str, outcomes: list[Outcome], unattended: bool) -> str:
     more = ["", f"And {len(rows) - _MOST_ROWS} more."] if len(rows) > _MOST_ROWS else []
     markdown = "\n".join([*lines, *rows[:_MOST_ROWS], *more])
     create_markdown_artifact(markdown, key=f"summary-{digest(job)}", description=counts)
+    get_run_logger().info("%s", counts)
     return counts

@@ -1,19 +1,25 @@
-"""Running a pipeline's steps as Prefect tasks."""
+"""A Prefect task for each node of a run, and one for a project's models."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
+from gridlake.errors import ModelError
+from gridlake.flows.summary import Logged
+from gridlake.lake.store import Lake
+from gridlake.project import models
+from gridlake.runner.executor import Executor, Value
+from gridlake.runner.retries import RETRY_DELAYS, is_io_fault
 from gridlake.runner.run import Run
-from gridlake.runner.steps import RETRY_DELAYS, Executor, Facts, Step, is_io_fault
 
 # Not a task's parameter, because Prefect sends those of a parent task along to Dask workers.
-_executor: ContextVar[Executor] = ContextVar("executor")
+_work: ContextVar[Callable[[], Any]] = ContextVar("work")
 
 
 def _worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:
@@ -37,17 +43,42 @@ def named_task(name: str, about: str) -> Task[..., Any]:
     return _attempt.with_options(name=name, task_run_name=lambda: f"{name}: {about}")
 
 
-def _do(step: Step, run: Run[Any]) -> Facts | None:
-    return step.work(run, _executor.get())
+def _do_work() -> Any:
+    return _work.get()()
 
 
 class TaskExecutor(Executor):
     """A task for each step. Bands and rounds stay inside it, so a long run floods nothing."""
 
-    def call(self, run: Run[Any], step: Step) -> Facts | None:
-        token = _executor.set(self)
+    def call(
+        self, run: Run[Any], name: str, work: Callable[[], Value], after: Sequence[object]
+    ) -> Value:
+        token = _work.set(work)
         try:
-            facts: Facts | None = named_task(step.name, run.input)(partial(_do, step, run))
-            return facts
+            # Prefect knows which task gave each result, and draws an edge from that task.
+            result: Value = named_task(name, run.manifest.input)(_do_work, wait_for=list(after))
+            return result
         finally:
-            _executor.reset(token)
+            _work.reset(token)
+
+
+def update_models(lake: Lake, folder: str | Path | None, log: Logged) -> ModelError | None:
+    """Publish a folder of models, and give the first error. With none, update those in the lake."""
+    if folder is None:
+        models.follow_runs(lake)
+        return None
+
+    def publish() -> None:
+        changes = models.publish(lake, Path(folder).expanduser())
+        for name, what in changes.done.items():
+            log.say(f"{name}: {what}")
+        for error in changes.errors:
+            log.say(f"error: {error}", logging.ERROR)
+        if changes.errors:
+            raise changes.errors[0]
+
+    try:
+        named_task("models", str(folder))(publish)
+    except ModelError as error:
+        return error
+    return None

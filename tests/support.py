@@ -1,6 +1,8 @@
 """What many tests need. Each test runs in a folder of its own, so the lake is ./lake."""
 
 import json
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -138,3 +140,30 @@ def tasks_of(api, flow_run_id):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def project(models=None, checks=None, grids=None):
+    """Write a project with one peel job, in the working folder."""
+    Path("models").mkdir(exist_ok=True)
+    for folder, texts in (("models", models), ("checks", checks)):
+        for name, text in (texts or {}).items():
+            write(f"{folder}/{name}.sql", text)
+    for name, text in (grids or {"a": WORKED_EXAMPLE}).items():
+        write(f"inbox/{name}.txt", text)
+    job = 'pipeline = "peel"\ninputs = ["inbox"]\nsettle = 0\n'
+    job += 'checks = ["checks/*.sql"]\n' if checks else ""
+    write("gridlake.toml", f'lake = "lake"\nmodels = "models"\n[jobs.peel]\n{job}')
+
+
+def contents(folder):
+    """Each file's bytes below a folder, and None for each folder."""
+    return {path: path.read_bytes() if path.is_file() else None for path in Path(folder).rglob("*")}
+
+
+def with_added_files(files):
+    """The environment of a copy of gridlake that has more files, by their paths in the package."""
+    copy = Path("site", "gridlake").absolute()
+    shutil.copytree(Path(gridlake.__file__).parent, copy, dirs_exist_ok=True)
+    for name, text in files.items():
+        write(copy / name, text)
+    return {**os.environ, "PYTHONPATH": str(copy.parent)}

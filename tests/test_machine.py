@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -21,3 +22,13 @@ def test_a_container_limits_the_memory(membership, limits, monkeypatch):
     for name, limit in limits.items():
         write(f"groups/{name}", limit + "\n")
     assert machine.available_memory() == 5_000_000
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("max", 8), ("100000", 1), ("250000", 3)])
+def test_a_container_limits_the_cores(quota, cores, monkeypatch):
+    monkeypatch.setattr(machine, "MEMBERSHIP", write("membership", "0::/pod/box"))
+    monkeypatch.setattr(machine, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
+    write("groups/pod/box/cpu.max", "max 100000\n")
+    write("groups/pod/cpu.max", f"{quota} 100000\n")
+    assert machine.cores.__wrapped__() == cores

@@ -1,4 +1,9 @@
-"""Settling a batch of boards with a column for each position: the twin of bingo/wins.sql."""
+"""Settling a batch of boards with a column for each position: the twin of bingo/wins.sql.
+
+No game is played draw by draw. Each cell is looked up to find the turn that marks it. A line is
+complete on the latest turn of its cells, and a board wins on the earliest turn of its lines, or
+on the n-th earliest if it needs n. The cells with a later turn than that are the unmarked ones.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -109,17 +114,17 @@ def winners_by_turn(settled: pl.DataFrame) -> pl.DataFrame:
     return settled["turn"].drop_nulls().value_counts(name="winners").cast({"winners": pl.Int64})
 
 
-def standings(tallies: list[pl.DataFrame]) -> list[pl.DataFrame]:
+def standings(winners: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
     """For each batch and turn: the place of that turn, and the winners ahead of the batch's."""
     ahead = pl.col("winners").cum_sum() - pl.col("winners")
     table = (
-        pl.concat([tally.with_columns(batch=batch) for batch, tally in enumerate(tallies)])
+        pl.concat([counts.with_columns(batch=batch) for batch, counts in enumerate(winners)])
         .sort("turn", "batch")
         .with_columns(ahead=ahead)
         .with_columns(place=pl.col("ahead").min().over("turn") + 1)
     )
     by_batch = table.partition_by("batch", as_dict=True)
-    return [by_batch.get((batch,), table.clear()) for batch in range(len(tallies))]
+    return [by_batch.get((batch,), table.clear()) for batch in range(len(winners))]
 
 
 def ranked(settled: pl.DataFrame, standing: pl.DataFrame, first_board: int) -> pl.DataFrame:

@@ -1,4 +1,12 @@
-"""Connected components by hooking and pointer jumping, the twin of sql/regions/labelling."""
+"""Connected components by hooking and pointer jumping, the twin of sql/regions/labelling.
+
+Each node *hooks* on to a lower node that it is linked to, which makes a forest. Each then *jumps*
+to its parent's parent until it points at its tree's root; that halves every chain, so a long
+snake takes few jumps. Links that still join two trees make a smaller graph of the same kind, with
+a node for each tree, and that is solved in the same way.
+
+    links 1-2, 2-4, 3-4    hook   1 <- 2 <- 4, 3    jump   1 <- 2, 1 <- 4, 3    again   1 <- 3
+"""
 
 import polars as pl
 

@@ -1,4 +1,10 @@
-"""Peeling that touches only the cells beside the last round's: the twin of peel/removals.sql."""
+"""Peeling that touches only the cells beside the last round's: the twin of peel/removals.sql.
+
+Each occupied cell's neighbours are counted once. The cells below the threshold are the first
+*front*. Removing a front takes one from the count of each of its neighbours, and a cell whose
+count thereby drops just below the threshold is in the next front. A count passes that point only
+once, so no cell is removed twice, and the whole peel costs no more than the cells that it removes.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,7 +13,7 @@ import polars as pl
 
 from gridlake.transforms.dense import indices, shifted
 
-_WORTH_SORTING = 2048
+_WORTH_SORTING = 2048  # cells in a front; a larger one is read faster in the order of the grid
 
 
 @dataclass(frozen=True)

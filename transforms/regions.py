@@ -1,7 +1,13 @@
 """Labelling and measuring one band: the twin of regions/labels.sql and regions/regions.sql.
 
-The work is done on spans, the stretches of equal cells in a row. A piece is the part of a
-region that hangs together within the band; seams.py joins the pieces.
+The work is done on *spans*, the stretches of equal cells in a row, of which there are far fewer
+than cells. Equal spans that touch in successive rows are linked, and components.py groups them.
+Each group is a *piece*: the part of a region that hangs together within the band. seams.py joins
+the pieces of different bands.
+
+Area, fences and sides are counted for each span and added up. A side is counted where it starts:
+a span's west fence starts one unless the span above has the same value and starts in the same
+column, and likewise in the east.
 """
 
 import math

@@ -1,4 +1,11 @@
-"""Joining the pieces that meet at the seams between bands, and numbering the regions."""
+"""Joining the pieces that meet at the seams between bands, and numbering the regions.
+
+Only a piece that reaches its band's first or last row can go on in another band, so only those,
+the band's *rim*, are brought together. Equal cells that face each other across a seam link their
+pieces, and components.py groups them into regions. A region belongs to the band of its first
+piece, which *grows* by the measures of the others; those are *absorbed*. Counting the pieces that
+are left, band after band, numbers the regions in reading order.
+"""
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise

@@ -1,6 +1,9 @@
 -- One row per removed cell.
 -- key: run_id, row, col
 -- stored
+--
+-- Each cell starts with the number of neighbours that it can spare. Each step of the recursion is
+-- a round: it takes the cells that have just left, and charges them to their neighbours.
 with recursive steps as materialized (
     select * from peel.offsets
 ),

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 from gridlake._version import VERSION
 from gridlake.errors import (
     AuditError,
+    CheckError,
     GridlakeError,
     InputError,
     LakeError,
+    ModelError,
     ServiceError,
     UsageError,
 )
@@ -20,10 +22,12 @@ __version__ = VERSION
 __all__ = [
     "AuditError",
     "BingoSummary",
+    "CheckError",
     "Failure",
     "GridlakeError",
     "InputError",
     "LakeError",
+    "ModelError",
     "PeelSummary",
     "RegionsSummary",
     "Result",

@@ -7,14 +7,17 @@ from typing import Any, TypedDict, Unpack
 
 import duckdb
 
-from gridlake import dispatch, inputs
+from gridlake import dispatch, globs
 from gridlake.errors import UsageError
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
-from gridlake.options import Engine, StrPath
+from gridlake.options.kinds import StrPath
+from gridlake.options.settings import Engine
+from gridlake.pipelines import pipeline_named
+from gridlake.project import models
 from gridlake.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
-from gridlake.runner.request import Request
-from gridlake.runner.steps import Observer
+from gridlake.runner.observer import Observer
+from gridlake.runner.request import JobInputs, Request
 
 
 class Common(TypedDict, total=False):
@@ -36,6 +39,8 @@ class Common(TypedDict, total=False):
     max_values: int
     max_line_length: int | str
     max_unpacked: int | str
+    store: str | Sequence[str]
+    checks: StrPath | Sequence[StrPath]
 
 
 def batch(
@@ -48,12 +53,15 @@ def batch(
 ) -> list[Result[Any] | Failure]:
     """Run a pipeline on files, folders and patterns. A bad input gives a Failure, not an error."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    order = Request.of(pipeline, job, options), [os.fspath(path) for path in given]
-    return dispatch.execute([order], Lake.create(lake), Observer())
+    request = Request.of(pipeline_named(pipeline), job, options)
+    inputs, opened = JobInputs(request, [os.fspath(path) for path in given]), Lake.create(lake)
+    outcomes = dispatch.execute([inputs], opened, Observer())
+    models.follow_runs(opened)
+    return outcomes
 
 
 def _one(pipeline: str, path: StrPath, **options: Any) -> Result[Any]:
-    if not isinstance(path, str | os.PathLike) or inputs.is_many(Path(path).absolute()):
+    if not isinstance(path, str | os.PathLike) or globs.is_many(Path(path).absolute()):
         raise UsageError(f"{pipeline}() takes one file; for several, call gridlake.batch()")
     [outcome] = batch(pipeline, path, **options)
     if isinstance(outcome, Failure):

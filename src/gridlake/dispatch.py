@@ -5,20 +5,22 @@ from collections.abc import Sequence
 
 from gridlake.lake.store import Lake
 from gridlake.results import Outcome
+from gridlake.runner import stages
 from gridlake.runner.batch import run_batch
-from gridlake.runner.request import Order, Request
-from gridlake.runner.steps import Executor, Observer
+from gridlake.runner.executor import Executor
+from gridlake.runner.observer import Observer
+from gridlake.runner.request import JobInputs
 
 
-def _needs_prefect(request: Request) -> bool:
-    settings = request.settings
+def _needs_prefect(job: JobInputs) -> bool:
+    settings = job.request.settings
     return bool(settings.prefect or settings.dask or os.environ.get("PREFECT_API_URL"))
 
 
-def execute(orders: Sequence[Order], lake: Lake, observer: Observer) -> list[Outcome]:
-    if any(_needs_prefect(request) for request, _ in orders):
+def execute(jobs: Sequence[JobInputs], lake: Lake, observer: Observer) -> list[Outcome]:
+    if any(map(_needs_prefect, jobs)):
         from gridlake.flows.once import run_flows  # importing Prefect takes seconds
 
-        return run_flows(orders, lake, observer)
+        return run_flows(jobs, lake, observer)
     executor = Executor(observer)
-    return [each for request, paths in orders for each in run_batch(request, paths, lake, executor)]
+    return [each for job in jobs for each in run_batch(job, lake, executor, stages.process)]

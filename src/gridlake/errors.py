@@ -1,6 +1,8 @@
 """The errors that gridlake raises. Each message is written to be shown to a user as it is."""
 
 import importlib
+from collections.abc import Sequence
+from difflib import get_close_matches
 from types import ModuleType
 
 
@@ -42,6 +44,14 @@ class AuditError(GridlakeError):
     """A run's tables contradict each other, so they were not published."""
 
 
+class CheckError(GridlakeError):
+    """One of a job's own checks found offending rows."""
+
+
+class ModelError(GridlakeError):
+    """A SQL file cannot be used. The message starts with its path."""
+
+
 class LakeError(GridlakeError):
     """The lake is missing, too new, or cannot be written."""
 
@@ -52,6 +62,13 @@ class QueryError(GridlakeError):
 
 class ServiceError(GridlakeError):
     """Prefect or Dask cannot be started, reached or used."""
+
+
+def unknown(what: str, name: str, known: Sequence[str]) -> str:
+    """A message about a name that is not among the known ones, with the closest of them."""
+    close = get_close_matches(name, known, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known)}"
+    return f"unknown {what} {name!r}; {hint}"
 
 
 def optional(module: str, extra: str, purpose: str) -> ModuleType:

@@ -2,19 +2,18 @@
 
 import re
 
+import polars as pl
+
 # A lone @, - or + is no formula, nor is a signed number; and grids are full of both.
 FORMULA = r"'*[=+\-@\t\r][\s\S]+"
 SIGNED_NUMBER = r"[+-][0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?"
 
 
-def guard_sql(column: str) -> str:
-    """A SQL expression that puts an apostrophe before text that a spreadsheet would run."""
-    formula = FORMULA.replace("'", "''")
-    risky = (
-        f"regexp_full_match({column}, '{formula}') "
-        f"and not regexp_full_match({column}, '{SIGNED_NUMBER}')"
-    )
-    return f"if({risky}, '''' || {column}, {column})"
+def guarded(column: str) -> pl.Expr:
+    """A column of text, with an apostrophe before whatever a spreadsheet would run."""
+    text = pl.col(column)
+    risky = text.str.contains(f"^{FORMULA}$") & ~text.str.contains(f"^{SIGNED_NUMBER}$")
+    return pl.when(risky).then("'" + text).otherwise(text).alias(column)
 
 
 def unguarded(text: str) -> str:

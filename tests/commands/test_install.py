@@ -9,9 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, query, write
-
-from gridlake import sql
+from support import ROOT, cli, query, records, write
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -54,6 +52,9 @@ def test_installed(origin):
 
     # -S leaves the checkout's own install out, and the path brings the dependencies back.
     path = os.pathsep.join([str(Path("site").absolute()), sysconfig.get_path("purelib")])
+    for arguments in (["init", "p"], ["run", "p"]):
+        shown = run(sys.executable, "-S", "-m", "gridlake", *arguments, env={"PYTHONPATH": path})
+    assert "models.slowest: published" in shown
     for pipeline, content, key in (
         ("peel", "@@\n", "removed"),
         ("regions", "AB\n", "regions"),
@@ -76,7 +77,9 @@ def test_installed(origin):
 def test_duckdb_1_reads_the_catalog():
     cli("run", ROOT / "examples" / "gridlake.toml", "--lake", "lake")
     run(UV, "pip", "install", "-q", "--python", sys.executable, "--target", "old", "duckdb==1.5.6")
-    counts = ", ".join(f"(select count(*) from {name})" for name in sql.all_tables())
+    cli("regions", write("more.txt", "AB\n"), "--store", "sides,classes")
+    names = [each["table"] for each in records("tables")]
+    counts = ", ".join(f"(select count(*) from {name})" for name in names)
     script = (
         "import duckdb, sys; catalog = duckdb.connect('lake/catalog.duckdb', read_only=True);"
         "print(duckdb.__version__, catalog.execute(sys.argv[1]).fetchall())"

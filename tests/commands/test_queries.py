@@ -2,18 +2,20 @@ import csv
 import io
 import os
 import pty
+import runpy
 import subprocess
-import sys
 from pathlib import Path
 
 import polars as pl
 import pytest
-from support import GRIDLAKE, ROOT, WORKED_EXAMPLE, cli, records, running, write
+from support import GRIDLAKE, ROOT, WORKED_EXAMPLE, cli, contents, records, running, write
 
 import gridlake
-from gridlake import sql
 from gridlake.cli.session import Session
+from gridlake.db.quoting import literal
 from gridlake.errors import QueryError
+from gridlake.graph import builtin
+from gridlake.graph.compiler import compile_all
 
 
 @pytest.fixture(autouse=True)
@@ -51,10 +53,12 @@ def test_the_ways_of_reading(text, shown, capsys):
 
 def test_csv_keeps_text_as_text():
     texts = ["=1+1", "@", "-5", "+a", 'a,"b"\nc', ""]
-    columns = ", ".join(f'{sql.literal(text)} as "=c{at}"' for at, text in enumerate(texts))
+    columns = ", ".join(f'{literal(text)} as "=c{at}"' for at, text in enumerate(texts))
     header, row = csv.reader(io.StringIO(cli("sql", "--csv", f"select {columns}, -3").stdout))
     assert header[0] == "'=c0"
     assert row == ["'=1+1", "@", "-5", "'+a", 'a,"b"\nc', "", "-3"]
+    assert cli("sql", "--csv", "select 1 as a, null as b, '' as c").stdout == 'a,b,c\n1,,""\n'
+    assert '"x;=1+1"' in cli("sql", "--csv", "select 1, 'x;=1+1'").stdout
 
 
 def test_sums_stay_exact_in_parquet():
@@ -85,13 +89,10 @@ def test_sums_stay_exact_in_parquet():
     ],
 )
 def test_no_statement_alters_the_lake(text, result):
-    def contents():
-        return {path: path.read_bytes() for path in Path("lake").rglob("*") if path.is_file()}
-
-    before, part = contents(), result.path / "cells" / "part-00000.parquet"
+    before, part = contents("lake"), result.path / "cells" / "part-00000.parquet"
     with pytest.raises(QueryError):
         Session(None).answer(text.format(part=part, run=result.path), "table")
-    assert contents() == before
+    assert contents("lake") == before
 
 
 def test_no_output_goes_into_the_lake(result):
@@ -120,13 +121,15 @@ def test_tables_runs_and_export():
     assert [each["status"] for each in records("runs")] == ["ok", "failed"]
     assert "unknown symbol 'x'" in cli("runs").stdout
     cli("export", "out")
-    assert {path.stem for path in Path("out/peel").iterdir()} == set(sql.tables("peel"))
+    assert {path.stem for path in Path("out/peel").iterdir()} == set(builtin.tables("peel"))
     assert pl.read_parquet("out/peel/rounds.parquet")["remaining"].to_list()[-2:] == [29, 28]
 
 
-def test_the_table_reference_is_up_to_date():
-    made = subprocess.check_output([sys.executable, ROOT / "docs" / "tables.py"], text=True)
-    assert made == (ROOT / "docs" / "tables.md").read_text(), "run: make docs"
+def test_the_generated_files_are_up_to_date():
+    for name, page in runpy.run_path(ROOT / "docs" / "generate.py")["PAGES"].items():
+        assert page() == (ROOT / "docs" / name).read_text(), "run: make generate"
+    assert builtin.COMPILED.read_text() == builtin.as_json() + "\n", "run: make generate"
+    assert builtin.all_tables() == compile_all()[0]
 
 
 def test_the_documented_queries_give_rows():

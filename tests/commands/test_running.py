@@ -102,7 +102,7 @@ def test_the_example_jobs():
     ],
 )
 def test_config_mistakes_are_refused_before_anything_runs(lines, message):
-    from gridlake.config import load
+    from gridlake.project.config import load
 
     write("grid.txt", "@\n")
     good = '[jobs.good]\npipeline = "peel"\ninputs = ["grid.txt"]\n'

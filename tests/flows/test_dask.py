@@ -19,7 +19,7 @@ from support import (
 )
 
 import gridlake
-from gridlake import sql
+from gridlake.graph import builtin
 
 pytestmark = pytest.mark.usefixtures("api")
 DASK = Path(sys.executable).with_name("dask")
@@ -53,7 +53,7 @@ def tasks_done(client):
 
 def assert_as_local(result, source, **options):
     local = getattr(gridlake, result.pipeline)(source, lake="local", **options)
-    for table in sql.tables(result.pipeline):
+    for table in builtin.tables(result.pipeline):
         assert rows_of(result, table) == rows_of(local, table), table
 
 

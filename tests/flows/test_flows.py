@@ -109,3 +109,59 @@ def test_commands_use_the_server_that_is_set(api, monkeypatch):
     assert run["state_type"] == "FAILED"
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
     assert "cannot reach the Prefect server" in cli("regions", "good.txt", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("engine", "transform"),
+    [
+        (
+            "polars",
+            {
+                "pieces": {"load", "cells"},
+                "seams": {"pieces"},
+                "labels": {"load", "seams"},
+                "sides": {"labels"},
+                "summary": {"load", "labels"},
+                "audit": {"sides", "summary"},
+            },
+        ),
+        (
+            "sql",
+            {
+                "labels": {"load", "cells"},
+                "sides": {"labels"},
+                "regions": {"load", "cells", "labels", "sides"},
+                "summary": {"load", "regions"},
+                "audit": {"summary"},
+            },
+        ),
+    ],
+)
+def test_prefect_knows_the_upstream_tasks_of_each_task(api, engine, transform):
+    expected = {"load": set(), "cells": {"load"}, **transform}
+    expected |= {"checks": {"audit"}, "publish": {"checks"}}
+    files = [write("a.txt", "AB\n"), write("b.txt", "AA\n")]
+    check = write("check.sql", "from regions.regions where area > 2")
+    settings = {"engine": engine, "store": "sides", "checks": [str(check)]}
+    state = regions_flow(files, settings=settings, return_state=True)
+    tasks = finished_tasks(api, state, 2 * len(expected))
+    names = {task["id"]: task["name"] for task in tasks}
+    assert {
+        task["name"]: {names[each["id"]] for each in task["task_inputs"].get("wait_for", [])}
+        for task in tasks
+    } == {
+        f"{step}: {file}": {f"{each}: {file}" for each in upstream}
+        for step, upstream in expected.items()
+        for file in files
+    }
+
+
+def test_a_flow_publishes_a_folder_of_models():
+    write("models/total.sql", "-- stored\nselect sum(removed) from peel.summary")
+    peel_flow(write("a.txt", "@@\n"), models="models")
+    peel_flow(write("b.txt", "@\n"))
+    assert query("from models.total") == [(3,)]
+    write("models/typo.sql", "from nope")
+    with pytest.raises(gridlake.ModelError, match=r"models/typo\.sql"):
+        peel_flow(write("c.txt", "@\n"), models="models")
+    assert query("from models.total") == [(4,)]

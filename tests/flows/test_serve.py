@@ -22,16 +22,18 @@ from support import (
     write,
 )
 
-from gridlake.flows import server
+from gridlake.services import server
 
 LAKE = "it's [1] k=5 é?"
 CONFIG = f"""
 lake = "{LAKE}"
+models = "models"
 
 [jobs.warehouse]
 pipeline = "peel"
 inputs = ["inbox/*.txt"]
 every = 2
+checks = ["checks"]
 
 [jobs.garden]
 pipeline = "regions"
@@ -74,6 +76,8 @@ def shows(text, expected):
 def test_serve_from_start_through_kill_9_to_sigterm():
     write("gridlake.toml", CONFIG)
     write("garden.txt", "AB\n")
+    write("models/total.sql", "-- stored\nselect sum(removed) from peel.summary")
+    write("checks/slow.sql", "-- severity: warn\nfrom peel.rounds where round = 9")
     port = free_port()
     api = f"http://127.0.0.1:{port}/api"
 
@@ -93,6 +97,8 @@ def test_serve_from_start_through_kill_9_to_sigterm():
         write("inbox/bad.txt", "x\n")
         write("inbox/first.txt", WORKED_EXAMPLE)
         shows("select removed from peel.summary", [(43,)])
+        shows("from models.total", [(43,)])
+        assert "the check slow warns" in Path("serve.log").read_text()
         assert len(records("sql", "from peel.rounds", "--lake", LAKE)) == 9
 
         [garden] = ask(api, "deployments", deployments={"name": {"any_": ["garden"]}})

@@ -163,3 +163,17 @@ def test_ctrl_c_ends_a_query():
         time.sleep(1)
         process.send_signal(signal.SIGINT)
         assert process.wait(20) == 130
+
+
+def test_a_run_is_on_the_disk_before_it_appears(monkeypatch):
+    flushed, honest = [], os.fsync
+
+    def watched(handle):
+        flushed.append((os.fstat(handle).st_ino, any(Path("lake/peel").glob("*"))))
+        honest(handle)
+
+    monkeypatch.setattr(os, "fsync", watched)
+    run = gridlake.peel(write("grid.txt", WORKED_EXAMPLE), band_rows=5).path
+    assert {(path.stat().st_ino, False) for path in (run, *run.rglob("*"))} <= set(flushed)
+    afterwards = (run.parent, Path("lake/catalog.duckdb"), Path("lake"))
+    assert {(path.stat().st_ino, True) for path in afterwards} <= set(flushed)

@@ -9,7 +9,7 @@ import pytest
 from support import CASES, WORKED_EXAMPLE, cli, query, write
 
 import gridlake
-from gridlake import sql
+from gridlake.graph import builtin
 from gridlake.lake import manifest
 from gridlake.lake.store import Lake
 
@@ -74,14 +74,13 @@ def test_plain_duckdb_and_plain_polars_read_the_lake(filled, monkeypatch):
     with duckdb.connect(filled / "catalog.duckdb", read_only=True) as plain:
         assert plain.execute("select removed from peel.rounds limit 2").fetchall() == [(13,), (12,)]
         assert plain.execute("from duckdb_tables()").fetchall() == []
-        for name, table in sql.all_tables().items():
-            declared = [*(sql.STAMP if table.pipeline else ()), *table.columns]
+        for name, table in builtin.all_tables().items():
             found = [
                 (row[0], row[1].lower()) for row in plain.execute(f"describe {name}").fetchall()
             ]
-            assert found == [(column.name, column.type) for column in declared]
+            assert found == [(column.name, column.type) for column in table.columns]
             if table.stored:
-                stored = pl.read_parquet(filled / table.pipeline / "*" / table.name / "*.parquet")
+                stored = pl.read_parquet(filled / table.schema / "*" / table.name / "*.parquet")
                 assert set(stored.rows()) == set(plain.execute(f"from {name}").fetchall())
                 assert stored.schema["run_id"] == pl.String
 
@@ -90,7 +89,7 @@ def test_views_keep_runs_apart(filled):
     gridlake.peel(CASES / "peel_in_place.txt", neighbours=4, threshold=2)
     gridlake.bingo(CASES / "bingo_diagonal.txt", win="diagonals")
     for run_id, pipeline in query("select run_id, pipeline from runs"):
-        for table in sql.tables(pipeline).values():
+        for table in builtin.tables(pipeline).values():
             alone = gridlake.Result("", "", "", "", "ok", filled / pipeline / run_id, None)
             expected = set(alone.table(table.name).collect().rows())
             assert set(query(f"from {table.full_name} where run_id = '{run_id}'")) == expected
@@ -98,8 +97,8 @@ def test_views_keep_runs_apart(filled):
 
 def test_each_query_runs_as_it_stands(filled):
     with gridlake.connect() as connection:
-        for name, table in sql.all_tables().items():
-            if table.pipeline and "create table" not in table.text and name != "regions.labels":
+        for name, table in builtin.all_tables().items():
+            if table.schema != "main" and table.query and name != "regions.labels":
                 stored = connection.execute(f"select * exclude (job, input) from {name}").fetchall()
                 assert set(connection.execute(table.text).fetchall()) == set(stored), name
 

@@ -6,7 +6,7 @@ import pytest
 from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
-from gridlake import sql
+from gridlake.graph import builtin, checks, files
 from gridlake.runner.run import Run
 
 INPUTS = {
@@ -41,7 +41,12 @@ SPOILERS = {
 
 
 @pytest.mark.parametrize(
-    ("pipeline", "audit"), [(p, name) for p in sql.pipelines() for name in sql.audits(p, True)]
+    ("pipeline", "audit"),
+    [
+        (p, each.name)
+        for p in files.pipelines()
+        for each in checks.audits(duckdb.connect(), p, True)
+    ],
 )
 def test_the_audit_finds_its_fault(pipeline, audit):
     result = getattr(gridlake, pipeline)(CASES / INPUTS[pipeline])
@@ -49,9 +54,11 @@ def test_the_audit_finds_its_fault(pipeline, audit):
     connection.execute(
         f"attach 'lake/catalog.duckdb' as lake (read_only); create schema {pipeline}"
     )
-    for table in sql.tables(result.pipeline).values():
+    for table in builtin.tables(result.pipeline).values():
         connection.execute(f"create table {table.full_name} as from lake.{table.full_name}")
-    text = sql.audits(pipeline, True)[audit]
+    [text] = [
+        each.query for each in checks.audits(duckdb.connect(), pipeline, True) if each.name == audit
+    ]
     assert connection.execute(text).fetchall() == []
     if audit.startswith("key_of_"):
         table = f"{pipeline}.{audit.removeprefix('key_of_')}"
@@ -75,3 +82,17 @@ def test_a_run_that_fails_an_audit_is_not_published(monkeypatch):
         gridlake.peel("grid.txt", force=True)
     assert query("select count(*) from peel.removals") == [(43,)]
     assert query("select status, is_current from runs") == [("ok", True), ("failed", False)]
+
+
+def test_only_the_thorough_audits_see_a_cell_in_the_wrong_place(monkeypatch):
+    honest = Run.write
+
+    def mirrored(run, table, frame, part=0):
+        if table == "removals":
+            frame = frame.with_columns(col=9 - pl.col("col"))
+        honest(run, table, frame, part)
+
+    monkeypatch.setattr(Run, "write", mirrored)
+    assert gridlake.peel(write("grid.txt", WORKED_EXAMPLE)).status == "ok"
+    with pytest.raises(gridlake.AuditError, match="cells_go_when_accessible"):
+        gridlake.peel("grid.txt", audit=True)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import write
 
 from gridlake import InputError
-from gridlake.options import BINGO_FORMATS, GRID_FORMATS, GridOptions, Limits
+from gridlake.options.pipelines import BINGO_FORMATS, GRID_FORMATS, GridOptions
+from gridlake.options.settings import Limits
 from gridlake.readers.bingo import read_game
 from gridlake.readers.grid import read_grid
 from gridlake.readers.masks import read_masks
@@ -48,7 +49,7 @@ def source(data):
 
 def check_grid(data, input_format="auto"):
     try:
-        grid, _, _ = read_grid(source(data), Path(), GridOptions(input_format), LIMITS)
+        grid, _, _ = read_grid(source(data), Path(), GridOptions(input_format=input_format), LIMITS)
     except InputError as error:
         assert error.cause
     else:

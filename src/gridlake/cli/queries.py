@@ -6,10 +6,12 @@ from pathlib import Path
 
 import click
 
-from gridlake import sql as models
 from gridlake.cli import flags
+from gridlake.db.quoting import literal
 from gridlake.errors import UsageError
-from gridlake.terminal import show_table
+from gridlake.graph import lineage
+from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.terminal import printable, show_table
 
 _FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json"}
 
@@ -44,31 +46,63 @@ def sql(
         session.answer(sys.stdin.read() if query in (None, "-") else query or "", form, output)
 
 
-def _columns(table: models.Table) -> list[models.Column]:
-    return [*(models.STAMP if table.pipeline else ()), *table.columns]
+def _tables(lake: str | None) -> dict[str, Model]:
+    """The built-in tables, and the project's models if there is a lake that has any."""
+    from gridlake.graph import builtin
+    from gridlake.lake import models
+    from gridlake.lake.location import locate
+    from gridlake.lake.store import Lake
+
+    index = models.read_index(Lake(locate(lake)))
+    published = {name: entry.model for name, entry in index.items() if entry.model}
+    return {**builtin.all_tables(), **published}
 
 
-@click.command(epilog=flags.example("tables", "tables regions.sides"))
+def _as_record(table: Model) -> dict[str, object]:
+    return {
+        "table": table.full_name,
+        "stored": table.stored,
+        "grain": table.grain,
+        "key": table.key,
+        "columns": [vars(column) for column in table.columns],
+        "reads": table.reads,
+    }
+
+
+def _describe(table: Model) -> None:
+    print(printable(f"{table.full_name} ({table.kind}): {table.grain}"))
+    if table.reads:
+        print(printable(f"Reads {', '.join(table.reads)}."))
+    rows = [
+        (column.name, column.type, "key" if column.name in table.key else "", column.about)
+        for column in table.columns
+    ]
+    show_table(["column", "type", "key", "meaning"], rows)
+    print()
+
+
+@click.command(epilog=flags.example("tables", "tables regions.sides", "tables --graph peel"))
 @click.argument("table", required=False)
+@click.option("--graph", is_flag=True, help="Print what each table reads, as a Mermaid chart.")
 @flags.as_json
 @flags.lake
-def tables(table: str | None, as_json: bool, lake: str | None) -> None:
-    """List the tables, or give the grain and columns of one. Every lake has the same tables."""
-    chosen = models.named([table]) if table else list(models.all_tables().values())
-    if as_json:
+def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> None:
+    """List the tables and the lake's models, or give the grain, columns and inputs of one."""
+    if graph and as_json:
+        raise UsageError("give only one of --graph and --json")
+    known = _tables(lake)
+    chosen = lineage.named(known, [table]) if table else lineage.in_listing_order(known.values())
+    if graph:
+        print(lineage.mermaid(lineage.upstream(known, chosen)))
+    elif as_json:
         for each in chosen:
-            about = {"table": each.full_name, "stored": each.stored, "grain": each.grain}
-            print(
-                json.dumps({**about, "key": each.key, "columns": list(map(vars, _columns(each)))})
-            )
+            print(json.dumps(_as_record(each)))
     elif table:
         for each in chosen:
-            print(f"{each.full_name} ({each.kind}): {each.grain}")
-            rows = [(c.name, c.type, "key" * (c.name in each.key), c.about) for c in _columns(each)]
-            show_table(["column", "type", "key", "meaning"], rows)
-            print()
+            _describe(each)
     else:
-        show_table(["table", "kind", "grain"], [(t.full_name, t.kind, t.grain) for t in chosen])
+        rows = [(each.full_name, each.kind, each.grain) for each in chosen]
+        show_table(["table", "kind", "grain"], rows)
 
 
 @click.command(epilog=flags.example("runs --job garden"))
@@ -83,7 +117,7 @@ def runs(job: str | None, as_json: bool, lake: str | None) -> None:
         "run_id, pipeline, job, input, status, if(is_current, 'yes', '') as current, "
         "round(epoch(finished_at - started_at), 2) as seconds, coalesce(error, '') as error"
     )
-    where = "" if job is None else f"where job = {models.literal(job)}"
+    where = "" if job is None else f"where job = {literal(job)}"
     query = f"select {'*' if as_json else brief} from runs {where} order by run_id"
     Session(lake).answer(query, "json" if as_json else "table", most_rows=None)
 
@@ -93,19 +127,24 @@ def runs(job: str | None, as_json: bool, lake: str | None) -> None:
 @click.argument("names", metavar="[TABLE]...", nargs=-1)
 @flags.lake
 def export(folder: Path, names: list[str], lake: str | None) -> None:
-    """Write the current results as DIR/<pipeline>/<table>.parquet.
+    """Write the current results as DIR/<schema>/<table>.parquet.
 
-    With no TABLE: all tables of each pipeline that has run. A pipeline's name means its tables.
+    With no TABLE: all tables of each pipeline that has run, and the project's models. A
+    pipeline's name means its tables.
     """
     from gridlake.cli.session import Session
 
-    chosen = models.named(names)
+    known = _tables(lake)
+    chosen = lineage.named(known, names)
     session = Session(lake)
-    ran = sorted({run.pipeline for run in session.lake.current()})
-    for table in chosen or models.named(ran):
-        target = folder / table.pipeline / f"{table.name}.parquet"
-        session.answer(f"from {table.full_name}", "parquet", target)
-        print(target)
+    if not names:
+        schemas = {PROJECT_SCHEMA, *(run.pipeline for run in session.lake.current())}
+        chosen = lineage.in_listing_order(each for each in known.values() if each.schema in schemas)
+    for table in chosen:
+        parent = folder if table.schema == LAKE_SCHEMA else folder / table.schema
+        target = parent / f"{table.name}.parquet"
+        session.answer(f"from {table.sql_name}", "parquet", target)
+        print(printable(str(target)))
 
 
 COMMANDS = [sql, tables, runs, export]

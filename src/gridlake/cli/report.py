@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 import polars as pl
 
+from gridlake import dispatch
+from gridlake.lake.store import Lake
+from gridlake.pipelines import pipeline_named
 from gridlake.results import Failure, Outcome, Result
-from gridlake.runner.steps import Observer, pipeline_named
+from gridlake.runner.observer import Observer
+from gridlake.runner.request import JobInputs
 from gridlake.terminal import printable, show_table
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_PATIENCE = 1.0  # seconds before work counts as long
-_PLAIN_INTERVAL = 10.0
+_SECONDS_BEFORE_BAR = 1.0
+_SECONDS_BETWEEN_LINES = 10.0  # of progress, where there is no terminal for a bar
 
 
 def as_record(outcome: Outcome) -> dict[str, Any]:
@@ -56,9 +60,10 @@ def _show(results: list[Result[Any]]) -> None:
         names = [f"{name} ({parts[name]})" if name in parts else name for name in first.summary]
         figures = [(each.input, each.status, *each.summary.values()) for each in results]
         show_table(["input", "status", *names], figures)
-    for result in results if first.pipeline == "bingo" else ():
-        for line in _winners(result):
-            print(printable(f"{result.input}: {line}" if len(results) > 1 else line))
+    if first.pipeline == "bingo":
+        for result in results:
+            for line in _winners(result):
+                print(printable(f"{result.input}: {line}" if len(results) > 1 else line))
     print()
 
 
@@ -69,7 +74,9 @@ class Report(Observer):
         self.as_json = as_json
         self.results: list[Result[Any]] = []
         self.inputs = self.done = 0
-        self.due = time.monotonic() + (_PATIENCE if sys.stderr.isatty() else _PLAIN_INTERVAL)
+        self.due = time.monotonic() + (
+            _SECONDS_BEFORE_BAR if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES
+        )
         self.bar: Progress | None = None
         self.lock = threading.Lock()
 
@@ -120,7 +127,7 @@ class Report(Observer):
                 )
             else:
                 print(text, file=sys.stderr)
-                self.due = time.monotonic() + _PLAIN_INTERVAL
+                self.due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def finished(self, outcome: Outcome) -> None:
         self.done += 1
@@ -133,3 +140,10 @@ class Report(Observer):
             print(json.dumps(as_record(outcome)), flush=True)
         elif isinstance(outcome, Result):
             self.results.append(outcome)
+
+
+def run_and_report(jobs: list[JobInputs], lake: Lake, as_json: bool) -> bool:
+    """Gives whether every input has a result."""
+    with Report(as_json) as report:
+        outcomes = dispatch.execute(jobs, lake, report)
+    return all(outcome.status != "failed" for outcome in outcomes)

@@ -5,9 +5,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from gridlake.db import readonly_sql
+from gridlake.db.connection import Relation, lock_settings, querying
 from gridlake.errors import GridlakeError, QueryError
-from gridlake.lake import catalog, export, reading
-from gridlake.lake.export import Relation
+from gridlake.lake import catalog, export
 from gridlake.lake.store import Lake
 from gridlake.terminal import printable, show_table
 from gridlake.threads import interruptible
@@ -28,7 +29,8 @@ def _show(rows: Relation, most_rows: int | None) -> None:
 class Session:
     def __init__(self, lake: str | None) -> None:
         self.lake = Lake.open(lake)
-        self.connection = interruptible(lambda: reading.connect(self.lake))
+        self.connection = interruptible(lambda: catalog.connect(self.lake))
+        lock_settings(self.connection)
 
     def answer(
         self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
@@ -36,17 +38,17 @@ class Session:
         target = output and export.check_target(self.lake, output)
 
         def work() -> None:
-            with reading.querying(self.connection):
-                rows = reading.run(self.connection, text)
+            with querying(self.connection):
+                rows = readonly_sql.run(self.connection, text)
                 if rows is None:
                     if target:
                         raise QueryError("the statement gives no rows to write")
                 elif target:
-                    export.save(self.connection, rows, target, form)
+                    export.save(rows, target, form)
                 elif form == "json":
                     sys.stdout.writelines(export.json_lines(rows))
                 elif form == "csv":
-                    sys.stdout.writelines(export.csv_lines(self.connection, rows))
+                    sys.stdout.writelines(export.csv_lines(rows))
                 else:
                     _show(rows, most_rows)
 

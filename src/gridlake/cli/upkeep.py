@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from gridlake.cli import flags
+from gridlake.terminal import counted
 from gridlake.threads import interruptible
 
 
@@ -45,9 +46,12 @@ def prune(keep: int, lake: str | None) -> None:
     """Drop the runs that a later good run has superseded. A current run is never dropped."""
     from gridlake.lake.prune import prune as drop
     from gridlake.lake.store import Lake
+    from gridlake.project import models
 
-    dropped = drop(Lake.open(lake), keep)
-    print(f"dropped {len(dropped)} run{'s' * (len(dropped) != 1)}")
+    opened = Lake.open(lake)
+    dropped = drop(opened, keep)
+    models.follow_runs(opened)
+    print(f"dropped {counted(len(dropped), 'run')}")
 
 
 COMMANDS = [plot, prune]

@@ -1,22 +1,19 @@
 """Query results as Parquet, CSV and JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any, Literal
 
 import duckdb
 
-from gridlake import spreadsheet, sql
+from gridlake.db.connection import Relation
+from gridlake.db.quoting import identifier, literal
 from gridlake.errors import GridlakeError, UsageError
-from gridlake.lake.catalog import Connection
 from gridlake.lake.disk import replacing
 from gridlake.lake.store import Lake
 
-Relation = duckdb.DuckDBPyRelation
-
-
-def _name(text: str) -> str:
-    return '"' + text.replace('"', '""') + '"'
+_BATCH_ROWS = 10_000
 
 
 def _columns(rows: Relation) -> Iterator[tuple[str, str, str]]:
@@ -29,36 +26,39 @@ def _columns(rows: Relation) -> Iterator[tuple[str, str, str]]:
         yield f"#{place}", str(kind), name
 
 
-def _lines(rows: Relation) -> Iterator[str]:
+def _batches(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
     coming = rows.iter_rows()
-    while batch := list(islice(coming, 10_000)):
-        yield "".join(f"{line}\n" for (line,) in batch)
+    while batch := list(islice(coming, _BATCH_ROWS)):
+        yield batch
 
 
 def json_lines(rows: Relation) -> Iterator[str]:
     pairs = []
     for value, kind, name in _columns(rows):
         finite = f"if(isfinite({value}), {value}, null)"  # JSON has no NaN
-        pairs.append(f"{sql.literal(name)}, {finite if kind in ('FLOAT', 'DOUBLE') else value}")
-    return _lines(rows.project(f"json_object({', '.join(pairs)})"))
+        pairs.append(f"{literal(name)}, {finite if kind in ('FLOAT', 'DOUBLE') else value}")
+    for batch in _batches(rows.project(f"json_object({', '.join(pairs)})")):
+        yield "".join(f"{line}\n" for (line,) in batch)
 
 
-def _csv_field(text: str) -> str:
-    safe = spreadsheet.guard_sql(text)
-    quoted = f"""'"' || replace({safe}, '"', '""') || '"'"""
-    return f"""coalesce(if(regexp_matches({text}, '^$|[",;\\t\\r\\n]'), {quoted}, {safe}), '')"""
+def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
+    import polars as pl  # slow to import, and only CSV needs it
+
+    from gridlake import spreadsheet
+
+    names = [str(place) for place in range(len(rows[0]))]
+    texts = pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
+    texts = texts.select(map(spreadsheet.guarded, names))
+    # A spreadsheet may also split at a semicolon or a tab, and find a formula behind it.
+    may_split = texts.select(pl.any_horizontal(pl.all().str.contains("[;\t]").any())).item()
+    quoting: Literal["non_numeric", "necessary"] = "non_numeric" if may_split else "necessary"
+    return texts.write_csv(include_header=False, quote_style=quoting)
 
 
-def csv_lines(connection: Connection, rows: Relation) -> Iterator[str]:
-    def line(texts: list[str]) -> str:
-        return f"concat_ws(',', {', '.join(map(_csv_field, texts))})"
-
-    body = rows.project(line([f"{value}::varchar" for value, _, _ in _columns(rows)]))
-    [(header,)] = connection.execute(
-        f"select {line(list(map(sql.literal, rows.columns)))}"
-    ).fetchall()
-    yield f"{header}\n"
-    yield from _lines(body)
+def csv_lines(rows: Relation) -> Iterator[str]:
+    yield _as_csv([rows.columns])
+    texts = rows.project(", ".join(f"{value}::varchar" for value, _, _ in _columns(rows)))
+    yield from map(_as_csv, _batches(texts))
 
 
 def check_target(lake: Lake, path: Path) -> Path:
@@ -72,9 +72,10 @@ def _write_parquet(rows: Relation, path: Path) -> None:
     # Parquet has no 128-bit integer, and DuckDB would silently write a sum as a double.
     def exactly(wide: str) -> None:
         casts = (
-            f"{value}::{kind.replace('UHUGEINT', wide).replace('HUGEINT', wide)} as {_name(name)}"
+            f"{value}::{kind.replace('UHUGEINT', wide).replace('HUGEINT', wide)} "
+            f"as {identifier(name)}"
             if "HUGEINT" in kind
-            else f"{value} as {_name(name)}"
+            else f"{value} as {identifier(name)}"
             for value, kind, name in _columns(rows)
         )
         rows.project(", ".join(casts)).write_parquet(str(path), compression="zstd")
@@ -85,7 +86,7 @@ def _write_parquet(rows: Relation, path: Path) -> None:
         exactly("DECIMAL(38, 0)")
 
 
-def save(connection: Connection, rows: Relation, target: Path, form: str) -> None:
+def save(rows: Relation, target: Path, form: str) -> None:
     """Write a file as `parquet`, `csv` or `json`. It is replaced whole or not at all."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -94,8 +95,6 @@ def save(connection: Connection, rows: Relation, target: Path, form: str) -> Non
                 _write_parquet(rows, draft)
             else:
                 with draft.open("w", encoding="utf-8", newline="") as file:
-                    file.writelines(
-                        csv_lines(connection, rows) if form == "csv" else json_lines(rows)
-                    )
+                    file.writelines(csv_lines(rows) if form == "csv" else json_lines(rows))
     except OSError as error:
         raise GridlakeError(f"cannot write {target}: {error.strerror}") from error

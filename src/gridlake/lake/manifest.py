@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from gridlake._version import VERSION
 from gridlake.errors import LakeError
@@ -45,6 +45,14 @@ def check_format(version: int, where: Path) -> None:
         )
 
 
+class Stamp(NamedTuple):
+    """What every row of a run's tables starts with."""
+
+    run_id: str
+    job: str
+    input: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
@@ -68,10 +76,11 @@ class Manifest:
     steps: dict[str, float] = field(default_factory=dict)
     summary: dict[str, int | None] = field(default_factory=dict)
     tables: dict[str, dict[str, int]] = field(default_factory=dict)
+    checks: dict[str, str | None] = field(default_factory=dict)
 
-    def same_request(self, other: "Manifest") -> bool:
-        deciding = ("content_hash", "sidecar_hash", "parameters")
-        return all(getattr(self, name) == getattr(other, name) for name in deciding)
+    @property
+    def stamp(self) -> Stamp:
+        return Stamp(self.run_id, self.job, self.input)
 
     def write(self, path: Path) -> None:
         path.write_text(json.dumps(vars(self), indent=2) + "\n")

@@ -1,14 +1,14 @@
 """Dropping runs that a later good run has superseded."""
 
-from gridlake import sql
-from gridlake.lake import catalog
+from gridlake.graph.files import pipelines
+from gridlake.lake import catalog, verdicts
 from gridlake.lake.store import Lake
 
 
 def prune(lake: Lake, keep: int) -> list[str]:
     """Drop all but the `keep` newest superseded runs of each job and input. Gives their ids."""
     doomed = []
-    for pipeline in sql.pipelines():
+    for pipeline in pipelines():
         for run_ids in lake.history(pipeline).values():
             if current := lake.latest_good(pipeline, run_ids):
                 superseded = run_ids[run_ids.index(current.run_id) + 1 :]
@@ -20,5 +20,6 @@ def prune(lake: Lake, keep: int) -> list[str]:
         for folder in doomed:
             if folder.exists():  # another prune may have come first
                 folder.rename(bin_folder / f"{folder.parent.name}-{folder.name}")
+                verdicts.path_of(lake, folder.name).unlink(missing_ok=True)
                 dropped.append(folder.name)
     return dropped

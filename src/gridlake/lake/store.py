@@ -10,11 +10,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridlake import sql
 from gridlake.errors import LakeError
+from gridlake.graph.files import pipelines
 from gridlake.lake.disk import flush, locked, replacing
+from gridlake.lake.location import locate
 from gridlake.lake.manifest import FILE_NAME, FORMAT_VERSION, RUN_ID, Manifest, check_format
-from gridlake.options import StrPath
+from gridlake.options.kinds import StrPath
 
 log = logging.getLogger("gridlake")
 
@@ -22,10 +23,6 @@ log = logging.getLogger("gridlake")
 _OVERWRITTEN = ("lake.json", "catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log")
 # Only a folder with a name of this form is ever cleared from .work.
 _WORKSPACE = re.compile(r"gridlake-[0-9a-f]{24}")
-
-
-def locate(given: StrPath | None) -> Path:
-    return Path(given or os.environ.get("GRIDLAKE_LAKE") or "lake").expanduser().resolve()
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Lake:
     @classmethod
     def open(cls, given: StrPath | None) -> "Lake":
         lake = cls(locate(given))
-        if not lake._check() and not lake._has_runs():
+        if not lake.exists():
             raise LakeError(f"there is no lake at {lake.root}; run a pipeline, or give --lake")
         return lake
 
@@ -59,8 +56,11 @@ class Lake:
                 flush(lake.root.parent)
         return lake
 
+    def exists(self) -> bool:
+        return self._check() or self._has_runs()
+
     def _has_runs(self) -> bool:
-        return any(self.history(name) for name in sql.pipelines())
+        return any(self.history(name) for name in pipelines())
 
     def _check(self) -> bool:
         """Whether the lake is marked as one. Refuses a newer format."""
@@ -93,7 +93,9 @@ class Lake:
         return self.root / run.pipeline / run.run_id
 
     def parts(self, run: Manifest, table: str) -> list[str]:
-        return [f"{self.root}/{run.pipeline}/{run.run_id}/{table}/{p}" for p in run.tables[table]]
+        """The files of a table, which are none if this run did not store it."""
+        names = run.tables.get(table, ())
+        return [f"{self.root}/{run.pipeline}/{run.run_id}/{table}/{p}" for p in names]
 
     def history(self, pipeline: str) -> dict[str, list[str]]:
         """Run ids, newest first, by the digest of job and input. No manifest is read."""
@@ -131,7 +133,7 @@ class Lake:
     def current(self) -> list[Manifest]:
         latest = (
             self.latest_good(pipeline, run_ids)
-            for pipeline in sql.pipelines()
+            for pipeline in pipelines()
             for run_ids in self.history(pipeline).values()
         )
         return sorted(filter(None, latest), key=lambda run: run.run_id)
@@ -140,7 +142,7 @@ class Lake:
         """The good run whose id starts with `prefix`."""
         found = [
             (pipeline, run_id)
-            for pipeline in sql.pipelines()
+            for pipeline in pipelines()
             for run_ids in self.history(pipeline).values()
             for run_id in run_ids
             if run_id.startswith(prefix)

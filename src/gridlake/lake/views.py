@@ -1,43 +1,63 @@
-"""The statements that define tables as views, for the catalog and for a single run."""
+"""The queries behind a table's view: its stored parts, its own SQL, or some of each."""
 
-import glob
-import re
-from collections.abc import Callable, Iterable, Iterator
+from gridlake.db.quoting import identifier, literal, path_list
+from gridlake.graph.model import Column, Model, SqlFile
+from gridlake.lake.manifest import Manifest
+from gridlake.lake.store import Lake
 
-from gridlake import sql
-
-_ORDER = re.compile(r"^order by .*\n", re.MULTILINE)
-
-
-def path_list(paths: Iterable[object]) -> str:
-    # DuckDB takes every path as a pattern, so p[1] would read p1.
-    return "[" + ", ".join(sql.literal(glob.escape(str(path))) for path in paths) + "]"
+_SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
 
 
-def over_parts(table: sql.Table, parts: list[str]) -> str:
+def columns_to_cast(table: Model) -> list[Column]:
+    """The columns that Parquet may hold in another type. See `db.storing`."""
+    return [column for column in table.columns if column.type not in _SAME_IN_PARQUET]
+
+
+def own_names(table: Model, alias: str) -> str:
+    return ", ".join(f"{alias}.{identifier(column.name)}" for column in table.own_columns)
+
+
+def over_parts(table: Model, parts: list[str]) -> str:
     """A query for the rows of some Parquet files, typed even if there are none."""
-    if parts:
-        return f"select * from read_parquet({path_list(parts)}, hive_partitioning = false)"
-    nulls = ", ".join(f"null::{each.type} as {each.name}" for each in (*sql.STAMP, *table.columns))
-    return f"select {nulls} where false"
+    if not parts:
+        return table.no_rows()
+    casts = [
+        f"{identifier(column.name)}::{column.type} as {identifier(column.name)}"
+        for column in columns_to_cast(table)
+    ]
+    columns = f"* replace ({', '.join(casts)})" if casts else "*"
+    return f"select {columns} from read_parquet({path_list(parts)}, hive_partitioning = false)"
 
 
-def with_job_and_input(table: sql.Table) -> str:
+def _computed(table: Model) -> str:
     """A table's query, with the columns that the SQL files leave out to stay readable."""
-    names = ", ".join(f"defined.{column.name}" for column in table.columns)
     return (
-        f"select run_id, job, input, {names}\nfrom (\n{_ORDER.sub('', table.text)}) as defined\n"
-        f"inner join main.current_runs using (run_id)\n{''.join(_ORDER.findall(table.text))}"
+        f"select run_id, current_runs.job, current_runs.input, {own_names(table, 'defined')}\n"
+        f"from ({table.query}\n) as defined\ninner join main.current_runs using (run_id)"
     )
 
 
-def statements(
-    tables: Iterable[sql.Table], query_for: Callable[[sql.Table], str], done: set[str]
-) -> Iterator[str]:
-    """Create the views of `tables`, each after those it reads. Skips and extends `done`."""
-    for table in tables:
-        if table.name not in done:
-            done.add(table.name)
-            if not table.stored:
-                yield from statements(sql.mentioned(table.pipeline, table.text), query_for, done)
-            yield f"create or replace view {table.full_name} as\n{query_for(table)}"
+def over_runs(lake: Lake, table: Model, runs: list[Manifest]) -> str:
+    """A pipeline's table. Its query answers for each run that did not store it."""
+    parts = [part for run in runs for part in lake.parts(run, table.name)]
+    lacking = [run.run_id for run in runs if table.name not in run.tables]
+    if not lacking or table.query is None:
+        query = over_parts(table, parts)
+    elif not parts:
+        query = _computed(table)
+    else:
+        only_those = f"where run_id in ({', '.join(map(literal, lacking))})"
+        query = f"{over_parts(table, parts)}\nunion all\n{_computed(table)}\n{only_those}"
+    if table.is_ordered and table.key:  # a join or a union would lose the file's order
+        query += f"\norder by {', '.join(map(identifier, table.key))}"
+    return query
+
+
+def create(table: SqlFile, query: str) -> str:
+    # On one line, so that the line numbers in an error are those of the file.
+    return f"create or replace view {table.sql_name} as {query}\n"
+
+
+def failing(table: SqlFile, message: str) -> str:
+    """A view that gives an error, so that a query of a broken table says what is wrong."""
+    return create(table, f"select null as broken where error({literal(message)})")

@@ -1,27 +1,56 @@
 """bingo: settle every board over the draw order."""
 
 from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from gridlake.errors import InputError
-from gridlake.options import BingoOptions
+from gridlake.options.pipelines import BingoOptions
+from gridlake.options.settings import Limits
 from gridlake.readers.bingo import Game, read_game
+from gridlake.readers.masks import read_masks
 from gridlake.results import BingoSummary
 from gridlake.runner import bands
-from gridlake.runner.bands import Band
-from gridlake.runner.queries import from_query, query
+from gridlake.runner.executor import Executor
+from gridlake.runner.pipeline import ManifestUpdate, Pipeline
+from gridlake.runner.queries import store_query
 from gridlake.runner.run import Run
-from gridlake.runner.steps import Executor, Facts, Pipeline, Step
+from gridlake.runner.scratch import Saved
 from gridlake.transforms import bingo, dense
+from gridlake.transforms.bands import Band
 
 _BYTES_PER_CELL = 80
 _MOST_COLUMNS = 1024  # the twin takes a column for each place on a board
 
 
+def _parameters(options: BingoOptions) -> dict[str, Any]:
+    """With the shapes in place of their file, so that editing it changes the result."""
+    shapes = [] if options.masks is None else read_masks(Path(options.masks), Limits())
+    return {**asdict(options), "masks": shapes}
+
+
+PIPELINE = Pipeline(
+    "bingo",
+    BingoOptions,
+    BingoSummary,
+    answers=("first_score", "last_score"),
+    parameters=_parameters,
+)
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Each line that can win: its places on a board in reading order, by its name."""
+
+    places: dict[str, list[int]]
+
+
 def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[str, list[int]]]:
-    """Each line that can win: its name, and its places on a board in reading order."""
     places = np.arange(height * width).reshape(height, width)
     win = run.options.win
     if "rows" in win:
@@ -37,19 +66,19 @@ def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[st
         yield "corners", np.unique(places[np.ix_([0, -1], [0, -1])]).tolist()
     if "full" in win:
         yield "full", places.ravel().tolist()
-    for number, shape in enumerate(run.parameters["masks"], 1):
+    for number, shape in enumerate(run.request.parameters["masks"], 1):
         if (len(shape), len(shape[0])) != (height, width):
             size = f"{len(shape)} x {len(shape[0])}"
             raise InputError(f"mask {number} is {size}, but the boards are {height} x {width}")
         yield f"mask {number}", [at for at, cell in enumerate("".join(shape)) if cell == "X"]
 
 
-def _load(run: Run[BingoOptions]) -> Facts:
+@PIPELINE.step(writes=["parameters", "draws", "patterns"])
+def load(run: Run[BingoOptions]) -> tuple[Game, Lines, ManifestUpdate]:
     game, form, notes = read_game(run.source, run.folder, run.options.input_format, run.settings)
     lines = dict(_lines(run, game.height, game.width))
     if run.options.need > len(lines):
         notes.append(f"no board can win: it needs {run.options.need} lines and has {len(lines)}")
-    run.stash("loaded", (game, lines))
     shape = {"boards": game.boards, "height": game.height, "width": game.width}
     run.write_row("parameters", need=run.options.need, **shape)
     run.write("draws", pl.DataFrame({"value": game.draws}).with_row_index("turn", 1))
@@ -57,7 +86,8 @@ def _load(run: Run[BingoOptions]) -> Facts:
     patterns = patterns.with_row_index("line_order", 1).explode("place")
     place = patterns["place"]
     run.write("patterns", patterns.with_columns(row=place // game.width, col=place % game.width))
-    return {"form": {**form, "board": [game.height, game.width]}, "notes": notes}
+    form["board"] = [game.height, game.width]
+    return game, Lines(lines), ManifestUpdate(form=form, notes=notes)
 
 
 def _batches(run: Run[BingoOptions], game: Game) -> list[Band]:
@@ -65,52 +95,45 @@ def _batches(run: Run[BingoOptions], game: Game) -> list[Band]:
     return bands.cut(run, game.boards, size, _BYTES_PER_CELL, 2 * bands.CACHED_CELLS)
 
 
-def write_cells(run: Run[BingoOptions], batch: Band) -> None:
-    game, _ = run.fetch("loaded")
+def _write_cells(run: Run[BingoOptions], game: Game, batch: Band) -> None:
     values = pl.Series(game.values(batch.top, batch.bottom))
     run.write("cells", bingo.cells(values, batch.top + 1, game.height, game.width), batch.number)
 
 
-def _cells(run: Run[BingoOptions], executor: Executor) -> Facts:
-    batches = _batches(run, run.fetch("loaded")[0])
-    executor.each(run, "cells", write_cells, batches)
-    return {"work": {"bands": len(batches)}}
+@PIPELINE.step(writes=["cells"])
+def cells(run: Run[BingoOptions], executor: Executor, game: Game) -> ManifestUpdate:
+    batches = _batches(run, game)
+    executor.each(run, "cells", partial(_write_cells, run, game), batches)
+    return ManifestUpdate(work={"bands": len(batches)})
 
 
-def settle_batch(run: Run[BingoOptions], batch: Band) -> pl.DataFrame:
-    game, lines = run.fetch("loaded")
+def _settle(
+    run: Run[BingoOptions], game: Game, lines: Lines, batch: Band
+) -> tuple[Saved[pl.DataFrame], pl.DataFrame]:
+    """A batch's settled boards, and its count of winners by turn."""
     values, draws = pl.Series(game.values(batch.top, batch.bottom)), pl.Series(game.draws)
     size = game.height * game.width
-    settled = bingo.settle(values, size, draws, list(lines.values()), run.options.need)
-    run.stash(f"settled-{batch.number}", settled)
-    return bingo.winners_by_turn(settled)
+    settled = bingo.settle(values, size, draws, list(lines.places.values()), run.options.need)
+    return run.save(settled), bingo.winners_by_turn(settled)
 
 
-def write_wins(run: Run[BingoOptions], order: tuple[Band, pl.DataFrame]) -> None:
-    (batch, standing), (_, lines) = order, run.fetch("loaded")
-    wins = bingo.ranked(run.fetch(f"settled-{batch.number}"), standing, batch.top + 1)
-    line = dense.as_text(wins["line"], pl.Series(list(lines)))
-    run.write("wins", wins.with_columns(line=line), batch.number)
+def _write_wins(
+    run: Run[BingoOptions], lines: Lines, task: tuple[Band, Saved[pl.DataFrame], pl.DataFrame]
+) -> None:
+    batch, settled, standing = task
+    ranked = bingo.ranked(settled.load(), standing, batch.top + 1)
+    line = dense.as_text(ranked["line"], pl.Series(list(lines.places)))
+    run.write("wins", ranked.with_columns(line=line), batch.number)
 
 
-def _wins(run: Run[BingoOptions], executor: Executor) -> None:
-    game, _ = run.fetch("loaded")
+@PIPELINE.twin(reads=["cells", "draws", "parameters", "patterns"], writes=["wins"])
+def wins(run: Run[BingoOptions], executor: Executor, game: Game, lines: Lines) -> None:
+    """Settle each batch of boards alone, and then rank the winners across the batches."""
     if game.height * game.width > _MOST_COLUMNS:
-        from_query("wins", run, executor)
+        store_query(run, "wins")
         return
     batches = _batches(run, game)
-    standings = bingo.standings(executor.each(run, "settle", settle_batch, batches))
-    executor.each(run, "wins", write_wins, list(zip(batches, standings, strict=True)))
-
-
-PIPELINE = Pipeline(
-    name="bingo",
-    options=BingoOptions,
-    summary=BingoSummary,
-    answers=("first_score", "last_score"),
-    load=_load,
-    steps={
-        "sql": (Step("cells", _cells), query("wins"), query("summary")),
-        "polars": (Step("cells", _cells), Step("wins", _wins), query("summary")),
-    },
-)
+    results = executor.each(run, "settle", partial(_settle, run, game, lines), batches)
+    settled, winners = zip(*results, strict=True)
+    tasks = list(zip(batches, settled, bingo.standings(winners), strict=True))
+    executor.each(run, "wins", partial(_write_wins, run, lines), tasks)

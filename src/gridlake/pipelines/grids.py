@@ -1,22 +1,21 @@
-"""The steps that the grid pipelines share."""
+"""What the grid pipelines share."""
 
+from functools import partial
 from typing import Any
 
 import polars as pl
 
-from gridlake.readers.canvas import Grid
+from gridlake.readers.builder import Grid
 from gridlake.runner import bands
-from gridlake.runner.bands import Band
+from gridlake.runner.executor import Executor
 from gridlake.runner.run import Run
-from gridlake.runner.steps import Executor, Step
 from gridlake.transforms import dense
+from gridlake.transforms.bands import Band
 
 _BYTES_PER_CELL = 80
 
 
-def keep(run: Run[Any], grid: Grid, **rules: object) -> None:
-    """Hand a loaded grid to the later steps, and store the run's parameters."""
-    run.stash("loaded", grid)
+def write_parameters(run: Run[Any], grid: Grid, **rules: object) -> None:
     shape = {"height": grid.height, "width": grid.width}
     run.write_row("parameters", **rules, **shape, **grid.georeference.columns())
 
@@ -25,18 +24,14 @@ def values_of(grid: Grid) -> pl.Series:
     return pl.Series(grid.values, dtype=pl.String)
 
 
-def write_cells(run: Run[Any], band: Band) -> None:
-    grid: Grid = run.fetch("loaded")
+def _write_cells(run: Run[Any], grid: Grid, band: Band) -> None:
     codes = pl.Series(grid.codes(band.top, band.bottom).ravel())
-    cells = dense.positions(band.top, band.rows, grid.width)
+    positions = dense.positions(band.top, band.rows, grid.width)
     value = dense.as_text(codes, values_of(grid))
-    run.write("cells", pl.DataFrame({**cells, "value": value}), band.number)
+    run.write("cells", pl.DataFrame({**positions, "value": value}), band.number)
 
 
-def _cells(run: Run[Any], executor: Executor) -> None:
-    grid: Grid = run.fetch("loaded")
+def cells(run: Run[Any], executor: Executor, grid: Grid) -> None:
+    """The step that stores a grid as the long table `cells`."""
     cut = bands.cut(run, grid.height, grid.width, _BYTES_PER_CELL, 2 * bands.CACHED_CELLS)
-    executor.each(run, "cells", write_cells, cut)
-
-
-CELLS = Step("cells", _cells)
+    executor.each(run, "cells", partial(_write_cells, run, grid), cut)

@@ -1,101 +1,139 @@
 """regions: label the regions of a grid and measure them."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 import polars as pl
 
-from gridlake import sql
+from gridlake.graph import files
 from gridlake.lake.parquet import constant
-from gridlake.options import RegionsOptions
+from gridlake.options.pipelines import RegionsOptions
 from gridlake.pipelines import grids
-from gridlake.readers.canvas import Grid
+from gridlake.readers.builder import Grid
 from gridlake.readers.grid import read_grid
 from gridlake.results import RegionsSummary
 from gridlake.runner import bands
-from gridlake.runner.bands import Band
-from gridlake.runner.queries import query, views_of, write_table
+from gridlake.runner.executor import Executor
+from gridlake.runner.pipeline import ManifestUpdate, Pipeline
+from gridlake.runner.queries import views_of, write_table
 from gridlake.runner.run import Run
-from gridlake.runner.steps import Executor, Facts, Pipeline, Step
-from gridlake.transforms import dense, regions, seams
+from gridlake.runner.scratch import Saved
+from gridlake.transforms import dense, regions
+from gridlake.transforms.bands import Band
+from gridlake.transforms.regions import Labelled
+from gridlake.transforms.seams import Joins, Rim, finish, rim, stitch
+
+PIPELINE = Pipeline(
+    "regions", RegionsOptions, RegionsSummary, answers=("perimeter_price", "sides_price")
+)
 
 _BYTES_PER_CELL = 250  # when every cell is a region
 _LEAST_ROWS = 128  # thinner bands would leave too much of the work at the seams
 
 
-def _load(run: Run[RegionsOptions]) -> Facts:
+@PIPELINE.step(writes=["parameters"])
+def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
     options = run.options
     grid, form, notes = read_grid(
         run.source, run.folder, options, run.settings, nodata=options.nodata
     )
     if grid.georeference.unit == "degree":
         notes.append("the map is in degrees, and so are map_area and map_perimeter")
-    grids.keep(run, grid, connectivity=options.connectivity)
-    return {"form": form, "notes": notes}
+    grids.write_parameters(run, grid, connectivity=options.connectivity)
+    return grid, ManifestUpdate(form=form, notes=notes)
 
 
-def _labels_by_sql(run: Run[RegionsOptions], executor: Executor) -> Facts:
-    """Hook labels to lesser ones and jump to the ends of the chains, until no link joins two."""
+PIPELINE.step(writes=["cells"])(grids.cells)
+
+
+@PIPELINE.step(name="labels", engine="sql", reads=["cells", "parameters"], writes=["labels"])
+def labels_in_sql(run: Run[RegionsOptions]) -> ManifestUpdate:
+    """The loop around the queries of sql/regions/labelling/, which labels.sql explains."""
     with views_of(run) as views:
+        views.provide(["regions.cells", "regions.parameters"])
 
-        def keep(table: str, step: str) -> int:
-            text = sql.read(f"regions/labelling/{step}")
-            [(rows,)] = views.execute(f"create or replace temp table {table} as {text}").fetchall()
+        def query(name: str) -> str:
+            return (files.ROOT / "regions" / "labelling" / f"{name}.sql").read_text("utf-8")
+
+        def fill(table: str, name: str) -> int:
+            statement = f"create or replace temp table {table} as {query(name)}"
+            [(rows,)] = views.connection.execute(statement).fetchall()
             return int(rows)
 
-        keep("spans", "spans")
-        keep("span_labels", "start")
-        links = keep("links", "links")
-        work = {"hooks": 0, "jumps": 0}
+        fill("spans", "spans")
+        fill("span_labels", "span_labels")
+        links = fill("links", "links")
+        hooks = jumps = 0
         while links:
-            keep("hooks", "hook")
-            work["hooks"] += 1
-            while views.execute(sql.read("regions/labelling/unsettled")).fetchall():
-                keep("hooks", "jump")
-                work["jumps"] += 1
-            keep("span_labels", "relabel")
-            links = keep("links", "relink")
+            fill("hooks", "hook")
+            hooks += 1
+            while views.connection.execute(query("unsettled")).fetchall():
+                fill("hooks", "jump")
+                jumps += 1
+            fill("span_labels", "relabel")
+            links = fill("links", "relink")
         write_table(run, "labels", views)
         for table in ("spans", "span_labels", "links", "hooks"):
-            views.execute(f"drop table if exists {table}")
-    return {"work": work}
+            views.connection.execute(f"drop table if exists {table}")
+    return ManifestUpdate(work={"hooks": hooks, "jumps": jumps})
 
 
-def _bands(run: Run[RegionsOptions]) -> list[Band]:
-    grid: Grid = run.fetch("loaded")
-    cells = max(bands.CACHED_CELLS, _LEAST_ROWS * grid.width)
-    return bands.cut(run, grid.height, grid.width, _BYTES_PER_CELL, cells)
+@dataclass(frozen=True)
+class LabelledBand:
+    band: Band
+    labelled: Saved[Labelled]
+    rim: Saved[Rim]
 
 
-def label_band(run: Run[RegionsOptions], band: Band) -> None:
-    grid: Grid = run.fetch("loaded")
+@dataclass(frozen=True)
+class Pieces:
+    """Each band, labelled on its own."""
+
+    bands: list[LabelledBand]
+
+
+@dataclass(frozen=True)
+class Stitched:
+    """Each band, with how its pieces join those of the others."""
+
+    bands: list[tuple[LabelledBand, Saved[Joins]]]
+
+
+def _label_band(run: Run[RegionsOptions], grid: Grid, band: Band) -> LabelledBand:
     codes = grid.codes(band.top, band.bottom).ravel()
     above = grid.codes(band.top - 1, band.top)[0] if band.top else np.zeros(grid.width, codes.dtype)
     centroids = grid.georeference.transform is not None
     labelled = regions.label(
         pl.Series(codes), pl.Series(above), band.top, run.options.connectivity, centroids
     )
-    run.stash(f"pieces-{band.number}", labelled)
-    run.stash(f"rim-{band.number}", seams.rim(labelled, grid.width))
+    return LabelledBand(band, run.save(labelled), run.save(rim(labelled, grid.width)))
 
 
-def _pieces(run: Run[RegionsOptions], executor: Executor) -> Facts:
-    cut = _bands(run)
-    executor.each(run, "pieces", label_band, cut)
-    return {"work": {"bands": len(cut)}}
+@PIPELINE.twin(reads=["cells", "parameters"])
+def pieces(
+    run: Run[RegionsOptions], executor: Executor, grid: Grid
+) -> tuple[Pieces, ManifestUpdate]:
+    cells = max(bands.CACHED_CELLS, _LEAST_ROWS * grid.width)
+    cut = bands.cut(run, grid.height, grid.width, _BYTES_PER_CELL, cells)
+    labelled = executor.each(run, "pieces", partial(_label_band, run, grid), cut)
+    return Pieces(labelled), ManifestUpdate(work={"bands": len(cut)})
 
 
-def _seams(run: Run[RegionsOptions], executor: Executor) -> None:
-    rims = [run.fetch(f"rim-{band.number}") for band in _bands(run)]
-    for number, joins in enumerate(seams.stitch(rims, run.options.connectivity)):
-        run.stash(f"joins-{number}", joins)
+@PIPELINE.twin()
+def seams(run: Run[RegionsOptions], pieces: Pieces) -> Stitched:
+    joins = stitch([each.rim.load() for each in pieces.bands], run.options.connectivity)
+    return Stitched(list(zip(pieces.bands, map(run.save, joins), strict=True)))
 
 
-def write_band(run: Run[RegionsOptions], band: Band) -> None:
-    grid: Grid = run.fetch("loaded")
-    region, wholes = seams.finish(
-        *(run.fetch(f"{name}-{band.number}") for name in ("pieces", "joins"))
-    )
-    labels = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "region": region})
-    run.write("labels", labels.filter(region > 0), band.number)
+def _write_band(
+    run: Run[RegionsOptions], grid: Grid, task: tuple[LabelledBand, Saved[Joins]]
+) -> None:
+    own, joins = task
+    band = own.band
+    region, wholes = finish(own.labelled.load(), joins.load())
+    cells = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "region": region})
+    run.write("labels", cells.filter(region > 0), band.number)
     measured = regions.outlined(wholes, grid.georeference.transform).with_columns(
         value=dense.as_text(wholes["code"], grids.values_of(grid)),
         map_unit=constant(grid.georeference.unit, wholes.height),
@@ -103,24 +141,6 @@ def write_band(run: Run[RegionsOptions], band: Band) -> None:
     run.write("regions", measured, band.number)
 
 
-def _labels(run: Run[RegionsOptions], executor: Executor) -> None:
-    executor.each(run, "labels", write_band, _bands(run))
-
-
-PIPELINE = Pipeline(
-    name="regions",
-    options=RegionsOptions,
-    summary=RegionsSummary,
-    answers=("perimeter_price", "sides_price"),
-    load=_load,
-    steps={
-        "sql": (grids.CELLS, Step("labels", _labels_by_sql), query("regions"), query("summary")),
-        "polars": (
-            grids.CELLS,
-            Step("pieces", _pieces),
-            Step("seams", _seams),
-            Step("labels", _labels),
-            query("summary"),
-        ),
-    },
-)
+@PIPELINE.twin(writes=["labels", "regions"])
+def labels(run: Run[RegionsOptions], executor: Executor, grid: Grid, stitched: Stitched) -> None:
+    executor.each(run, "labels", partial(_write_band, run, grid), stitched.bands)

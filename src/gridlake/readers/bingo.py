@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from gridlake import machine
 from gridlake.errors import InputError
-from gridlake.options import SEPARATORS, Limits
+from gridlake.options.pipelines import SEPARATORS
+from gridlake.options.settings import Limits
 from gridlake.readers import boards, source, text
 from gridlake.readers.boards import Rows, is_row, separator_of, trimmed
 from gridlake.readers.fields import Fields, column_of, split

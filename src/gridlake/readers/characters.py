@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gridlake.errors import InputError
-from gridlake.readers.canvas import Canvas
+from gridlake.readers.builder import GridBuilder
 from gridlake.readers.fields import ragged
 from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
 from gridlake.readers.text import Chunk, Line
@@ -32,8 +32,8 @@ def _widths(texts: list[str]) -> list[int]:
 
 
 class _Reader:
-    def __init__(self, layout: Layout, canvas: Canvas) -> None:
-        self.canvas = canvas
+    def __init__(self, layout: Layout, builder: GridBuilder) -> None:
+        self.builder = builder
         self.first = layout.rows[0].number
         self.spacing = Spacing(layout.rows)
         texts = [line.text for line in layout.rows]
@@ -62,7 +62,7 @@ class _Reader:
         if not (table[:, -1] == 10).all() or codes.min() <= 32:
             return None
         self.spacing.check(range(chunk.first, chunk.first + len(table)))
-        return self.canvas.symbols.encode_bytes(
+        return self.builder.symbols.encode_bytes(
             cells, lambda cause, at: InputError(cause, chunk.first + at // width, at % width + 1)
         )
 
@@ -87,23 +87,23 @@ class _Reader:
         for line, cells, width in zip(lines, texts, _widths(texts), strict=True):
             self._check(line, cells, width)
 
-        def blame(cause: str, at: int) -> InputError:
+        def locate(cause: str, at: int) -> InputError:
             line = lines[at // self.width]
             return InputError(cause, line.number, self._indent(line.text) + at % self.width + 1)
 
         if chunk.data.isascii():
-            return self.canvas.symbols.encode_bytes("".join(texts).encode(), blame)
-        return self.canvas.symbols.encode(_characters(texts).explode(), blame, str)
+            return self.builder.symbols.encode_bytes("".join(texts).encode(), locate)
+        return self.builder.symbols.encode(_characters(texts).explode(), locate, str)
 
     def add(self, chunk: Chunk) -> None:
         codes = self._plain(chunk)
         if codes is None:
             codes = self._general(chunk)
         if codes is not None:
-            self.canvas.spool.append(codes.reshape(-1, self.width))
+            self.builder.spool.append(codes.reshape(-1, self.width))
 
 
-def read(layout: Layout, chunks: Iterator[Chunk], canvas: Canvas) -> None:
-    reader = _Reader(layout, canvas)
+def read(layout: Layout, chunks: Iterator[Chunk], builder: GridBuilder) -> None:
+    reader = _Reader(layout, builder)
     for chunk in chunks:
         reader.add(chunk)

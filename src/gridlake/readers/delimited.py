@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.errors import InputError
-from gridlake.readers.canvas import Canvas
+from gridlake.readers.builder import GridBuilder
 from gridlake.readers.fields import MISSING, NUMBER, Fields, split
 from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
 from gridlake.readers.text import Chunk, quoted
@@ -90,7 +90,7 @@ def _no_thousands(text: str) -> str | None:
     return None
 
 
-def read(layout: Layout, numbered: bool, chunks: Iterator[Chunk], canvas: Canvas) -> None:
+def read(layout: Layout, numbered: bool, chunks: Iterator[Chunk], builder: GridBuilder) -> None:
     separator = layout.separator
     sampled = [len(split(line, separator)) for line in layout.rows]
     width = commonest(sampled)
@@ -101,7 +101,7 @@ def read(layout: Layout, numbered: bool, chunks: Iterator[Chunk], canvas: Canvas
         hint = f"; if {separator!r} is a cell and no separator, give --input-format chars"
     spacing = Spacing(layout.rows)
     filled = np.zeros(width, bool)
-    canvas.symbols.checks.append(_no_thousands)
+    builder.symbols.checks.append(_no_thousands)
     for chunk in chunks:
         lines = [line for line in chunk.lines() if not layout.blank(line.text)]
         if not lines:
@@ -112,11 +112,11 @@ def read(layout: Layout, numbered: bool, chunks: Iterator[Chunk], canvas: Canvas
         values = fields.values
         if numbered:
             values = values.scatter(pl.int_range(0, len(values), width, eager=True), "")
-        codes = canvas.symbols.encode(values, fields.error, _spelled).reshape(-1, width)
+        codes = builder.symbols.encode(values, fields.error, _spelled).reshape(-1, width)
         filled |= codes.any(axis=0)
-        canvas.spool.append(codes)
+        builder.spool.append(codes)
     if layout.guessed and filled.any():
         used = np.flatnonzero(filled)
-        canvas.columns = range(int(used[0]), int(used[-1]) + 1)
-        if margin := width - numbered - len(canvas.columns):
-            canvas.notes.append(f"left out {margin} empty column(s) beside the grid")
+        builder.columns = range(int(used[0]), int(used[-1]) + 1)
+        if margin := width - numbered - len(builder.columns):
+            builder.notes.append(f"left out {margin} empty column(s) beside the grid")

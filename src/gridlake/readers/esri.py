@@ -9,7 +9,7 @@ import numpy as np
 
 from gridlake.errors import InputError
 from gridlake.readers import text
-from gridlake.readers.canvas import Canvas, Georeference
+from gridlake.readers.builder import Georeference, GridBuilder
 from gridlake.readers.fields import NUMBER, Fields
 from gridlake.readers.layout import skipped_notes
 from gridlake.readers.spool import check_size
@@ -116,15 +116,15 @@ def read(
     chunks: Iterator[Chunk],
     fenced: bool,
     sidecars: tuple[Path, ...],
-    canvas: Canvas,
+    builder: GridBuilder,
 ) -> None:
     header = _Header(sample)
     height, width = header.count("nrows"), header.count("ncols")
-    check_size(height, width, canvas.limits, header.lines["nrows"].number)
-    canvas.georeference = Georeference(header.transform(height), _crs(sidecars))
-    canvas.nodata += header.nodata()
-    canvas.notes += skipped_notes(header.title)
-    canvas.symbols.checks.insert(0, _only_numbers)
+    check_size(height, width, builder.limits, header.lines["nrows"].number)
+    builder.georeference = Georeference(header.transform(height), _crs(sidecars))
+    builder.nodata += header.nodata()
+    builder.notes += skipped_notes(header.title)
+    builder.symbols.checks.insert(0, _only_numbers)
 
     held = np.empty(0, np.uint8)
     total, last_line = 0, header.end
@@ -138,17 +138,18 @@ def read(
         lengths.update(np.unique(fields.counts).tolist())
         line_count += len(lines)
         whole_rows += int(np.count_nonzero(fields.counts == width))
-        for at in np.flatnonzero(fields.counts != width)[: odd is None]:
-            cause = f"the line has {fields.counts[at]} values where ncols is {width}"
-            odd = InputError(cause, lines[at].number, 1)
-        codes = canvas.symbols.encode(fields.values, fields.error)
+        misfits = np.flatnonzero(fields.counts != width)
+        if odd is None and len(misfits):
+            cause = f"the line has {fields.counts[misfits[0]]} values where ncols is {width}"
+            odd = InputError(cause, lines[misfits[0]].number, 1)
+        codes = builder.symbols.encode(fields.values, fields.error)
         if total + len(codes) > height * width:
             cause = f"there are more values than the header's {height} x {width}"
             raise odd if odd and whole_rows else fields.error(cause, height * width - total)
         total, last_line = total + len(codes), lines[-1].number
         held = np.concatenate([held, codes])
         if rows := len(held) // width:
-            canvas.spool.append(held[: rows * width].reshape(rows, width))
+            builder.spool.append(held[: rows * width].reshape(rows, width))
             held = held[rows * width :]
     # Where lines are rows, a short and a long one would cancel out and shift the cells between.
     if odd and (line_count == height or whole_rows > 1 or (whole_rows and total < height * width)):

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from gridlake.errors import InputError
-from gridlake.options import GridOptions, Limits
+from gridlake.options.pipelines import GridOptions
+from gridlake.options.settings import Limits
 from gridlake.readers import characters, delimited, esri, geotiff, layout, long, npy, source, text
-from gridlake.readers.canvas import Canvas, Grid
+from gridlake.readers.builder import Grid, GridBuilder
 from gridlake.readers.source import Source
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import Check, Symbols
@@ -21,30 +22,30 @@ _MAGIC = {
 }
 
 
-def _read_text(given: Source, blocks: Iterator[bytes], wanted: str, canvas: Canvas) -> None:
-    sample, chunks = text.peek(text.chunks(blocks, canvas.limits, canvas.form), 64)
+def _read_text(given: Source, blocks: Iterator[bytes], wanted: str, builder: GridBuilder) -> None:
+    sample, chunks = text.peek(text.chunks(blocks, builder.limits, builder.form), 64)
     sample, fenced = text.unfenced(sample)
     if wanted == "esri" or (wanted == "auto" and esri.recognised(sample)):
-        canvas.form["format"] = "esri"
-        esri.read(sample, chunks, fenced, given.sidecars, canvas)
+        builder.form["format"] = "esri"
+        esri.read(sample, chunks, fenced, given.sidecars, builder)
     elif wanted in ("auto", "long") and (found := long.find_header(sample)):
         header, separator = found
-        canvas.form["format"] = "long"
-        canvas.notes += layout.skipped_notes(sample[: sample.index(header)])
+        builder.form["format"] = "long"
+        builder.notes += layout.skipped_notes(sample[: sample.index(header)])
         rows = text.starting_at(chunks, header.number + 1, fenced)
-        long.read_text(header, separator, rows, canvas)
+        long.read_text(header, separator, rows, builder)
     elif wanted == "long":
         raise InputError("no header names the columns row, col and value", sample[0].number, 1)
     else:
         laid = layout.sniff(sample, wanted)
-        canvas.form["format"] = laid.format
+        builder.form["format"] = laid.format
         numbered = laid.format != "chars" and delimited.find_labels(laid)
-        canvas.notes += layout.skipped_notes(laid.skipped)
+        builder.notes += layout.skipped_notes(laid.skipped)
         rows = text.starting_at(chunks, laid.rows[0].number, fenced)
         if laid.format == "chars":
-            characters.read(laid, rows, canvas)
+            characters.read(laid, rows, builder)
         else:
-            delimited.read(laid, numbered, rows, canvas)
+            delimited.read(laid, numbered, rows, builder)
 
 
 def _seekable(given: Source, blocks: Iterator[bytes], scratch: Path) -> Path:
@@ -72,8 +73,8 @@ def read_grid(
     """The grid, the form it was found in, and notes on what was left out."""
     form: dict[str, Any] = {"gzip": True} if source.is_gzip(given.path) else {}
     symbols = Symbols(limits, [check] if check else [])
-    canvas = Canvas(limits, symbols, Spool(scratch / "grid", limits), form, [])
-    canvas.nodata += [] if nodata is None else [nodata]
+    builder = GridBuilder(limits, symbols, Spool(scratch / "grid", limits), form, [])
+    builder.nodata += [] if nodata is None else [nodata]
 
     blocks = source.blocks(given.path, limits)
     head = next(blocks, b"")
@@ -86,11 +87,11 @@ def read_grid(
 
     form["format"] = wanted
     if wanted == "npy":
-        npy.read(_seekable(given, blocks, scratch), canvas)
+        npy.read(_seekable(given, blocks, scratch), builder)
     elif wanted == "geotiff":
-        geotiff.read(_seekable(given, blocks, scratch), options.band, canvas)
+        geotiff.read(_seekable(given, blocks, scratch), options.band, builder)
     elif wanted == "parquet":
-        long.read_parquet(_seekable(given, blocks, scratch), canvas)
+        long.read_parquet(_seekable(given, blocks, scratch), builder)
     else:
-        _read_text(given, blocks, wanted, canvas)
-    return canvas.finish(), form, canvas.notes
+        _read_text(given, blocks, wanted, builder)
+    return builder.finish(), form, builder.notes

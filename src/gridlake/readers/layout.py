@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from gridlake.errors import InputError
-from gridlake.options import SEPARATORS
+from gridlake.options.pipelines import SEPARATORS
 from gridlake.readers import fields
 from gridlake.readers.text import Line, quoted
 

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from gridlake.errors import InputError
-from gridlake.readers.canvas import Canvas
+from gridlake.readers.builder import GridBuilder
 from gridlake.readers.fields import Fields, split
 from gridlake.readers.spool import check_size
-from gridlake.readers.symbols import Blame
+from gridlake.readers.symbols import ErrorLocator
 from gridlake.readers.text import Chunk, Line, quoted
 from gridlake.spreadsheet import unguarded
 
@@ -44,33 +44,35 @@ def find_header(sample: list[Line]) -> tuple[Line, str] | None:
 class _Entries:
     """Cells in any order, kept on disk until the grid's size is known."""
 
-    def __init__(self, canvas: Canvas, unit: str) -> None:
-        self.canvas = canvas
+    def __init__(self, builder: GridBuilder, unit: str) -> None:
+        self.builder = builder
         self.unit = unit
         self.batches: list[tuple[int, int, Path]] = []
         self.height = self.width = 0
 
-    def add(self, columns: list[pl.Series], lines: Sequence[int], blames: list[Blame]) -> None:
+    def add(
+        self, columns: list[pl.Series], lines: Sequence[int], locators: list[ErrorLocator]
+    ) -> None:
         entries = np.empty(len(lines), _ENTRY)
-        for name, given, blame in zip(("row", "col"), columns, blames, strict=False):
+        for name, given, locate in zip(("row", "col"), columns, locators, strict=False):
             text = given.str.strip_chars() if given.dtype == pl.String else given
             number = text.cast(pl.Float64, strict=False)
             bad = ~((number >= 0) & (number < 2**31) & (number == number.floor())).fill_null(False)
             for at in bad.arg_true().head(1):
                 cause = f"{name} must be a whole number from 0, not {quoted(str(given[at]))}"
-                raise blame(cause, at)
+                raise locate(cause, at)
             entries[name] = number.to_numpy()
         values = columns[2].cast(pl.UInt8) if columns[2].dtype == pl.Boolean else columns[2]
         spell = str if self.unit == "record" else lambda text: unguarded(text.strip())
-        entries["code"] = self.canvas.symbols.encode(
-            values.cast(pl.String).fill_null(""), blames[2], spell
+        entries["code"] = self.builder.symbols.encode(
+            values.cast(pl.String).fill_null(""), locators[2], spell
         )
         entries["line"] = lines
         last_row = int(entries["row"].max())
         self.height = max(self.height, last_row + 1)
         self.width = max(self.width, int(entries["col"].max()) + 1)
-        check_size(self.height, self.width, self.canvas.limits)
-        path = self.canvas.spool.path.with_name(f"entries-{len(self.batches)}")
+        check_size(self.height, self.width, self.builder.limits)
+        path = self.builder.spool.path.with_name(f"entries-{len(self.batches)}")
         path.write_bytes(entries.data)
         self.batches.append((int(entries["row"].min()), last_row, path))
 
@@ -86,7 +88,7 @@ class _Entries:
     def finish(self) -> None:
         if not self.batches:
             raise InputError("the table has no rows")
-        kind = np.min_scalar_type(len(self.canvas.symbols.codes))
+        kind = np.min_scalar_type(len(self.builder.symbols.codes))
         step = max(1, _BAND_CELLS // self.width)
         for top in range(0, self.height, step):
             rows = min(step, self.height - top)
@@ -100,15 +102,15 @@ class _Entries:
                     if again.any():
                         raise self._repeated(entries[again.argmax()])
                     codes[cells], seen[cells] = entries["code"], True
-            self.canvas.spool.append(codes.reshape(rows, self.width))
+            self.builder.spool.append(codes.reshape(rows, self.width))
 
 
-def read_text(header: Line, separator: str, chunks: Iterator[Chunk], canvas: Canvas) -> None:
+def read_text(header: Line, separator: str, chunks: Iterator[Chunk], builder: GridBuilder) -> None:
     names = split(header, separator)
     places, width = _columns(names, header.number), len(names)
-    entries = _Entries(canvas, "line")
+    entries = _Entries(builder, "line")
 
-    def blame(fields: Fields, place: int) -> Blame:
+    def locate(fields: Fields, place: int) -> ErrorLocator:
         return lambda cause, at: fields.error(cause, at * width + place)
 
     for chunk in chunks:
@@ -118,15 +120,15 @@ def read_text(header: Line, separator: str, chunks: Iterator[Chunk], canvas: Can
             entries.add(
                 [fields.values.gather_every(width, place) for place in places],
                 [line.number for line in lines],
-                [blame(fields, place) for place in places],
+                [locate(fields, place) for place in places],
             )
     entries.finish()
 
 
-def read_parquet(path: Path, canvas: Canvas) -> None:
-    entries = _Entries(canvas, "record")
+def read_parquet(path: Path, builder: GridBuilder) -> None:
+    entries = _Entries(builder, "record")
 
-    def blame(first: int) -> Blame:
+    def locate(first: int) -> ErrorLocator:
         return lambda cause, at: InputError(f"record {first + at}: {cause}")
 
     try:
@@ -134,11 +136,11 @@ def read_parquet(path: Path, canvas: Canvas) -> None:
         names = table.collect_schema().names()
         table = table.select(pl.nth(place) for place in _columns(names))
         count = table.select(pl.len()).collect().item()
-        check_size(count, 1, canvas.limits)
+        check_size(count, 1, builder.limits)
         for offset in range(0, count, _BATCH_ROWS):
             batch = table.slice(offset, _BATCH_ROWS).collect()
             records = range(offset + 1, offset + 1 + batch.height)
-            entries.add(batch.get_columns(), records, [blame(offset + 1)] * 3)
+            entries.add(batch.get_columns(), records, [locate(offset + 1)] * 3)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, ValueError) as error:
         raise InputError(f"cannot read it as a Parquet table: {error}".splitlines()[0]) from error
     entries.finish()

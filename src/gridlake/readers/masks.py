@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gridlake.errors import InputError
-from gridlake.options import Limits
+from gridlake.options.settings import Limits
 from gridlake.readers import source, text
 from gridlake.readers.fields import ragged
 from gridlake.readers.text import Line, quoted

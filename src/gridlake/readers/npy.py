@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from gridlake.errors import InputError
-from gridlake.readers.canvas import Canvas
+from gridlake.readers.builder import GridBuilder
 from gridlake.readers.spool import check_size
 
 _BAND_BYTES = 1 << 23
@@ -27,7 +27,7 @@ def _header(file: BinaryIO) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
         raise InputError(f"this is no readable .npy file ({error})".splitlines()[0]) from error
 
 
-def read(path: Path, canvas: Canvas) -> None:
+def read(path: Path, builder: GridBuilder) -> None:
     with path.open("rb") as file:
         shape, by_column, kind = _header(file)
         size = kind.itemsize
@@ -38,7 +38,7 @@ def read(path: Path, canvas: Canvas) -> None:
         if len(shape) != 2 or min(shape) < 1:
             raise InputError(f"the array has shape {shape}, but a grid has rows and columns")
         height, width = shape
-        check_size(height, width, canvas.limits)
+        check_size(height, width, builder.limits)
         start = file.tell()
         if (held := os.fstat(file.fileno()).st_size - start) != height * width * size:
             raise InputError(f"the header says {height} x {width} {kind}, but {held} bytes follow")
@@ -55,6 +55,6 @@ def read(path: Path, canvas: Canvas) -> None:
                 raise InputError("the array's text is not Unicode")
             band = np.frombuffer(data, kind).reshape((rows, width), order="F" if by_column else "C")
             try:
-                canvas.spool.append(canvas.symbols.encode_array(band, top))
+                builder.spool.append(builder.symbols.encode_array(band, top))
             except UnicodeError as error:
                 raise InputError("the array's bytes are not text; save it as str") from error

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridlake.errors import InputBusyError, InputError
-from gridlake.options import Limits
+from gridlake.options.settings import Limits
 from gridlake.threads import checkpoint
 
 BLOCK = 1 << 20
@@ -73,7 +73,7 @@ def _has_writer(path: Path) -> bool:
 
 @contextmanager
 def reading() -> Iterator[None]:
-    """Blame the input for the faults that trying again will not mend."""
+    """Report as input errors the faults that trying again will not mend."""
     try:
         yield
     except OSError as error:

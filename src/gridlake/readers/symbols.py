@@ -9,13 +9,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gridlake.errors import InputError
-from gridlake.options import Limits
+from gridlake.options.settings import Limits
 from gridlake.readers.fields import MISSING, NUMBER
 
 Check = Callable[[str], str | None]
 """Gives the cause for which a value is refused, if there is one."""
 
-Blame = Callable[[str, int], InputError]
+ErrorLocator = Callable[[str, int], InputError]
 """Makes the error for a cause at an index of what is being encoded."""
 
 
@@ -36,37 +36,39 @@ class Symbols:
         self.codes = {"": 0}
         self._byte_codes: dict[int, int] = {}
 
-    def _code(self, text: str, blame: Callable[[str], InputError]) -> int:
+    def _code(self, text: str, locate: Callable[[str], InputError]) -> int:
         if (code := self.codes.get(text)) is None:
             for check in self.checks:
                 if cause := check(text):
-                    raise blame(cause)
+                    raise locate(cause)
             if (code := len(self.codes)) > self.limits.max_values:
                 limit = self.limits.max_values
-                raise blame(f"there are over {limit:,} different values; raise --max-values")
+                raise locate(f"there are over {limit:,} different values; raise --max-values")
             self.codes[text] = code
         return code
 
     def encode(
-        self, values: pl.Series, blame: Blame, spell: Callable[[Any], str] = str.strip
+        self, values: pl.Series, locate: ErrorLocator, spell: Callable[[Any], str] = str.strip
     ) -> NDArray[Any]:
         distinct = values.unique(maintain_order=True)
 
         def code(value: Any) -> int:
-            return self._code(spell(value), lambda cause: blame(cause, values.index_of(value) or 0))
+            return self._code(
+                spell(value), lambda cause: locate(cause, values.index_of(value) or 0)
+            )
 
         codes = pl.Series([code(value) for value in distinct], dtype=pl.UInt32)
         coded = values.replace_strict(distinct, codes, return_dtype=pl.UInt32)
         return coded.to_numpy().astype(np.min_scalar_type(len(self.codes) - 1))
 
     def encode_bytes(
-        self, data: bytes, blame: Blame, spell: Callable[[int], str] = chr
+        self, data: bytes, locate: ErrorLocator, spell: Callable[[int], str] = chr
     ) -> NDArray[Any]:
         """The same for values of one byte, which need no hashing."""
         known = self._byte_codes
 
         def learn(byte: int) -> None:
-            known[byte] = self._code(spell(byte), lambda cause: blame(cause, data.index(byte)))
+            known[byte] = self._code(spell(byte), lambda cause: locate(cause, data.index(byte)))
 
         fresh = data.translate(None, bytes(known))
         while fresh:
@@ -81,13 +83,13 @@ class Symbols:
     def encode_array(self, array: NDArray[Any], top: int) -> NDArray[Any]:
         """Encode rows of a binary raster, the first of which is row `top`."""
 
-        def blame(cause: str, index: int) -> InputError:
+        def locate(cause: str, index: int) -> InputError:
             row, col = divmod(index, array.shape[1])
             return InputError(f"row {top + row}, col {col}: {cause}")
 
         flat = np.ascontiguousarray(array, array.dtype.newbyteorder("=")).ravel()
         if flat.dtype.kind in "SU":
-            return self.encode(pl.Series(flat.astype(str)), blame).reshape(array.shape)
+            return self.encode(pl.Series(flat.astype(str)), locate).reshape(array.shape)
         bits = np.dtype(f"u{flat.itemsize}")
 
         def spell(pattern: int) -> str:
@@ -95,8 +97,8 @@ class Symbols:
             return str(int(value) if flat.dtype.kind == "b" else value)
 
         if flat.itemsize == 1:
-            return self.encode_bytes(flat.tobytes(), blame, spell).reshape(array.shape)
-        return self.encode(pl.Series(flat.view(bits)), blame, spell).reshape(array.shape)
+            return self.encode_bytes(flat.tobytes(), locate, spell).reshape(array.shape)
+        return self.encode(pl.Series(flat.view(bits)), locate, spell).reshape(array.shape)
 
     def words(self) -> list[str]:
         """The values that are no number, and no way of saying that one is missing."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridlake.errors import InputError
-from gridlake.options import Limits
+from gridlake.options.settings import Limits
 
 FENCE = re.compile(r"\s*```+[\w+-]*\s*")
 _MARKS = (

@@ -1,18 +1,17 @@
-"""The steps that are SQL: writing a table from its query, and the audits."""
+"""Running SQL on the tables that a run has written so far."""
 
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from pathlib import Path
 from typing import Any
 
-from gridlake import sql
-from gridlake.errors import AuditError
-from gridlake.lake.catalog import new_connection
-from gridlake.lake.single import RunViews, stamped
+from gridlake.db.connection import Connection, lock_settings, new_connection
+from gridlake.db.storing import store
+from gridlake.graph import builtin
+from gridlake.lake.run_views import RunViews
 from gridlake.runner.run import Run
-from gridlake.runner.steps import Executor, Facts, Step
 from gridlake.threads import on_interrupt
 
 _LEAST_MEMORY = 256_000_000
@@ -20,56 +19,40 @@ _local = threading.local()
 
 
 @contextmanager
-def views_of(run: Run[Any]) -> Iterator[RunViews]:
-    """SQL over the tables that the run has written so far."""
+def connection_for(workspace: Path, memory: int, threads: int) -> Iterator[Connection]:
     # A new DuckDB costs as much as a small run's queries, so a thread keeps one for its batch.
-    wanted = (run.folder.parent, run.memory, run.threads)
+    wanted = (workspace, memory, threads)
     if getattr(_local, "settings", None) != wanted:
         _local.connection = new_connection(
-            temp_directory=str(run.folder.parent / f"spill-{os.urandom(8).hex()}"),
-            memory_limit=f"{max(run.memory * 2 // 3, _LEAST_MEMORY)}B",
-            threads=run.threads,
+            temp_directory=str(workspace / f"spill-{os.urandom(8).hex()}"),
+            memory_limit=f"{max(memory * 2 // 3, _LEAST_MEMORY)}B",
+            threads=threads,
             enable_external_file_cache=False,
         )
+        lock_settings(_local.connection)
         _local.settings = wanted
     connection = _local.connection
     try:
         with on_interrupt(connection.interrupt):
-            yield RunViews(connection, run.pipeline, run.parts)
+            yield connection
     except BaseException:
         _local.settings = _local.connection = None
         raise
 
 
+@contextmanager
+def views_of(run: Run[Any]) -> Iterator[RunViews]:
+    with connection_for(run.folder.parent, run.memory, run.threads) as connection:
+        yield RunViews(connection, run.manifest.pipeline, run.manifest.stamp, run.parts)
+
+
 def write_table(run: Run[Any], name: str, views: RunViews) -> None:
-    query = views.prepared(stamped(sql.tables(run.pipeline)[name], run.stamp))
+    table = builtin.tables(run.manifest.pipeline)[name]
     with run.part(name, 0) as path:
-        target = sql.literal(path)
-        views.connection.execute(f"copy ({query}) to {target} (format parquet, compression zstd)")
+        store(views.connection, views.computed(table), table.types, path)
 
 
-def from_query(name: str, run: Run[Any], executor: Executor) -> None:
+def store_query(run: Run[Any], name: str) -> None:
+    """Store a table as its SQL file defines it."""
     with views_of(run) as views:
         write_table(run, name, views)
-
-
-def query(table: str) -> Step:
-    """The step that stores a table as its SQL file defines it."""
-    return Step(table, partial(from_query, table))
-
-
-def _audit(run: Run[Any], executor: Executor) -> Facts:
-    with views_of(run) as views:
-        for name, text in sql.audits(run.pipeline, run.settings.audit).items():
-            found = views.execute(f"select * from (\n{text}\n) limit 1")
-            for row in found.fetchall():
-                cells = zip(found.description, row, strict=True)
-                example = ", ".join(f"{column[0]}={value}" for column, value in cells)
-                raise AuditError(
-                    f"the audit {name} failed ({example}), so nothing was published; "
-                    "this is a fault in gridlake"
-                )
-    return {"audited": run.settings.audit}
-
-
-AUDIT = Step("audit", _audit)

@@ -1,58 +1,49 @@
 """A run in the making: what its steps are given, and where they leave their work."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import polars as pl
 
-from gridlake import sql
+from gridlake.graph import builtin
 from gridlake.lake import parquet
 from gridlake.lake.disk import replacing, start_flushing
-from gridlake.options import Options, Settings
+from gridlake.lake.manifest import Manifest
+from gridlake.lake.store import Lake
+from gridlake.options.declaring import Options
+from gridlake.options.settings import Settings
 from gridlake.readers.source import Source
+from gridlake.runner import scratch
+from gridlake.runner.request import Request
+from gridlake.runner.scratch import Saved, Value
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 
 
-class _Pickler(pickle.Pickler):
-    """Writes plain columns straight from their memory. polars' own way copies, holding the GIL."""
-
-    def reducer_override(self, value: object) -> Any:
-        if isinstance(value, pl.DataFrame):
-            return pl.DataFrame, (value.get_columns(),)
-        if isinstance(value, pl.Series) and value.dtype.is_integer() and not value.has_nulls():
-            return pl.Series, (value.name, value.to_numpy())
-        return NotImplemented
-
-
 @dataclass(frozen=True)
 class Run(Generic[OptionsT]):
-    """Holds names and paths only, so that it is cheap to send to another machine."""
+    """Holds no data, so that it is cheap to send to another machine."""
 
-    run_id: str
-    pipeline: str
-    job: str
-    input: str
+    request: Request
+    options: OptionsT  # those of the request, in their own type
+    manifest: Manifest  # as far as it is known before the first step
     source: Source
-    options: OptionsT
-    parameters: dict[str, Any]
-    settings: Settings
-    folder: Path
+    lake: Lake
+    folder: Path  # for scratch files
     memory: int  # bytes for this run's own data
     threads: int
+
+    @property
+    def settings(self) -> Settings:
+        return self.request.settings
 
     @property
     def draft(self) -> Path:
         """The folder that is renamed into the lake."""
         return self.folder / "draft"
-
-    @property
-    def stamp(self) -> tuple[str, str, str]:
-        return self.run_id, self.job, self.input
 
     @contextmanager
     def part(self, table: str, number: int) -> Iterator[Path]:
@@ -64,21 +55,18 @@ class Run(Generic[OptionsT]):
             start_flushing(path)
 
     def parts(self, table: str) -> list[str]:
-        paths = (self.draft / table).iterdir()
-        return sorted(map(str, paths), key=lambda path: (len(path), path))
+        """The files of a table that are written so far."""
+        folder = self.draft / table
+        paths = map(str, folder.iterdir()) if folder.exists() else ()
+        return sorted(paths, key=lambda path: (len(path), path))
 
     def write(self, table: str, frame: pl.DataFrame, part: int = 0) -> None:
+        model = builtin.tables(self.manifest.pipeline)[table]
         with self.part(table, part) as path:
-            parquet.write(sql.tables(self.pipeline)[table], frame, self.stamp, path)
+            parquet.write(model, frame, self.manifest.stamp, path)
 
     def write_row(self, table: str, **values: object) -> None:
         self.write(table, pl.DataFrame({name: [value] for name, value in values.items()}))
 
-    def stash(self, name: str, value: object) -> None:
-        """Keep something for a later step, which may run in another process."""
-        with replacing(self.folder / name, durable=False) as path, path.open("wb") as file:
-            _Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-
-    def fetch(self, name: str) -> Any:
-        with (self.folder / name).open("rb") as file:
-            return pickle.load(file)
+    def save(self, value: Value) -> Saved[Value]:
+        return scratch.save(value, self.folder)

@@ -1,7 +1,7 @@
 """gridlake.toml: jobs, their inputs and their schedules. All of it is checked before any runs."""
 
 import os
-import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -11,9 +11,12 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from gridlake.errors import UsageError
-from gridlake.options import unknown
-from gridlake.runner.request import Request
+from gridlake.errors import UsageError, unknown
+from gridlake.lake.location import CONFIG_NAME, read_config
+from gridlake.options.declaring import Option
+from gridlake.options.settings import Settings
+from gridlake.pipelines import pipeline_named
+from gridlake.runner.request import JobInputs, Request
 
 _SETTLE_SECONDS = 2
 _NICKNAMES = {
@@ -28,6 +31,7 @@ _NICKNAMES = {
 class _File(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
     lake: Annotated[str, Field(min_length=1)] | None = None
+    models: Annotated[str, Field(min_length=1)] | None = None
     jobs: dict[str, dict[str, Any]] = Field(min_length=1)
 
 
@@ -67,8 +71,7 @@ class _Entry(BaseModel):
 
 @dataclass(frozen=True)
 class Job:
-    request: Request
-    inputs: list[str]
+    inputs: JobInputs
     cron: str | None
     every: float | None
     timezone: str | None
@@ -78,19 +81,20 @@ class Job:
 class Config:
     path: Path
     lake: Path | None
+    models: Path | None
     jobs: dict[str, Job]
 
 
-Model = TypeVar("Model", bound=BaseModel)
+Section = TypeVar("Section", bound=BaseModel)
 
 
-def _validated(model: type[Model], given: dict[str, Any]) -> Model:
+def _validated(section: type[Section], given: dict[str, Any]) -> Section:
     try:
-        return model.model_validate(given)
+        return section.model_validate(given)
     except ValidationError as error:
         # A misspelt key explains a missing one better than the other way round.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        key, keys = str(problem["loc"][0]), list(model.model_fields)
+        key, keys = str(problem["loc"][0]), list(section.model_fields)
         if problem["type"] == "extra_forbidden":
             raise UsageError(unknown("key", key, keys)) from error
         if problem["type"] == "missing":
@@ -103,31 +107,56 @@ def _validated(model: type[Model], given: dict[str, Any]) -> Model:
         ) from error
 
 
+def _from(folder: Path, path: str) -> Path:
+    return folder / os.path.expanduser(path)
+
+
+def _anchored(folder: Path, option: Option, value: object) -> object:
+    """An option's value, with any path in it taken from the config's folder."""
+    if option.kind.is_path and isinstance(value, list):
+        return [_anchored(folder, option, each) for each in value]
+    if option.kind.is_path and isinstance(value, str) and value:
+        return str(_from(folder, value))
+    return value
+
+
 def _job(name: str, given: dict[str, Any], folder: Path, overrides: dict[str, Any]) -> Job:
     entry = _validated(_Entry, given)
     if entry.cron and entry.every:
         raise UsageError("give key 'cron' or key 'every', not both")
-    keys = {"settle": _SETTLE_SECONDS, **(entry.model_extra or {}), **overrides}
-    if isinstance(keys.get("masks"), str):
-        keys["masks"] = str(folder / os.path.expanduser(keys["masks"]))
-    request = Request.of(entry.pipeline, name, keys, list(_Entry.model_fields))
-    inputs = [str(folder / os.path.expanduser(pattern)) for pattern in entry.inputs]
-    return Job(request, inputs, entry.cron, entry.every, entry.timezone)
+    pipeline = pipeline_named(entry.pipeline)
+    keys = {"settle": _SETTLE_SECONDS, **(entry.model_extra or {})}
+    for option in (*pipeline.options.declared(), *Settings.declared()):
+        if option.name in keys:
+            keys[option.name] = _anchored(folder, option, keys[option.name])
+    request = Request.of(pipeline, name, {**keys, **overrides}, list(_Entry.model_fields))
+    paths = [str(_from(folder, pattern)) for pattern in entry.inputs]
+    return Job(JobInputs(request, paths), entry.cron, entry.every, entry.timezone)
 
 
-def load(path: Path, overrides: dict[str, Any] | None = None) -> Config:
-    """Read a config file. `overrides` are settings from the command line, for every job."""
-    path = (path / "gridlake.toml" if path.is_dir() else path).absolute()
+def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str] = ()) -> Config:
+    """Read a config file. If `only` names any jobs, the others are checked and left out.
+
+    `overrides` are settings from the command line, for every job that is not left out.
+    """
+    path = (path / CONFIG_NAME if path.is_dir() else path).absolute()
+    folder, given = path.parent, read_config(path)
     try:
-        file = _validated(_File, tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeError, UsageError) as error:
+        file = _validated(_File, given)
+    except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
+    if wrong := set(only) - file.jobs.keys():
+        raise UsageError(f"{path}: {unknown('job', min(wrong), list(file.jobs))}")
+    models = _from(folder, file.models) if file.models else None
+    if models and not models.is_dir():
+        raise UsageError(f"{path}: key 'models': there is no folder {models}")
     jobs = {}
-    for name, given in file.jobs.items():
+    for name, keys in file.jobs.items():
         try:
-            jobs[name] = _job(name, given, path.parent, overrides or {})
+            if only and name not in only:
+                _job(name, keys, folder, {})
+            else:
+                jobs[name] = _job(name, keys, folder, overrides or {})
         except UsageError as error:
             raise UsageError(f"{path}: job {name!r}: {error}") from error
-    return Config(path, path.parent / os.path.expanduser(file.lake) if file.lake else None, jobs)
+    return Config(path, _from(folder, file.lake) if file.lake else None, models, jobs)

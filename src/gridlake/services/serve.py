@@ -6,12 +6,14 @@ import time
 from contextlib import ExitStack
 from typing import NoReturn
 
-from gridlake.config import Config
 from gridlake.errors import ServiceError
-from gridlake.flows import server
-from gridlake.flows.tether import tethered
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
+from gridlake.project import models
+from gridlake.project.config import Config
+from gridlake.services import server
+from gridlake.services.tether import tethered
+from gridlake.terminal import printable
 
 
 def port_in_use(lake: Lake) -> int | None:
@@ -33,6 +35,9 @@ def serve(config: Config, lake: Lake, port: int) -> NoReturn:
         else:
             raise ServiceError(f"another `gridlake serve` is running on {lake.root}")
         catalog.refresh(lake)
+        if config.models:
+            for error in models.publish(lake, config.models).errors:  # each tick tries them again
+                print(f"error: {printable(str(error), lines=True)}", file=sys.stderr, flush=True)
         environment = {**os.environ, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
         noted = server.home(lake) / "port"
         noted.unlink(missing_ok=True)

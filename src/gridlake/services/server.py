@@ -12,8 +12,8 @@ from pathlib import Path
 from subprocess import Popen
 
 from gridlake.errors import ServiceError
-from gridlake.flows.tether import tethered
 from gridlake.lake.store import Lake
+from gridlake.services.tether import tethered
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridlake.options import Limits
+from gridlake.options.settings import Limits
 from gridlake.readers.fields import MISSING, NUMBER
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import Symbols, plain_number
@@ -64,7 +64,7 @@ class Grid:
 
 
 @dataclass
-class Canvas:
+class GridBuilder:
     limits: Limits
     symbols: Symbols
     spool: Spool

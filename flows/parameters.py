@@ -1,0 +1,57 @@
+"""A flow's parameters, which follow from its pipeline's options."""
+
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
+from pathlib import Path
+from typing import Any
+
+from gridlake.runner.pipeline import Pipeline
+from gridlake.runner.request import Request
+
+Inputs = str | Path | list[str | Path]
+
+
+def _parameter(name: str, annotation: Any, default: Any = None) -> Parameter:
+    if default is None:
+        annotation = annotation | None
+    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation, default=default)
+
+
+def _signature(pipeline: Pipeline) -> Signature:
+    options = pipeline.options.declared()
+    return Signature(
+        [
+            _parameter("inputs", Inputs, Parameter.empty),
+            _parameter("lake", str | Path),
+            _parameter("job", str),
+            *(_parameter(each.name, each.kind.accepts, each.default) for each in options),
+            _parameter("settings", dict[str, Any]),
+            _parameter("unattended", bool, False),
+            _parameter("models", str | Path).replace(kind=Parameter.KEYWORD_ONLY),
+        ]
+    )
+
+
+def with_parameters_of(pipeline: Pipeline, body: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that calls `body` by keywords. Prefect's checks and its UI see each parameter."""
+    signature = _signature(pipeline)
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind(*arguments, **keywords)
+        given.apply_defaults()
+        return body(**given.arguments)
+
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__annotations__ = {
+        name: each.annotation for name, each in signature.parameters.items()
+    }
+    return function
+
+
+def parameters_of(request: Request, paths: Sequence[str], lake: Path) -> dict[str, Any]:
+    """The arguments with which a flow does what a request asks."""
+    own = {each.name for each in request.options.declared()}
+    options = {key: value for key, value in request.keys.items() if key in own}
+    settings = {key: value for key, value in request.keys.items() if key not in own}
+    where = {"inputs": list(paths), "lake": str(lake), "job": request.job}
+    return {**where, **options, "settings": settings}

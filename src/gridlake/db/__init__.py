@@ -1,0 +1,1 @@
+"""Working with DuckDB, whatever the tables are."""

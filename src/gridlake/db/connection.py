@@ -1,0 +1,40 @@
+"""Opening DuckDB."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from gridlake.errors import QueryError
+from gridlake.threads import on_interrupt
+
+Connection = duckdb.DuckDBPyConnection
+Relation = duckdb.DuckDBPyRelation
+
+
+def new_connection(**settings: str | int) -> Connection:
+    """An in-memory DuckDB that downloads nothing, and does not spill into the working folder."""
+    spill = os.path.join(tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
+    connection = duckdb.connect(
+        config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings}
+    )
+    connection.execute("set enable_progress_bar = false")
+    return connection
+
+
+def lock_settings(connection: Connection) -> None:
+    """Prepare for users' SQL: a setting could send logs, profiles or spilled rows to any path."""
+    # Otherwise a misspelt table could be read from a Python variable of that name.
+    connection.execute("set python_enable_replacements = false; set lock_configuration = true")
+
+
+@contextmanager
+def querying(connection: Connection) -> Iterator[None]:
+    """Let Ctrl-C end the block's queries, and raise their errors as QueryError."""
+    try:
+        with on_interrupt(connection.interrupt):
+            yield
+    except duckdb.Error as error:
+        raise QueryError(str(error)) from error

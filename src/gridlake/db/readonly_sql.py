@@ -1,0 +1,72 @@
+"""Running a user's SQL so that it can read the lake, and not change it."""
+
+from itertools import pairwise
+
+import duckdb
+
+from gridlake.db.connection import Connection, Relation
+from gridlake.errors import QueryError
+
+# CREATE, DROP and INSERT reach temporary objects only: the lake is attached read-only.
+_ALLOWED = {"SELECT", "EXPLAIN", "MULTI", "CREATE", "DROP", "INSERT"}
+_EXPLAIN_OPTIONS = {
+    *("analyze", "analyse", "verbose", "format"),
+    *("json", "text", "html", "graphviz", "yaml", ""),
+}
+
+
+def runs_hidden_sql(function: str) -> bool:
+    """Whether a table function runs SQL that cannot be inspected beforehand."""
+    return (
+        function in ("query", "json_execute_serialized_sql")
+        or "_external_resource" in function
+        or "_grammar_ext" in function
+    )
+
+
+def without_semicolon(text: str) -> str:
+    """A statement up to its semicolon, so that it can stand inside another."""
+    data = text.encode()
+    ends = (at for at, _ in duckdb.tokenize(text) if data[at : at + 1] == b";")
+    return data[: next(ends, None)].decode()
+
+
+def _tokens(text: str) -> list[str]:
+    """Keywords, names and operators in lower case. Strings and comments are left out."""
+    data = text.encode()
+    tokens = [*duckdb.tokenize(text), (len(data), duckdb.token_type.comment)]
+    return [
+        data[start:end].decode(errors="replace").strip().lower()
+        for (start, kind), (end, _) in pairwise(tokens)
+        if kind not in (duckdb.token_type.comment, duckdb.token_type.string_const)
+    ]
+
+
+def _refusal(statement: duckdb.Statement) -> str | None:
+    kind, tokens = statement.type.name, _tokens(statement.query)
+    if kind == "EXPLAIN":
+        inner = next((word for word in tokens[1:] if word.strip("(),") not in _EXPLAIN_OPTIONS), "")
+        kind = "SELECT" if inner in ("select", "from", "with", "values") else inner.upper()
+    if kind not in _ALLOWED:
+        return kind
+    for word, after in pairwise([*tokens, ""]):
+        # DuckDB lets COPY stand inside a SELECT, and U&"..." can spell any name.
+        if word in ("copy", "secret") or word.startswith("u&"):
+            return word.upper()
+        if after.startswith("(") and runs_hidden_sql(word.strip('"')):
+            return word.upper()
+    return None
+
+
+def run(connection: Connection, text: str) -> Relation | None:
+    """Check all the statements, run them, and give the last one's rows, not yet fetched."""
+    statements = connection.extract_statements(text)
+    for statement in statements:
+        if what := _refusal(statement):
+            raise QueryError(
+                f"gridlake sql is for reading, so {what} is refused. "
+                "To save a result, use -o FILE or --csv."
+            )
+    for statement in statements[:-1]:
+        connection.execute(statement)
+    return connection.sql(without_semicolon(statements[-1].query)) if statements else None

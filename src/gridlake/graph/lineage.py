@@ -1,0 +1,58 @@
+"""Choosing among tables, and drawing what each reads."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from gridlake.errors import UsageError, unknown
+from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+
+
+def in_listing_order(models: Iterable[Model]) -> list[Model]:
+    """The pipelines' tables, then the lake's own, then a project's."""
+    rank = {LAKE_SCHEMA: 1, PROJECT_SCHEMA: 2}
+    return sorted(models, key=lambda model: (rank.get(model.schema, 0), model.full_name))
+
+
+def named(tables: Mapping[str, Model], names: Sequence[str]) -> list[Model]:
+    """The tables that some names stand for: `peel.rounds`, all of `peel`, or every `summary`."""
+    chosen: dict[str, Model] = {}
+    for name in names:
+        found = [
+            each for each in tables.values() if name in (each.full_name, each.schema, each.name)
+        ]
+        if not found:
+            raise UsageError(unknown("table", name, list(tables)))
+        chosen |= {model.full_name: model for model in in_listing_order(found)}
+    return list(chosen.values())
+
+
+def upstream(tables: Mapping[str, Model], chosen: Iterable[Model]) -> list[Model]:
+    """The chosen tables, and all that they read, directly or through others."""
+    found: dict[str, Model] = {}
+    waiting = list(chosen)
+    while waiting:
+        model = waiting.pop()
+        if model.full_name not in found:
+            found[model.full_name] = model
+            waiting += [tables[name] for name in model.reads if name in tables]
+    return in_listing_order(found.values())
+
+
+def _label(text: str) -> str:
+    """Mermaid shows a character's code as that character, and never as markup."""
+    return "".join(char if char.isalnum() or char in "._ " else f"#{ord(char)};" for char in text)
+
+
+def mermaid(models: Sequence[Model]) -> str:
+    """A flowchart in which stored tables are cylinders, and views are boxes."""
+    ids: dict[str, str] = {}
+    lines = ["flowchart LR"]
+    for number, model in enumerate(models, 1):
+        plain = model.full_name.isascii() and model.name.isidentifier()
+        node = ids[model.full_name] = model.full_name if plain else f"table{number}"
+        label = f'"{_label(model.full_name)}"'
+        lines.append(f"    {node}[({label})]" if model.stored else f"    {node}[{label}]")
+    for model in models:
+        lines += [
+            f"    {ids[name]} --> {ids[model.full_name]}" for name in model.reads if name in ids
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,103 @@
+"""From a SQL file to a model. The built-in models and a project's take the same way.
+
+`parse` finds what a query reads, which puts the models in order. `bind` then finds its columns,
+for which the tables that it reads must exist.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+
+import duckdb
+
+from gridlake.db import parser
+from gridlake.db.connection import Connection
+from gridlake.errors import ModelError, QueryError, unknown
+from gridlake.graph import comments
+from gridlake.graph.model import LAKE_SCHEMA, Column, Model, SqlFile
+
+
+def read(schema: str, path: Path, shown_as: str) -> SqlFile:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeError as error:
+        raise ModelError(f"{shown_as}: the file is not UTF-8 text") from error
+    except OSError as error:
+        raise ModelError(f"{shown_as}: {error.strerror}") from error
+    return SqlFile(schema, path.stem, shown_as, text)
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Raise the block's SQL errors with the path of the file that they are in."""
+    try:
+        yield
+    except (duckdb.Error, QueryError) as error:
+        raise ModelError(f"{path}: {error}") from error
+
+
+def _resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
+    """A table's full name. As in DuckDB, a bare name is looked for in the file's schema first."""
+    by_lower_case = {each.lower(): each for each in known}
+    for candidate in (f"{file.schema}.{name}", name.removeprefix(f"{LAKE_SCHEMA}.")):
+        if candidate in by_lower_case:
+            return by_lower_case[candidate]
+    raise ModelError(f"{file.path}: {unknown('table', name, list(by_lower_case.values()))}")
+
+
+def parse(connection: Connection, file: SqlFile, known: Iterable[str]) -> Model:
+    """The model of a SELECT that may read the `known` tables, as yet without its columns."""
+    header = comments.header(file.text)
+    with naming(file.path):
+        query = parser.parse(connection, file.text)
+    return Model(
+        **vars(file),
+        query=query.text,
+        grain=header.grain,
+        key=header.key,
+        stored=header.stored,
+        reads=tuple(sorted({_resolve(file, name, known) for name in query.tables})),
+        reads_files=query.reads_files,
+        is_ordered=query.is_ordered,
+    )
+
+
+def in_order(models: Iterable[Model]) -> tuple[list[Model], dict[str, ModelError]]:
+    """The models, each after those that it reads; and an error for each one in a cycle."""
+    left = {model.full_name: model for model in models}
+    errors = {}
+    while True:
+        reads = {name: model.reads for name, model in left.items()}
+        try:
+            ordered = list(TopologicalSorter(reads).static_order())
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            for name in cycle[1:]:
+                path = left.pop(name).path
+                errors[name] = ModelError(f"{path}: it is in a cycle: {' reads '.join(cycle)}")
+        else:
+            return [left[name] for name in ordered if name in left], errors
+
+
+def _type_name(kind: object) -> str:
+    # The brackets of a struct or an enum hold names, whose case matters.
+    text = str(kind)
+    return text if "(" in text and not text.startswith("DECIMAL") else text.lower()
+
+
+def bind(connection: Connection, model: Model, rows: str) -> Model:
+    """The model with the columns of `rows`, which is its table or its query in brackets."""
+    with naming(model.path):
+        relation = connection.sql(f"from {rows}")
+    remarks = comments.column_remarks(model.text, declared=model.query is None)
+    columns = tuple(
+        Column(name, _type_name(kind), remarks.get(name.lower(), ""))
+        for name, kind in zip(relation.columns, relation.types, strict=True)
+    )
+    names = {column.name.lower(): column.name for column in columns}
+    for name in model.key:
+        if name.lower() not in names:
+            raise ModelError(f"{model.path}: {unknown('key column', name, relation.columns)}")
+    return replace(model, columns=columns, key=tuple(names[name.lower()] for name in model.key))

@@ -1,0 +1,82 @@
+"""A model is one SQL file that defines one table."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gridlake.db.quoting import identifier
+
+LAKE_SCHEMA = "main"  # of `runs` and the other tables about the lake itself
+PROJECT_SCHEMA = "models"
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    about: str
+
+
+STAMP = (
+    Column("run_id", "varchar", "the run that made the row"),
+    Column("job", "varchar", "the job that it ran under"),
+    Column("input", "varchar", "the file that it read"),
+)
+"""The first columns of every table of a pipeline."""
+
+
+@dataclass(frozen=True)
+class SqlFile:
+    schema: str
+    name: str
+    path: str  # as messages show it
+    text: str
+
+    @property
+    def full_name(self) -> str:
+        return self.name if self.schema == LAKE_SCHEMA else f"{self.schema}.{self.name}"
+
+    @property
+    def sql_name(self) -> str:
+        return f"{identifier(self.schema)}.{identifier(self.name)}"
+
+
+@dataclass(frozen=True)
+class Model(SqlFile):
+    query: str | None  # None for a `create table`, which a step fills
+    grain: str
+    key: tuple[str, ...]
+    stored: bool
+    reads: tuple[str, ...]  # the full names of tables
+    reads_files: bool = False
+    is_ordered: bool = False
+    columns: tuple[Column, ...] = ()  # known once the query is bound
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Model":
+        """The reverse of `dataclasses.asdict`."""
+        columns = tuple(Column(**column) for column in fields["columns"])
+        lists = {"key": tuple(fields["key"]), "reads": tuple(fields["reads"]), "columns": columns}
+        return cls(**{**fields, **lists})
+
+    @property
+    def kind(self) -> str:
+        return "stored" if self.stored else "view"
+
+    @property
+    def own_columns(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.columns if column not in STAMP)
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {column.name: column.type for column in self.columns}
+
+    def no_rows(self) -> str:
+        """A query with this table's columns and types."""
+        nulls = (f"null::{column.type} as {identifier(column.name)}" for column in self.columns)
+        return f"select {', '.join(nulls)} where false"
+
+    def key_offenders(self, rows: str) -> str:
+        """A query for the keys that are null or repeated in a table of this model's `rows`."""
+        key = list(map(identifier, self.key))
+        nulls = " or ".join(f"{column} is null" for column in key)
+        return f"select {', '.join(key)} from {rows} group by all having count(*) > 1 or {nulls}"

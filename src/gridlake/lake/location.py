@@ -1,0 +1,35 @@
+"""Where the lake is."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from gridlake.errors import UsageError
+from gridlake.options.kinds import StrPath
+
+CONFIG_NAME = "gridlake.toml"
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    import tomllib  # slow to import, and many commands are given their lake
+
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def _of_this_project() -> str | None:
+    path = Path(CONFIG_NAME)
+    lake = read_config(path).get("lake") if path.is_file() else None
+    if not isinstance(lake, str | None):
+        raise UsageError(f"{path}: key 'lake' must be a folder's path, not {lake!r}")
+    return lake
+
+
+def locate(given: StrPath | None) -> Path:
+    """The given folder, else $GRIDLAKE_LAKE, else the `lake` of ./gridlake.toml, else ./lake."""
+    folder = given or os.environ.get("GRIDLAKE_LAKE") or _of_this_project() or "lake"
+    return Path(folder).expanduser().resolve()

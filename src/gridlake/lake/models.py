@@ -1,0 +1,115 @@
+"""A project's models as the lake keeps them: an index, and a Parquet file for each stored one."""
+
+import json
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from gridlake.graph import files
+from gridlake.graph.model import Model, SqlFile
+from gridlake.lake import views
+from gridlake.lake.disk import flush, replacing
+from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.store import Lake
+
+log = logging.getLogger("gridlake")
+
+_INDEX = "index.json"
+_PART = re.compile(r"model-[0-9a-f]{24}\.parquet")
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str
+    size: int
+    built_from: str  # the model's `version` at the time
+
+
+@dataclass(frozen=True)
+class Published:
+    source: SqlFile  # the file as it was last seen
+    model: Model | None  # its last good form
+    part: Part | None = None
+    error: str | None = None  # why `model` is not what `source` says
+
+
+Index = Mapping[str, Published]
+"""By full name, each after the models that it reads."""
+
+
+def folder(lake: Lake) -> Path:
+    # Not `models`, which is the project's own folder if the lake and the project are one.
+    return lake.root / "_models"
+
+
+def _published(entry: dict[str, Any]) -> Published:
+    model = Model.from_json(entry["model"]) if entry["model"] else None
+    part = Part(**entry["part"]) if entry["part"] else None
+    return Published(SqlFile(**entry["source"]), model, part, entry["error"])
+
+
+def read_index(lake: Lake) -> Index:
+    path = folder(lake) / _INDEX
+    try:
+        entries = [_published(entry) for entry in json.loads(path.read_bytes())]
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (ValueError, KeyError, TypeError):
+        log.warning("%s is damaged, so there are no models; `gridlake run` mends it", path)
+        return {}
+    return {entry.source.full_name: entry for entry in entries}
+
+
+def write_index(lake: Lake, index: Index, scratch: Path) -> None:
+    folder(lake).mkdir(exist_ok=True)
+    with replacing(folder(lake) / _INDEX, scratch) as draft:
+        draft.write_text(json.dumps([asdict(entry) for entry in index.values()], indent=2) + "\n")
+    flush(folder(lake))
+    flush(lake.root)
+
+
+def remove_parts(lake: Lake, keep: list[Published]) -> None:
+    kept = {entry.part.name for entry in keep if entry.part}
+    for path in folder(lake).iterdir():
+        if _PART.fullmatch(path.name) and path.name not in kept:
+            path.unlink()
+
+
+def rows_of(lake: Lake, model: Model, part: Part | None) -> str:
+    """The query behind a published model's view."""
+    if part:
+        return views.over_parts(model, [str(folder(lake) / part.name)])
+    return model.query or model.no_rows()
+
+
+class Versions:
+    """Names for the states of tables. A name changes whenever the table's rows may have."""
+
+    def __init__(self, lake: Lake, current: list[Manifest], index: Index) -> None:
+        self.lake = lake
+        self.current = current
+        self.index = index
+
+    def _of_table(self, name: str) -> str:
+        if entry := self.index.get(name):
+            if entry.part:
+                return entry.part.name
+            return self.of_query(entry.model) if entry.model else "broken"
+        schema = name.partition(".")[0]
+        run_ids = [run.run_id for run in self.current if schema in (run.pipeline, name)]
+        if name == "runs":
+            histories = (self.lake.history(pipeline) for pipeline in files.pipelines())
+            run_ids += [run_id for each in histories for ids in each.values() for run_id in ids]
+        return digest(files.fingerprint(), *run_ids)
+
+    def of_query(self, model: Model) -> str:
+        return digest(model.query or "", *model.key, *map(self._of_table, model.reads))
+
+    def is_fresh(self, model: Model, part: Part) -> bool:
+        """Whether a stored model's file is there, and holds what its query would give now."""
+        path = folder(self.lake) / part.name
+        is_whole = path.is_file() and path.stat().st_size == part.size
+        return is_whole and part.built_from == self.of_query(model)

@@ -1,0 +1,99 @@
+"""The kinds of value that an option can have.
+
+These are not pydantic's, because importing it would add a fifth to a small run's time.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Kind:
+    wanted: str  # completes "threshold must be ..."
+    parse: Callable[[Any], Any]  # gives the value in its one spelling, or None to refuse it
+    accepts: Any  # the type of a flow's parameter
+    metavar: str | None = None
+    flag_type: type = str
+    is_path: bool = False  # in a config file, relative to that file
+    repeats: bool = False
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Kind:
+    def parse(value: Any) -> int | None:
+        return value if type(value) is int and least <= value <= most else None
+
+    return Kind(f"a whole number from {least} to {most}", parse, int, "N", int)
+
+
+def one_of(*choices: str | int) -> Kind:
+    kind, names = type(choices[0]), list(map(str, choices))
+
+    def parse(value: Any) -> Any:
+        return value if type(value) is kind and value in choices else None
+
+    metavar = "|".join(names) if len(names) < 4 else "NAME"
+    return Kind(f"one of {', '.join(names)}", parse, kind, metavar, kind)
+
+
+def _names(value: Any) -> list[str]:
+    given = value if isinstance(value, list | tuple) else [value]
+    return [name.strip() for item in given for name in str(item).split(",") if name.strip()]
+
+
+def some_of(*choices: str) -> Kind:
+    """A list, or text with commas. The word `none` stands for no choice."""
+
+    def parse(value: Any) -> list[str] | None:
+        names = _names(value)
+        if not set(names) <= {*choices, "none"}:
+            return None
+        return [choice for choice in choices if choice in names]
+
+    return Kind(f"some of {', '.join(choices)}, or none", parse, str | list[str], "LIST")
+
+
+def text(wanted: str, metavar: str) -> Kind:
+    return Kind(wanted, lambda value: value if value and type(value) is str else None, str, metavar)
+
+
+def _cell_value(value: Any) -> str | None:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    return str(value) or None
+
+
+def _size(value: Any) -> int | None:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not found:
+        return None
+    number, prefix, binary = found.groups()
+    power = " kmgt".index(prefix or " ")
+    return int(float(number) * (1024 if binary else 1000) ** power) or None
+
+
+def _seconds(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 <= value <= 86_400 else None
+
+
+def _path(value: Any) -> str | None:
+    return os.fspath(value) if isinstance(value, str | os.PathLike) else None
+
+
+def _paths(value: Any) -> list[str | None] | None:
+    paths = [_path(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    return paths if all(paths) else None
+
+
+SWITCH = Kind("True or False", lambda value: value if type(value) is bool else None, bool)
+CELL_VALUE = Kind("a cell's value, as text or a number", _cell_value, str | int | float, "VALUE")
+SIZE = Kind("a size such as 500MB or 2GiB", _size, int | str, "SIZE")
+SECONDS = Kind("from 0 to 86400 seconds", _seconds, float, "SECONDS", float)
+FILE = Kind("a file's path", _path, str | Path, "FILE", is_path=True)
+FILES = Kind("a list of paths", _paths, list[str], "PATH", is_path=True, repeats=True)
+NAMES = Kind("a list of names", _names, str | list[str], "LIST", repeats=True)

@@ -1,0 +1,51 @@
+"""The built-in pipelines' options. They stand apart so that `--help` need not import polars."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gridlake.errors import UsageError
+from gridlake.options.declaring import Options, option
+from gridlake.options.kinds import CELL_VALUE, FILE, one_of, some_of, whole
+
+SEPARATORS = {"csv": ",", "semicolon": ";", "tsv": "\t", "spaces": " ", "pipe": "|"}
+GRID_FORMATS = ("auto", "chars", *SEPARATORS, "long", "parquet", "npy", "esri", "geotiff")
+BINGO_FORMATS = ("auto", "csv", "semicolon", "tsv", "spaces")
+_WINS = ("rows", "columns", "diagonals", "corners", "full")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridOptions(Options):
+    input_format: str = option("auto", one_of(*GRID_FORMATS), f"One of {', '.join(GRID_FORMATS)}.")
+    band: int | None = option(None, whole(1), "The band of a GeoTIFF that has several, from 1.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeelOptions(GridOptions):
+    occupied: str | None = option(
+        None, CELL_VALUE, "The value of an occupied cell. Without it, @ is occupied and . is empty."
+    )
+    threshold: int = option(4, whole(0), "A cell with fewer occupied neighbours is removed.")
+    neighbours: int = option(8, one_of(8, 4), "4 leaves out the corners.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionsOptions(GridOptions):
+    connectivity: int = option(4, one_of(4, 8), "8 also joins cells that touch at a corner.")
+    nodata: str | None = option(None, CELL_VALUE, "Cells of this value are in no region.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BingoOptions(Options):
+    win: Sequence[str] = option(
+        "rows,columns", some_of(*_WINS), f"The lines that win: any of {','.join(_WINS)}, or none."
+    )
+    masks: str | None = option(None, FILE, "More winning shapes, drawn with X and dots.")
+    need: int = option(1, whole(1), "The lines that a board needs.")
+    input_format: str = option(
+        "auto", one_of(*BINGO_FORMATS), f"One of {', '.join(BINGO_FORMATS)}."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.win and self.masks is None:
+            raise UsageError("win names no line and there are no masks, so nothing could win")

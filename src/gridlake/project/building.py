@@ -1,0 +1,115 @@
+"""Building a project's models, so that one that fails spoils only those that read it."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gridlake.db.connection import Connection, querying
+from gridlake.db.storing import store
+from gridlake.errors import ModelError
+from gridlake.graph import builtin, loader
+from gridlake.graph.model import Model, SqlFile
+from gridlake.lake import models, views
+from gridlake.lake.disk import replacing
+from gridlake.lake.models import Part, Published
+from gridlake.lake.snapshot import Snapshot
+
+
+class ModelBuilder:
+    """Makes each model's view in a connection that shows the lake, after those that it reads."""
+
+    def __init__(self, connection: Connection, snapshot: Snapshot, scratch: Path | None) -> None:
+        """With no `scratch` folder this is a dry run, in which stored models are only bound."""
+        self.connection = connection
+        self.lake = snapshot.lake
+        self.before = snapshot.models
+        self.scratch = scratch
+        self.built: dict[str, Published] = {}
+        self.versions = models.Versions(snapshot.lake, snapshot.current, self.built)
+        self.waiting: dict[str, SqlFile] = {}
+        self.parsed: dict[str, Model] = {}
+        self.errors: dict[str, ModelError] = {}
+
+    def build(self, sources: list[SqlFile]) -> models.Index:
+        self.waiting = {source.full_name: source for source in sources}
+        known = [*builtin.all_tables(), *self.waiting]
+        for name, source in self.waiting.items():
+            try:
+                self.parsed[name] = loader.parse(self.connection, source, known)
+            except ModelError as error:
+                self.errors.setdefault(name, error)
+        self.errors |= loader.in_order(self.parsed.values())[1]
+        for source in sources:
+            self._visit(source.full_name)
+        return self.built
+
+    def _visit(self, name: str) -> None:
+        """Build a model if it is still waiting, or else fall back on its last good form."""
+        if (source := self.waiting.pop(name, None)) is None:
+            return
+        error = self.errors.get(name)
+        if error is None:
+            try:
+                self.built[name] = self._new_form(source, self.parsed[name])
+                return
+            except ModelError as failure:
+                error = failure
+        self.connection.execute(f"drop view if exists {source.sql_name}")
+        entry = Published(source, None, error=str(error))
+        if (last := self.before.get(name)) and last.model:
+            with suppress(ModelError):
+                if not last.part:
+                    self._require(last.model)
+                self._show(last.model, models.rows_of(self.lake, last.model, last.part))
+                entry = replace(last, source=source, error=str(error))
+        self.built[name] = entry
+
+    def _require(self, model: Model) -> None:
+        for name in model.reads:
+            self._visit(name)
+            is_built = name in self.built and self.built[name].model is not None
+            if not is_built and name not in builtin.all_tables():
+                raise ModelError(f"{model.path}: it reads {name}, which has failed")
+
+    def _show(self, model: Model, rows: str) -> None:
+        with loader.naming(model.path), querying(self.connection):
+            self.connection.execute(views.create(model, rows))
+
+    def _new_form(self, source: SqlFile, model: Model) -> Published:
+        self._require(model)
+        self._show(model, models.rows_of(self.lake, model, None))
+        model = loader.bind(self.connection, model, model.sql_name)
+        # The lake must answer without the project's folder, so it keeps what was read from files.
+        if not (model.stored or model.reads_files):
+            return Published(source, model)
+        model = replace(model, stored=True)
+        part = self.before[model.full_name].part if model.full_name in self.before else None
+        if part is None or model.reads_files or not self.versions.is_fresh(model, part):
+            if self.scratch is None:
+                return Published(source, model, Part("not yet built", 0, ""))
+            part = self._store(model, self.scratch)
+        self._show(model, models.rows_of(self.lake, model, part))
+        return Published(source, model, part)
+
+    def _store(self, model: Model, scratch: Path) -> Part:
+        version = self.versions.of_query(model)
+        path = models.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
+        path.parent.mkdir(exist_ok=True)
+        with replacing(path, scratch) as draft, loader.naming(model.path):
+            with querying(self.connection):
+                store(self.connection, f"from {model.sql_name}", model.types, draft)
+            self._check_key(model, draft)
+        return Part(path.name, path.stat().st_size, version)
+
+    def _check_key(self, model: Model, part: Path) -> None:
+        if not model.key:
+            return
+        offenders = model.key_offenders(f"({views.over_parts(model, [str(part)])})")
+        first = f"select columns(*)::varchar from ({offenders} order by all limit 1)"
+        if row := self.connection.execute(first).fetchone():
+            fault = "null" if None in row else "repeated"
+            values = ", ".join(
+                f"{name}={value}" for name, value in zip(model.key, row, strict=True)
+            )
+            raise ModelError(f"{model.path}: its key is {fault} ({values})")

@@ -1,0 +1,21 @@
+"""Writing a new project from the files in template/."""
+
+import os
+from pathlib import Path
+
+from gridlake.errors import UsageError
+
+
+def write_project(folder: Path) -> list[Path]:
+    """Write every file of the template, or none if one of them is there already."""
+    template = Path(__file__).with_name("template")
+    sources = sorted(path for path in template.rglob("*") if path.is_file())
+    targets = [folder / source.relative_to(template) for source in sources]
+    for target in targets:
+        if os.path.lexists(target):
+            raise UsageError(f"{target} is there already, and init overwrites nothing")
+    for source, target in zip(sources, targets, strict=True):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as file:
+            file.write(source.read_bytes())
+    return targets

@@ -1,0 +1,57 @@
+"""Why an input has to run, if it has to."""
+
+from dataclasses import replace
+
+from gridlake.lake.manifest import Manifest, new_run_id, now
+from gridlake.readers.source import Source
+from gridlake.runner.plan import requested_tables
+from gridlake.runner.request import Request
+
+
+def new_attempt(request: Request, input: str, earlier: list[str]) -> Manifest:
+    """The start of a manifest, for an input whose run ids so far are `earlier`."""
+    return Manifest(
+        run_id=new_run_id(request.job, input, after=earlier[0] if earlier else None),
+        pipeline=request.pipeline.name,
+        job=request.job,
+        input=input,
+        parameters=request.parameters,
+        engine=request.settings.engine,
+        started_at=now(),
+    )
+
+
+def with_content(attempt: Manifest, source: Source) -> Manifest:
+    return replace(attempt, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash)
+
+
+def difference(request: Request, attempt: Manifest, earlier: Manifest) -> str | None:
+    """How an attempt differs from an earlier run, in what decides the result."""
+    if attempt.content_hash != earlier.content_hash:
+        return "its content has changed"
+    if attempt.sidecar_hash != earlier.sidecar_hash:
+        return "its side files have changed"
+    # A run from before an option existed had that option's default.
+    before, after = {**request.default_parameters, **earlier.parameters}, attempt.parameters
+    changed = [
+        f"{name} has changed from {value!r} to {after.get(name)!r}"
+        for name, value in before.items()
+        if value != after.get(name)
+    ]
+    return ", and ".join(changed) or None
+
+
+def reason_to_run(request: Request, attempt: Manifest, current: Manifest | None) -> str | None:
+    """None if the current run is all that the request asks for."""
+    settings = request.settings
+    if current is None:
+        return "it has no current run"
+    if changed := difference(request, attempt, current):
+        return changed
+    if settings.force:
+        return "force is set"
+    if settings.audit and not current.audited:
+        return "its run has not had the thorough audits"
+    if lacking := requested_tables(current.pipeline, settings) - current.tables.keys():
+        return f"its run has not stored {', '.join(sorted(lacking))}"
+    return None

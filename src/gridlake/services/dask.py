@@ -1,0 +1,97 @@
+"""Reaching a Dask cluster or starting a local one, and checking that its workers can serve."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from prefect import get_client
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from gridlake import machine
+from gridlake._version import VERSION
+from gridlake.errors import ServiceError, optional
+from gridlake.lake.store import Lake
+from gridlake.options.settings import Settings
+from gridlake.services.server import HOST, free_port
+from gridlake.services.tether import tethered
+
+_START_SECONDS = 60  # for a new process to import Dask, Prefect and the engines
+
+
+@dataclass(frozen=True)
+class Cluster:
+    runner: Any  # prefect-dask's task runner
+    timeout: float  # seconds to wait while there is no worker
+    workers: list[dict[str, Any]]
+
+
+def _problem(token: str, version: str, api: str) -> str | None:
+    """On a worker: what keeps it from working for us, if anything."""
+    if version != VERSION:
+        return f"has gridlake {VERSION}, not {version}"
+    try:
+        Path(token).open("r+").close()
+    except OSError as error:
+        return f"cannot see and write the lake at the same path ({error.strerror})"
+    with temporary_settings({PREFECT_API_URL: api}), get_client(sync_client=True) as client:
+        if client.api_healthcheck() is not None:
+            return f"cannot reach Prefect at {api}; set PREFECT_API_URL to a server that it can"
+    return None
+
+
+def _check_workers(client: Any, lake: Lake) -> None:
+    with lake.workspace() as folder, get_client(sync_client=True) as prefect:
+        (token := folder / "token").touch()
+        try:
+            problems = client.run(
+                _problem, str(token), VERSION, str(prefect.api_url), callback_timeout=_START_SECONDS
+            )
+        except Exception as error:
+            raise ServiceError(
+                f"the Dask workers cannot run gridlake; is it installed there? ({error!r})"
+            ) from error
+    for worker, problem in problems.items():
+        if problem:
+            raise ServiceError(f"the Dask worker {worker} {problem}: {lake.root}")
+
+
+@contextmanager
+def _local_cluster(lake: Lake) -> Iterator[str]:
+    """A scheduler and a worker for each core, on loopback. Gives the scheduler's address."""
+    port = free_port(0)
+    address = f"tcp://{HOST}:{port}"
+    private = ["--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0"]
+    workers = ["--nworkers", str(machine.cores()), "--nthreads", "1", "--memory-limit", "0"]
+    with ExitStack() as stack:
+        folder = stack.enter_context(lake.workspace())
+        log = stack.enter_context((lake.root / ".dask.log").open("wb"))
+        environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder)}
+        for arguments in (["scheduler", "--port", str(port)], ["worker", address, *workers]):
+            command = [sys.executable, "-P", "-m", "dask", *arguments, *private]
+            stack.enter_context(tethered(command, environment, grace=0.1, output=log))
+        yield address
+
+
+@contextmanager
+def connected(settings: Settings, lake: Lake) -> Iterator[Cluster]:
+    prefect_dask = optional("prefect_dask", "dask", "--dask")
+    address, timeout, workers = settings.dask, settings.dask_timeout, 1
+    with ExitStack() as stack:
+        if address == "local":
+            address = stack.enter_context(_local_cluster(lake))
+            timeout, workers = max(timeout, _START_SECONDS), machine.cores()
+        runner = prefect_dask.DaskTaskRunner(address=address, client_kwargs={"timeout": timeout})
+        try:
+            client = stack.enter_context(runner).client
+        except (OSError, ValueError, RuntimeError) as error:
+            raise ServiceError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+        try:
+            client.wait_for_workers(workers, timeout=timeout)
+        except TimeoutError as error:
+            raise ServiceError(f"the Dask cluster has no workers after {timeout} s") from error
+        _check_workers(client, lake)
+        yield Cluster(runner, timeout, list(client.scheduler_info(-1)["workers"].values()))
