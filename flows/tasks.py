@@ -78,7 +78,7 @@ def update_models(lake: Lake, folder: str | Path | None, log: Logged) -> ModelEr
             raise changes.errors[0]
 
     try:
-        named_task("models", str(folder))(publish)
+        named_task("models", f"{Path(folder).name}/")(publish)
     except ModelError as error:
         return error
     return None

@@ -98,8 +98,8 @@ class _Header:
     def transform(self, height: int) -> tuple[float, ...]:
         dx, dy = (self.number(self.one_of("cellsize", key), positive=True) for key in ("dx", "dy"))
         x_key, y_key = (self.one_of(f"{axis}llcorner", f"{axis}llcenter") for axis in "xy")
-        left = self.number(x_key) - dx / 2 * x_key.endswith("center")
-        bottom = self.number(y_key) - dy / 2 * y_key.endswith("center")
+        left = self.number(x_key) - (dx / 2 if x_key.endswith("center") else 0)
+        bottom = self.number(y_key) - (dy / 2 if y_key.endswith("center") else 0)
         return left, bottom + height * dy, dx, 0.0, 0.0, -dy
 
 

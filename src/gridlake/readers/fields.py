@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gridlake.errors import InputError
 from gridlake.readers.text import Line
+from gridlake.terminal import counted
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.I | re.A)
 MISSING = re.compile(r"[+-]?nan|n/?a|#n/a|null|", re.I)
@@ -83,5 +84,5 @@ class Fields:
 
 
 def ragged(count: int, width: int, line: int, column: int, hint: str = "") -> InputError:
-    cause = f"ragged row: it has {count} cell{'s' * (count != 1)} where others have {width}{hint}"
+    cause = f"ragged row: it has {counted(count, 'cell')} where others have {width}{hint}"
     return InputError(cause, line, column)
