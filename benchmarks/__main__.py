@@ -1,11 +1,13 @@
 """Print the tables of docs/performance.md. Run it on an idle machine."""
 
 import argparse
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from benchmarks import lakes
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, timed
 from benchmarks.workloads import PIPELINE
 
@@ -149,9 +151,30 @@ def memory(scratch: Path) -> Rows:
             yield f"{workload} {size}", cells, run.seconds, round(run.megabytes), per_cell
 
 
+def history(scratch: Path) -> Rows:
+    """A lake of 10,000 runs, beside the first release on the same runs in its own format."""
+    yield "inputs", "runs each", "command", "gridlake s", "first release s", "ratio"
+    source = _source(scratch, "rolls", 140)
+    programs = lakes.installed(scratch, None), lakes.installed(scratch, lakes.FIRST_RELEASE)
+    for inputs in (10_000, 5_000, 100):
+        filled = [lakes.filled(each, source, inputs, 10_000 // inputs) for each in programs]
+        for name, arguments in (
+            ("one more run", ("peel", source, "--force")),
+            ('sql "select 1"', ("sql", "select 1")),
+        ):
+            new, old = [
+                partial(timed, *program, *arguments, "--json", "--lake", lake)
+                for program, lake in zip(programs, filled, strict=True)
+            ]
+            ours, theirs, ratio = race(new, old, pairs=7, same_answers=False)
+            yield inputs, 10_000 // inputs, name, ours.seconds, theirs.seconds, ratio
+        for lake in filled:
+            shutil.rmtree(lake)
+
+
 SECTIONS = {
     section.__name__: section
-    for section in (large, small, sql, peers, growth, bands, batches, views, memory)
+    for section in (large, small, sql, peers, growth, bands, batches, views, memory, history)
 }
 
 

@@ -71,12 +71,15 @@ def gridlake(workload: str, source: Path, *flags: object) -> Timing:
 
 
 def race(
-    ours: Callable[[], Timing], theirs: Callable[[], Timing], pairs: int = 3
+    ours: Callable[[], Timing],
+    theirs: Callable[[], Timing],
+    pairs: int = 3,
+    same_answers: bool = True,
 ) -> tuple[Timing, Timing, float]:
     """Both sides' medians and the median ratio, taking turns after one pair to warm up."""
     results = [(theirs(), ours()) for _ in range(pairs + 1)][1:]
     for expected, got in results:
-        if not expected.records[0].items() <= got.records[0].items():
+        if same_answers and not expected.records[0].items() <= got.records[0].items():
             raise SystemExit(f"answers differ: {got.records} against {expected.records}")
     ratio = statistics.median(got.seconds / expected.seconds for expected, got in results)
     return median([got for _, got in results]), median([each for each, _ in results]), ratio

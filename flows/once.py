@@ -37,14 +37,16 @@ class _Collector(Observer):
 
 
 def run_flows(jobs: Sequence[JobInputs], lake: Lake, observer: Observer) -> list[Outcome]:
-    if any(request.settings.dask for request, _ in jobs):
+    if any(job.request.settings.dask for job in jobs):
         optional("prefect_dask", "dask", "--dask")
     collector = _Collector()
     with ExitStack() as stack:
         stack.callback(caller.reset, caller.set(Observers(collector, observer)))
         stack.enter_context(some_server(lake))
-        for request, paths in jobs:
-            for portion in _portions(paths):
+        for job in jobs:
+            request = job.request
+            # To tell which inputs are missing, one flow run must see all of the job's paths.
+            for portion in [job.paths] if request.settings.on_missing else _portions(job.paths):
                 try:
                     flow_of(request.pipeline.name)(**parameters_of(request, portion, lake.root))
                 except Exception as error:

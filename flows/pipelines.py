@@ -53,14 +53,14 @@ def pipeline_body(
     try:
         request = Request.of(pipeline, job, {**options, **(settings or {})})
         paths = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
-        opened = Lake.create(lake)
+        given, opened = JobInputs(request, paths), Lake.create(lake)
         with ExitStack() as stack:
             turn = opened.lock(f"job-{digest(pipeline.name, request.job)}", wait=False)
             if unattended and not stack.enter_context(turn):
                 message = "the job's last run is still going"
                 return Completed(name="Skipped", message=message, data=[])
             tasks = _executor(stack, request, opened, log)
-            outcomes = run_batch(JobInputs(request, paths), opened, tasks, each_changed_input)
+            outcomes = run_batch(given, opened, tasks, each_changed_input)
         # A command sees to the models itself, once all of its jobs have run.
         model_error = None if caller.get() else update_models(opened, models, log)
     except GridlakeError as error:

@@ -34,8 +34,8 @@ def _schedule(job: Job) -> Schedule | None:
 
 
 def _deploy(runner: Runner, job: Job, lake: Path, models: Path | None) -> UUID:
-    request, paths = job.inputs
-    parameters = parameters_of(request, paths, lake)
+    request = job.inputs.request
+    parameters = parameters_of(request, job.inputs.paths, lake)
     deployed = runner.add_flow(
         flow_of(request.pipeline.name),
         name=request.job,

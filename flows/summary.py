@@ -58,6 +58,9 @@ class Logged(Observer):
             self.due = time.monotonic() + _PROGRESS_SECONDS
             self.say(f"{input}: {step}, band {done} of {total}")
 
+    def note(self, text: str) -> None:
+        self.say(text, logging.WARNING)
+
     def finished(self, outcome: Outcome) -> None:
         if _is_failure(outcome, self.unattended):
             self.say(f"{outcome.job}: error: {_figures(outcome)}", logging.ERROR)

@@ -1,4 +1,5 @@
--- One row per manifest file in the lake. The catalog fills it.
+-- One row per manifest in the lake. The catalog fills it.
 create table internal.manifests (
-    content varchar  -- null if the file is not text
+    name varchar,  -- the run's folder, below the lake
+    content varchar
 )

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
 
 from gridlake import dispatch, globs
+from gridlake.db.connection import new_connection
 from gridlake.errors import UsageError
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
@@ -41,6 +43,8 @@ class Common(TypedDict, total=False):
     max_unpacked: int | str
     store: str | Sequence[str]
     checks: StrPath | Sequence[StrPath]
+    on_missing: Literal["keep", "retire"] | None
+    retain: str | None
 
 
 def batch(
@@ -107,6 +111,14 @@ def bingo(
     return _one("bingo", path, win=win, masks=masks, need=need, **common)
 
 
-def connect(lake: StrPath | None = None) -> duckdb.DuckDBPyConnection:
-    """A connection to the tables as they are now. It blocks no run, and sees no later one."""
-    return catalog.connect(Lake.open(lake))
+def connect(
+    lake: StrPath | None = None, *, run: str | None = None, as_of: str | datetime | None = None
+) -> duckdb.DuckDBPyConnection:
+    """A connection to the tables as they are now. It blocks no run, and sees no later one.
+
+    With `run`, an id or its start, the pipelines' tables hold only that run. With `as_of`, they
+    hold the runs that were current at that time, which is in UTC unless it has a zone.
+    """
+    opened, connection = Lake.open(lake), new_connection()
+    catalog.attach(opened, connection, run, as_of)
+    return connection

@@ -9,6 +9,7 @@ from support import WORKED_EXAMPLE, cli, random_grid, rows_of, write
 
 import gridlake
 from gridlake import plots
+from gridlake.lake.history import History
 from gridlake.lake.store import Lake
 
 HEADER = "ncols 4\nnrows 3\nxllcorner 100\nyllcorner 200\ncellsize 10\nnodata_value 9\n"
@@ -17,7 +18,7 @@ MAP = HEADER + "1 1 1 9\n1 1 0 1\n1 1 1 0\n"
 
 def plot(result, name):
     lake = Lake.open(None)
-    plots.plot(lake, lake.find(result.run_id), Path(name))
+    plots.plot(lake, History(lake).find(result.run_id), Path(name))
 
 
 def share_of(colour, name):

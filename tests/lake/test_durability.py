@@ -1,6 +1,8 @@
 import errno
+import fcntl
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,12 +10,13 @@ import time
 from pathlib import Path
 
 import duckdb
+import psutil
 import pytest
 from support import GRIDLAKE, WORKED_EXAMPLE, cli, eventually, query, random_grid, running, write
 
 import gridlake
 from gridlake.errors import InputBusyError
-from gridlake.lake import parquet
+from gridlake.lake import disk, parquet
 from gridlake.pipelines import peel
 
 STATE = """
@@ -177,3 +180,29 @@ def test_a_run_is_on_the_disk_before_it_appears(monkeypatch):
     assert {(path.stat().st_ino, False) for path in (run, *run.rglob("*"))} <= set(flushed)
     afterwards = (run.parent, Path("lake/catalog.duckdb"), Path("lake"))
     assert {(path.stat().st_ino, True) for path in afterwards} <= set(flushed)
+
+
+def test_macos_is_asked_for_a_full_flush(monkeypatch):
+    asked = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda handle, request: asked.append(request))
+    disk.flush(write("file", "text"))
+    assert asked == [51]
+
+
+def test_no_folder_is_removed_while_a_file_in_it_is_open(monkeypatch):
+    """NFS keeps an open file under another name, and the folder could then not be removed."""
+    removed, honest = [], shutil.rmtree
+
+    def watched(folder, **how):
+        still_open = [each.path for each in psutil.Process().open_files()]
+        removed.append((Path(folder).name, [p for p in still_open if p.startswith(f"{folder}/")]))
+        honest(folder, **how)
+
+    abandoned = f"gridlake-{'0' * 24}"
+    write(f"lake/.work/{abandoned}/owner", "")
+    monkeypatch.setattr(shutil, "rmtree", watched)
+    gridlake.peel(write("grid.txt", "@\n"))
+    assert abandoned in dict(removed)
+    assert len(removed) > 2
+    assert not any(still_open for _, still_open in removed)

@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
-from support import CASES, WORKED_EXAMPLE, cli, query, write
+from support import CASES, WORKED_EXAMPLE, cli, contents, query, write
 
 import gridlake
 from gridlake.graph import builtin
@@ -55,8 +55,8 @@ def test_a_bad_input_leaves_earlier_results_and_is_recorded_once():
 
 
 def test_a_clock_that_was_put_back():
-    ahead = "29991231T235959999998-" + manifest.digest("job", "input")
-    assert manifest.new_run_id("job", "input", after=ahead) > ahead
+    run_id = manifest.new_run_id("job", "input", after="29991231T235959999999")
+    assert run_id.startswith("30000101T000000000000-")
 
 
 @pytest.fixture
@@ -73,7 +73,9 @@ def test_plain_duckdb_and_plain_polars_read_the_lake(filled, monkeypatch):
     monkeypatch.chdir("/")
     with duckdb.connect(filled / "catalog.duckdb", read_only=True) as plain:
         assert plain.execute("select removed from peel.rounds limit 2").fetchall() == [(13,), (12,)]
-        assert plain.execute("from duckdb_tables()").fetchall() == []
+        assert plain.execute("select schema_name from duckdb_tables()").fetchall() == [
+            ("internal",)
+        ]
         for name, table in builtin.all_tables().items():
             found = [
                 (row[0], row[1].lower()) for row in plain.execute(f"describe {name}").fetchall()
@@ -124,25 +126,46 @@ def test_the_catalog_is_rebuilt(harm):
         assert plain.execute(CURRENT).fetchall() == [("grid.txt", 2)]
 
 
-def test_a_damaged_run_is_left_out_with_a_warning_and_computed_again():
-    for name in ("manifest.json", "removals/part-00000.parquet"):
-        (gridlake.peel(write("grid.txt", "@@\n")).path / name).write_text("{")
-        assert "leaving out the damaged run" in cli("sql", "from runs").stderr
-        assert gridlake.peel("grid.txt").status == "ok"
-        assert query(CURRENT) == [("grid.txt", 2)]
-
-
-@pytest.mark.parametrize("pattern", ["lake.json", "peel/*/manifest.json"])
-def test_a_newer_format_is_refused(pattern):
+def test_a_newer_format_is_refused():
     gridlake.peel(write("grid.txt", "@\n"))
-    [path] = Path("lake").glob(pattern)
-    path.write_text(json.dumps({**json.loads(path.read_text()), "format_version": 2}))
-    for command in (["sql", "from runs"], ["peel", "grid.txt"], ["regions", "grid.txt"], ["prune"]):
-        assert "lake format 2, which is newer" in cli(*command, code=1).stderr
-    assert len(os.listdir("lake/peel")) == 1
+    write("lake/lake.json", '{"format_version": 3}')
+    before = contents("lake")
+    for command in (["sql", "from runs"], ["peel", "grid.txt"], ["verify"], ["prune"]):
+        assert "lake format 3, which is newer" in cli(*command, code=1).stderr
+    assert contents("lake") == before
 
 
-@pytest.mark.parametrize("name", ["a b", 'it\'s "so"', "p[1]", "k=5", "größe 森", "a*?{x}%20"])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["peel", "grid.txt", "--lake", "s3://bucket/lake"],
+        ["sql", "from runs", "--lake", "file:///lake"],
+        ["peel", "gs://bucket/*.txt"],
+        ["export", "abfss://box/out"],
+        ["run", "lake.toml"],
+        ["run", "inputs.toml"],
+    ],
+)
+def test_a_url_is_no_folder(arguments):
+    write("grid.txt", "@\n")
+    write("lake.toml", 'lake = "s3://b/lake"\n[jobs.a]\npipeline = "peel"\ninputs = "grid.txt"')
+    write("inputs.toml", '[jobs.a]\npipeline = "peel"\ninputs = "s3://b/grid.txt"')
+    before = contents(".")
+    assert "must be a local or mounted path" in cli(*arguments, code=2).stderr
+    assert contents(".") == before
+
+
+def test_a_folder_that_is_no_lake_is_left_as_it_is():
+    write("other/peel/notes.txt", "mine")
+    before = contents("other")
+    for command in (["prune"], ["verify"], ["status"], ["forget", "x"], ["export", "out"]):
+        assert "there is no lake" in cli(*command, "--lake", "other", code=1).stderr
+    assert contents("other") == before
+
+
+@pytest.mark.parametrize(
+    "name", ["a b", 'it\'s "so"', "p[1]", "k=5", "größe 森", "a*?{x}%20", "a\\b", "a\\b[1]"]
+)
 def test_odd_paths_and_a_move(name):
     gridlake.peel(write("p1/grid.txt", "@\n"), lake="p1/lake")
     source = write(f"{name}/{name}.txt", WORKED_EXAMPLE)
@@ -217,4 +240,11 @@ def test_released_lakes_open_whole(project):
         assert sorted(map(list, found), key=str) == sorted(rows[1:], key=str), name
     assert gridlake.peel("project/grid.txt", lake="project/lake").status == "unchanged"
     gridlake.regions("project/grid.txt", lake="project/lake")
+    assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]
+    assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 2
+
+    cli("forget", "project/grid.txt", "--job", "peel", "--lake", "project/lake")
+    assert query("from peel.cells where input = 'grid.txt'", "project/lake") == []
+    for command in ("verify", "prune", "verify"):
+        cli(command, "--lake", "project/lake")
     assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]

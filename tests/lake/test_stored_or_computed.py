@@ -1,10 +1,9 @@
-import json
-
 import pytest
 from support import CASES, cli, manifest_of, query, rows_of, write
 
 import gridlake
 from gridlake.graph import builtin
+from gridlake.lake.manifest import Manifest
 
 INPUTS = {
     "peel": CASES / "peel_worked_example.txt",
@@ -56,8 +55,8 @@ def test_an_input_runs_again_only_for_a_table_that_it_lacks():
 
 def test_a_run_from_before_an_option_existed_had_its_default():
     result = gridlake.peel(INPUTS["peel"])
-    older = manifest_of(result)
-    del older["parameters"]["neighbours"]
-    write(result.path / "manifest.json", json.dumps(older))
+    older = Manifest.parse((result.path / "manifest.json").read_bytes())
+    del older.parameters["neighbours"]
+    older.write(result.path / "manifest.json")
     assert gridlake.peel(INPUTS["peel"]).status == "unchanged"
     assert gridlake.peel(INPUTS["peel"], neighbours=4).status == "ok"

@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 from gridlake._version import VERSION
-from gridlake.cli import pipelines, projects, queries, upkeep
+from gridlake.cli import outputs, pipelines, projects, queries, upkeep
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.terminal import printable
 
@@ -20,7 +20,13 @@ _SECONDS_TO_TIDY = 1.5
 
 
 @click.group(
-    commands=[*pipelines.COMMANDS, *projects.COMMANDS, *queries.COMMANDS, *upkeep.COMMANDS],
+    commands=[
+        *pipelines.COMMANDS,
+        *projects.COMMANDS,
+        *queries.COMMANDS,
+        *outputs.COMMANDS,
+        *upkeep.COMMANDS,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog='\b\nExample:\n  gridlake peel grid.txt\n  gridlake sql "select * from peel.rounds"',
 )

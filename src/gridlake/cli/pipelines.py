@@ -21,7 +21,7 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     def command(
         paths: list[str], job: str | None, lake: str | None, as_json: bool, **keys: Any
     ) -> int:
-        from gridlake.cli.report import run_and_report
+        from gridlake.cli.report import exit_code, run_and_report
         from gridlake.lake.store import Lake
         from gridlake.pipelines import pipeline_named
         from gridlake.project import models
@@ -29,9 +29,9 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
 
         inputs = JobInputs(Request.of(pipeline_named(name), job, keys), paths)
         opened = Lake.create(lake)
-        all_ran = run_and_report([inputs], opened, as_json)
+        outcomes = run_and_report([inputs], opened, as_json)
         models.follow_runs(opened)
-        return 0 if all_ran else 1
+        return exit_code(outcomes)
 
     return command
 

@@ -75,23 +75,26 @@ def run(
 
     A flag overrules each job's own key.
     """
-    from gridlake.cli.report import run_and_report
+    from gridlake.cli.report import exit_code, run_and_report
     from gridlake.lake.location import locate
     from gridlake.lake.store import Lake
     from gridlake.project import models
     from gridlake.project.config import load
+    from gridlake.project.departed import departed_jobs
 
     project = load(config, {key: value for key, value in keys.items() if value is not None}, names)
     root = locate(lake or project.lake)
     if dry_run:
-        return 0 if _dry_run(project, Lake(root), as_json) else 1
+        return 0 if _dry_run(project, Lake(root, dry_run=True), as_json) else 1
     opened = Lake.create(root)
-    all_ran = run_and_report([job.inputs for job in project.jobs.values()], opened, as_json)
+    outcomes = run_and_report([job.inputs for job in project.jobs.values()], opened, as_json)
+    for note in departed_jobs(opened, project, outcomes):
+        print(printable(f"note: {note}"), file=sys.stderr)
     if project.models is None:
         models.follow_runs(opened)
-        return 0 if all_ran else 1
-    all_built = _report_models(models.publish(opened, project.models), as_json)
-    return 0 if all_ran and all_built else 1
+    elif not _report_models(models.publish(opened, project.models), as_json):
+        return 1
+    return exit_code(outcomes)
 
 
 @click.command(epilog=flags.example("serve examples/gridlake.toml --port 4300"))

@@ -1,4 +1,4 @@
-"""The commands that read the lake: sql, tables, runs and export."""
+"""The commands that read the lake: sql, tables and runs."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from gridlake.cli import flags
 from gridlake.db.quoting import literal
 from gridlake.errors import UsageError
 from gridlake.graph import lineage
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.graph.model import Model
 from gridlake.terminal import printable, show_table
 
 _FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json"}
@@ -27,9 +27,17 @@ _FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Write a .parquet, .csv or .jsonl file."
 )
+@click.option("--run", metavar="ID", help="Show only this run, current or not. Its start will do.")
+@click.option("--as-of", metavar="TIME", help="Show the runs that were current then. ISO, in UTC.")
 @flags.lake
 def sql(
-    query: str | None, as_json: bool, as_csv: bool, output: Path | None, lake: str | None
+    query: str | None,
+    as_json: bool,
+    as_csv: bool,
+    output: Path | None,
+    run: str | None,
+    as_of: str | None,
+    lake: str | None,
 ) -> None:
     """Query the lake with DuckDB's SQL. With no QUERY: a prompt, or standard input."""
     from gridlake.cli.session import Session
@@ -39,23 +47,11 @@ def sql(
     form = "json" if as_json else "csv" if as_csv else "table"
     if output and not (form := _FORMS.get(output.suffix.lower(), "")):
         raise UsageError(f"-o needs a name that ends in one of {', '.join(_FORMS)}")
-    session = Session(lake)
+    session = Session(lake, run, as_of)
     if query is None and sys.stdin.isatty() and not output:
         session.prompt(form)
     else:
         session.answer(sys.stdin.read() if query in (None, "-") else query or "", form, output)
-
-
-def _tables(lake: str | None) -> dict[str, Model]:
-    """The built-in tables, and the project's models if there is a lake that has any."""
-    from gridlake.graph import builtin
-    from gridlake.lake import models
-    from gridlake.lake.location import locate
-    from gridlake.lake.store import Lake
-
-    index = models.read_index(Lake(locate(lake)))
-    published = {name: entry.model for name, entry in index.items() if entry.model}
-    return {**builtin.all_tables(), **published}
 
 
 def _as_record(table: Model) -> dict[str, object]:
@@ -88,9 +84,13 @@ def _describe(table: Model) -> None:
 @flags.lake
 def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> None:
     """List the tables and the lake's models, or give the grain, columns and inputs of one."""
+    from gridlake.lake import models
+    from gridlake.lake.location import locate
+    from gridlake.lake.store import Lake
+
     if graph and as_json:
         raise UsageError("give only one of --graph and --json")
-    known = _tables(lake)
+    known = models.with_builtin(Lake(locate(lake)))
     chosen = lineage.named(known, [table]) if table else lineage.in_listing_order(known.values())
     if graph:
         print(lineage.mermaid(lineage.upstream(known, chosen)))
@@ -122,29 +122,4 @@ def runs(job: str | None, as_json: bool, lake: str | None) -> None:
     Session(lake).answer(query, "json" if as_json else "table", most_rows=None)
 
 
-@click.command(epilog=flags.example("export out", "export out regions.regions peel"))
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.argument("names", metavar="[TABLE]...", nargs=-1)
-@flags.lake
-def export(folder: Path, names: list[str], lake: str | None) -> None:
-    """Write the current results as DIR/<schema>/<table>.parquet.
-
-    With no TABLE: all tables of each pipeline that has run, and the project's models. A
-    pipeline's name means its tables.
-    """
-    from gridlake.cli.session import Session
-
-    known = _tables(lake)
-    chosen = lineage.named(known, names)
-    session = Session(lake)
-    if not names:
-        schemas = {PROJECT_SCHEMA, *(run.pipeline for run in session.lake.current())}
-        chosen = lineage.in_listing_order(each for each in known.values() if each.schema in schemas)
-    for table in chosen:
-        parent = folder if table.schema == LAKE_SCHEMA else folder / table.schema
-        target = parent / f"{table.name}.parquet"
-        session.answer(f"from {table.sql_name}", "parquet", target)
-        print(printable(str(target)))
-
-
-COMMANDS = [sql, tables, runs, export]
+COMMANDS = [sql, tables, runs]

@@ -129,6 +129,9 @@ class Report(Observer):
                 print(text, file=sys.stderr)
                 self.due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
+    def note(self, text: str) -> None:
+        print(printable(f"note: {text}"), file=sys.stderr)
+
     def finished(self, outcome: Outcome) -> None:
         self.done += 1
         if isinstance(outcome, Failure):
@@ -142,8 +145,10 @@ class Report(Observer):
             self.results.append(outcome)
 
 
-def run_and_report(jobs: list[JobInputs], lake: Lake, as_json: bool) -> bool:
-    """Gives whether every input has a result."""
+def run_and_report(jobs: list[JobInputs], lake: Lake, as_json: bool) -> list[Outcome]:
     with Report(as_json) as report:
-        outcomes = dispatch.execute(jobs, lake, report)
-    return all(outcome.status != "failed" for outcome in outcomes)
+        return dispatch.execute(jobs, lake, report)
+
+
+def exit_code(outcomes: list[Outcome]) -> int:
+    return 1 if any(outcome.status == "failed" for outcome in outcomes) else 0

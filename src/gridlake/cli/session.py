@@ -5,15 +5,19 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import duckdb
+
 from gridlake.db import readonly_sql
-from gridlake.db.connection import Relation, lock_settings, querying
+from gridlake.db.connection import Relation, lock_settings, new_connection, querying
 from gridlake.errors import GridlakeError, QueryError
 from gridlake.lake import catalog, export
+from gridlake.lake.manifest import RUN_ID
 from gridlake.lake.store import Lake
 from gridlake.terminal import printable, show_table
 from gridlake.threads import interruptible
 
 _MOST_ROWS = 1000
+_FILE_HINT = "If a file of the lake cannot be read, try again, and then run `gridlake verify`."
 
 
 def _show(rows: Relation, most_rows: int | None) -> None:
@@ -27,10 +31,24 @@ def _show(rows: Relation, most_rows: int | None) -> None:
 
 
 class Session:
-    def __init__(self, lake: str | None) -> None:
+    def __init__(self, lake: str | None, run: str | None = None, as_of: str | None = None) -> None:
         self.lake = Lake.open(lake)
-        self.connection = interruptible(lambda: catalog.connect(self.lake))
+        self.follows_the_lake = run is None and as_of is None
+        self.connection = new_connection()
+        self.snapshot = interruptible(
+            lambda: catalog.attach(self.lake, self.connection, run, as_of)
+        )
         lock_settings(self.connection)
+
+    def _note_other_runs(self, text: str) -> None:
+        """A filter on a run that is not in the tables would give no rows, and no reason."""
+        if named := set(RUN_ID.findall(text)):
+            for run_id in sorted(named - {run.run_id for run in self.snapshot.current}):
+                print(
+                    f"note: the pipelines' tables do not hold the run {run_id}. If it is "
+                    f"superseded or retired, give --run {run_id}",
+                    file=sys.stderr,
+                )
 
     def answer(
         self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
@@ -52,7 +70,14 @@ class Session:
                 else:
                     _show(rows, most_rows)
 
-        interruptible(work)
+        self._note_other_runs(text)
+        try:
+            interruptible(work)
+        except QueryError as error:
+            # DuckDB names no file where Parquet does not decode, and has no class for that error.
+            if str(self.lake.root) in str(error) or type(error.__cause__) is duckdb.Error:
+                raise QueryError(f"{error}\n{_FILE_HINT}") from error
+            raise
 
     def prompt(self, form: str) -> None:
         with suppress(ImportError):
@@ -67,7 +92,8 @@ class Session:
                     return
                 if text.strip() and not text.rstrip().endswith(";"):
                     continue
-                catalog.attach(self.lake, self.connection)  # to see the runs since the last one
+                if self.follows_the_lake:
+                    self.snapshot = catalog.attach(self.lake, self.connection)
                 self.answer(text, form)
             except EOFError:
                 print()

@@ -1,57 +1,153 @@
-"""The commands that work on stored runs: plot and prune."""
+"""The commands that look after a lake: status, forget, verify and prune."""
 
-from pathlib import Path
+import json
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import click
 
 from gridlake.cli import flags
-from gridlake.terminal import counted
+from gridlake.db.quoting import literal
+from gridlake.errors import LakeError
+from gridlake.options.kinds import DURATION
+from gridlake.terminal import counted, printable
 from gridlake.threads import interruptible
 
-
-@click.command(
-    epilog=flags.example("plot 20260131T0915 -o garden.png", "plot 20260131T0915 -o labels.tif")
-)
-@click.argument("run_id")
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(path_type=Path),
-    required=True,
-    help="A .png, .svg, .pdf or .tif.",
-)
-@flags.lake
-def plot(run_id: str, output: Path, lake: str | None) -> None:
-    """Draw a run, or write its label or round raster as .tif. The start of a RUN_ID is enough."""
-    from gridlake import plots
-    from gridlake.lake.export import check_target
+if TYPE_CHECKING:
     from gridlake.lake.store import Lake
 
-    opened = Lake.open(lake)
-    run, target = opened.find(run_id), check_target(opened, output)
-    interruptible(lambda: plots.plot(opened, run, target))
-    print(output)
+_dry_run = click.option("--dry-run", is_flag=True, help="Say what would go, and change nothing.")
 
 
-@click.command(epilog=flags.example("prune --keep 3"))
+def _open(lake: str | None, dry_run: bool) -> "Lake":
+    from gridlake.lake.store import Lake
+
+    return replace(Lake.open(lake), dry_run=dry_run)
+
+
+def _update_models(lake: "Lake") -> None:
+    from gridlake.project import models
+
+    if not lake.dry_run:
+        models.follow_runs(lake)
+
+
+@click.command(epilog=flags.example("status", "status --job garden --json"))
+@click.option("--job", metavar="NAME", help="Only this job's inputs.")
+@flags.as_json
+@flags.lake
+def status(job: str | None, as_json: bool, lake: str | None) -> int:
+    """Show how each input is doing, trouble first. Exits 1 if any is failing."""
+    from gridlake.cli.session import Session
+
+    brief = "state, job, input, date_trunc('second', since) as since, coalesce(error, '') as error"
+    rows = "from inputs" if job is None else f"from inputs where job = {literal(job)}"
+    order = "list_position(['failing', 'missing', 'ok', 'retired'], state), pipeline, job, input"
+    session = Session(lake)
+    query = f"select {'*' if as_json else brief} {rows} order by {order}"
+    session.answer(query, "json" if as_json else "table", most_rows=None)
+    failing = session.connection.execute(f"from ({rows}) where state = 'failing'").fetchall()
+    return 1 if failing else 0
+
+
+@click.command(epilog=flags.example("forget inbox/wrong.txt", "forget --job trial --dry-run"))
+@click.argument("names", metavar="[INPUT]...", nargs=-1)
+@click.option("--job", metavar="NAME", help="Only in this job; with no INPUT, all of it.")
+@click.option("--pipeline", metavar="NAME", help="Only in this pipeline.")
+@_dry_run
+@flags.lake
+def forget(
+    names: list[str], job: str | None, pipeline: str | None, dry_run: bool, lake: str | None
+) -> None:
+    """Take inputs out of the tables. No older run takes their place.
+
+    An INPUT is a path, a folder or a glob, or a name as `gridlake status` shows it. Running an
+    input again brings it back, so also take its file out of a scheduled job's reach.
+    """
+    from gridlake.lake.forget import forget as retire
+
+    opened = _open(lake, dry_run)
+    retired = interruptible(lambda: retire(opened, names, job, pipeline))
+    _update_models(opened)
+    verb = "would retire" if dry_run else "retired"
+    for each in retired:
+        print(printable(f"{each.job}: {each.input}"))
+    print(f"{verb} {counted(len(retired), 'input')}")
+
+
+@click.command(epilog=flags.example("verify"))
+@flags.as_json
+@flags.lake
+def verify(as_json: bool, lake: str | None) -> int:
+    """Read every stored part against its checksum. Exits 1 on damage.
+
+    A damaged run leaves the tables, and its input is computed again the next time that it runs.
+    """
+    from gridlake.lake import catalog, models
+    from gridlake.lake import verify as verifying
+    from gridlake.lake.integrity import damage_message
+
+    opened = _open(lake, dry_run=False)
+    findings = interruptible(lambda: verifying.all_runs(opened))
+    damaged = [each for each in findings if each.error]
+    for each in damaged:
+        message = damage_message(each.run_id, str(each.error))
+        print(printable(f"error: {each.input or each.name}: {message}"), file=sys.stderr)
+    if decoded := sum(each.checked == "decoding" for each in findings):
+        print(
+            f"note: {counted(decoded, 'run')} of format 1 had no checksums. Their parts were only "
+            "decoded, which misses a changed value; --force computes them again, with checksums",
+            file=sys.stderr,
+        )
+    if as_json:
+        sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in findings)
+    else:
+        print(f"verified {counted(len(findings), 'run')}: {len(damaged):,} damaged")
+
+    verifying.record(opened, findings)
+    damaged_models = models.remove_damaged(opened, models.read_index(opened))
+    for name in damaged_models:
+        print(printable(f"error: {name}: its file was damaged, and is rebuilt"), file=sys.stderr)
+    _update_models(opened)
+    with suppress(LakeError):  # a read-only lake can be verified too
+        catalog.refresh(opened)
+    return 1 if damaged or damaged_models else 0
+
+
+@click.command(epilog=flags.example("prune --keep 3", "prune --older-than 30d --dry-run"))
 @click.option(
     "--keep",
     type=click.IntRange(0),
     default=0,
     metavar="N",
-    help="Superseded runs to keep for each job and input. Default: 0.",
+    help="Of the runs that would go, keep each input's N newest. Default: 0.",
 )
+@click.option(
+    "--older-than", metavar="AGE", help="Only runs that ended this long ago, such as 30d or 12h."
+)
+@_dry_run
 @flags.lake
-def prune(keep: int, lake: str | None) -> None:
-    """Drop the runs that a later good run has superseded. A current run is never dropped."""
+def prune(keep: int, older_than: str | None, dry_run: bool, lake: str | None) -> int:
+    """Drop superseded runs, past failures, and the runs of retired inputs.
+
+    A current run is never dropped. It is verified before the runs behind it go.
+    """
     from gridlake.lake.prune import prune as drop
-    from gridlake.lake.store import Lake
-    from gridlake.project import models
 
-    opened = Lake.open(lake)
-    dropped = drop(opened, keep)
-    models.follow_runs(opened)
-    print(f"dropped {counted(len(dropped), 'run')}")
+    seconds = None if older_than is None else DURATION.checked("--older-than", older_than)
+    opened = _open(lake, dry_run)
+    pruned = interruptible(lambda: drop(opened, keep, seconds))
+    _update_models(opened)
+    for error in pruned.errors:
+        print(printable(f"error: older runs were kept, because {error}"), file=sys.stderr)
+    if dry_run:
+        for each in pruned.dropped:
+            run = each.run.manifest
+            print(printable(f"{each.name}  {run.input if run else ''}"))
+    print(f"{'would drop' if dry_run else 'dropped'} {counted(len(pruned.dropped), 'run')}")
+    return 1 if pruned.errors else 0
 
 
-COMMANDS = [plot, prune]
+COMMANDS = [status, forget, verify, prune]

@@ -1,23 +1,22 @@
 """catalog.duckdb: views of the current runs, rebuilt whenever it is not what the folders say."""
 
-import logging
 import os
 import shutil
 import tempfile
 from contextlib import nullcontext, suppress
+from datetime import datetime
 
 import duckdb
 
 from gridlake.db.connection import Connection, new_connection
 from gridlake.db.quoting import literal
-from gridlake.errors import LakeError
+from gridlake.errors import LakeError, UsageError
+from gridlake.lake import definitions, moments, verify
+from gridlake.lake.definitions import CATALOG
 from gridlake.lake.disk import flush, replacing
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
-log = logging.getLogger("gridlake")
-
-CATALOG = "catalog.duckdb"
 _CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384"  # DuckDB 1.x can open this
 
 
@@ -33,7 +32,7 @@ def _attach_if_current(connection: Connection, snapshot: Snapshot) -> bool:
     with suppress(duckdb.Error):
         path = literal(snapshot.lake.root / CATALOG)
         connection.execute(f"attach {path} as lake (type duckdb, read_only); use lake")
-        return connection.execute("from internal.built").fetchall() == [(snapshot.fingerprint(),)]
+        return connection.execute("from internal.built").fetchall() == [(snapshot.fingerprint,)]
     return False
 
 
@@ -46,7 +45,7 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
         built = os.path.join(outside, CATALOG)
         try:
             connection.execute(f"attach {literal(built)} as lake ({_CATALOG_OPTIONS}); use lake")
-            snapshot.create_views(connection)
+            definitions.create(connection, snapshot)
             connection.execute("checkpoint")
         finally:
             _detach(connection)
@@ -57,39 +56,67 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
     flush(lake.root)
 
 
+def _update(connection: Connection, lake: Lake) -> None:
+    with lake.writing(), lake.lock("catalog"):
+        snapshot = Snapshot.of(lake)
+        snapshot.warn_of_damage()
+        if not _attach_if_current(connection, snapshot):
+            _rebuild(connection, snapshot)
+        _detach(connection)
+
+
 def refresh(lake: Lake, borrowed: Connection | None = None) -> None:
     """Bring the catalog up to date. Lending a connection saves starting another DuckDB."""
-    connect = nullcontext(borrowed) if borrowed else new_connection()
+    with suppress(duckdb.Error), nullcontext(borrowed) if borrowed else new_connection() as first:
+        _update(first, lake)
+        return
+    # Making a view reads the first of its files, which may have decayed unseen.
+    verify.record(lake, verify.all_runs(lake))
     try:
-        with connect as connection, lake.writing(), lake.lock("catalog"):
-            snapshot = Snapshot.of(lake)
-            if not _attach_if_current(connection, snapshot):
-                _rebuild(connection, snapshot)
-            _detach(connection)
+        with new_connection() as second:
+            _update(second, lake)
     except duckdb.Error as error:
         raise LakeError(f"cannot rebuild {lake.root / CATALOG}: {error}") from error
 
 
-def attach(lake: Lake, connection: Connection) -> None:
-    """Make the lake's present state the connection's default database."""
-    snapshot = Snapshot.of(lake)
-    for name, why in snapshot.outdated_models().items():
-        log.warning("%s is out of date: %s", name, why)
-    if _attach_if_current(connection, snapshot):
-        return
+def _in_memory(connection: Connection, snapshot: Snapshot) -> None:
     _detach(connection)
-    with suppress(LakeError):
-        refresh(lake)
+    try:
+        definitions.in_memory(connection, snapshot)
+    except duckdb.Error as error:
+        hint = "Try again, and then run `gridlake verify`."
+        raise LakeError(f"cannot read the lake {snapshot.lake.root}: {error}\n{hint}") from error
+
+
+def attach(
+    lake: Lake, connection: Connection, run: str | None = None, as_of: str | datetime | None = None
+) -> Snapshot:
+    """Make the lake the connection's default database: now, for one run, or as of some time."""
+    if run is not None and as_of is not None:
+        raise UsageError("give a run or a time, not both")
+    snapshot = Snapshot.of(lake, run, None if as_of is None else moments.parse(as_of))
+    if run is not None or as_of is not None:
+        _in_memory(connection, snapshot)
+        return snapshot
     if not _attach_if_current(connection, snapshot):
-        # The lake is read-only or full, or has moved on again: keep the views in memory.
         _detach(connection)
+        with suppress(LakeError):
+            refresh(lake)
+        if not _attach_if_current(connection, snapshot):
+            # The lake is read-only or full, or has moved on again.
+            snapshot = _present_in_memory(connection, lake)
+    snapshot.warn_of_damage()
+    for name, why in snapshot.outdated_models().items():
+        lake.warn(f"{name} is out of date: {why}")
+    return snapshot
+
+
+def _present_in_memory(connection: Connection, lake: Lake) -> Snapshot:
+    while True:
+        prunes, snapshot = lake.ledger().prunes, Snapshot.of(lake)
         try:
-            Snapshot.of(lake).in_memory(connection)
-        except duckdb.Error as error:
-            raise LakeError(f"cannot read the lake {lake.root}: {error}") from error
-
-
-def connect(lake: Lake) -> Connection:
-    connection = new_connection()
-    attach(lake, connection)
-    return connection
+            _in_memory(connection, snapshot)
+            return snapshot
+        except LakeError:
+            if lake.ledger().prunes == prunes:  # else a file that it needed has just been pruned
+                raise

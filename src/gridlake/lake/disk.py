@@ -1,9 +1,10 @@
-"""Flushing and locking."""
+"""Flushing, locking and checksums."""
 
 import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from gridlake.threads import checkpoint
@@ -13,9 +14,29 @@ def flush(path: Path) -> None:
     """Put a file's bytes, or a folder's names, on the disk."""
     handle = os.open(path, os.O_RDONLY)
     try:
+        # On macOS, fsync leaves the bytes in the drive's cache. Not every file system takes this.
+        if hasattr(fcntl, "F_FULLFSYNC"):
+            with suppress(OSError):
+                fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+                return
         os.fsync(handle)
     finally:
         os.close(handle)
+
+
+def read_with_time(path: str) -> tuple[bytes, int]:
+    """A small file's bytes and its time of change, in as few system calls as can be."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        status = os.fstat(handle)
+        return os.read(handle, status.st_size), status.st_mtime_ns
+    finally:
+        os.close(handle)
+
+
+def checksum(path: str | Path) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def start_flushing(path: Path) -> None:

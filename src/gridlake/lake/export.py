@@ -11,6 +11,7 @@ from gridlake.db.connection import Relation
 from gridlake.db.quoting import identifier, literal
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.lake.disk import replacing
+from gridlake.lake.location import local_path
 from gridlake.lake.store import Lake
 
 _BATCH_ROWS = 10_000
@@ -62,7 +63,7 @@ def csv_lines(rows: Relation) -> Iterator[str]:
 
 
 def check_target(lake: Lake, path: Path) -> Path:
-    target = path.expanduser().resolve()
+    target = local_path("the output", path).expanduser().resolve()
     if target.is_relative_to(lake.root):
         raise UsageError(f"{path} is inside the lake; choose a place outside {lake.root}")
     return target

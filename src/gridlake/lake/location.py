@@ -1,6 +1,7 @@
 """Where the lake is."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,14 @@ from gridlake.errors import UsageError
 from gridlake.options.kinds import StrPath
 
 CONFIG_NAME = "gridlake.toml"
+_URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # one slash, which is all that Path keeps
+
+
+def local_path(what: str, given: StrPath) -> Path:
+    """Refuse a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
+    if _URL.match(os.fspath(given)):
+        raise UsageError(f"{what} must be a local or mounted path, not the URL {os.fspath(given)}")
+    return Path(given)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -32,4 +41,4 @@ def _of_this_project() -> str | None:
 def locate(given: StrPath | None) -> Path:
     """The given folder, else $GRIDLAKE_LAKE, else the `lake` of ./gridlake.toml, else ./lake."""
     folder = given or os.environ.get("GRIDLAKE_LAKE") or _of_this_project() or "lake"
-    return Path(folder).expanduser().resolve()
+    return local_path("the lake", folder).expanduser().resolve()

@@ -5,44 +5,32 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
+from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from gridlake._version import VERSION
-from gridlake.errors import LakeError
+from gridlake.lake import moments, sealed
+from gridlake.lake.moments import Moment
 
-FORMAT_VERSION = 1
 FILE_NAME = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
-_MOMENT = "%Y%m%dT%H%M%S%f"
 
 
 def digest(*parts: str) -> str:
     """A short name that is safe in a path, whatever the parts hold."""
     hashed = hashlib.sha256(json.dumps(parts).encode()).digest()
-    return base64.b32encode(hashed).decode().lower()[:13]
+    return base64.b32encode(hashed[:10]).decode().lower()[:13]
 
 
-def new_run_id(job: str, input: str, after: str | None) -> str:
-    """An id that sorts after the last of this job and input, even if the clock was put back."""
-    moment = datetime.now(UTC)
-    if after:
-        last = datetime.strptime(after.partition("-")[0], _MOMENT).replace(tzinfo=UTC)
-        moment = max(moment, last + timedelta(microseconds=1))
-    return f"{moment.strftime(_MOMENT)}-{digest(job, input)}"
+def new_run_id(job: str, input: str, after: Moment) -> str:
+    """An id that sorts after all that has happened to this input, whatever the clock says."""
+    return f"{moments.now_but_after(after)}-{digest(job, input)}"
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
-
-
-def check_format(version: int, where: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise LakeError(
-            f"{where} has lake format {version}, which is newer than gridlake {VERSION} can read "
-            f"(format {FORMAT_VERSION}). Upgrade gridlake."
-        )
 
 
 class Stamp(NamedTuple):
@@ -53,9 +41,11 @@ class Stamp(NamedTuple):
     input: str
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Manifest:
-    format_version: int = FORMAT_VERSION
+    """Never changed, but not frozen either, which would slow the opening of a large lake."""
+
+    format_version: int = sealed.FORMAT_VERSION
     run_id: str
     pipeline: str
     job: str
@@ -77,23 +67,52 @@ class Manifest:
     summary: dict[str, int | None] = field(default_factory=dict)
     tables: dict[str, dict[str, int]] = field(default_factory=dict)
     checks: dict[str, str | None] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)  # by `table/part`
 
     @property
     def stamp(self) -> Stamp:
         return Stamp(self.run_id, self.job, self.input)
 
     def write(self, path: Path) -> None:
-        path.write_text(json.dumps(vars(self), indent=2) + "\n")
+        path.write_bytes(sealed.dumps(vars(self)))
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
-        """Raises ValueError if the file is not a manifest."""
-        body = json.loads(path.read_bytes())
+    def parse(cls, data: bytes) -> "Manifest":
+        """Raises ValueError, with words that can follow the file's name, if it is no manifest."""
+        body = sealed.loads(data)
+        if body["format_version"] == 1:
+            _check_format_1(body)
         try:
-            check_format(body["format_version"], path)
-            return cls(**{key: body[key] for key in _KEYS if key in body})
+            return cls(**(body if body.keys() <= _KEYS else {key: body[key] for key in _KEYS}))
         except (KeyError, TypeError) as error:
-            raise ValueError(f"it lacks a field: {error}") from error
+            raise ValueError("lacks a key") from error
 
 
-_KEYS = [each.name for each in fields(Manifest)]
+_KEYS = {each.name for each in fields(Manifest)}
+_FORMAT_1: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("run_id", "pipeline", "job", "input", "engine", "version"), (str,)),
+    **dict.fromkeys(("started_at", "finished_at", "status"), (str,)),
+    **dict.fromkeys(("content_hash", "sidecar_hash", "error"), (str, NoneType)),
+    **dict.fromkeys(("parameters", "form", "work", "steps", "summary", "tables"), (dict,)),
+    "audited": (bool,),
+    "notes": (list,),
+}
+
+
+def _check_format_1(body: dict[str, Any]) -> None:
+    """It has no checksum, so its shape is all that can be checked."""
+    for key, types in _FORMAT_1.items():
+        if type(body.get(key, ...)) not in types:
+            raise ValueError(f"has no valid {key!r}")
+    if body["run_id"].partition("-")[2] != digest(body["job"], body["input"]):
+        raise ValueError("names another job or input than the run's id does")
+    tables = body["tables"]
+    if body["status"] != ("ok" if "summary" in tables else "failed"):
+        raise ValueError("has a status that does not fit its tables")
+    if not all(parts and type(parts) is dict for parts in tables.values()):
+        raise ValueError("has a table with no parts")
+    try:
+        for key in ("started_at", "finished_at"):
+            datetime.fromisoformat(body[key])
+    except ValueError as error:
+        raise ValueError(f"has no valid {key!r}") from error

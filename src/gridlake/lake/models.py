@@ -4,14 +4,15 @@ import json
 import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gridlake.graph import files
+from gridlake.graph import builtin, files
 from gridlake.graph.model import Model, SqlFile
 from gridlake.lake import views
-from gridlake.lake.disk import flush, replacing
+from gridlake.lake.disk import checksum, flush, replacing
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.store import Lake
 
@@ -25,6 +26,7 @@ _PART = re.compile(r"model-[0-9a-f]{24}\.parquet")
 class Part:
     name: str
     size: int
+    checksum: str
     built_from: str  # the model's `version` at the time
 
 
@@ -63,6 +65,12 @@ def read_index(lake: Lake) -> Index:
     return {entry.source.full_name: entry for entry in entries}
 
 
+def with_builtin(lake: Lake) -> dict[str, Model]:
+    """The built-in tables, and the project's models if there is a lake that has any."""
+    published = {name: entry.model for name, entry in read_index(lake).items() if entry.model}
+    return {**builtin.all_tables(), **published}
+
+
 def write_index(lake: Lake, index: Index, scratch: Path) -> None:
     folder(lake).mkdir(exist_ok=True)
     with replacing(folder(lake) / _INDEX, scratch) as draft:
@@ -78,6 +86,19 @@ def remove_parts(lake: Lake, keep: list[Published]) -> None:
             path.unlink()
 
 
+def remove_damaged(lake: Lake, index: Index) -> list[str]:
+    """Give the stored models whose files are not as they were written, and have them rebuilt."""
+    damaged = []
+    for name, entry in index.items():
+        if entry.part:
+            path = folder(lake) / entry.part.name
+            if not path.is_file() or checksum(path) != entry.part.checksum:
+                damaged.append(name)
+                with suppress(OSError):
+                    path.unlink()
+    return damaged
+
+
 def rows_of(lake: Lake, model: Model, part: Part | None) -> str:
     """The query behind a published model's view."""
     if part:
@@ -88,9 +109,11 @@ def rows_of(lake: Lake, model: Model, part: Part | None) -> str:
 class Versions:
     """Names for the states of tables. A name changes whenever the table's rows may have."""
 
-    def __init__(self, lake: Lake, current: list[Manifest], index: Index) -> None:
+    def __init__(self, lake: Lake, current: list[Manifest], history: str, index: Index) -> None:
+        """`history` changes with the lake's own tables, such as `runs`."""
         self.lake = lake
         self.current = current
+        self.history = history
         self.index = index
 
     def _of_table(self, name: str) -> str:
@@ -98,11 +121,10 @@ class Versions:
             if entry.part:
                 return entry.part.name
             return self.of_query(entry.model) if entry.model else "broken"
-        schema = name.partition(".")[0]
-        run_ids = [run.run_id for run in self.current if schema in (run.pipeline, name)]
-        if name == "runs":
-            histories = (self.lake.history(pipeline) for pipeline in files.pipelines())
-            run_ids += [run_id for each in histories for ids in each.values() for run_id in ids]
+        pipeline, dot, _ = name.partition(".")
+        if not dot:
+            return self.history
+        run_ids = (run.run_id for run in self.current if run.pipeline == pipeline)
         return digest(files.fingerprint(), *run_ids)
 
     def of_query(self, model: Model) -> str:

@@ -1,25 +1,142 @@
-"""Dropping runs that a later good run has superseded."""
+"""Dropping the runs that are superseded, retired, or failures that have since been overcome."""
 
-from gridlake.graph.files import pipelines
-from gridlake.lake import catalog, verdicts
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from gridlake.lake import catalog, moments, verdicts, verify
+from gridlake.lake.disk import flush
+from gridlake.lake.history import History, InputHistory
+from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
+from gridlake.lake.ledger import Ledger
+from gridlake.lake.moments import Moment
 from gridlake.lake.store import Lake
 
+_FOR_EVER = "9" * 21
 
-def prune(lake: Lake, keep: int) -> list[str]:
-    """Drop all but the `keep` newest superseded runs of each job and input. Gives their ids."""
-    doomed = []
-    for pipeline in pipelines():
-        for run_ids in lake.history(pipeline).values():
-            if current := lake.latest_good(pipeline, run_ids):
-                superseded = run_ids[run_ids.index(current.run_id) + 1 :]
-                doomed += [lake.root / pipeline / run_id for run_id in superseded[keep:]]
-    # From here on, no new catalog can name a doomed run.
-    catalog.refresh(lake)
-    dropped = []
-    with lake.workspace() as bin_folder, lake.writing(), lake.lock("catalog"):
-        for folder in doomed:
-            if folder.exists():  # another prune may have come first
-                folder.rename(bin_folder / f"{folder.parent.name}-{folder.name}")
-                verdicts.path_of(lake, folder.name).unlink(missing_ok=True)
-                dropped.append(folder.name)
-    return dropped
+
+@dataclass(frozen=True)
+class Ended:
+    """A run that no longer shows in the tables or in its input's state."""
+
+    history: InputHistory
+    run: RunFolder
+    at: Moment
+
+    @property
+    def name(self) -> str:
+        return f"{self.history.pipeline}/{self.run.run_id}"
+
+
+@dataclass(frozen=True)
+class Pruned:
+    dropped: list[Ended]
+    errors: list[str]  # of damaged current runs, behind which nothing was dropped
+
+
+def _ended(history: InputHistory, cutoff: Moment) -> Iterator[Ended]:
+    """An input's runs that had ended by the cutoff, oldest first."""
+
+    def ending(run: RunFolder, superseded_at: Moment) -> Iterator[Ended]:
+        later = list(history.entry.retired_at)
+        if not run.succeeded:
+            later.append(history.entry.seen_at)
+        at = min([superseded_at, *(each for each in later if each > run.run_id)])
+        if at <= cutoff and at != _FOR_EVER:
+            yield Ended(history, run, at)
+
+    waiting: list[RunFolder] = []
+    for run_id in reversed(history.run_ids):
+        if moments.of_run(run_id) > cutoff:
+            break
+        if run := read_run(history.lake, history.pipeline, run_id):
+            if run.succeeded:
+                for earlier in waiting:
+                    yield from ending(earlier, run.published_at)
+                waiting = []
+            waiting.append(run)
+    for run in waiting:
+        yield from ending(run, _FOR_EVER)
+
+
+def _merged(periods: list[list[Moment]]) -> list[list[Moment]]:
+    merged: list[list[Moment]] = []
+    for start, end in sorted(periods):
+        if merged and start <= merged[-1][1]:
+            merged[-1][1] = max(merged[-1][1], end)
+        elif start < end:
+            merged.append([start, end])
+    return merged
+
+
+def _mark_dropped(ledger: Ledger, doomed: list[Ended]) -> None:
+    """This is the prune's one atomic step. The folders can then go in any order, or later."""
+    ledger.dropping = sorted({*ledger.dropping, *(each.name for each in doomed)})
+    periods = [[each.run.published_at, each.at] for each in doomed if each.run.succeeded]
+    ledger.pruned = _merged([*ledger.pruned, *periods])
+    ledger.prunes += 1
+    for each in doomed:
+        ledger.damaged.pop(each.name, None)
+        entry = ledger.inputs.get(each.history.key)
+        if entry and entry.latest_run == each.run.run_id:
+            entry.latest_run = None
+
+    dropping, present = set(ledger.dropping), History(doomed[0].history.lake)
+    for key in {each.history.key for each in doomed} & ledger.inputs.keys():
+        entry, history = ledger.inputs[key], present.inputs[key]
+        left = [
+            run_id for run_id in history.run_ids if f"{history.pipeline}/{run_id}" not in dropping
+        ]
+        entry.retired_at = [at for at in entry.retired_at if left and at > left[-1]]
+        if not left and entry.seen != "missing":
+            del ledger.inputs[key]
+
+
+def _remove_folders(lake: Lake, names: list[str]) -> None:
+    catalog.refresh(lake)  # from here on, no new catalog can name these runs
+    with lake.workspace() as bin_folder, lake.changing() as ledger:
+        for name in set(names) & set(ledger.dropping):
+            folder = lake.root / name
+            if folder.exists():
+                folder.rename(bin_folder / name.replace("/", "-"))
+            verdicts.path_of(lake, folder.name).unlink(missing_ok=True)
+        for pipeline in {name.partition("/")[0] for name in names}:
+            flush(lake.root / pipeline)
+        ledger.dropping = sorted(set(ledger.dropping) - set(names))
+
+
+def prune(
+    lake: Lake, keep: int = 0, older_than: float | None = None, only: tuple[str, str] | None = None
+) -> Pruned:
+    """Drop the runs that ended over `older_than` seconds ago, but for each input's `keep` newest.
+
+    `only` is a pipeline and a job.
+    """
+    history = History(lake)
+    cutoff = _FOR_EVER if older_than is None else moments.ago(older_than)
+    doomed, damaged = [], []
+    for each in history.inputs.values():
+        if (len(each.run_ids) < 2 and each.key not in history.ledger.inputs) or (
+            only and each.pipeline != only[0]
+        ):
+            continue
+        ended = list(_ended(each, cutoff))
+        ended = ended[: max(len(ended) - keep, 0)]
+        if not ended or (only and (state := each.state()) and state.job != only[1]):
+            continue
+        current, _ = each.latest()
+        if current and (damage := current.damage or full_damage(lake, current)):
+            damaged.append(verify.finding(each.pipeline, current.run_id, current.manifest, damage))
+        else:
+            doomed += ended
+
+    damaged = verify.still_there(lake, damaged) if damaged else []
+    if not lake.dry_run:
+        verify.record(lake, damaged)
+        if doomed:
+            with lake.changing() as ledger:
+                _mark_dropped(ledger, doomed)
+        if names := lake.ledger().dropping:  # also those of a prune that was cut short
+            _remove_folders(lake, names)
+        elif damaged:
+            catalog.refresh(lake)
+    return Pruned(doomed, [damage_message(each.run_id, str(each.error)) for each in damaged])

@@ -1,75 +1,113 @@
-"""The lake's folders: which runs exist, which are current, and how one is added."""
+"""The lake's folder: opening it, and the two ways to change it, by a run or in the ledger."""
 
-import json
 import logging
 import os
-import re
-import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from gridlake.errors import LakeError
 from gridlake.graph.files import pipelines
+from gridlake.lake import ledger, manifest, sealed, workspaces
 from gridlake.lake.disk import flush, locked, replacing
+from gridlake.lake.ledger import Ledger
 from gridlake.lake.location import locate
-from gridlake.lake.manifest import FILE_NAME, FORMAT_VERSION, RUN_ID, Manifest, check_format
+from gridlake.lake.manifest import RUN_ID, Manifest
 from gridlake.options.kinds import StrPath
 
 log = logging.getLogger("gridlake")
 
 # gridlake writes over these, so a folder that has one of its own cannot become a lake.
-_OVERWRITTEN = ("lake.json", "catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log")
-# Only a folder with a name of this form is ever cleared from .work.
-_WORKSPACE = re.compile(r"gridlake-[0-9a-f]{24}")
+_OVERWRITTEN = ("catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log", "_models")
+_parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger several times
 
 
 @dataclass(frozen=True)
 class Lake:
     root: Path
-    _reported: set[str] = field(default_factory=set, compare=False, repr=False)
+    dry_run: bool = False  # not even a file's time may change
+    _warnings: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod
     def open(cls, given: StrPath | None) -> "Lake":
         lake = cls(locate(given))
-        if not lake.exists():
+        if not lake.ledger_bytes() and not lake._has_runs():
             raise LakeError(f"there is no lake at {lake.root}; run a pipeline, or give --lake")
+        lake.ledger()
         return lake
 
     @classmethod
     def create(cls, given: StrPath | None) -> "Lake":
-        """Open the lake, making it if need be."""
+        """Open the lake for writing. This makes it, or brings it to the present format."""
         lake = cls(locate(given))
         with lake.writing():
-            # Looked for before the marker, because another process may be making this lake.
+            # Looked for before the ledger, because another process may be making this lake.
             taken = [name for name in _OVERWRITTEN if os.path.lexists(lake.root / name)]
-            if not lake._check():
-                if taken and not lake._has_runs():
-                    raise LakeError(
-                        f"{lake.root} is no lake, and making it one would overwrite its "
-                        f"{taken[0]}; give another folder"
-                    )
+            data = lake.ledger_bytes()
+            if not data and taken and not lake._has_runs():
+                raise lake._not_a_lake(taken[0])
+            if lake.ledger(data).format_version < sealed.FORMAT_VERSION:
                 lake.root.mkdir(parents=True, exist_ok=True)
-                with replacing(lake.root / "lake.json") as draft:
-                    draft.write_text(json.dumps({"format_version": FORMAT_VERSION}) + "\n")
-                flush(lake.root.parent)
+                with lake.changing():
+                    flush(lake.root.parent)
         return lake
 
-    def exists(self) -> bool:
-        return self._check() or self._has_runs()
-
     def _has_runs(self) -> bool:
-        return any(self.history(name) for name in pipelines())
+        return any(self.run_ids(name) for name in pipelines())
 
-    def _check(self) -> bool:
-        """Whether the lake is marked as one. Refuses a newer format."""
-        marker = self.root / "lake.json"
+    def _not_a_lake(self, name: str) -> LakeError:
+        return LakeError(
+            f"{self.root} is no lake, and making it one would overwrite its {name}; "
+            "give another folder"
+        )
+
+    def ledger_bytes(self) -> bytes | None:
         try:
-            check_format(json.loads(marker.read_bytes())["format_version"], marker)
-        except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
-            return False
-        return True
+            return (self.root / ledger.FILE_NAME).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def ledger(self, data: bytes | None = None) -> Ledger:
+        """The ledger as it is now, or as in the given bytes. It must not be changed."""
+        path = self.root / ledger.FILE_NAME
+        data = data or self.ledger_bytes()
+        if data is None:
+            if self._has_runs():
+                self.warn(f"{path} is missing, so any retired inputs are back in the tables")
+            return Ledger()
+        try:
+            return _parsed(data)
+        except sealed.NewerFormatError as error:
+            raise LakeError(f"{path} {error}. Upgrade gridlake.") from error
+        except ValueError as error:
+            if not self._has_runs():
+                raise self._not_a_lake(ledger.FILE_NAME) from error
+            raise LakeError(
+                f"{path} {error}. Restore it from a backup, or delete it: the runs are safe, "
+                "but retired inputs will be back in the tables."
+            ) from error
+
+    @contextmanager
+    def changing(self) -> Iterator[Ledger]:
+        """Give the ledger to be changed, and replace its file in one step if it has been."""
+        with self.writing(), self.lock("ledger"):
+            before = self.ledger_bytes()
+            self.ledger(before)  # refuses a damaged one
+            changed = Ledger.parse(before) if before else Ledger()
+            yield changed
+            if (after := changed.as_bytes()) != before:
+                with self.workspace() as folder:
+                    with replacing(self.root / ledger.FILE_NAME, folder) as draft:
+                        draft.write_bytes(after)
+                    flush(self.root)
+
+    def warn(self, message: str) -> None:
+        """Log a warning once, however often the lake is read."""
+        if message not in self._warnings:
+            self._warnings.add(message)
+            log.warning("%s", message)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -78,10 +116,22 @@ class Lake:
         except OSError as error:
             raise LakeError(f"cannot write to the lake {self.root}: {error}") from error
 
-    def lock(self, name: str, wait: bool = True) -> AbstractContextManager[bool]:
-        folder = self.root / ".locks"
-        folder.mkdir(exist_ok=True)
-        return locked(folder / name, wait)
+    @contextmanager
+    def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
+        with ExitStack() as stack:
+            with self.writing():
+                (self.root / ".locks").mkdir(exist_ok=True)
+                held = stack.enter_context(locked(self.root / ".locks" / name, wait))
+            yield held
+
+    @contextmanager
+    def workspace(self) -> Iterator[Path]:
+        """A folder to work in, on the lake's file system."""
+        with ExitStack() as stack:
+            with self.writing():
+                made = workspaces.workspace(self.root / ".work", self.lock("work"))
+                folder = stack.enter_context(made)
+            yield folder
 
     def input_name(self, path: Path) -> str:
         """One name for a file, however it was typed and wherever the project folder moves."""
@@ -89,76 +139,28 @@ class Lake:
             path = path.relative_to(self.root.parent)
         return os.fsencode(path).decode(errors="backslashreplace")
 
+    def input_path(self, name: str) -> Path:
+        return self.root.parent / name
+
     def folder(self, run: Manifest) -> Path:
         return self.root / run.pipeline / run.run_id
 
     def parts(self, run: Manifest, table: str) -> list[str]:
         """The files of a table, which are none if this run did not store it."""
         names = run.tables.get(table, ())
-        return [f"{self.root}/{run.pipeline}/{run.run_id}/{table}/{p}" for p in names]
+        return [f"{self.root}/{run.pipeline}/{run.run_id}/{table}/{name}" for name in names]
 
-    def history(self, pipeline: str) -> dict[str, list[str]]:
-        """Run ids, newest first, by the digest of job and input. No manifest is read."""
+    def run_ids(self, pipeline: str) -> list[str]:
         try:
-            names = os.listdir(self.root / pipeline)
+            return list(filter(RUN_ID.fullmatch, os.listdir(self.root / pipeline)))
         except (FileNotFoundError, NotADirectoryError):
-            return {}
-        found: dict[str, list[str]] = {}
-        for run_id in sorted(filter(RUN_ID.fullmatch, names), reverse=True):
-            found.setdefault(run_id.partition("-")[2], []).append(run_id)
-        return found
-
-    def manifest(self, pipeline: str, run_id: str) -> Manifest | None:
-        """A run's manifest, or None with a warning if its files are not as they were written."""
-        folder = self.root / pipeline / run_id
-        try:
-            run = Manifest.read(folder / FILE_NAME)
-            if (run.pipeline, run.run_id) != (pipeline, run_id):
-                raise ValueError("its manifest is that of another run")
-            for table, sizes in run.tables.items():
-                for part, size in zip(self.parts(run, table), sizes.values(), strict=True):
-                    if os.stat(part).st_size != size:
-                        raise ValueError(f"{part} has changed size")
-        except (FileNotFoundError, NotADirectoryError, ValueError) as error:
-            if folder.exists() and run_id not in self._reported:  # else it was just pruned
-                self._reported.add(run_id)
-                log.warning("leaving out the damaged run %s: %s", folder, error)
-            return None
-        return run
-
-    def latest_good(self, pipeline: str, run_ids: list[str]) -> Manifest | None:
-        runs = (self.manifest(pipeline, run_id) for run_id in run_ids)
-        return next((run for run in runs if run and run.status == "ok"), None)
-
-    def current(self) -> list[Manifest]:
-        latest = (
-            self.latest_good(pipeline, run_ids)
-            for pipeline in pipelines()
-            for run_ids in self.history(pipeline).values()
-        )
-        return sorted(filter(None, latest), key=lambda run: run.run_id)
-
-    def find(self, prefix: str) -> Manifest:
-        """The good run whose id starts with `prefix`."""
-        found = [
-            (pipeline, run_id)
-            for pipeline in pipelines()
-            for run_ids in self.history(pipeline).values()
-            for run_id in run_ids
-            if run_id.startswith(prefix)
-        ]
-        if len(found) != 1:
-            raise LakeError(f"{len(found)} run ids start with {prefix!r}; see `gridlake runs`")
-        run = self.manifest(*found[0])
-        if run is None or run.status != "ok":
-            raise LakeError(f"run {found[0][1]} has no tables: it failed or is damaged")
-        return run
+            return []
 
     def publish(self, draft: Path, run: Manifest) -> None:
         """Flush a folder of tables, and make it a run by one rename. Safe to repeat."""
         target = self.folder(run)
         if draft.exists() or not target.exists():
-            run.write(draft / FILE_NAME)
+            run.write(draft / manifest.FILE_NAME)
             for path in (*draft.glob("*/*"), *draft.iterdir(), draft):
                 flush(path)
             if not target.parent.exists():
@@ -166,30 +168,3 @@ class Lake:
                 flush(self.root)
             draft.rename(target)
         flush(target.parent)
-
-    @contextmanager
-    def workspace(self) -> Iterator[Path]:
-        """A folder to work in, on the lake's file system. Clears those whose owner has died."""
-        parent = self.root / ".work"
-        with ExitStack() as stack:
-            # Under the lock, no folder is seen between its making and its locking.
-            with self.writing(), self.lock("work"):
-                parent.mkdir(exist_ok=True)
-                for other in parent.iterdir():
-                    if _WORKSPACE.fullmatch(other.name) and not other.is_symlink():
-                        _clear_if_abandoned(other)
-                folder = parent / f"gridlake-{os.urandom(12).hex()}"
-                folder.mkdir()
-                folder.chmod(parent.stat().st_mode)  # Dask workers may be other users
-                stack.enter_context(locked(folder / "owner"))
-            stack.callback(shutil.rmtree, folder, ignore_errors=True)
-            yield folder
-
-
-def _clear_if_abandoned(folder: Path) -> None:
-    try:
-        with locked(folder / "owner", wait=False) as abandoned:
-            if abandoned:
-                shutil.rmtree(folder, ignore_errors=True)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        pass  # its owner has just removed it, or it is not ours to judge

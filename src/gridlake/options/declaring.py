@@ -4,7 +4,6 @@ import inspect
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from gridlake.errors import UsageError
 from gridlake.options.kinds import Kind
 
 
@@ -37,6 +36,4 @@ class Options:
     def __post_init__(self) -> None:
         for each in self.declared():
             if (given := getattr(self, each.name)) is not None:
-                if (value := each.kind.parse(given)) is None:
-                    raise UsageError(f"{each.name} must be {each.kind.wanted}, not {given!r}")
-                object.__setattr__(self, each.name, value)
+                object.__setattr__(self, each.name, each.kind.checked(each.name, given))

@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gridlake.errors import UsageError
+
 StrPath = str | os.PathLike[str]
 
 
@@ -22,6 +24,11 @@ class Kind:
     flag_type: type = str
     is_path: bool = False  # in a config file, relative to that file
     repeats: bool = False
+
+    def checked(self, name: str, given: object) -> Any:
+        if (value := self.parse(given)) is None:
+            raise UsageError(f"{name} must be {self.wanted}, not {given!r}")
+        return value
 
 
 def whole(least: int, most: int = 2**31 - 1) -> Kind:
@@ -81,6 +88,12 @@ def _seconds(value: Any) -> float | None:
     return value if type(value) in (int, float) and 0 <= value <= 86_400 else None
 
 
+def _duration(value: Any) -> float | None:
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+    found = re.fullmatch(r"(\d{1,4}(?:\.\d+)?) *([smhdw])", str(value).strip())
+    return float(found[1]) * units[found[2]] if found else None
+
+
 def _path(value: Any) -> str | None:
     return os.fspath(value) if isinstance(value, str | os.PathLike) else None
 
@@ -94,6 +107,7 @@ SWITCH = Kind("True or False", lambda value: value if type(value) is bool else N
 CELL_VALUE = Kind("a cell's value, as text or a number", _cell_value, str | int | float, "VALUE")
 SIZE = Kind("a size such as 500MB or 2GiB", _size, int | str, "SIZE")
 SECONDS = Kind("from 0 to 86400 seconds", _seconds, float, "SECONDS", float)
+DURATION = Kind("a duration such as 90d, 12h, 30m or 2w", _duration, str, "AGE")
 FILE = Kind("a file's path", _path, str | Path, "FILE", is_path=True)
 FILES = Kind("a list of paths", _paths, list[str], "PATH", is_path=True, repeats=True)
 NAMES = Kind("a list of names", _names, str | list[str], "LIST", repeats=True)

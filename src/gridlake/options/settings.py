@@ -5,7 +5,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gridlake.options.declaring import Options, option
-from gridlake.options.kinds import FILES, NAMES, SECONDS, SIZE, SWITCH, one_of, text, whole
+from gridlake.options.kinds import (
+    DURATION,
+    FILES,
+    NAMES,
+    SECONDS,
+    SIZE,
+    SWITCH,
+    one_of,
+    text,
+    whole,
+)
 
 Engine = Literal["polars", "sql"]
 
@@ -38,4 +48,12 @@ class Settings(Limits):
         None, text("a scheduler's address or 'local'", "ADDRESS"), "A Dask scheduler, or 'local'."
     )
     dask_timeout: int = option(20, whole(1), "Seconds to wait for Dask.")
+    on_missing: Literal["keep", "retire"] | None = option(
+        None,
+        one_of("keep", "retire"),
+        "What to do with the job's inputs that it no longer finds. In a config: keep.",
+    )
+    retain: float | None = option(
+        None, DURATION, "Prune the job's runs that ended this long ago, such as 90d."
+    )
     settle: float = option(0, SECONDS, "How long a file must have been at rest.")

@@ -11,7 +11,7 @@ from gridlake.errors import ModelError
 from gridlake.graph import builtin, loader
 from gridlake.graph.model import Model, SqlFile
 from gridlake.lake import models, views
-from gridlake.lake.disk import replacing
+from gridlake.lake.disk import checksum, replacing
 from gridlake.lake.models import Part, Published
 from gridlake.lake.snapshot import Snapshot
 
@@ -26,7 +26,7 @@ class ModelBuilder:
         self.before = snapshot.models
         self.scratch = scratch
         self.built: dict[str, Published] = {}
-        self.versions = models.Versions(snapshot.lake, snapshot.current, self.built)
+        self.versions = snapshot.versions(self.built)
         self.waiting: dict[str, SqlFile] = {}
         self.parsed: dict[str, Model] = {}
         self.errors: dict[str, ModelError] = {}
@@ -87,7 +87,7 @@ class ModelBuilder:
         part = self.before[model.full_name].part if model.full_name in self.before else None
         if part is None or model.reads_files or not self.versions.is_fresh(model, part):
             if self.scratch is None:
-                return Published(source, model, Part("not yet built", 0, ""))
+                return Published(source, model, Part("not yet built", 0, "", ""))
             part = self._store(model, self.scratch)
         self._show(model, models.rows_of(self.lake, model, part))
         return Published(source, model, part)
@@ -100,7 +100,7 @@ class ModelBuilder:
             with querying(self.connection):
                 store(self.connection, f"from {model.sql_name}", model.types, draft)
             self._check_key(model, draft)
-        return Part(path.name, path.stat().st_size, version)
+        return Part(path.name, path.stat().st_size, checksum(path), version)
 
     def _check_key(self, model: Model, part: Path) -> None:
         if not model.key:

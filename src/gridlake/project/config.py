@@ -12,13 +12,13 @@ from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from gridlake.errors import UsageError, unknown
-from gridlake.lake.location import CONFIG_NAME, read_config
+from gridlake.lake.location import CONFIG_NAME, local_path, read_config
 from gridlake.options.declaring import Option
 from gridlake.options.settings import Settings
 from gridlake.pipelines import pipeline_named
 from gridlake.runner.request import JobInputs, Request
 
-_SETTLE_SECONDS = 2
+_JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
 _NICKNAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -83,6 +83,7 @@ class Config:
     lake: Path | None
     models: Path | None
     jobs: dict[str, Job]
+    pipelines: dict[str, str]  # by job, also of those that were left out
 
 
 Section = TypeVar("Section", bound=BaseModel)
@@ -107,8 +108,8 @@ def _validated(section: type[Section], given: dict[str, Any]) -> Section:
         ) from error
 
 
-def _from(folder: Path, path: str) -> Path:
-    return folder / os.path.expanduser(path)
+def _from(folder: Path, key: str, path: str) -> Path:
+    return folder / local_path(f"key {key!r}", os.path.expanduser(path))
 
 
 def _anchored(folder: Path, option: Option, value: object) -> object:
@@ -116,7 +117,7 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
     if option.kind.is_path and isinstance(value, list):
         return [_anchored(folder, option, each) for each in value]
     if option.kind.is_path and isinstance(value, str) and value:
-        return str(_from(folder, value))
+        return str(_from(folder, option.name, value))
     return value
 
 
@@ -125,12 +126,12 @@ def _job(name: str, given: dict[str, Any], folder: Path, overrides: dict[str, An
     if entry.cron and entry.every:
         raise UsageError("give key 'cron' or key 'every', not both")
     pipeline = pipeline_named(entry.pipeline)
-    keys = {"settle": _SETTLE_SECONDS, **(entry.model_extra or {})}
+    keys = {**_JOB_DEFAULTS, **(entry.model_extra or {})}
     for option in (*pipeline.options.declared(), *Settings.declared()):
         if option.name in keys:
             keys[option.name] = _anchored(folder, option, keys[option.name])
     request = Request.of(pipeline, name, {**keys, **overrides}, list(_Entry.model_fields))
-    paths = [str(_from(folder, pattern)) for pattern in entry.inputs]
+    paths = [str(_from(folder, "inputs", pattern)) for pattern in entry.inputs]
     return Job(JobInputs(request, paths), entry.cron, entry.every, entry.timezone)
 
 
@@ -143,11 +144,12 @@ def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str
     folder, given = path.parent, read_config(path)
     try:
         file = _validated(_File, given)
+        lake = _from(folder, "lake", file.lake) if file.lake else None
+        models = _from(folder, "models", file.models) if file.models else None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     if wrong := set(only) - file.jobs.keys():
         raise UsageError(f"{path}: {unknown('job', min(wrong), list(file.jobs))}")
-    models = _from(folder, file.models) if file.models else None
     if models and not models.is_dir():
         raise UsageError(f"{path}: key 'models': there is no folder {models}")
     jobs = {}
@@ -159,4 +161,5 @@ def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str
                 jobs[name] = _job(name, keys, folder, overrides or {})
         except UsageError as error:
             raise UsageError(f"{path}: job {name!r}: {error}") from error
-    return Config(path, _from(folder, file.lake) if file.lake else None, models, jobs)
+    pipelines = {name: keys["pipeline"] for name, keys in file.jobs.items()}
+    return Config(path, lake, models, jobs, pipelines)

@@ -10,7 +10,7 @@ from gridlake.db.connection import lock_settings, new_connection
 from gridlake.errors import ModelError, UsageError
 from gridlake.graph import builtin, loader
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, SqlFile
-from gridlake.lake import catalog, models
+from gridlake.lake import catalog, definitions, models
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.building import ModelBuilder
@@ -76,7 +76,7 @@ def _build(snapshot: Snapshot, folder: Path | None, scratch: Path | None) -> mod
     project = lake.root.parent if folder is None else folder.parent
     spill = {"temp_directory": str(scratch / "spill")} if scratch else {}
     with new_connection(file_search_path=str(project), **spill) as connection:
-        replace(snapshot, models={}).in_memory(connection)
+        definitions.in_memory(connection, replace(snapshot, models={}))
         lock_settings(connection)
         builder = ModelBuilder(connection, snapshot, scratch)
         builder.errors |= unreadable

@@ -12,10 +12,11 @@ from typing import Any, Literal
 from gridlake import machine
 from gridlake.db.connection import Connection
 from gridlake.errors import GridlakeError, InputBusyError, NoInputError
-from gridlake.lake import verdicts
-from gridlake.lake.manifest import Manifest, digest, now
+from gridlake.lake import events, moments, verdicts
+from gridlake.lake.history import History, InputState
+from gridlake.lake.manifest import Manifest, now
+from gridlake.lake.moments import Moment
 from gridlake.lake.run_views import RunViews
-from gridlake.lake.store import Lake
 from gridlake.readers.source import Source
 from gridlake.results import Failure, Outcome, Result
 from gridlake.runner import changes, judging
@@ -34,14 +35,20 @@ class Attempts:
     """What the inputs of one batch share. `attempt` may be called from several threads."""
 
     def __init__(
-        self, request: Request, lake: Lake, workspace: Path, executor: Executor, process: Process
+        self,
+        request: Request,
+        history: History,
+        workspace: Path,
+        executor: Executor,
+        process: Process,
     ) -> None:
         self.request = request
-        self.lake = lake
+        self.history = history
+        self.lake = history.lake
         self.workspace = workspace
         self.executor = executor
         self.process = process
-        self.history = lake.history(request.pipeline.name)
+        self.news: list[tuple[Manifest, Moment | None]] = []  # for `events.note_current`
         allowed = request.settings.memory or machine.available_memory() // 2
         self.memory = max(allowed - _OVERHEAD, allowed // 4)
 
@@ -51,19 +58,36 @@ class Attempts:
         if item.problem:
             error = NoInputError(item.problem, file=item.name)
             return Failure(item.name, request.pipeline.name, request.job, None, None, error)
-        earlier = self.history.get(digest(request.job, item.name), [])
-        attempt = changes.new_attempt(request, item.name, earlier)
-        current = self.lake.latest_good(attempt.pipeline, earlier)
+        history = self.history.of(request.pipeline.name, request.job, item.name)
+        attempt = changes.new_attempt(request, item.name, history.last_moment)
+        state = history.state()
+        current = state.current if state else None
         try:
             inspect = partial(Source.inspect, item.path, settings.settle, settings.force)
             source = with_retries(inspect)
             attempt = changes.with_content(attempt, source)
             if current and not changes.reason_to_run(request, attempt, current):
-                return self._result(current, "unchanged", self._judged(current, concurrency))
-            run = self._compute(attempt, source, concurrency)
-            return self._result(run, "ok", run.checks)
+                run = current
+                result = self._result(run, "unchanged", self._judged(run, concurrency))
+            else:
+                run = self._compute(attempt, source, concurrency)
+                result = self._result(run, "ok", run.checks)
         except Exception as error:
-            return self._failure(attempt, explained(error, item.name), earlier)
+            return self._failure(attempt, explained(error, item.name), state)
+
+        supersedes = bool(history.run_ids) and history.run_ids[-1] < run.run_id
+        if run is current and state and state.state != "ok":
+            self.news.append((run, moments.of_run(attempt.run_id)))
+        elif supersedes and history.entry.latest_run != run.run_id:
+            self.news.append((run, None))
+        return result
+
+    def record_news(self) -> None:
+        """Tell the ledger of the inputs that have recovered, and of runs that supersede others."""
+        if self.news:
+            with self.lake.changing() as ledger:
+                while self.news:
+                    events.note_current(ledger, *self.news.pop())
 
     def _share(self, concurrency: int) -> tuple[int, int]:
         """One input's bytes and threads."""
@@ -77,7 +101,7 @@ class Attempts:
     def _folder(self) -> Iterator[Path]:
         folder = self.workspace / os.urandom(8).hex()
         try:
-            (folder / "draft").mkdir(parents=True)
+            with_retries(partial(os.makedirs, folder / "draft", exist_ok=True))
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
@@ -105,24 +129,22 @@ class Attempts:
         summary, path = self.request.pipeline.summary(**run.summary), self.lake.folder(run)
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)
 
-    def _record(self, failed: Manifest, earlier: list[str]) -> Manifest:
-        """Record a failure, unless the last record of this input is of the same one."""
-        last = self.lake.manifest(failed.pipeline, earlier[0]) if earlier else None
-        if (
-            last
-            and last.error == failed.error
-            and not changes.difference(self.request, failed, last)
-        ):
+    def _record(self, failed: Manifest, state: InputState | None) -> Manifest:
+        """Record a failure, unless the input is already failing in just this way."""
+        last = changes.repeated_failure(self.request, failed, state)
+        if last and last.error == failed.error:
             return last
         with self._folder() as folder:
             self.lake.publish(folder / "draft", failed)
         return failed
 
-    def _failure(self, attempt: Manifest, error: GridlakeError, earlier: list[str]) -> Failure:
+    def _failure(
+        self, attempt: Manifest, error: GridlakeError, state: InputState | None
+    ) -> Failure:
         run_id, path = None, None
         if not isinstance(error, InputBusyError):
             failed = replace(attempt, status="failed", error=str(error), finished_at=now())
             with suppress(OSError):  # the disk may be what failed
-                record = self._record(failed, earlier)
+                record = self._record(failed, state)
                 run_id, path = record.run_id, self.lake.folder(record)
         return Failure(attempt.input, attempt.pipeline, attempt.job, run_id, path, error)

@@ -9,12 +9,15 @@ from pathlib import Path
 
 from gridlake.errors import LakeError
 from gridlake.lake import catalog
+from gridlake.lake.history import History
+from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
 from gridlake.results import Outcome
-from gridlake.runner import inputs
+from gridlake.runner import inputs, missing
 from gridlake.runner.attempts import Attempts
 from gridlake.runner.executor import Executor, Process
 from gridlake.runner.inputs import Input
+from gridlake.runner.observer import Observer
 from gridlake.runner.request import JobInputs
 from gridlake.threads import in_threads, interruptible
 
@@ -37,22 +40,47 @@ def _outcomes(attempts: Attempts, items: list[Input]) -> Iterator[Outcome]:
         yield from in_threads(partial(attempts.attempt, concurrency=concurrency), some, concurrency)
 
 
+def _inputs(job: JobInputs, history: History, workspace: Path, observer: Observer) -> list[Input]:
+    """The inputs to attempt. Those that have gone are dealt with first, so none counts twice."""
+    items = inputs.expand(job.paths, history.lake, workspace)
+    if job.request.settings.on_missing:
+        items = missing.without_the_gone(history, job, items)
+        gone = missing.find(history, job, items)
+        missing.record(history, gone)
+        for note in missing.notes(job.request.job, gone):
+            observer.note(note)
+    observer.found(len(items))
+    return items
+
+
+def _attempt_all(attempts: Attempts, items: list[Input]) -> list[Outcome]:
+    outcomes = []
+    due = time.monotonic() + _REFRESH_SECONDS
+    for outcome in _outcomes(attempts, items):
+        outcomes.append(outcome)
+        attempts.executor.observer.finished(outcome)
+        # A long batch shows its results on the way, but spends at most a fiftieth on that.
+        if (started := time.monotonic()) > due and len(outcomes) < len(items):
+            with suppress(LakeError):  # the last refresh reports it
+                catalog.refresh(attempts.lake)
+            due = time.monotonic() + max(_REFRESH_SECONDS, 50 * (time.monotonic() - started))
+    return outcomes
+
+
 def run_batch(job: JobInputs, lake: Lake, executor: Executor, process: Process) -> list[Outcome]:
-    """Run every input, whatever becomes of the others, and bring the catalog up to date."""
+    """Run every input, whatever becomes of the others, and bring the lake up to date."""
+    request = job.request
 
     def work(workspace: Path) -> list[Outcome]:
-        items = inputs.expand(job.paths, lake, workspace)
-        executor.observer.found(len(items))
-        attempts, outcomes = Attempts(job.request, lake, workspace, executor, process), []
-        due = time.monotonic() + _REFRESH_SECONDS
-        for outcome in _outcomes(attempts, items):
-            outcomes.append(outcome)
-            executor.observer.finished(outcome)
-            # A long batch shows its results on the way, but spends at most a fiftieth on that.
-            if (started := time.monotonic()) > due and len(outcomes) < len(items):
-                with suppress(LakeError):  # the last refresh reports it
-                    catalog.refresh(lake)
-                due = time.monotonic() + max(_REFRESH_SECONDS, 50 * (time.monotonic() - started))
+        history = History(lake)
+        items = _inputs(job, history, workspace, executor.observer)
+        attempts = Attempts(request, history, workspace, executor, process)
+        outcomes = _attempt_all(attempts, items)
+        attempts.record_news()
+        if request.settings.retain is not None:
+            only = request.pipeline.name, request.job
+            for error in prune(lake, older_than=request.settings.retain, only=only).errors:
+                executor.observer.note(f"{request.job}: older runs were kept, because {error}")
         with attempts.connection() as connection:
             catalog.refresh(lake, connection)
         return outcomes

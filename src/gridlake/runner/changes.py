@@ -1,17 +1,19 @@
 """Why an input has to run, if it has to."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 
+from gridlake.lake.history import InputState
 from gridlake.lake.manifest import Manifest, new_run_id, now
+from gridlake.lake.moments import Moment
 from gridlake.readers.source import Source
 from gridlake.runner.plan import requested_tables
 from gridlake.runner.request import Request
 
 
-def new_attempt(request: Request, input: str, earlier: list[str]) -> Manifest:
-    """The start of a manifest, for an input whose run ids so far are `earlier`."""
+def new_attempt(request: Request, input: str, after: Moment) -> Manifest:
+    """The start of a manifest, for an input whose history ends at `after`."""
     return Manifest(
-        run_id=new_run_id(request.job, input, after=earlier[0] if earlier else None),
+        run_id=new_run_id(request.job, input, after),
         pipeline=request.pipeline.name,
         job=request.job,
         input=input,
@@ -41,6 +43,14 @@ def difference(request: Request, attempt: Manifest, earlier: Manifest) -> str | 
     return ", and ".join(changed) or None
 
 
+def repeated_failure(
+    request: Request, attempt: Manifest, state: InputState | None
+) -> Manifest | None:
+    """The run by which an input is failing, if that had the attempt's content and options."""
+    last = state.last_failure if state else None
+    return last if last and not difference(request, attempt, last) else None
+
+
 def reason_to_run(request: Request, attempt: Manifest, current: Manifest | None) -> str | None:
     """None if the current run is all that the request asks for."""
     settings = request.settings
@@ -48,6 +58,8 @@ def reason_to_run(request: Request, attempt: Manifest, current: Manifest | None)
         return "it has no current run"
     if changed := difference(request, attempt, current):
         return changed
+    if current.summary.keys() != {each.name for each in fields(request.pipeline.summary)}:
+        return "its run has another summary than the pipeline now gives"
     if settings.force:
         return "force is set"
     if settings.audit and not current.audited:

@@ -6,14 +6,15 @@ from typing import Literal
 
 from gridlake.errors import CheckError, InputError
 from gridlake.lake import verdicts
-from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.history import History, InputHistory
+from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
 from gridlake.readers.source import Source
-from gridlake.runner import changes, inputs, judging
+from gridlake.runner import changes, inputs, judging, missing
 from gridlake.runner.inputs import Input
 from gridlake.runner.request import JobInputs, Request
 
-Action = Literal["run", "check", "skip", "fail"]
+Action = Literal["run", "check", "skip", "fail", "keep", "retire"]
 
 
 @dataclass(frozen=True)
@@ -36,28 +37,35 @@ def _for_unchanged(request: Request, lake: Lake, current: Manifest) -> tuple[Act
     return "skip", "it is unchanged"
 
 
-def _action(request: Request, lake: Lake, item: Input, earlier: list[str]) -> tuple[Action, str]:
+def _action(request: Request, history: InputHistory, item: Input) -> tuple[Action, str]:
     if item.problem:
         return "fail", item.problem
     try:
         source = Source.inspect(item.path, settle=0, force=request.settings.force)
     except InputError as error:
         return "fail", error.cause
-    attempt = changes.with_content(changes.new_attempt(request, item.name, earlier), source)
-    current = lake.latest_good(attempt.pipeline, earlier)
+    attempt = changes.with_content(changes.new_attempt(request, item.name, ""), source)
+    state = history.state()
+    current = state.current if state else None
     reason = changes.reason_to_run(request, attempt, current)
     if current and reason is None:
-        return _for_unchanged(request, lake, current)
-    last = lake.manifest(attempt.pipeline, earlier[0]) if earlier else None
-    if last and last.error and not changes.difference(request, attempt, last):
+        return _for_unchanged(request, history.lake, current)
+    if last := changes.repeated_failure(request, attempt, state):
         return "run", f"it failed last time: {last.error}"
+    if state and state.damaged:
+        return "run", f"its run is damaged: {state.damaged.damage}"
     return "run", reason or ""
 
 
 def intentions(job: JobInputs, lake: Lake) -> Iterator[Intention]:
-    request = job.request
-    history = lake.history(request.pipeline.name)
-    for item in inputs.expand(job.paths, lake, workspace=None):
-        earlier = history.get(digest(request.job, item.name), [])
-        action, reason = _action(request, lake, item, earlier)
-        yield Intention(item.name, request.pipeline.name, request.job, action, reason)
+    request, history = job.request, History(lake)
+    pipeline = request.pipeline.name
+    items = missing.without_the_gone(history, job, inputs.expand(job.paths, lake, workspace=None))
+    gone = missing.find(history, job, items)
+    for each in gone.retired:
+        yield Intention(each.input, pipeline, request.job, "retire", "the job no longer finds it")
+    for each in (*gone.kept, *gone.out_of_reach):
+        yield Intention(each.input, pipeline, request.job, "keep", "the job no longer finds it")
+    for item in items:
+        action, reason = _action(request, history.of(pipeline, request.job, item.name), item)
+        yield Intention(item.name, pipeline, request.job, action, reason)

@@ -12,6 +12,9 @@ class Observer:
 
     def finished(self, outcome: Outcome) -> None: ...
 
+    def note(self, text: str) -> None:
+        """Hear of something about the job as a whole."""
+
 
 class Observers(Observer):
     """Tells each of several."""
@@ -30,3 +33,7 @@ class Observers(Observer):
     def finished(self, outcome: Outcome) -> None:
         for observer in self.observers:
             observer.finished(outcome)
+
+    def note(self, text: str) -> None:
+        for observer in self.observers:
+            observer.note(text)

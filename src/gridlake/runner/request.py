@@ -4,11 +4,12 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from gridlake.errors import InputError, ModelError, UsageError, unknown
 from gridlake.graph import checks
 from gridlake.graph.checks import Check
+from gridlake.lake.location import local_path
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
 from gridlake.runner.pipeline import Pipeline
@@ -82,6 +83,11 @@ class Request:
         )
 
 
-class JobInputs(NamedTuple):
+@dataclass(frozen=True)
+class JobInputs:
     request: Request
     paths: Sequence[str]  # files, folders and patterns
+
+    def __post_init__(self) -> None:
+        for path in self.paths:
+            local_path("an input", path)

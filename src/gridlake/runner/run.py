@@ -1,5 +1,6 @@
 """A run in the making: what its steps are given, and where they leave their work."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import polars as pl
 
 from gridlake.graph import builtin
 from gridlake.lake import parquet
-from gridlake.lake.disk import replacing, start_flushing
+from gridlake.lake.disk import checksum, replacing, start_flushing
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
 from gridlake.options.declaring import Options
@@ -52,7 +53,16 @@ class Run(Generic[OptionsT]):
         target.parent.mkdir(exist_ok=True)
         with replacing(target, self.folder, durable=False) as path:
             yield path
+            self._checksum_file(table, target.name).write_text(checksum(path))
             start_flushing(path)
+
+    def _checksum_file(self, table: str, part: str) -> Path:
+        # Taken as each part is written, while it is in memory and perhaps on another machine.
+        return self.folder / f"{table}-{part}.sha256"
+
+    def checksums(self, table: str) -> dict[str, str]:
+        names = map(os.path.basename, self.parts(table))
+        return {f"{table}/{name}": self._checksum_file(table, name).read_text() for name in names}
 
     def parts(self, table: str) -> list[str]:
         """The files of a table that are written so far."""

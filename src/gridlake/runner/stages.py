@@ -122,6 +122,7 @@ def _manifest(run: Run[Any], done: Done) -> Manifest:
     values = [value for result in done.values() for value in result.values]
     updates = [value for value in values if isinstance(value, ManifestUpdate)]
     summary = parquet.scan(run.parts("summary")).drop(column.name for column in STAMP).collect()
+    tables = sorted(os.listdir(run.draft))
     return replace(
         run.manifest,
         finished_at=now(),
@@ -134,8 +135,9 @@ def _manifest(run: Run[Any], done: Done) -> Manifest:
         summary=summary.row(0, named=True),
         tables={
             table: {os.path.basename(part): os.path.getsize(part) for part in run.parts(table)}
-            for table in sorted(os.listdir(run.draft))
+            for table in tables
         },
+        checksums={part: each for table in tables for part, each in run.checksums(table).items()},
     )
 
 

@@ -11,6 +11,7 @@ from gridlake.lake import catalog
 from gridlake.lake.store import Lake
 from gridlake.project import models
 from gridlake.project.config import Config
+from gridlake.project.departed import departed_jobs
 from gridlake.services import server
 from gridlake.services.tether import tethered
 from gridlake.terminal import printable
@@ -35,6 +36,8 @@ def serve(config: Config, lake: Lake, port: int) -> NoReturn:
         else:
             raise ServiceError(f"another `gridlake serve` is running on {lake.root}")
         catalog.refresh(lake)
+        for note in departed_jobs(lake, config):
+            print(printable(f"note: {note}"), file=sys.stderr, flush=True)
         if config.models:
             for error in models.publish(lake, config.models).errors:  # each tick tries them again
                 print(f"error: {printable(str(error), lines=True)}", file=sys.stderr, flush=True)

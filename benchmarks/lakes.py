@@ -1,0 +1,62 @@
+"""Lakes of many runs, for this checkout and for an earlier release."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from benchmarks.measure import timed
+from gridlake.lake import sealed
+from gridlake.lake.history import key_of
+from gridlake.lake.ledger import Entry
+from gridlake.lake.manifest import digest
+from gridlake.lake.store import Lake
+
+FIRST_RELEASE = "e7d60d0"
+_ROOT = Path(__file__).parent.parent
+
+
+def installed(scratch: Path, commit: str | None) -> list[str]:
+    """The command of a commit, or of the checkout. Both are installed alike, to start alike."""
+    site = tempfile.mkdtemp(dir=scratch)
+    if commit:
+        package = f"git+{_ROOT.as_uri()}@{commit}"
+    else:  # a copy, because building leaves files in the folder that it builds
+        package = str(scratch / "checkout")
+        shutil.copytree(_ROOT, package, ignore=shutil.ignore_patterns(".*", "build", "tests"))
+    uv = str(Path(sys.executable).with_name("uv"))
+    flags = ["--quiet", "--no-deps", "--no-cache", "--compile-bytecode", "--target", site]
+    subprocess.run([uv, "pip", "install", "--python", sys.executable, *flags, package], check=True)
+    return ["env", f"PYTHONPATH={site}", sys.executable, "-P", "-m", "gridlake"]
+
+
+def filled(program: list[str], source: Path, inputs: int, runs_each: int) -> Path:
+    """A lake in the program's format. Its runs are one real run, linked under many names."""
+    lake = Path(tempfile.mkdtemp(dir=source.parent))
+    first = Path(timed(*program, "peel", source, "--json", "--lake", lake).records[0]["path"])
+    body = json.loads((first / "manifest.json").read_bytes())
+    is_sealed = body.pop("checksum", None) is not None
+    parts = [path.relative_to(first) for path in first.glob("*/*.parquet")]
+    latest = {}
+    for number in range(inputs * runs_each):
+        input = f"inbox/{number % inputs}.txt"
+        started = datetime(2026, 1, 1) + timedelta(minutes=number)
+        run_id = latest[input] = f"{started:%Y%m%dT%H%M%S%f}-{digest('peel', input)}"
+        folder = first.with_name(run_id)
+        for part in parts:
+            (folder / part).parent.mkdir(parents=True, exist_ok=True)
+            os.link(first / part, folder / part)
+        own = {**body, "run_id": run_id, "input": input}
+        data = sealed.dumps(own) if is_sealed else json.dumps(own, indent=2).encode()
+        (folder / "manifest.json").write_bytes(data)
+    if is_sealed and runs_each > 1:  # as real runs would have left it
+        with Lake(lake).changing() as ledger:
+            for input, run_id in latest.items():
+                ledger.inputs[key_of("peel", "peel", input)] = Entry(
+                    "peel", input, latest_run=run_id
+                )
+    return lake

@@ -1,0 +1,202 @@
+"""The life of each input, from the names of its runs' folders and its entry in the ledger.
+
+Read from the newest run backwards, an input has some failed runs and then a good one, which is
+current. The search ends there, or at the input's last retirement: no older run ever takes the
+place of one that is retired or damaged.
+"""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import Literal
+
+from gridlake.errors import LakeError
+from gridlake.graph.files import pipelines
+from gridlake.lake import moments
+from gridlake.lake.integrity import RunFolder, damage_message, part_damage, read_run
+from gridlake.lake.ledger import Entry, Ledger
+from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.moments import Moment
+from gridlake.lake.store import Lake
+
+State = Literal["ok", "failing", "missing", "retired"]
+
+
+@dataclass
+class InputState:
+    key: str  # that of its entry in the ledger
+    pipeline: str
+    job: str
+    input: str
+    state: State
+    since: Moment
+    current: Manifest | None = None
+    error: str | None = None
+    last_failure: Manifest | None = None  # set while that is why it is failing
+    damaged: RunFolder | None = None  # the run that would be current
+
+
+@dataclass
+class InputHistory:
+    lake: Lake
+    ledger: Ledger
+    pipeline: str
+    key: str
+    run_ids: list[str]  # newest first
+
+    @property
+    def entry(self) -> Entry:
+        return self.ledger.inputs.get(self.key) or _NO_ENTRY
+
+    @property
+    def last_moment(self) -> Moment:
+        newest = moments.of_run(self.run_ids[0]) if self.run_ids else ""
+        return max(newest, self.entry.seen_at, *self.entry.retired_at)
+
+    @property
+    def is_noted_missing(self) -> bool:
+        return self.entry.seen == "missing" and self.entry.seen_at == self.last_moment
+
+    def checked(self, run: RunFolder) -> RunFolder:
+        """The run with its `damage`, as far as that is known or quick to find."""
+        known = self.ledger.damaged.get(f"{self.pipeline}/{run.run_id}")
+        run.damage = run.damage or known or part_damage(self.lake, run)
+        return run
+
+    def latest(self, until: Moment | None = None) -> tuple[RunFolder | None, list[RunFolder]]:
+        """The last run that succeeded, and the failed ones since, now or `until` some moment."""
+        entry = self.entry
+        retired_at = entry.retired_at[-1] if entry.retired_at else ""
+        if until is not None:
+            retired_at = max((at for at in entry.retired_at if at <= until), default="")
+        failures: list[RunFolder] = []
+        for run_id in self.run_ids:
+            if run_id < retired_at:
+                break
+            if until is not None and moments.of_run(run_id) > until:
+                continue
+            run = read_run(self.lake, self.pipeline, run_id)
+            if run is None or (until is not None and run.published_at > until):
+                continue
+            if run.succeeded or run_id == entry.latest_run:
+                return self.checked(run), failures
+            failures.append(run)
+        return None, failures
+
+    def _names(self, runs: list[RunFolder]) -> tuple[str, str]:
+        """Its job and input. If no manifest can say, the run's folder stands for the input."""
+        if self.entry is not _NO_ENTRY:
+            return self.entry.job, self.entry.input
+        older = (read_run(self.lake, self.pipeline, run_id) for run_id in self.run_ids)
+        for run in chain(runs, older):
+            if run and run.manifest:
+                return run.manifest.job, run.manifest.input
+        return "", f"{self.pipeline}/{runs[0].run_id}"
+
+    def state(self) -> InputState | None:
+        """None for an input that the lake does not know."""
+        entry, (good, failures) = self.entry, self.latest()
+        runs = [*failures, good] if good else failures
+        if not runs and entry is _NO_ENTRY:
+            return None
+        found = InputState(self.key, self.pipeline, *self._names(runs), "ok", entry.seen_at)
+        if good and good.damage:
+            found.damaged = good
+        elif good:
+            found.current = good.manifest
+
+        if failures := [run for run in failures if run.run_id > entry.seen_at]:
+            last = failures[0]
+            found.state, found.since = "failing", failures[-1].published_at
+            found.last_failure = last.manifest
+            found.error = last.manifest.error if last.manifest else None
+            found.error = found.error or damage_message(last.run_id, str(last.damage))
+        elif good and good.damage:
+            found.state, found.since = "failing", good.published_at
+            found.error = damage_message(good.run_id, good.damage)
+        elif good and good.run_id > entry.seen_at:
+            found.since = good.published_at
+        elif entry.seen == "missing" or (entry.seen and good):
+            found.state = entry.seen
+        elif entry.retired_at:
+            found.state, found.since = "retired", entry.retired_at[-1]
+        else:
+            return None
+        return found
+
+
+_NO_ENTRY = Entry("", "")
+
+
+class History:
+    """Every input's history. Making it lists the folders, and reads no manifest."""
+
+    def __init__(self, lake: Lake) -> None:
+        self.lake = lake
+        # The ledger and the folders must be of one moment, or a renamed input could count twice.
+        data, unchanged = lake.ledger_bytes(), False
+        while not unchanged:
+            listed = {pipeline: lake.run_ids(pipeline) for pipeline in pipelines()}
+            before, data = data, lake.ledger_bytes()
+            unchanged = data == before
+        self.ledger = lake.ledger(data)
+
+        run_ids: dict[str, set[str]] = {}
+        for key, entry in self.ledger.inputs.items():
+            run_ids[key] = {entry.latest_run} if entry.latest_run else set()
+        for pipeline, names in listed.items():
+            for run_id in names:
+                run_ids.setdefault(f"{pipeline}/{run_id[22:]}", set()).add(run_id)
+        for name in self.ledger.dropping:
+            pipeline, _, run_id = name.partition("/")
+            run_ids.get(f"{pipeline}/{run_id[22:]}", set()).discard(run_id)
+        self.inputs = {
+            key: InputHistory(lake, self.ledger, pipeline, key, sorted(ids, reverse=True))
+            for key, ids in sorted(run_ids.items())
+            if (pipeline := key.partition("/")[0]) in listed
+        }
+
+    def of(self, pipeline: str, job: str, input: str) -> InputHistory:
+        key = key_of(pipeline, job, input)
+        return self.inputs.get(key) or InputHistory(self.lake, self.ledger, pipeline, key, [])
+
+    def states(self) -> list[InputState]:
+        return [state for history in self.inputs.values() if (state := history.state())]
+
+    def runs(self) -> list[tuple[InputHistory, str]]:
+        """Every run's id, with the history of its input."""
+        return [(each, run_id) for each in self.inputs.values() for run_id in each.run_ids]
+
+    def find(self, prefix: str) -> Manifest:
+        """The good run whose id starts with `prefix`, current or not."""
+        found = [(each, run_id) for each, run_id in self.runs() if run_id.startswith(prefix)]
+        if len(found) != 1:
+            hint = "see `gridlake runs`" if found else "it may have been pruned"
+            raise LakeError(f"{len(found)} run ids start with {prefix!r}; {hint}")
+        [(history, run_id)] = found
+        run = read_run(self.lake, history.pipeline, run_id)
+        if run and (damage := history.checked(run).damage):
+            raise LakeError(damage_message(run_id, damage))
+        if run is None or run.manifest is None or not run.succeeded:
+            raise LakeError(f"the run {run_id} has no tables, because it failed")
+        return run.manifest
+
+    def current_at(self, moment: Moment) -> list[Manifest]:
+        """The runs that were current at some moment."""
+        for start, end in self.ledger.pruned:
+            if start <= moment < end:
+                raise LakeError(
+                    f"the lake cannot be shown as of {moments.as_iso(moment)} UTC, because runs "
+                    f"that were current then have been pruned; it can from {moments.as_iso(end)}"
+                )
+        current = []
+        for history in self.inputs.values():
+            run, _ = history.latest(moment)
+            if run and run.damage:
+                self.lake.warn(damage_message(run.run_id, run.damage))
+            elif run and run.manifest:
+                current.append(run.manifest)
+        return current
+
+
+def key_of(pipeline: str, job: str, input: str) -> str:
+    return f"{pipeline}/{digest(job, input)}"

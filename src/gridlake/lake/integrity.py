@@ -1,0 +1,129 @@
+"""Whether a run's files are still as they were written."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+
+import duckdb
+
+from gridlake.db.connection import Connection, new_connection
+from gridlake.db.quoting import path_list
+from gridlake.lake import moments
+from gridlake.lake.disk import checksum, read_with_time
+from gridlake.lake.manifest import FILE_NAME, Manifest
+from gridlake.lake.moments import Moment
+from gridlake.lake.store import Lake
+
+
+@dataclass
+class RunFolder:
+    """A run as it is found on the disk."""
+
+    run_id: str
+    path: str
+    manifest: Manifest | None  # None if it cannot be read
+    damage: str | None = None
+    checked_at: int = 0  # the manifest's time of change, at which its parts were known to be sound
+
+    @property
+    def succeeded(self) -> bool:
+        """Whether it had tables. Without a manifest, only a folder with nothing else had none."""
+        if self.manifest:
+            return self.manifest.status == "ok"
+        with suppress(OSError):
+            return bool(set(os.listdir(self.path)) - {FILE_NAME})
+        return True
+
+    @property
+    def published_at(self) -> Moment:
+        started = moments.of_run(self.run_id)
+        if self.manifest is None:
+            return started
+        return max(started, moments.of(datetime.fromisoformat(self.manifest.finished_at)))
+
+
+def read_run(lake: Lake, pipeline: str, run_id: str) -> RunFolder | None:
+    """A run's manifest, with its parts unchecked. None for a stray copy of another run."""
+    path = f"{lake.root}/{pipeline}/{run_id}"
+    try:
+        data, changed = read_with_time(f"{path}/{FILE_NAME}")
+        manifest = Manifest.parse(data)
+    except OSError as error:
+        damage = f"{FILE_NAME} cannot be read ({error.strerror})"
+        return RunFolder(run_id, path, None, damage if os.path.exists(path) else "it is gone")
+    except ValueError as error:
+        return RunFolder(run_id, path, None, f"{FILE_NAME} {error}")
+    if (manifest.pipeline, manifest.run_id) == (pipeline, run_id):
+        return RunFolder(run_id, path, manifest, None, changed)
+    if not os.path.isdir(f"{lake.root}/{manifest.pipeline}/{manifest.run_id}"):
+        return RunFolder(run_id, path, None, f"{FILE_NAME} is that of another run")
+    lake.warn(f"ignoring {path}, which is a copy of the run {manifest.run_id}")
+    return None
+
+
+@cache
+def _decoder() -> Connection:
+    return new_connection(enable_external_file_cache=False)
+
+
+def _decodes(path: str, run: Manifest) -> bool:
+    """Whether every value of a part can be read, and every row names its run."""
+    rows = f"read_parquet({path_list([path])}, hive_partitioning = false)"
+    query = f"select bool_and([run_id, job, input] = ?), max(hash(columns(*))) from {rows}"
+    try:
+        with _decoder().cursor() as connection:
+            [(is_of_the_run, *_)] = connection.execute(query, [list(run.stamp)]).fetchall()
+    except (duckdb.Error, UnicodeError, MemoryError):
+        _decoder.cache_clear()  # some errors leave DuckDB unusable
+        return False
+    return is_of_the_run is not False
+
+
+def _content_damage(run: RunFolder, manifest: Manifest, part: str) -> str | None:
+    if manifest.format_version == 1:
+        return None if _decodes(f"{run.path}/{part}", manifest) else f"{part} cannot be decoded"
+    is_same = checksum(f"{run.path}/{part}") == manifest.checksums.get(part)
+    return None if is_same else f"{part} does not match its checksum"
+
+
+def part_damage(lake: Lake, run: RunFolder, to_read: Collection[str] = ()) -> str | None:
+    """What is wrong with a run's parts, if anything. The tables `to_read` are read in full.
+
+    Of the others, a part is read only if it is newer than the manifest, as it is when a program
+    has written to it. So every command notices such a change, and only `verify` a decaying disk.
+    """
+    if run.manifest is None:
+        return run.damage
+    any_newer = False
+    for table, sizes in run.manifest.tables.items():
+        for name, size in sizes.items():
+            part = f"{table}/{name}"
+            try:
+                status = os.stat(f"{run.path}/{part}")
+                if status.st_size != size:
+                    return f"{part} has changed size"
+                is_newer = status.st_mtime_ns > run.checked_at
+                any_newer |= is_newer
+                must_read = is_newer or table in to_read
+                if must_read and (damage := _content_damage(run, run.manifest, part)):
+                    return damage
+            except (OSError, ValueError) as error:
+                return f"{part} cannot be read ({getattr(error, 'strerror', error)})"
+    if any_newer and not lake.dry_run:  # they were only copied, and need not be read next time
+        with suppress(OSError):
+            os.utime(f"{run.path}/{FILE_NAME}")
+    return None
+
+
+def full_damage(lake: Lake, run: RunFolder) -> str | None:
+    return part_damage(lake, run, run.manifest.tables if run.manifest else ())
+
+
+def damage_message(run_id: str, damage: str) -> str:
+    return (
+        f"the run {run_id} is damaged: {damage}. To mend that, run its input again, or restore "
+        "its folder and run `gridlake verify`, or retire the input with `gridlake forget`"
+    )

@@ -1,0 +1,105 @@
+"""The inputs that a job had, and no longer finds."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gridlake import globs
+from gridlake.lake import events
+from gridlake.lake.history import History, InputState, key_of
+from gridlake.runner.inputs import Input
+from gridlake.runner.request import JobInputs
+from gridlake.terminal import counted
+
+_MOST_NAMES = 5
+
+
+@dataclass
+class Gone:
+    kept: list[InputState] = field(default_factory=list)
+    retired: list[InputState] = field(default_factory=list)
+    out_of_reach: list[InputState] = field(default_factory=list)  # kept, though `retire` is set
+
+
+def _is_readable(folder: Path) -> bool:
+    return folder.is_dir() and os.access(folder, os.R_OK | os.X_OK)
+
+
+def _searched_folder(pattern: str) -> Path:
+    """The folder that a job looks in: the part of a pattern before its first wildcard."""
+    path = Path(os.path.expanduser(pattern)).absolute()
+    if path.is_dir():
+        return path
+    return next(each for each in path.parents if each.is_dir() or not globs.is_many(each))
+
+
+def without_the_gone(history: History, job: JobInputs, items: list[Input]) -> list[Input]:
+    """A path that the job names outright, and that the lake knows, is missing and not failing."""
+    request = job.request
+
+    def is_gone(item: Input) -> bool:
+        if item.problem or os.path.lexists(item.path):
+            return False
+        own = history.of(request.pipeline.name, request.job, item.name)
+        state = own.state()
+        return bool(state and (state.current or state.state != "failing"))
+
+    return [
+        Input(item.name, item.path, "no such file or directory") if is_gone(item) else item
+        for item in items
+    ]
+
+
+def find(history: History, job: JobInputs, items: list[Input]) -> Gone:
+    request, lake, gone = job.request, history.lake, Gone()
+    pipeline = request.pipeline.name
+    found = {key_of(pipeline, request.job, item.name) for item in items if not item.problem}
+    searched_all = all(_is_readable(_searched_folder(pattern)) for pattern in job.paths)
+    for key, each in history.inputs.items():
+        state = each.state() if each.pipeline == pipeline and key not in found else None
+        if state is None or state.job != request.job or state.state == "retired":
+            continue
+        path = lake.input_path(state.input)
+        # A folder that is absent or unreadable may be a share that is not mounted.
+        is_certain = _is_readable(path.parent) and (searched_all or not os.path.lexists(path))
+        if state.current is None and path.is_dir():  # it failed as a file, while it was absent
+            gone.retired.append(state)
+        elif request.settings.on_missing == "keep":
+            gone.kept.append(state)
+        elif is_certain:
+            gone.retired.append(state)
+        else:
+            gone.out_of_reach.append(state)
+    return gone
+
+
+def record(history: History, gone: Gone) -> None:
+    missing = [*gone.kept, *gone.out_of_reach]
+    news = [each for each in missing if not history.inputs[each.key].is_noted_missing]
+    if news or gone.retired:
+        with history.lake.changing() as ledger:
+            events.note_missing(ledger, history, news)
+            events.retire(ledger, history, gone.retired)
+
+
+def _listed(inputs: list[InputState]) -> str:
+    names = sorted(each.input for each in inputs)
+    more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
+    return f"{counted(len(names), 'input')} ({', '.join(names[:_MOST_NAMES])}{more})"
+
+
+def notes(job: str, gone: Gone) -> list[str]:
+    found = []
+    if gone.retired:
+        found.append(f"{job}: retired {_listed(gone.retired)} that it no longer finds")
+    if current := [each for each in gone.kept if each.current]:
+        found.append(
+            f"{job}: the tables still hold {_listed(current)} that it no longer finds. To retire "
+            'such inputs, run `gridlake forget INPUT...`, or set on_missing = "retire"'
+        )
+    if gone.out_of_reach:
+        found.append(
+            f"{job}: {_listed(gone.out_of_reach)} cannot be retired, because a folder is absent "
+            "or unreadable. If it is gone for good, run `gridlake forget FOLDER`"
+        )
+    return found

@@ -1,0 +1,131 @@
+"""Fail the first write of a command, then the second, and so on, as SQLite tests itself."""
+
+import errno
+import os
+import shutil
+import sys
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+import polars as pl
+import pytest
+from support import ROOT, write
+
+import gridlake
+from gridlake.lake.forget import forget
+from gridlake.lake.prune import prune
+from gridlake.lake.store import Lake
+from gridlake.runner import retries
+
+CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.utime"}
+STATE = """
+    select
+        (select list((input, removed) order by input) from peel.summary),
+        (select count(*) from peel.cells),
+        (select list((input, state) order by input) from inputs),
+        (select count(*) from runs where status = 'ok')
+"""
+
+
+class Disk:
+    """Fails the n-th write, and if `for_good` every later one."""
+
+    active = None
+
+    def __init__(self, nth, for_good):
+        self.nth, self.for_good, self.writes = nth, for_good, 0
+
+    @classmethod
+    def write(cls):
+        if disk := cls.active:
+            disk.writes += 1
+            if disk.writes == disk.nth or (disk.for_good and disk.writes > disk.nth):
+                raise OSError(errno.EIO, "Input/output error")
+
+    @contextmanager
+    def in_use(self):
+        Disk.active = self
+        try:
+            yield
+        finally:
+            Disk.active = None
+
+
+def audit_hook(event, arguments):
+    opens_to_write = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    if opens_to_write or event in CHANGES:
+        Disk.write()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def hooked():
+    sys.addaudithook(audit_hook)
+
+
+@pytest.fixture(autouse=True)
+def every_write_is_seen(monkeypatch):
+    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
+
+    def watched(honest):
+        return lambda *arguments, **keywords: Disk.write() or honest(*arguments, **keywords)
+
+    for owner, name in ((os, "fsync"), (pl.DataFrame, "write_parquet")):  # these raise no event
+        monkeypatch.setattr(owner, name, watched(getattr(owner, name)))
+
+
+def state():
+    with gridlake.connect() as lake:
+        return lake.execute(STATE).fetchone()
+
+
+def used_lake():
+    for content in ("@\n", "@@\n"):
+        gridlake.batch("peel", [write("a.txt", content), write("b.txt", content + content)])
+    forget(Lake.open(None), ["b.txt"], None)
+    gridlake.peel(write("c.txt", "@\n"))
+    write("a.txt", "@@@\n")
+
+
+def released_lake():
+    shutil.copytree(ROOT / "tests/lake/released/format-1", ".", dirs_exist_ok=True)
+
+
+COMMANDS = {
+    "run": (used_lake, lambda: gridlake.peel("a.txt")),
+    "forget": (used_lake, lambda: forget(Lake.open(None), [], "peel")),
+    "prune": (used_lake, lambda: prune(Lake.open(None))),
+    "migration": (released_lake, lambda: Lake.create(None)),
+}
+
+
+@pytest.mark.parametrize("for_good", [False, True], ids=["once", "for good"])
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_lake_is_as_before_or_as_after(name, for_good):
+    prepare, command = COMMANDS[name]
+    prepare()
+    before = state()
+    shutil.copytree("lake", "saved")
+    command()
+    after, ledger = state(), Lake.open(None).ledger()
+    assert before != after or name == "migration"
+
+    seen = []
+    for nth in count(1):
+        shutil.rmtree("lake")
+        shutil.copytree("saved", "lake")
+        disk = Disk(nth, for_good)
+        with disk.in_use(), suppress(gridlake.LakeError):
+            command()
+        if disk.writes < nth:
+            break
+        found = state()
+        assert found in (before, after), nth
+        seen.append((found == after, Lake.open(None).ledger().format_version))
+        command()
+        assert state() == after, nth
+        assert Lake.open(None).ledger().format_version == ledger.format_version
+        assert not Lake.open(None).ledger().dropping
+    assert len(seen) > 10
+    assert len(set(seen)) == 2
+    assert all(Path(run, "manifest.json").exists() for run in Path("lake/peel").iterdir())
