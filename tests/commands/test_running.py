@@ -46,6 +46,9 @@ def test_people_are_told_the_parts_and_all_tied_winners():
 def test_a_file_name_cannot_steer_the_terminal():
     out = cli("peel", write("[bold]\x1b[2J.txt", "@\n")).stdout
     assert "[bold]\\x1b[2J.txt" in out
+    [part] = Path("lake/peel").glob("*/cells/*")
+    part.unlink()
+    assert "warning: [bold]\\x1b[2J.txt is left out" in cli("runs").stderr
 
 
 def test_a_pattern_that_matches_nothing():

@@ -135,6 +135,8 @@ def test_one_run_or_an_earlier_time_shows_in_every_table():
     assert "must be a time" in cli("sql", rounds, "--as-of", "yesterday", code=2).stderr
 
     cli("prune")
+    with pytest.raises(gridlake.LakeError, match="been pruned"):
+        gridlake.Result("", "", "", "", "ok", Path(first["path"]), None).table("rounds")
     assert "been pruned" in cli("sql", rounds, "--run", first["run_id"], code=1).stderr
     assert "been pruned" in cli("sql", rounds, "--as-of", elsewhere, code=1).stderr
 

@@ -96,6 +96,7 @@ FAULTS = {
     "empty": ("-- to do", "one SELECT, and holds 0"),
     "pivot": ("pivot peel.rounds on round using max(removed)", "IN (...)"),
     "latin": (b"select '\xe9'", "not UTF-8"),
+    "deep": ("select " + " + ".join(["1"] * 900), "nested too deeply"),
     "hen": ("from models.egg", "in a cycle"),
     "egg": ("from models.hen", "in a cycle"),
     "downstream": ("from models.syntax", "it reads models.syntax, which has failed"),
@@ -201,6 +202,7 @@ def test_stored_models_follow_a_run_that_has_no_project():
 def test_a_damaged_index_spoils_no_other_table():
     project({"total": TOTAL})
     publish()
-    write("lake/_models/index.json", "[{")
+    index = Path("lake/_models/index.json")
+    write(index, index.read_text().replace("sum(", "max("))
     assert "is damaged" in cli("sql", "from peel.summary").stderr
     assert publish()[0] == {"models.total": "published"}

@@ -39,6 +39,11 @@ class _Stopped(BaseException):
     """Ctrl-C or SIGTERM. Unlike KeyboardInterrupt, click and Prefect let it pass as it is."""
 
 
+class _Warnings(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record), lines=True)  # they name users' files
+
+
 def _on_signal(number: int, frame: FrameType | None) -> None:
     # The lake is safe against a sudden end, so tidying up may be cut short.
     deadline = threading.Timer(_SECONDS_TO_TIDY, os._exit, [128 + number])
@@ -71,7 +76,7 @@ def main() -> NoReturn:
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     warnings = logging.StreamHandler()
-    warnings.setFormatter(logging.Formatter("warning: %(message)s"))
+    warnings.setFormatter(_Warnings("warning: %(message)s"))
     logging.getLogger("gridlake").addHandler(warnings)
     logging.getLogger("gridlake").propagate = False
     try:

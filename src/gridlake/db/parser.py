@@ -62,12 +62,16 @@ def parse(connection: Connection, text: str) -> Query:
     """Parse one SELECT. Raises QueryError for anything else, and for one that could write."""
     serialize = f"select json_serialize_sql({literal(text)}, skip_null := true, skip_empty := true)"
     [(serialized,)] = connection.execute(serialize).fetchall()
-    statements = json.loads(serialized).get("statements", [])
+    try:
+        statements = json.loads(serialized).get("statements", [])
+        nodes = list(_nodes(statements, frozenset()))
+    except RecursionError as error:
+        raise QueryError("it is nested too deeply; split it into several") from error
     if len(statements) != 1:
         raise QueryError(_why_not_a_query(connection, text))
 
     tables, reads_files = [], False
-    for node, ctes in _nodes(statements, frozenset()):
+    for node, ctes in nodes:
         if node["type"].endswith("_QUERY_NODE"):  # such as a COPY or DELETE inside a CTE
             kind = node["type"].removesuffix("_QUERY_NODE")
             raise QueryError(f"it may only read, so {kind} is refused")

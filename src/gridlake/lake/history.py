@@ -12,7 +12,7 @@ from typing import Literal
 from gridlake.errors import LakeError
 from gridlake.graph.files import pipelines
 from gridlake.lake import moments
-from gridlake.lake.integrity import RunFolder, damage_message, part_damage, read_run
+from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
 from gridlake.lake.ledger import Entry, Ledger
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.moments import Moment
@@ -56,12 +56,6 @@ class InputHistory:
     def is_noted_missing(self) -> bool:
         return self.entry.seen == "missing" and self.entry.seen_at == self.last_moment
 
-    def checked(self, run: RunFolder) -> RunFolder:
-        """The run with its `damage`, as far as that is known or quick to find."""
-        known = self.ledger.damaged.get(f"{self.pipeline}/{run.run_id}")
-        run.damage = run.damage or known or part_damage(self.lake, run)
-        return run
-
     def latest(self, until: Moment | None = None) -> tuple[RunFolder | None, list[RunFolder]]:
         """The last run that succeeded, and the failed ones since, now or `until` some moment."""
         entry = self.entry
@@ -78,7 +72,7 @@ class InputHistory:
             if run is None or (until is not None and run.published_at > until):
                 continue
             if run.succeeded or run_id == entry.latest_run:
-                return self.checked(run), failures
+                return with_damage(self.lake, self.ledger, self.pipeline, run), failures
             failures.append(run)
         return None, failures
 
@@ -173,12 +167,7 @@ class History:
             hint = "see `gridlake runs`" if found else "it may have been pruned"
             raise LakeError(f"{len(found)} run ids start with {prefix!r}; {hint}")
         [(history, run_id)] = found
-        run = read_run(self.lake, history.pipeline, run_id)
-        if run and (damage := history.checked(run).damage):
-            raise LakeError(damage_message(run_id, damage))
-        if run is None or run.manifest is None or not run.succeeded:
-            raise LakeError(f"the run {run_id} has no tables, because it failed")
-        return run.manifest
+        return sound_run(self.lake, history.pipeline, run_id)
 
     def current_at(self, moment: Moment) -> list[Manifest]:
         """The runs that were current at some moment."""

@@ -11,8 +11,10 @@ import duckdb
 
 from gridlake.db.connection import Connection, new_connection
 from gridlake.db.quoting import path_list
+from gridlake.errors import LakeError
 from gridlake.lake import moments
 from gridlake.lake.disk import checksum, read_with_time
+from gridlake.lake.ledger import Ledger
 from gridlake.lake.manifest import FILE_NAME, Manifest
 from gridlake.lake.moments import Moment
 from gridlake.lake.store import Lake
@@ -120,6 +122,25 @@ def part_damage(lake: Lake, run: RunFolder, to_read: Collection[str] = ()) -> st
 
 def full_damage(lake: Lake, run: RunFolder) -> str | None:
     return part_damage(lake, run, run.manifest.tables if run.manifest else ())
+
+
+def with_damage(lake: Lake, ledger: Ledger, pipeline: str, run: RunFolder) -> RunFolder:
+    """The run with its `damage`, as far as that is known or quick to find."""
+    known = ledger.damaged.get(f"{pipeline}/{run.run_id}")
+    run.damage = run.damage or known or part_damage(lake, run)
+    return run
+
+
+def sound_run(lake: Lake, pipeline: str, run_id: str) -> Manifest:
+    """The manifest of a run whose tables can be read, current or not. Else raises LakeError."""
+    run = read_run(lake, pipeline, run_id)
+    if run is None or not os.path.exists(run.path):
+        raise LakeError(f"the lake has no run {run_id}; it may have been pruned")
+    if damage := with_damage(lake, lake.ledger(), pipeline, run).damage:
+        raise LakeError(damage_message(run_id, damage))
+    if run.manifest is None or not run.succeeded:
+        raise LakeError(f"the run {run_id} has no tables, because it failed")
+    return run.manifest
 
 
 def damage_message(run_id: str, damage: str) -> str:

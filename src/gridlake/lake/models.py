@@ -1,7 +1,5 @@
 """A project's models as the lake keeps them: an index, and a Parquet file for each stored one."""
 
-import json
-import logging
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,12 +9,10 @@ from typing import Any
 
 from gridlake.graph import builtin, files
 from gridlake.graph.model import Model, SqlFile
-from gridlake.lake import views
+from gridlake.lake import sealed, views
 from gridlake.lake.disk import checksum, flush, replacing
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.store import Lake
-
-log = logging.getLogger("gridlake")
 
 _INDEX = "index.json"
 _PART = re.compile(r"model-[0-9a-f]{24}\.parquet")
@@ -56,11 +52,11 @@ def _published(entry: dict[str, Any]) -> Published:
 def read_index(lake: Lake) -> Index:
     path = folder(lake) / _INDEX
     try:
-        entries = [_published(entry) for entry in json.loads(path.read_bytes())]
+        entries = [_published(entry) for entry in sealed.loads(path.read_bytes())["models"]]
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, KeyError, TypeError):
-        log.warning("%s is damaged, so there are no models; `gridlake run` mends it", path)
+        lake.warn(f"{path} is damaged, so there are no models; `gridlake run` mends it")
         return {}
     return {entry.source.full_name: entry for entry in entries}
 
@@ -74,7 +70,10 @@ def with_builtin(lake: Lake) -> dict[str, Model]:
 def write_index(lake: Lake, index: Index, scratch: Path) -> None:
     folder(lake).mkdir(exist_ok=True)
     with replacing(folder(lake) / _INDEX, scratch) as draft:
-        draft.write_text(json.dumps([asdict(entry) for entry in index.values()], indent=2) + "\n")
+        entries = [asdict(entry) for entry in index.values()]
+        draft.write_bytes(
+            sealed.dumps({"format_version": sealed.FORMAT_VERSION, "models": entries})
+        )
     flush(folder(lake))
     flush(lake.root)
 

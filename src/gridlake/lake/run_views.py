@@ -11,7 +11,7 @@ from gridlake.errors import UsageError, unknown
 from gridlake.graph import builtin
 from gridlake.graph.model import Model
 from gridlake.lake import parquet, views
-from gridlake.lake.history import History
+from gridlake.lake.integrity import sound_run
 from gridlake.lake.manifest import Stamp
 from gridlake.lake.store import Lake
 from gridlake.threads import interruptible, on_interrupt
@@ -71,7 +71,7 @@ def read_table(folder: Path, name: str) -> pl.LazyFrame:
     tables = builtin.tables(pipeline)
     if (table := tables.get(name.removeprefix(f"{pipeline}."))) is None:
         raise UsageError(unknown("table", name, list(tables)))
-    run = History(lake).find(folder.name)
+    run = sound_run(lake, pipeline, folder.name)
     parts = lake.parts(run, table.name)
     if parts and not views.columns_to_cast(table):
         return parquet.scan(parts)

@@ -116,6 +116,6 @@ def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise ServiceError(f"the Prefect server did not start; see {log}")
                 time.sleep(0.1)
-            (folder / "migrated").touch()  # or release 0.1.0 would drop the database
+            (folder / "migrated").touch()  # or the first release would drop the database
             unfinished.unlink(missing_ok=True)
         yield Server(port, process, log)
