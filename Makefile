@@ -26,7 +26,7 @@ demo: setup
 	$(BIN)/gridlake sql --lake examples/lake "from models.largest_patches"
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

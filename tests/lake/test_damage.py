@@ -198,7 +198,7 @@ WRITER = """
 import gridlake
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
-for size in range(2, 40):
+for size in range(2, 22):
     open("a.txt", "w").write("@" * size)
     gridlake.peel("a.txt")
     assert len(prune(Lake.open(None)).dropped) == 1

@@ -80,8 +80,8 @@ def state():
 
 
 def used_lake():
-    for content in ("@\n", "@@\n"):
-        gridlake.batch("peel", [write("a.txt", content), write("b.txt", content + content)])
+    gridlake.peel(write("a.txt", "@\n"))
+    gridlake.batch("peel", [write("a.txt", "@@\n"), write("b.txt", "x\n")])
     forget(Lake.open(None), ["b.txt"], None)
     gridlake.peel(write("c.txt", "@\n"))
     write("a.txt", "@@@\n")
@@ -99,8 +99,11 @@ COMMANDS = {
 }
 
 
-@pytest.mark.parametrize("for_good", [False, True], ids=["once", "for good"])
-@pytest.mark.parametrize("name", COMMANDS)
+# A disk that fails for good leaves no chance to tidy up. For a run, the kill -9 test covers that.
+@pytest.mark.parametrize(
+    ("name", "for_good"),
+    [("run", False), ("forget", False), ("prune", False), ("prune", True), ("migration", False)],
+)
 def test_the_lake_is_as_before_or_as_after(name, for_good):
     prepare, command = COMMANDS[name]
     prepare()

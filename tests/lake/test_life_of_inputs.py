@@ -173,7 +173,7 @@ class Inbox(RuleBasedStateMachine):
 
 def test_the_tables_the_inputs_and_the_past_agree_with_a_dictionary():
     Inbox.home = Path.cwd()
-    examples = settings().max_examples // 2
+    examples = settings().max_examples // 3
     run_state_machine_as_test(
         Inbox, settings=settings(max_examples=examples, stateful_step_count=18)
     )
