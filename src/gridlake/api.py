@@ -9,7 +9,6 @@ from typing import Any, Literal, TypedDict, Unpack
 import duckdb
 
 from gridlake import dispatch, globs
-from gridlake.db.connection import new_connection
 from gridlake.errors import UsageError
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
@@ -119,6 +118,5 @@ def connect(
     With `run`, an id or its start, the pipelines' tables hold only that run. With `as_of`, they
     hold the runs that were current at that time, which is in UTC unless it has a zone.
     """
-    opened, connection = Lake.open(lake), new_connection()
-    catalog.attach(opened, connection, run, as_of)
+    connection, _ = catalog.connect(Lake.open(lake), run, as_of)
     return connection

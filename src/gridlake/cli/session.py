@@ -8,10 +8,11 @@ from pathlib import Path
 import duckdb
 
 from gridlake.db import readonly_sql
-from gridlake.db.connection import Relation, lock_settings, new_connection, querying
+from gridlake.db.connection import Relation, lock_settings, querying
 from gridlake.errors import GridlakeError, QueryError
 from gridlake.lake import catalog, export
 from gridlake.lake.manifest import RUN_ID
+from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.terminal import printable, show_table
 from gridlake.threads import interruptible
@@ -34,9 +35,8 @@ class Session:
     def __init__(self, lake: str | None, run: str | None = None, as_of: str | None = None) -> None:
         self.lake = Lake.open(lake)
         self.follows_the_lake = run is None and as_of is None
-        self.connection = new_connection()
-        self.snapshot = interruptible(
-            lambda: catalog.attach(self.lake, self.connection, run, as_of)
+        self.connection, self.snapshot = interruptible(
+            lambda: catalog.connect(self.lake, run, as_of)
         )
         lock_settings(self.connection)
 
@@ -93,7 +93,7 @@ class Session:
                 if text.strip() and not text.rstrip().endswith(";"):
                     continue
                 if self.follows_the_lake:
-                    self.snapshot = catalog.attach(self.lake, self.connection)
+                    self.snapshot = catalog.attach(self.connection, Snapshot.of(self.lake))
                 self.answer(text, form)
             except EOFError:
                 print()

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from datetime import datetime
 
@@ -88,16 +89,25 @@ def _in_memory(connection: Connection, snapshot: Snapshot) -> None:
         raise LakeError(f"cannot read the lake {snapshot.lake.root}: {error}\n{hint}") from error
 
 
-def attach(
-    lake: Lake, connection: Connection, run: str | None = None, as_of: str | datetime | None = None
-) -> Snapshot:
-    """Make the lake the connection's default database: now, for one run, or as of some time."""
+def connect(
+    lake: Lake, run: str | None = None, as_of: str | datetime | None = None
+) -> tuple[Connection, Snapshot]:
+    """A connection that shows the lake now, or for one run, or as of some time."""
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
-    snapshot = Snapshot.of(lake, run, None if as_of is None else moments.parse(as_of))
-    if run is not None or as_of is not None:
-        _in_memory(connection, snapshot)
-        return snapshot
+    with ThreadPoolExecutor(1) as pool:
+        starting = pool.submit(new_connection)  # which takes as long as reading a large lake
+        snapshot = Snapshot.of(lake, run, None if as_of is None else moments.parse(as_of))
+    connection = starting.result()
+    if run is None and as_of is None:
+        return connection, attach(connection, snapshot)
+    _in_memory(connection, snapshot)
+    return connection, snapshot
+
+
+def attach(connection: Connection, snapshot: Snapshot) -> Snapshot:
+    """Make the present lake the connection's default database. Gives the state that it shows."""
+    lake = snapshot.lake
     if not _attach_if_current(connection, snapshot):
         _detach(connection)
         with suppress(LakeError):
