@@ -10,26 +10,32 @@ from gridlake.runner.request import Request
 
 Inputs = str | Path | list[str | Path]
 
+# Callers may give these by position, so any other parameter is given by keyword and comes last.
+_POSITIONAL = {
+    *("inputs", "lake", "job", "settings", "unattended", "input_format", "band"),
+    *("occupied", "threshold", "neighbours", "connectivity", "nodata", "win", "masks", "need"),
+}
+
 
 def _parameter(name: str, annotation: Any, default: Any = None) -> Parameter:
     if default is None:
         annotation = annotation | None
-    return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation, default=default)
+    kind = Parameter.POSITIONAL_OR_KEYWORD if name in _POSITIONAL else Parameter.KEYWORD_ONLY
+    return Parameter(name, kind, annotation=annotation, default=default)
 
 
 def _signature(pipeline: Pipeline) -> Signature:
     options = pipeline.options.declared()
-    return Signature(
-        [
-            _parameter("inputs", Inputs, Parameter.empty),
-            _parameter("lake", str | Path),
-            _parameter("job", str),
-            *(_parameter(each.name, each.kind.accepts, each.default) for each in options),
-            _parameter("settings", dict[str, Any]),
-            _parameter("unattended", bool, False),
-            _parameter("models", str | Path).replace(kind=Parameter.KEYWORD_ONLY),
-        ]
-    )
+    parameters = [
+        _parameter("inputs", Inputs, Parameter.empty),
+        _parameter("lake", str | Path),
+        _parameter("job", str),
+        *(_parameter(each.name, each.kind.accepts, each.default) for each in options),
+        _parameter("settings", dict[str, Any]),
+        _parameter("unattended", bool, False),
+        _parameter("models", str | Path),
+    ]
+    return Signature(sorted(parameters, key=lambda each: each.kind))
 
 
 def with_parameters_of(pipeline: Pipeline, body: Callable[..., Any]) -> Callable[..., Any]:

@@ -17,6 +17,8 @@ from gridlake.options.settings import Engine
 from gridlake.pipelines import pipeline_named
 from gridlake.project import models
 from gridlake.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
+from gridlake.runner import arrays
+from gridlake.runner.arrays import InMemory
 from gridlake.runner.observer import Observer
 from gridlake.runner.request import JobInputs, Request
 
@@ -27,6 +29,7 @@ class Common(TypedDict, total=False):
     lake: StrPath | None
     job: str | None
     input_format: str
+    encoding: str | None
     engine: Engine
     audit: bool
     force: bool
@@ -38,12 +41,24 @@ class Common(TypedDict, total=False):
     settle: float
     max_cells: int
     max_values: int
+    max_value_length: int
     max_line_length: int | str
     max_unpacked: int | str
     store: str | Sequence[str]
     checks: StrPath | Sequence[StrPath]
     on_missing: Literal["keep", "retire"] | None
     retain: str | None
+
+
+class CommonToGrids(Common, total=False):
+    """The further options of `peel` and `regions`. The last three are for an array or a frame."""
+
+    header: bool | None
+    row_labels: bool | None
+    columns: str | Sequence[str] | None
+    name: str | None  # its `input`
+    transform: Any  # rasterio's Affine, or its six numbers
+    crs: Any  # well-known text, or with the extra `geo` whatever rasterio takes
 
 
 def batch(
@@ -63,7 +78,7 @@ def batch(
     return outcomes
 
 
-def _one(pipeline: str, path: StrPath, **options: Any) -> Result[Any]:
+def _one(pipeline: str, path: object, **options: Any) -> Result[Any]:
     if not isinstance(path, str | os.PathLike) or globs.is_many(Path(path).absolute()):
         raise UsageError(f"{pipeline}() takes one file; for several, call gridlake.batch()")
     [outcome] = batch(pipeline, path, **options)
@@ -72,30 +87,47 @@ def _one(pipeline: str, path: StrPath, **options: Any) -> Result[Any]:
     return outcome
 
 
+def _one_grid(pipeline: str, grid: object, **options: Any) -> Result[Any]:
+    name, transform, crs = (options.pop(key, None) for key in ("name", "transform", "crs"))
+    if not arrays.is_in_memory(grid):
+        if any(each is not None for each in (name, transform, crs)):
+            raise UsageError("name, transform and crs are for an array or a frame, not for a file")
+        return _one(pipeline, grid, **options)
+    with Lake.create(options.get("lake")).workspace() as folder:
+        return _one(pipeline, arrays.save(grid, name, transform, crs, folder), **options)
+
+
 def peel(
-    path: StrPath,
+    path: StrPath | InMemory,
     *,
     occupied: str | float | None = None,
     threshold: int = 4,
     neighbours: int = 8,
     band: int | None = None,
-    **common: Unpack[Common],
+    **common: Unpack[CommonToGrids],
 ) -> Result[PeelSummary]:
-    """Remove the occupied cells with fewer than `threshold` occupied neighbours, round by round."""
+    """Remove the occupied cells with fewer than `threshold` occupied neighbours, round by round.
+
+    `path` is a file, a 2-D array, or a frame with the columns row, col and value.
+    """
     own = {"occupied": occupied, "threshold": threshold, "neighbours": neighbours, "band": band}
-    return _one("peel", path, **own, **common)
+    return _one_grid("peel", path, **own, **common)
 
 
 def regions(
-    path: StrPath,
+    path: StrPath | InMemory,
     *,
     connectivity: int = 4,
-    nodata: str | float | None = None,
+    nodata: str | float | Sequence[str | float] | None = None,
     band: int | None = None,
-    **common: Unpack[Common],
+    **common: Unpack[CommonToGrids],
 ) -> Result[RegionsSummary]:
-    """Label the regions of equal cells, and measure their areas, perimeters and sides."""
-    return _one("regions", path, connectivity=connectivity, nodata=nodata, band=band, **common)
+    """Label the regions of equal cells, and measure their areas, perimeters and sides.
+
+    `path` is a file, a 2-D array, or a frame with the columns row, col and value.
+    """
+    own = {"connectivity": connectivity, "nodata": nodata, "band": band}
+    return _one_grid("regions", path, **own, **common)
 
 
 def bingo(
@@ -104,10 +136,14 @@ def bingo(
     win: str | Sequence[str] = ("rows", "columns"),
     masks: StrPath | None = None,
     need: int = 1,
+    blank: str | int | None = None,
+    free: str | int | None = None,
+    card: str | Sequence[int] | None = None,
     **common: Unpack[Common],
 ) -> Result[BingoSummary]:
     """Find when each board wins, with which line and with what score."""
-    return _one("bingo", path, win=win, masks=masks, need=need, **common)
+    own = {"win": win, "masks": masks, "need": need, "blank": blank, "free": free, "card": card}
+    return _one("bingo", path, **own, **common)
 
 
 def connect(

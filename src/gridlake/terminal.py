@@ -17,6 +17,11 @@ def printable(text: str, lines: bool = False) -> str:
     )
 
 
+def quoted(text: str) -> str:
+    """A user's text, safe and short enough for a message."""
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
 def _cell(value: object) -> str:
     text = printable("NULL" if value is None else str(value))
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"

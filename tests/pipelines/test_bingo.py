@@ -20,6 +20,7 @@ def test_tables_equal_the_reference_by_every_route(game):
     expected = reference.bingo(draws, boards, **rules)
     drawn = "\n".join(map(grid_text, rules["masks"]))
     options = {**rules, "masks": write("masks.txt", drawn) if drawn else None}
+    options["blank"] = "-"  # which says that 0 is a number, even where it is never drawn
     for at, route in enumerate(ROUTES):
         result = solve("bingo", game_text(draws, boards), audit=at == 0, **options, **route)
         for table in expected if at == 0 else ("cells", "wins", "summary"):

@@ -23,6 +23,10 @@ def headed(heading):
     return CLEAN.replace("\n\n", f"\n\n{heading}\n")
 
 
+def piped(board, between="\n"):
+    return between.join(f"| {' | '.join(map(str, row))} |" for row in board)
+
+
 SAME = {
     "crlf, bom": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "utf-16": CLEAN.encode("utf-16"),
@@ -49,6 +53,11 @@ SAME = {
     "quoted semicolons": sheet(";", '"{}"', pad=True),
     "tabs": sheet("\t", pad=True),
     "floats": sheet(",", "{}.0"),
+    "a rule under the heading": headed(" B  I  N  G  O\n--- --- ---"),
+    "rules between the cards": CLEAN.replace("\n\n22", "\n\n========\n22"),
+    "markdown": CALLS
+    + "".join(f"\n\n| B | I | N | G | O |\n|---|---|\n{piped(b)}" for b in BOARDS),
+    "boxes": CALLS + "".join(f"\n\n┌──┐\n{piped(b).replace('|', '│')}\n└──┘" for b in BOARDS),
 }
 
 
@@ -57,6 +66,56 @@ def test_the_same_game(name):
     result, expected = solve("bingo", SAME[name]), reference.bingo(DRAWS, BOARDS)
     for table in ("draws", "cells"):
         assert rows_of(result, table) == expected[table]
+
+
+def flat(board):
+    return ",".join(str(cell) for row in board for cell in row)
+
+
+@pytest.mark.parametrize(
+    "cards",
+    [
+        "\n" + "\n".join(map(flat, BOARDS)),
+        "\n".join(map(flat, BOARDS)),
+        "\n" + "\n\n".join(map(flat, BOARDS)),
+        "\n" + CARDS.replace("\n\n", "\n"),
+        "\n" + "\n\n".join(piped(board, "\n+---+---+\n") for board in BOARDS),
+    ],
+)
+def test_card_gives_the_shape(cards):
+    result = solve("bingo", f"{CALLS}\n{cards}", card="3x3")
+    assert rows_of(result, "cells") == reference.bingo(DRAWS, BOARDS)["cells"]
+
+
+@pytest.mark.parametrize(
+    ("cards", "options", "kinds"),
+    [
+        ("1 2 3\n4 FREE SPACE 6", {}, "nnnnfn"),
+        ("1,2,3\n4,Free Space,6", {}, "nnnnfn"),
+        ("00 2 0\n4 5 00", {"blank": 0}, "bnbnnb"),
+        ("1 2 3\n4 0 X", {"free": "0", "blank": "x"}, "nnnnfb"),
+        (",2,\n4,,", {"blank": ""}, "bnbnbb"),
+        ("\t2\t\n4\t\t6", {"blank": ""}, "bnbnbn"),
+        (",2,,,,\n4,,6,,,", {"blank": ""}, "bnbnbn"),
+        (",2,,,,\n4,,,,,", {"blank": "", "card": "2x3"}, "bnbnbb"),
+        ("1,,3", {"free": ""}, "nfn"),
+        ("0 0 3", {"blank": "-"}, "nnn"),
+        ("0 2 3\n\n1 0 3", {}, "nnnnnn"),
+    ],
+)
+def test_what_stands_for_no_number(cards, options, kinds):
+    cells = solve("bingo", f"1,2,3,4,5,6\n\n{cards}\n", **options).table("cells")
+    assert "".join(kind[0] for kind in cells.collect()["kind"]) == kinds
+
+
+def test_a_drawn_zero_is_a_number():
+    assert solve("bingo", "0,1\n\n0 0 1\n2 0 3\n4 5 6\n").summary.first_score == 20
+
+
+def test_cards_that_do_not_fit_their_shape():
+    for cards, message in (("1 2\n3 4", "no row and no whole card"), ("1 2 3\n" * 4, "4 row")):
+        with pytest.raises(gridlake.InputError, match=message):
+            solve("bingo", f"1,2\n\n{cards}", card="3x3")
 
 
 def test_free_and_blank_cells():
@@ -83,6 +142,10 @@ def test_free_and_blank_cells():
         ("1,2\n\n#REF!,2\n3,4\n", "line 3, column 1: '#REF!' is not a number"),
         ("1,2,three\n\n1 2\n\n3 4\n", "line 1, column 5: 'three' is not a number"),
         (CARDS, "line 2, column 1: the file must start with the draws"),
+        ("1,2\n\n1 0 0\n", "0 is never drawn, and is repeated on a card.* --blank 0"),
+        ("1,2\n\n1 0 2\n\n3 0 4\n", "at every card's centre.* --free 0"),
+        ("1,2\n\n" + "1 " * 27 + "\n\n" + "2 " * 27, "give --card 3x9"),
+        ("1,2\n\n1 2\n---\n3 4\n", "line 4, column 1: this rule may part .* --card"),
         (CALLS, "no board follows the draws"),
         (CLEAN + "\n" + CLEAN, "line 11"),
         ("", "the file is empty"),

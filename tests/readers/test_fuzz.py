@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from support import write
 
 from gridlake import InputError
-from gridlake.options.pipelines import BINGO_FORMATS, GRID_FORMATS, GridOptions
+from gridlake.options.pipelines import BINGO_FORMATS, GRID_FORMATS, BingoOptions, GridOptions
 from gridlake.options.settings import Limits
 from gridlake.readers.bingo import read_game
 from gridlake.readers.grid import read_grid
 from gridlake.readers.masks import read_masks
-from gridlake.readers.source import Source
+from gridlake.readers.reading import Reading
 
 MANY = settings(max_examples=settings.default.max_examples * 50)
 LIMITS = Limits(max_cells=100_000)
@@ -43,13 +43,13 @@ def spoilt(draw, samples):
     return data
 
 
-def source(data):
-    return Source.inspect(write("input", data).absolute(), 0, force=True)
+def reading(data):
+    return Reading(write("input", data).absolute(), LIMITS)
 
 
-def check_grid(data, input_format="auto"):
+def check_grid(data, **options):
     try:
-        grid, _, _ = read_grid(source(data), Path(), GridOptions(input_format=input_format), LIMITS)
+        grid = read_grid(reading(data), Path(), GridOptions(**options))
     except InputError as error:
         assert error.cause
     else:
@@ -64,10 +64,18 @@ GRIDS = [content for _, content in test_grid_forms.SAME.values()]
 @MANY
 @given(
     SCRAPS | spoilt(GRIDS) | spoilt([test_rasters.HEADER + test_rasters.BODY]),
-    st.just("auto") | st.sampled_from(GRID_FORMATS),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "input_format": st.sampled_from(GRID_FORMATS),
+            "header": st.booleans(),
+            "row_labels": st.booleans(),
+        },
+    )
+    | st.sampled_from([{}, {"columns": "1,2,3"}, {"encoding": "utf-16"}]),
 )
-def test_grids(data, input_format):
-    check_grid(data, input_format)
+def test_grids(data, options):
+    check_grid(data, **options)
 
 
 def test_geotiffs():
@@ -78,10 +86,14 @@ def test_geotiffs():
 
 
 @MANY
-@given(SCRAPS | spoilt(list(test_bingo_forms.SAME.values())), st.sampled_from(BINGO_FORMATS))
-def test_games(data, input_format):
+@given(
+    SCRAPS | spoilt(list(test_bingo_forms.SAME.values())),
+    st.sampled_from(BINGO_FORMATS),
+    st.sampled_from([{}, {}, {"blank": ""}, {"free": 0}, {"card": "3x3"}]),
+)
+def test_games(data, input_format, options):
     try:
-        game, _, _ = read_game(source(data), Path(), input_format, LIMITS)
+        game = read_game(reading(data), Path(), BingoOptions(input_format=input_format, **options))
     except InputError as error:
         assert error.cause
     else:

@@ -123,7 +123,10 @@ REFUSED = {
     "binary": (b"AB\nA\x00\n", "line 2, column 2: byte 0x00 makes this a binary file"),
     "workbook": (b"PK\x03\x04abc", "save the sheet as CSV"),
     "utf-16 without a mark": (CLEAN.encode("utf-16-le"), "byte order mark"),
-    "mixed encodings": ("éa\n".encode() + b"\xe9a\n", "line 2, column 1: .* mixes encodings"),
+    "mixed encodings": (
+        "éa\n".encode() * 300_000 + b"\xe9a\n",
+        "line 300001, column 1: .* mixes encodings",
+    ),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-9], "cut short"),
     "repeated cell": (
         "row,col,value\n0,0,A\n0,1,A\n0,0,B\n",
@@ -132,8 +135,13 @@ REFUSED = {
     "negative row": ("col,row,value\n0,-1,A\n", "line 2, column 3: row must be a whole number"),
     "no value column": ("row,col,region\n0,0,1\n", "it has no 'value'"),
     "pickle": (npy(np.array([[{}, 1]], object), allow_pickle=True), "nothing is unpickled"),
+    "npy that claims a huge grid": (
+        npy(ARRAY).replace(b"(3, 4), }        ", b"(99999, 99999), }"),
+        "cut short",
+    ),
+    "two arrays": (npy(ARRAY) * 2, "keep one array to a file"),
     "one dimension": (npy(np.arange(4)), r"shape \(4,\)"),
-    "cut npy": (npy(ARRAY)[:-3], "93 bytes follow"),
+    "cut npy": (npy(ARRAY)[:-3], "cut short"),
 }
 
 
@@ -224,9 +232,13 @@ def test_our_own_exports_read_back():
             {},
             "--max-cells",
         ),
-        (npy(ARRAY).replace(b"(3, 4), }        ", b"(99999, 99999), }"), {}, "--max-cells"),
+        (npy(ARRAY), {"max_cells": 11}, "--max-cells"),
+        (parquet(LONG.with_columns(value=pl.lit("A" * 100_000))), {}, "--max-value-length"),
+        (npy(np.array([["A" * 1001]])), {}, "--max-value-length"),
+        (f"A,{'B' * 1001}\n", {}, "--max-value-length"),
+        (parquet(LONG), {"max_unpacked": 10}, "--max-unpacked"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_limits(content, limits, flag):
     with pytest.raises(gridlake.InputError, match=f"raise {flag}"):

@@ -94,7 +94,7 @@ def test_geotiff(array, profile):
 
 
 def test_degrees_are_named_as_such():
-    result = gridlake.regions(geotiff("map.tif", ARRAY, crs="EPSG:4326"))
+    result = gridlake.regions(geotiff("map.tif", ARRAY, crs="EPSG:4326", nodata=-9999))
     assert max(rows_of(result, "regions"))[-1] == "degree"
     assert "in degrees" in result.notes[0]
 

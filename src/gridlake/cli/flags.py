@@ -28,6 +28,8 @@ def example(*lines: str) -> str:
 def _flag(option: Option) -> Callable[[Command], Command]:
     """An option's flag. Its value is None unless it is given, so that a job's own key can hold."""
     name, kind, help = f"--{option.name.replace('_', '-')}", option.kind, option.help
+    if kind.has_opposite:
+        return click.option(f"{name}/--no-{name[2:]}", default=None, help=help)
     if kind is SWITCH:
         return click.option(name, is_flag=True, default=None, help=help)
     if option.default:

@@ -28,6 +28,8 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise UsageError(f"{path}: {error}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: its lists or tables are nested too deeply") from error
 
 
 def _of_this_project() -> str | None:

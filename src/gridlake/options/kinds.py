@@ -3,10 +3,11 @@
 These are not pydantic's, because importing it would add a fifth to a small run's time.
 """
 
+import codecs
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ class Kind:
     flag_type: type = str
     is_path: bool = False  # in a config file, relative to that file
     repeats: bool = False
+    has_opposite: bool = False  # a switch with a --no- form, which is neither if it is not given
 
     def checked(self, name: str, given: object) -> Any:
         if (value := self.parse(given)) is None:
@@ -75,6 +77,38 @@ def _cell_value(value: Any) -> str | None:
     return str(value) or None
 
 
+def _cell_values(value: Any) -> str | list[str] | None:
+    """A single value stays as it is, since that is how earlier runs have it."""
+    given = value if isinstance(value, list | tuple) else [value]
+    values = sorted({_cell_value(each) or "" for each in given})
+    if "" in values:
+        return None
+    return values[0] if len(values) == 1 else values
+
+
+def _marker(value: Any) -> str | None:
+    return value.strip() if isinstance(value, str) else _cell_value(value)
+
+
+def _encoding(value: Any) -> str | None:
+    try:
+        "".encode(value)  # refuses the codecs that are not for text
+        return codecs.lookup(value).name
+    except (LookupError, TypeError, ValueError):
+        return None
+
+
+def _three_names(value: Any) -> list[str] | None:
+    names = list(map(str, value)) if isinstance(value, list | tuple) else _names(value)
+    return names if len(names) == len(set(names)) == 3 else None
+
+
+def _shape(value: Any) -> list[int] | None:
+    text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    found = re.fullmatch(r"([1-9]\d{0,5}) *[xX×] *([1-9]\d{0,5})", text.strip())
+    return [int(found[1]), int(found[2])] if found else None
+
+
 def _size(value: Any) -> int | None:
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if not found:
@@ -105,6 +139,18 @@ def _paths(value: Any) -> list[str | None] | None:
 
 SWITCH = Kind("True or False", lambda value: value if type(value) is bool else None, bool)
 CELL_VALUE = Kind("a cell's value, as text or a number", _cell_value, str | int | float, "VALUE")
+CELL_VALUES = Kind(
+    "a cell's value or a list of them",
+    _cell_values,
+    str | int | float | list[str | int | float],
+    "VALUE",
+    repeats=True,
+)
+MARKER = Kind("a cell's value, which may be empty", _marker, str | int, "VALUE")
+YES_OR_NO = replace(SWITCH, has_opposite=True)
+ENCODING = Kind("an encoding's name, such as cp1251", _encoding, str, "NAME")
+COLUMNS = Kind("three different columns, as X,Y,VALUE", _three_names, str | list[str], "X,Y,VALUE")
+SHAPE = Kind("rows by columns, such as 5x5", _shape, str | list[int], "HxW")
 SIZE = Kind("a size such as 500MB or 2GiB", _size, int | str, "SIZE")
 SECONDS = Kind("from 0 to 86400 seconds", _seconds, float, "SECONDS", float)
 DURATION = Kind("a duration such as 90d, 12h, 30m or 2w", _duration, str, "AGE")

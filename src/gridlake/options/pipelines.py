@@ -5,18 +5,40 @@ from dataclasses import dataclass
 
 from gridlake.errors import UsageError
 from gridlake.options.declaring import Options, option
-from gridlake.options.kinds import CELL_VALUE, FILE, one_of, some_of, whole
+from gridlake.options.kinds import (
+    CELL_VALUE,
+    CELL_VALUES,
+    COLUMNS,
+    ENCODING,
+    FILE,
+    MARKER,
+    SHAPE,
+    YES_OR_NO,
+    one_of,
+    some_of,
+    whole,
+)
 
 SEPARATORS = {"csv": ",", "semicolon": ";", "tsv": "\t", "spaces": " ", "pipe": "|"}
-GRID_FORMATS = ("auto", "chars", *SEPARATORS, "long", "parquet", "npy", "esri", "geotiff")
-BINGO_FORMATS = ("auto", "csv", "semicolon", "tsv", "spaces")
+GRID_FORMATS = ("auto", "chars", *SEPARATORS, "long", "parquet", "npy", "esri", "geotiff", "raster")
+BINGO_FORMATS = ("auto", "csv", "semicolon", "tsv", "spaces", "pipe")
 _WINS = ("rows", "columns", "diagonals", "corners", "full")
 
 
 @dataclass(frozen=True, kw_only=True)
-class GridOptions(Options):
+class TextOptions(Options):
+    encoding: str | None = option(None, ENCODING, "The text's encoding. Default: inferred.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class GridOptions(TextOptions):
     input_format: str = option("auto", one_of(*GRID_FORMATS), f"One of {', '.join(GRID_FORMATS)}.")
-    band: int | None = option(None, whole(1), "The band of a GeoTIFF that has several, from 1.")
+    band: int | None = option(None, whole(1), "The band, page or layer of a raster, from 1.")
+    header: bool | None = option(None, YES_OR_NO, "Whether the first row holds labels.")
+    row_labels: bool | None = option(None, YES_OR_NO, "Whether the first column holds labels.")
+    columns: Sequence[str] | None = option(
+        None, COLUMNS, "The columns of a table of map coordinates, by name or from 1."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +53,17 @@ class PeelOptions(GridOptions):
 @dataclass(frozen=True, kw_only=True)
 class RegionsOptions(GridOptions):
     connectivity: int = option(4, one_of(4, 8), "8 also joins cells that touch at a corner.")
-    nodata: str | None = option(None, CELL_VALUE, "Cells of this value are in no region.")
+    nodata: str | Sequence[str] | None = option(
+        None, CELL_VALUES, "Cells of this value are in no region. Repeatable."
+    )
+
+    @property
+    def nodata_values(self) -> Sequence[str]:
+        return [self.nodata] if isinstance(self.nodata, str) else self.nodata or []
 
 
 @dataclass(frozen=True, kw_only=True)
-class BingoOptions(Options):
+class BingoOptions(TextOptions):
     win: Sequence[str] = option(
         "rows,columns", some_of(*_WINS), f"The lines that win: any of {','.join(_WINS)}, or none."
     )
@@ -44,8 +72,15 @@ class BingoOptions(Options):
     input_format: str = option(
         "auto", one_of(*BINGO_FORMATS), f"One of {', '.join(BINGO_FORMATS)}."
     )
+    blank: str | None = option(None, MARKER, 'A cell that stands for a blank, such as 0 or "".')
+    free: str | None = option(None, MARKER, "A cell that stands for a free cell.")
+    card: Sequence[int] | None = option(
+        None, SHAPE, "The boards' shape, for a file with one card a line."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.blank is not None and self.blank == self.free:
+            raise UsageError(f"{self.blank!r} cannot stand for both a blank and a free cell")
         if not self.win and self.masks is None:
             raise UsageError("win names no line and there are no masks, so nothing could win")

@@ -26,8 +26,9 @@ class Limits(Options):
 
     max_cells: int = option(1_000_000_000, whole(1, 2**62), "The most cells in an input.")
     max_values: int = option(1_000_000, whole(1), "The most distinct values in a grid.")
+    max_value_length: int = option(1000, whole(1), "The most characters in a cell.")
     max_line_length: int = option("16MB", SIZE, "The longest line of text.")
-    max_unpacked: int = option("4GB", SIZE, "The most that a gzip file may unpack to.")
+    max_unpacked: int = option("4GB", SIZE, "The most that a gzip or Parquet file may unpack to.")
 
 
 @dataclass(frozen=True, kw_only=True)

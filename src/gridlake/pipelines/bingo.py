@@ -75,7 +75,8 @@ def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[st
 
 @PIPELINE.step(writes=["parameters", "draws", "patterns"])
 def load(run: Run[BingoOptions]) -> tuple[Game, Lines, ManifestUpdate]:
-    game, form, notes = read_game(run.source, run.folder, run.options.input_format, run.settings)
+    reading = run.source.reading(run.settings)
+    game, form, notes = read_game(reading, run.folder, run.options), reading.form, reading.notes
     lines = dict(_lines(run, game.height, game.width))
     if run.options.need > len(lines):
         notes.append(f"no board can win: it needs {run.options.need} lines and has {len(lines)}")

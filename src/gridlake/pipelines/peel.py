@@ -13,13 +13,13 @@ from gridlake.options.pipelines import PeelOptions
 from gridlake.pipelines import grids
 from gridlake.readers.builder import Grid
 from gridlake.readers.grid import read_grid
-from gridlake.readers.text import quoted
 from gridlake.results import PeelSummary
 from gridlake.runner import bands
 from gridlake.runner.executor import Executor
 from gridlake.runner.pipeline import ManifestUpdate, Pipeline
 from gridlake.runner.run import Run
 from gridlake.runner.scratch import Saved
+from gridlake.terminal import quoted
 from gridlake.threads import checkpoint
 from gridlake.transforms import halos
 from gridlake.transforms.bands import Band
@@ -49,14 +49,15 @@ def _occupied(run: Run[PeelOptions], grid: Grid) -> str:
 def load(run: Run[PeelOptions]) -> tuple[Grid, ManifestUpdate]:
     options = run.options
     check = _rolls_only if options.occupied is None else None
-    grid, form, notes = read_grid(run.source, run.folder, options, run.settings, check=check)
+    reading = run.source.reading(run.settings)
+    grid = read_grid(reading, run.folder, options, check=check)
     occupied = _occupied(run, grid)
     if options.occupied is not None and occupied not in grid.values:
-        notes.append(f"no cell has the occupied value {quoted(occupied)}")
+        reading.notes.append(f"no cell has the occupied value {quoted(occupied)}")
     grids.write_parameters(
         run, grid, occupied=occupied, threshold=options.threshold, neighbours=options.neighbours
     )
-    return grid, ManifestUpdate(form=form, notes=notes)
+    return grid, ManifestUpdate(form=reading.form, notes=reading.notes)
 
 
 PIPELINE.step(writes=["cells"])(grids.cells)

@@ -34,14 +34,13 @@ _LEAST_ROWS = 128  # thinner bands would leave too much of the work at the seams
 
 @PIPELINE.step(writes=["parameters"])
 def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
-    options = run.options
-    grid, form, notes = read_grid(
-        run.source, run.folder, options, run.settings, nodata=options.nodata
-    )
-    if grid.georeference.unit == "degree":
-        notes.append("the map is in degrees, and so are map_area and map_perimeter")
+    options, reading = run.options, run.source.reading(run.settings)
+    grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
+    notes = [*reading.notes, *grid.nodata_doubts]
+    if caveat := grid.georeference.caveat():
+        notes.append(caveat)
     grids.write_parameters(run, grid, connectivity=options.connectivity)
-    return grid, ManifestUpdate(form=form, notes=notes)
+    return grid, ManifestUpdate(form=reading.form, notes=notes)
 
 
 PIPELINE.step(writes=["cells"])(grids.cells)

@@ -1,7 +1,6 @@
 """Bingo files: the draws, then boards of one shape."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -13,18 +12,22 @@ from numpy.typing import NDArray
 
 from gridlake import machine
 from gridlake.errors import InputError
-from gridlake.options.pipelines import SEPARATORS
-from gridlake.options.settings import Limits
-from gridlake.readers import boards, source, text
-from gridlake.readers.boards import Rows, is_row, separator_of, trimmed
-from gridlake.readers.fields import Fields, column_of, split
-from gridlake.readers.layout import commonest, skipped_notes
-from gridlake.readers.source import Source
+from gridlake.options.pipelines import SEPARATORS, BingoOptions
+from gridlake.readers import boards
+from gridlake.readers.boards import is_row, separator_of, trimmed
+from gridlake.readers.decoding import Line
+from gridlake.readers.fields import Fields, split
+from gridlake.readers.layout import commonest
+from gridlake.readers.reading import Reading
+from gridlake.readers.shapes import Shapes
 from gridlake.readers.spool import Spool
-from gridlake.readers.text import Line
+from gridlake.readers.symbols import plain_number
+from gridlake.readers.text import Text
 from gridlake.threads import in_threads
+from gridlake.transforms.bingo import BLANK, FREE
 
 _LABEL = re.compile(r'^\s*"?(draws?|drawn|calls?|called|numbers)( numbers)?"?\s*[:=,;\t]', re.I)
+_CHECKED_CELLS = 1 << 22
 _CALL = re.compile(r"\b([BINGO]) (?=\d)", re.I)
 
 
@@ -82,14 +85,15 @@ def _count(line: Line) -> int:
     return len(split(trimmed(line, separator), separator))
 
 
-def _draw_lines(paragraphs: list[list[Line]]) -> list[Line]:
+def _draw_lines(paragraphs: list[list[Line]], card_cells: int | None) -> list[Line]:
     """The draws are the first line, and those after it that can only be more of them."""
     (first, *rest), later = paragraphs[0], paragraphs[1:]
     if not rest:
         return [first]
     counts = [_count(line) for line in rest]
     board = [_count(line) for line in later[0]] if later else [len(rest)] * len(rest)
-    if counts == board and (later or _count(first) != counts[0]):
+    is_card_a_line = not later and set(counts) == {card_cells}
+    if is_card_a_line or (counts == board and (later or _count(first) != counts[0])):
         return [first]  # the first board follows with no blank line
     if later:
         own, boards_own = (separator_of(line.text) for line in (first, later[0][0]))
@@ -118,7 +122,8 @@ def _draws(lines: list[Line]) -> NDArray[np.int64]:
 
 def _refuse_gaps_as_blanks(board: list[Line]) -> None:
     """A ticket that shows its blanks by spacing alone would be read with its columns shifted."""
-    spans = [[found.span() for found in re.finditer(r"\S+", line.text)] for line in board]
+    texts = [trimmed(line, " ").text for line in board]
+    spans = [[found.span() for found in re.finditer(r"\S+", text)] for text in texts]
     for line, own in zip(board, spans, strict=True):
         for (_, end), (start, _) in pairwise(own):
             under = (s for row in spans for s in row if end < s[0] and s[1] < start)
@@ -127,76 +132,73 @@ def _refuse_gaps_as_blanks(board: list[Line]) -> None:
                 raise InputError(cause, line.number, end + 2)
 
 
-class _Shapes:
-    """Checks, a chunk at a time, that all boards have the shape that most of the first have."""
-
-    def __init__(self, pitch: int, separator: str) -> None:
-        self.pitch, self.separator = pitch, separator
-        self.height = self.width = 0
-        self.open_board = np.empty(0, np.int64)  # the lines of the board that may go on
-
-    def _check_heights(self, lines: NDArray[Any], starts: NDArray[Any]) -> None:
-        heights = np.diff(starts)
-        if len(heights) and not self.height:
-            self.height = commonest(heights[:99].tolist())
-        for at in np.flatnonzero(heights != self.height)[:1]:
-            cause = f"misshapen board: it has {heights[at]} row(s) where others have {self.height}"
-            raise InputError(cause, int(lines[starts[at]]), 1)
-
-    def add(self, rows: Rows) -> None:
-        self.width = self.width or commonest(rows.counts[:99].tolist())
-        for at in np.flatnonzero(rows.counts != self.width)[:1]:
-            count, line = (
-                int(rows.counts[at]),
-                rows.chunk.lines()[rows.numbers[at] - rows.chunk.first],
-            )
-            cause = f"misshapen board: this row has {count} cell(s) where others have {self.width}"
-            column = column_of(line, self.separator, min(count, self.width))
-            raise InputError(cause, line.number, column)
-        lines = np.concatenate([self.open_board, rows.numbers])
-        starts = np.flatnonzero(np.diff(lines, prepend=-self.pitch) > self.pitch)
-        self._check_heights(lines, starts)
-        self.open_board = lines[starts[-1] :]
-
-    def finish(self) -> None:
-        self._check_heights(self.open_board, np.array([0, len(self.open_board)]))
+def _refuse_rules_between_rows(sample: list[Line]) -> None:
+    for above, rule, below in zip(sample, sample[1:], sample[2:], strict=False):
+        is_between = below.number - above.number == 2 and is_row(above) and is_row(below)
+        if is_between and boards.RULE.fullmatch(rule.text):
+            cause = "this rule may part two rows or two cards; give their shape, as in --card 5x5"
+            raise InputError(cause, rule.number, 1)
 
 
-def _spool_boards(parsed: Iterator[Rows], shapes: _Shapes, spool: Spool) -> None:
-    for rows in parsed:
-        if len(rows.numbers):
-            shapes.add(rows)
-            spool.append(rows.values.reshape(-1, shapes.width))
-    shapes.finish()
+def _refuse_zero_for_no_number(game: Game, line: int) -> None:
+    """An undrawn 0 that is repeated on a card, or is at every card's centre, gives itself away."""
+    size, step = game.height * game.width, max(1, _CHECKED_CELLS // (game.height * game.width))
+    at_every_centre = size > 1 and size % 2 == 1
+    for start in range(0, game.boards, step):
+        is_zero = game.values(start, min(start + step, game.boards)).reshape(-1, size) == 0
+        if (is_zero.sum(axis=1) > 1).any():
+            cause = "0 is never drawn, and is repeated on a card; for a blank, give --blank 0"
+            raise InputError(f"{cause}. If 0 is a number, give --blank -", line)
+        at_every_centre &= bool(is_zero[:, size // 2].all())
+    if at_every_centre:
+        cause = "0 is never drawn, and is at every card's centre; for a free cell, give --free 0"
+        raise InputError(f"{cause}. If 0 is a number, give --free FREE", line)
 
 
-def read_game(
-    given: Source, scratch: Path, input_format: str, limits: Limits
-) -> tuple[Game, dict[str, Any], list[str]]:
-    """The game, the form it was found in, and notes on what was left out."""
-    form: dict[str, Any] = {"gzip": True} if source.is_gzip(given.path) else {}
-    sample, chunks = text.peek(text.chunks(source.blocks(given.path, limits), limits, form), 1000)
-    sample, fenced = text.unfenced(sample)
-    lines = [line for line in sample if is_row(line)]
-    titles = []
+def _filled_width(draws: Line, rows: list[Line], separator: str) -> int:
+    """The cells of a row whose last ones may be empty, unless a spreadsheet has padded it."""
+    saved = commonest(line.text.count(separator) + 1 for line in rows)
+    is_padded = saved == draws.text.count(separator) + 1
+    return max(map(_count, rows)) if is_padded else saved
+
+
+def read_game(reading: Reading, scratch: Path, options: BingoOptions) -> Game:
+    text = Text(reading, options.encoding, sample_lines=1000)
+    lines = [line for line in text.sample if is_row(line)]
     while len(lines) > 1 and _is_title(lines[0]):
-        titles.append(lines.pop(0))
+        text.note_skipped([lines.pop(0)])
     if not lines:
-        raise InputError("there are no draws", sample[0].number, 1)
-
-    pitch = _pitch(sample, lines)
-    draw_lines = _draw_lines(_paragraphs(lines, pitch))
+        raise InputError("there are no draws", text.sample[0].number, 1)
+    pitch, card = _pitch(text.sample, lines), options.card
+    draw_lines = _draw_lines(_paragraphs(lines, pitch), card[0] * card[1] if card else None)
     draws = _draws(draw_lines)
     if not (rows := lines[len(draw_lines) :]):
         raise InputError("no board follows the draws", draw_lines[-1].number + 1, 1)
-    guess = max(";\t, ", key=[separator_of(line.text) for line in rows[:9]].count)
-    separator = SEPARATORS.get(input_format, guess)
-    form["format"] = next(name for name, each in SEPARATORS.items() if each == separator)
+
+    guess = max(";\t,| ", key=[separator_of(line.text) for line in rows[:9]].count)
+    separator = SEPARATORS.get(options.input_format, guess)
+    reading.form["format"] = next(name for name, each in SEPARATORS.items() if each == separator)
     if separator == " ":
         _refuse_gaps_as_blanks(_paragraphs(rows, pitch)[0][:9])
+    if not card:
+        _refuse_rules_between_rows(text.sample[text.sample.index(rows[0]) :])
+    given = ((options.blank, BLANK), (options.free, FREE))
+    markers = {plain_number(value.lower()): kind for value, kind in given if value is not None}
+    width = None
+    if "" in markers and separator != " ":
+        width = _filled_width(draw_lines[0], rows, separator)
+        if card and width < card[0] * card[1]:
+            width = card[1] if width <= card[1] else card[0] * card[1]
 
-    shapes, spool = _Shapes(pitch, separator), Spool(scratch / "boards", limits)
-    body = text.starting_at(chunks, rows[0].number, fenced)
-    parse = partial(boards.parse, separator=separator)
-    _spool_boards(in_threads(parse, body, min(machine.cores(), 4)), shapes, spool)
-    return Game(draws, spool, shapes.height), form, skipped_notes(titles)
+    shapes, spool = Shapes(pitch, separator, card), Spool(scratch / "boards", reading.limits)
+    parse = partial(boards.parse, separator=separator, markers=markers, width=width)
+    has_zero = False
+    for each in in_threads(parse, text.chunks_from(rows[0].number), min(machine.cores(), 4)):
+        if len(each.numbers):
+            shapes.add(each)
+            has_zero = has_zero or (not markers and 0 not in draws and not each.values.all())
+            spool.append(each.values.reshape(-1, card[1] if card else shapes.width))
+    game = Game(draws, spool, shapes.finish(rows[0].number))
+    if has_zero:
+        _refuse_zero_for_no_number(game, rows[0].number)
+    return game

@@ -1,40 +1,23 @@
 """What a grid reader fills in, and the grid that comes of it."""
 
-import re
+import math
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridlake.options.settings import Limits
-from gridlake.readers.fields import MISSING, NUMBER
+from gridlake.georeference import Georeference
+from gridlake.readers.fields import MISSING, NUMBER, are_numbers
+from gridlake.readers.reading import Reading
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import Symbols, plain_number
-from gridlake.readers.text import quoted
+from gridlake.terminal import quoted
 
-TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
-_FLOAT32_LIMIT = 3.4028234e38
-
-
-@dataclass(frozen=True)
-class Georeference:
-    transform: tuple[float, ...] | None = None  # in the order of TRANSFORM
-    crs: str | None = None
-
-    @property
-    def unit(self) -> str | None:
-        """The unit of the map's axes, which well-known text names last."""
-        horizontal = re.split(r"VERT_?CR?S\[", self.crs or "")[0]
-        units = re.findall(r'UNIT\[\s*"([^"]+)"', horizontal)
-        if not units or self.transform is None:
-            return None
-        name = units[-1].lower()
-        return {"meter": "metre", "m": "metre", "degree": "degree"}.get(name, units[-1])
-
-    def columns(self) -> dict[str, Any]:
-        numbers = dict(zip(TRANSFORM, self.transform or [None] * 6, strict=True))
-        return {"crs": self.crs, "map_unit": self.unit, **numbers}
+_FLOAT32_LIMIT = float(np.finfo(np.float32).max)
+_USUAL_NODATA = ("-9999", "-32768", "-3.4028235e+38")
 
 
 @dataclass(frozen=True)
@@ -45,6 +28,7 @@ class Grid:
     recode: NDArray[Any] | None  # where several spellings are one value
     numeric: bool
     georeference: Georeference
+    nodata_doubts: list[str]  # notes for a pipeline that takes --nodata
 
     @property
     def height(self) -> int:
@@ -60,47 +44,66 @@ class Grid:
 
     def spelling(self, value: str) -> str:
         """A value from the command line, as the grid's cells would have it."""
-        return plain_number(value) if self.numeric else value
+        return _spelling(value, self.numeric)
+
+
+def _spelling(value: str, numeric: bool) -> str:
+    return plain_number(value) if numeric else unicodedata.normalize("NFC", value)
 
 
 @dataclass
 class GridBuilder:
-    limits: Limits
+    reading: Reading
     symbols: Symbols
     spool: Spool
-    form: dict[str, Any]
-    notes: list[str]
-    nodata: list[str] = field(default_factory=list)
-    georeference: Georeference = Georeference()
+    nodata: list[str] = field(default_factory=list)  # as the file itself declares it
+    is_float32: bool = False
+    georeference: Georeference = field(default_factory=Georeference)
     columns: range | None = None
 
-    def finish(self) -> Grid:
-        words, fields = self.symbols.words(), self.form["format"] != "chars"
-        numeric = fields and not words
-        if fields and words and 2 * len(words) < len(self.symbols.codes):
-            self.notes.append(f"{quoted(words[0])} is no number, so all cells are compared as text")
-        absent = {"", *(map(plain_number, self.nodata) if numeric else self.nodata)}
+    def _key(self, value: str, numeric: bool) -> str | float:
+        """A value as it is compared with no-data: a number only as exactly as the grid's type."""
+        if not numeric or not NUMBER.fullmatch(value):
+            return "" if numeric and MISSING.fullmatch(value) else value
+        number = float(value)
         # Tools round the largest float32, a favourite no-data value, in different ways.
-        extremes = {text[0] == "-" for text in absent if numeric and _is_extreme(text)}
+        if abs(abs(number) / _FLOAT32_LIMIT - 1) < 1e-5:
+            return math.copysign(_FLOAT32_LIMIT, number)
+        if self.is_float32 and abs(number) < _FLOAT32_LIMIT:
+            return float(np.float32(number))
+        return value
+
+    def finish(self, nodata: Sequence[str]) -> Grid:
+        texts, has_fields = list(self.symbols.codes), self.reading.form["format"] != "chars"
+        words = [text for text in texts if not are_numbers([text])]
+        numeric = has_fields and not words
+        if has_fields and words and 2 * len(words) < len(texts):
+            note = f"{quoted(words[0])} is no number, so all cells are compared as text"
+            self.reading.notes.append(note)
+
+        def key_of(text: str) -> str | float:
+            return self._key(_spelling(text, numeric), numeric)
+
+        values = [_spelling(text, numeric) for text in texts]
+        keys = [self._key(value, numeric) for value in values]
+        absent = {"", *map(key_of, [*self.nodata, *nodata])}
+        known, usual = {*keys, *map(key_of, self.nodata)}, set(map(key_of, _USUAL_NODATA))
+        unused = [text for text in nodata if key_of(text) not in known]
+        doubts = [f"no cell has the no-data value {quoted(text)}" for text in unused]
         codes: dict[str | None, int] = {None: 0}
         recode = []
-        for text in self.symbols.codes:
-            value = plain_number(text) if numeric else text
-            missing = value in absent or (numeric and bool(MISSING.fullmatch(text)))
-            if missing or (extremes and _is_extreme(value) and (value[0] == "-") in extremes):
-                recode.append(0)
-            else:
-                recode.append(codes.setdefault(value, len(codes)))
-        merged = len(codes) < len(recode)
+        for value, key in zip(values, keys, strict=True):
+            is_new = key not in absent and value not in codes
+            if is_new and (key in usual or MISSING.fullmatch(value)):
+                doubts.append(f"{value!r} counts as a value; for no-data, give --nodata {value}")
+            recode.append(0 if key in absent else codes.setdefault(value, len(codes)))
+        is_merged = len(codes) < len(recode)
         return Grid(
             spool=self.spool,
             columns=self.columns or range(self.spool.width),
             values=list(codes),
-            recode=np.array(recode, np.min_scalar_type(len(codes))) if merged else None,
+            recode=np.array(recode, np.min_scalar_type(len(codes))) if is_merged else None,
             numeric=numeric,
             georeference=self.georeference,
+            nodata_doubts=doubts,
         )
-
-
-def _is_extreme(text: str) -> bool:
-    return bool(NUMBER.fullmatch(text)) and abs(abs(float(text)) / _FLOAT32_LIMIT - 1) < 1e-5

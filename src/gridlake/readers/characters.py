@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,9 +10,10 @@ from numpy.typing import NDArray
 
 from gridlake.errors import InputError
 from gridlake.readers.builder import GridBuilder
+from gridlake.readers.decoding import Chunk, Line
 from gridlake.readers.fields import ragged
 from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
-from gridlake.readers.text import Chunk, Line
+from gridlake.readers.text import Text
 
 # What a person sees as one character: a flag, or a base with its accents, tones and joined emoji.
 _MARKED = r".[\p{M}\p{Emoji_Modifier}\u{E0020}-\u{E007F}]*"
@@ -51,7 +51,7 @@ class _Reader:
             return text
         return text.strip().strip('"') if self.quoted else text.strip()
 
-    def _plain(self, chunk: Chunk) -> NDArray[Any] | None:
+    def plain(self, chunk: Chunk) -> NDArray[Any] | None:
         """Encode a chunk that is nothing but rows of ASCII, without splitting it into lines."""
         width, data = self.width, chunk.data
         if self.indent or len(data) % (width + 1):
@@ -78,10 +78,7 @@ class _Reader:
         if indent != self.indent and line.number != self.first:
             raise InputError("this row is not indented like the others", line.number, 1)
 
-    def _general(self, chunk: Chunk) -> NDArray[Any] | None:
-        lines = [line for line in chunk.lines() if line.text.strip()]
-        if not lines:
-            return None
+    def general(self, lines: list[Line]) -> NDArray[Any]:
         texts = [self._cells(line.text) for line in lines]
         self.spacing.check([line.number for line in lines])
         for line, cells, width in zip(lines, texts, _widths(texts), strict=True):
@@ -91,19 +88,20 @@ class _Reader:
             line = lines[at // self.width]
             return InputError(cause, line.number, self._indent(line.text) + at % self.width + 1)
 
-        if chunk.data.isascii():
-            return self.builder.symbols.encode_bytes("".join(texts).encode(), locate)
+        if (cells := "".join(texts)).isascii():
+            return self.builder.symbols.encode_bytes(cells.encode(), locate)
         return self.builder.symbols.encode(_characters(texts).explode(), locate, str)
 
-    def add(self, chunk: Chunk) -> None:
-        codes = self._plain(chunk)
-        if codes is None:
-            codes = self._general(chunk)
-        if codes is not None:
-            self.builder.spool.append(codes.reshape(-1, self.width))
 
-
-def read(layout: Layout, chunks: Iterator[Chunk], builder: GridBuilder) -> None:
+def read(text: Text, layout: Layout, builder: GridBuilder) -> None:
+    first, widths = text.sample[0], {len(row.text.strip()) for row in layout.rows}
+    if first.text.startswith("!") and first not in layout.rows and len(widths) > 1:
+        cause = "this is a Life pattern whose rows end early; fill them up with dots"
+        raise InputError(cause, first.number, 1)
     reader = _Reader(layout, builder)
-    for chunk in chunks:
-        reader.add(chunk)
+    for chunk in text.chunks_from(layout.rows[0].number):
+        codes = reader.plain(chunk)
+        if codes is None and (lines := text.rows(chunk, " \t", layout.is_comment)):
+            codes = reader.general(lines)
+        if codes is not None:
+            builder.spool.append(codes.reshape(-1, reader.width))

@@ -1,42 +1,41 @@
-"""ESRI ASCII grids."""
+"""ESRI and GRASS ASCII grids. GDAL would read their missing and misspelt cells as 0."""
 
 import math
 import re
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 import numpy as np
 
 from gridlake.errors import InputError
-from gridlake.readers import text
-from gridlake.readers.builder import Georeference, GridBuilder
-from gridlake.readers.fields import NUMBER, Fields
-from gridlake.readers.layout import skipped_notes
+from gridlake.georeference import Georeference
+from gridlake.readers.builder import GridBuilder
+from gridlake.readers.decoding import Line
+from gridlake.readers.fields import COMMENT, MISSING, NUMBER, Fields, are_numbers
 from gridlake.readers.spool import check_size
-from gridlake.readers.text import Chunk, Line, quoted
+from gridlake.readers.text import Text
+from gridlake.terminal import quoted
 
+_GRASS_EDGES = ("north:", "south:", "east:", "west:")
 _KEYS = (
     *("ncols", "nrows", "xllcorner", "yllcorner", "xllcenter", "yllcenter"),
     *("cellsize", "dx", "dy", "nodata_value"),
+    *(*_GRASS_EDGES, "rows:", "cols:", "null:", "type:", "multiplier:"),
 )
 _NAN = re.compile(r"[+-]?nan", re.I)
 
 
+def _key_and_value(line: Line) -> tuple[str, str]:
+    key, *value = line.text.replace(":", ": ", 1).split(None, 1) or [""]
+    return "nodata_value" if key.lower() == "nodata" else key.lower(), "".join(value).strip()
+
+
 def _key(line: Line) -> str:
-    word = line.text.split(None, 1)[0].lower()
-    return "nodata_value" if word == "nodata" else word
+    return _key_and_value(line)[0]
 
 
 def recognised(sample: list[Line]) -> bool:
-    return sum(_key(line) in _KEYS for line in sample[:12]) >= 2
-
-
-def _only_numbers(value: str) -> str | None:
-    return (
-        None
-        if NUMBER.fullmatch(value) or _NAN.fullmatch(value)
-        else f"{quoted(value)} is no number"
-    )
+    keys = [_key(line) for line in sample if not re.match(COMMENT, line.text)][:12]
+    return sum(key in _KEYS for key in keys if key not in ("rows:", "cols:", "type:")) >= 2
 
 
 class _Header:
@@ -50,7 +49,7 @@ class _Header:
                 raise InputError(f"{quoted(_key(line))} is no ESRI header key", line.number, 1)
         for line in sample[start:]:
             key = _key(line)
-            if not key[0].isalpha() or not _only_numbers(key):
+            if not key[:1].isalpha() or NUMBER.fullmatch(key) or MISSING.fullmatch(key):
                 break
             if key not in _KEYS:
                 raise InputError(f"{quoted(key)} is no header key and no number", line.number, 1)
@@ -58,6 +57,9 @@ class _Header:
                 raise InputError(f"the header gives {key} twice", line.number, 1)
             self.lines[key] = line
             self.end = line.number + 1
+        self.is_grass = "north:" in self.lines
+        keys = ("rows:", "cols:") if self.is_grass else ("nrows", "ncols")
+        self.shape = self.count(keys[0]), self.count(keys[1])
 
     def _fault(self, key: str, wanted: str) -> InputError:
         line = self.lines[key]
@@ -67,7 +69,7 @@ class _Header:
         )
 
     def text(self, key: str) -> str:
-        return "".join(self.lines[key].text.split(None, 1)[1:]).strip()
+        return _key_and_value(self.lines[key])[1]
 
     def one_of(self, *keys: str) -> str:
         given = [key for key in keys if key in self.lines]
@@ -89,13 +91,19 @@ class _Header:
         return int(self.number(key))
 
     def nodata(self) -> list[str]:
+        if self.is_grass:
+            return ["*", self.text("null:")] if "null:" in self.lines else ["*"]
         if "nodata_value" not in self.lines:
             return []
-        if _only_numbers(self.text("nodata_value")):
-            raise self._fault("nodata_value", "a number or nan")
-        return [self.text("nodata_value")]
+        if not are_numbers([value := self.text("nodata_value")]) or not value:
+            raise self._fault("nodata_value", "a number, nan or null")
+        return [value]
 
-    def transform(self, height: int) -> tuple[float, ...]:
+    def transform(self) -> tuple[float, ...]:
+        height, width = self.shape
+        if self.is_grass:
+            north, south, east, west = map(self.number, _GRASS_EDGES)
+            return west, north, (east - west) / width, 0.0, 0.0, (south - north) / height
         dx, dy = (self.number(self.one_of("cellsize", key), positive=True) for key in ("dx", "dy"))
         x_key, y_key = (self.one_of(f"{axis}llcorner", f"{axis}llcenter") for axis in "xy")
         left = self.number(x_key) - (dx / 2 if x_key.endswith("center") else 0)
@@ -103,36 +111,41 @@ class _Header:
         return left, bottom + height * dy, dx, 0.0, 0.0, -dy
 
 
-def _crs(sidecars: tuple[Path, ...]) -> str | None:
-    for path in sidecars:
-        if path.suffix.lower() == ".prj":
-            with path.open(encoding="utf-8-sig", errors="replace") as file:
-                return file.read(100_000).strip() or None
-    return None
-
-
-def read(
-    sample: list[Line],
-    chunks: Iterator[Chunk],
-    fenced: bool,
-    sidecars: tuple[Path, ...],
-    builder: GridBuilder,
-) -> None:
-    header = _Header(sample)
-    height, width = header.count("nrows"), header.count("ncols")
-    check_size(height, width, builder.limits, header.lines["nrows"].number)
-    builder.georeference = Georeference(header.transform(height), _crs(sidecars))
+def read(text: Text, builder: GridBuilder) -> None:
+    header = _Header(text.sample)
+    builder.reading.form["format"] = "grass" if header.is_grass else "esri"
+    height, width = header.shape
+    check_size(height, width, builder.reading.limits)
+    builder.georeference = Georeference(header.transform())
     builder.nodata += header.nodata()
-    builder.notes += skipped_notes(header.title)
-    builder.symbols.checks.insert(0, _only_numbers)
+    text.note_skipped(header.title)
+    words_for_nodata = {value.lower() for value in builder.nodata if not NUMBER.fullmatch(value)}
 
+    def spelled(value: str) -> str:
+        return "" if value.lower() in words_for_nodata or _NAN.fullmatch(value) else value
+
+    builder.symbols.checks.insert(
+        0, lambda value: None if NUMBER.fullmatch(value) else f"{quoted(value)} is no number"
+    )
+    _read_cells(text, header, spelled, builder)
+    # As GDAL does, take a grid with any decimals for float32, unless its header says otherwise.
+    is_double = "type:" in header.lines and header.text("type:") == "double"
+    has_decimals = any(re.search("[.,eE]", value) for value in builder.symbols.codes)
+    builder.is_float32 = has_decimals and not is_double
+
+
+def _read_cells(
+    text: Text, header: _Header, spell: Callable[[str], str], builder: GridBuilder
+) -> None:
+    """The cells may be wrapped over lines in any way, so only their number shows a fault."""
+    height, width = header.shape
     held = np.empty(0, np.uint8)
     total, last_line = 0, header.end
     lengths: set[int] = set()
     line_count = whole_rows = 0
     odd: InputError | None = None  # the first line that is not one row
-    for chunk in text.starting_at(chunks, header.end, fenced):
-        if not (lines := [line for line in chunk.lines() if line.text.strip()]):
+    for chunk in text.chunks_from(header.end):
+        if not (lines := text.rows(chunk, " \t", re.compile(COMMENT).match)):
             continue
         fields = Fields.of(lines, " ")
         lengths.update(np.unique(fields.counts).tolist())
@@ -142,7 +155,7 @@ def read(
         if odd is None and len(misfits):
             cause = f"the line has {fields.counts[misfits[0]]} values where ncols is {width}"
             odd = InputError(cause, lines[misfits[0]].number, 1)
-        codes = builder.symbols.encode(fields.values, fields.error)
+        codes = builder.symbols.encode(fields.values, fields.error, spell)
         if total + len(codes) > height * width:
             cause = f"there are more values than the header's {height} x {width}"
             raise odd if odd and whole_rows else fields.error(cause, height * width - total)

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,13 +10,18 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gridlake.errors import InputError
-from gridlake.readers.text import Line
+from gridlake.readers.decoding import Line
 from gridlake.terminal import counted
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.I | re.A)
 MISSING = re.compile(r"[+-]?nan|n/?a|#n/a|null|", re.I)
 # A line that starts with a spreadsheet's error, such as #DIV/0! or #N/A, is a row.
 COMMENT = r"#(?![A-Z/0]+[!?]|N/A)"
+
+
+def are_numbers(values: Iterable[str]) -> bool:
+    """Whether each value is a number, or a way of saying that one is missing."""
+    return all(NUMBER.fullmatch(value) or MISSING.fullmatch(value) for value in values)
 
 
 def split(line: Line, separator: str) -> list[str]:

@@ -3,66 +3,51 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from itertools import pairwise
 
 from gridlake.errors import InputError
-from gridlake.options.pipelines import SEPARATORS
-from gridlake.readers import fields
-from gridlake.readers.text import Line, quoted
+from gridlake.options.pipelines import SEPARATORS, GridOptions
+from gridlake.readers.decoding import Line
+from gridlake.readers.fields import COMMENT, MISSING, are_numbers
+from gridlake.readers.text import PROSE, Text
 
 TITLE_HINT = "; if this line is a title, start it with '# '"
 _WORD = re.compile(r"[^\W\d_]{3}")
 _DECIMAL_COMMAS = re.compile(r"-?\d+(,\d+)?( +-?\d+(,\d+)?)+")
-_MARKUP = (
-    (re.compile(r'\[+ *[-\d"\'\[].*[, ].*|\{ *".*|".*",'), "JSON or a printed array"),
-    (re.compile(r"\| .* \|"), "a Markdown table"),
-    (re.compile(r"<[?!]?[a-zA-Z]{3,}.*>"), "HTML or XML"),
-    (re.compile(r"> \S{2,}"), "quoted mail"),
-)
-
-
-@dataclass
-class Layout:
-    format: str
-    guessed: bool
-    rows: list[Line]  # the grid's rows within the sample
-    skipped: list[Line] = field(default_factory=list)
-
-    @property
-    def separator(self) -> str:
-        return SEPARATORS[self.format]
-
-    def blank(self, text: str) -> bool:
-        """Whether a line holds no row. A spreadsheet saves an empty line as `,,,`."""
-        if self.guessed and self.format != "chars":
-            return not text.strip(f' \t"{self.separator}')
-        return not text.strip(" " if self.format == "tsv" else None)
+_MARKUP = {
+    "JSON or a printed array": r'\[+ *[-\d"\'\[].*[, ].*|\{ *".*|".*",',
+    "a Markdown table": r"\| .* \|",
+    "HTML or XML": r"<[?!]?[a-zA-Z]{3,}.*>",
+    "quoted mail": r"> \S{2,}",
+}
 
 
 def commonest(values: Iterable[int]) -> int:
     return Counter(values).most_common(1)[0][0]
 
 
-def lower_half(sample: Sequence[Line]) -> Sequence[Line]:
-    """The lines that are most surely the grid's own."""
-    return sample[len(sample) // 2 :]
+def _surest(lines: list[Line]) -> list[str]:
+    """The lines that are most surely the grid's own: the lower half of those that are no prose."""
+    texts = [line.text for line in lines]
+    if any(map(PROSE.match, texts)):  # among which a lone # is an empty comment
+        texts = [text for text in texts if not PROSE.match(text) and text.strip() != "#"] or texts
+    return texts[len(texts) // 2 :]
 
 
 def _guess_format(sample: list[Line]) -> str:
-    texts = [line.text.strip() for line in lower_half(sample)]
-    for pattern, kind in _MARKUP:
-        marked = [line for line in sample if pattern.fullmatch(line.text.strip())]
+    for kind, pattern in _MARKUP.items():
+        marked = [line for line in sample if re.fullmatch(pattern, line.text.strip())]
         if 2 * len(marked) >= len(sample):
             cause = f"this looks like {kind}; save the bare cells, or give --input-format"
             raise InputError(cause, marked[0].number, 1)
+    uncommented = [line for line in sample if not re.match(r"\s*# *[^\W\d_]{3}|!", line.text)]
+    texts = [text.strip() for text in _surest(uncommented or sample)]
     for name in ("tsv", "semicolon", "csv", "spaces"):
         if 2 * sum(SEPARATORS[name] in text for text in texts) >= len(texts):
             commas_are_decimal = name == "csv" and all(map(_DECIMAL_COMMAS.fullmatch, texts))
             return "spaces" if commas_are_decimal else name
-    if all(re.fullmatch(r"[^|]+(\|[^|]+)+", text) for text in texts) and (
-        len({text.count("|") for text in texts}) == 1
-    ):
+    has_pipes = all(re.fullmatch(r"[^|]+(\|[^|]+)+", text) for text in texts)
+    if has_pipes and len({text.count("|") for text in texts}) == 1:
         return "pipe"
     if all(re.fullmatch(r"-?\d+\.\d+(e[+-]\d+)?", text) for text in texts):
         cause = "this is a column of numbers or a grid of characters; give --input-format"
@@ -70,86 +55,120 @@ def _guess_format(sample: list[Line]) -> str:
     return "chars"
 
 
-def _is_title_over_characters(text: str, below: Sequence[Line]) -> bool:
-    widths = [len(line.text.strip()) for line in below]
-    fits = len(text) == commonest(widths) and " " not in text
-    if fits and not (text.startswith("#") and _WORD.search(text)):
-        return False
-    cells = set("".join(line.text for line in below))
-    if not fits and text.startswith("#") and not set(text) - {" "} <= cells:
-        return True
-    letters = [char for char in text if char.isalpha()]
-    foreign = 2 * sum(char not in cells for char in letters) > len(letters)
-    # Capitals alone, or small letters over a grid of them, may be a ragged row of rare values.
-    unlike_a_row = " " in text or text.endswith(":") or text.istitle()
-    unlike_a_row |= not any(char.islower() for char in cells) and text != text.upper()
-    unlike_a_row |= not any(char.isalpha() for char in cells)
-    return bool(_WORD.search(text)) and foreign and unlike_a_row and not (fits and "#" in cells)
+class Layout:
+    """A grid's format and its rows within the sample. Making it skips what stands above them."""
 
+    def __init__(self, text: Text, options: GridOptions) -> None:
+        self.guessed = options.input_format == "auto"
+        self.format = _guess_format(text.sample) if self.guessed else options.input_format
+        self.separator = SEPARATORS.get(self.format, "")
+        # A line of only these holds no row. A spreadsheet saves an empty line as `,,,`.
+        self.padding = " " if self.format == "tsv" else " \t"
+        if self.guessed and self.separator:
+            self.padding = f' \t"{self.separator}'
+        lines = [line for line in text.sample if line.text.strip(self.padding)]
+        if not lines:
+            raise InputError("the file holds separators but no values", text.sample[0].number, 1)
 
-def _is_title_over_fields(line: Line, below: Sequence[Line], separator: str) -> bool:
-    rows = [fields.split(each, separator) for each in below]
-    cells = {cell for row in rows for cell in row}
-    text = line.text.strip(' \t"')
-    if text.startswith("#") and "#" not in cells:
-        alike = any(re.match(fields.COMMENT, cell) for cell in cells)  # colours, say
-        return bool(re.match(fields.COMMENT, text)) and (text[1:2] == " " or not alike)
-    own = [cell.strip(' "') for cell in line.text.split(None if separator == " " else separator)]
-    words = [cell for cell in own if _WORD.search(cell) and not fields.MISSING.fullmatch(cell)]
-    if not words or not cells.isdisjoint(words):
-        return False
-    filled = [cell for cell in own if cell]
-    fits = len(own) == commonest(map(len, rows))
-    if all(len(c) == 1 or fields.NUMBER.fullmatch(c) or fields.MISSING.fullmatch(c) for c in cells):
-        return not fits or len(filled) == 1 or cells.isdisjoint(filled)
-    return not fits and (len(filled) == 1 or (separator == " " and text[0].isupper()))
+        start = 0
+        self._learn_from(lines)
+        while start + 1 < len(lines) and self._is_preamble(lines[start].text, is_first=start == 0):
+            start += 1
+            if not PROSE.match(lines[start - 1].text):
+                self._learn_from(lines[start:])
+        self.header: Line | None = None  # the last title, if it has a word for each column
+        if start and self._names_columns(lines[start - 1].text):
+            if options.header is False:
+                start -= 1
+            else:
+                self.header = lines[start - 1]
+        text.note_skipped(lines[:start])
+        first, *others = lines[start:]
+        self.rows = [first, *(line for line in others if not self.is_comment(line.text))]
 
+    def _cells(self, text: str) -> list[str]:
+        if not self.separator:
+            return list(text.strip())
+        return [cell.strip(' "') for cell in text.split(self.separator.strip(" ") or None)]
 
-def _is_preamble(layout: Layout, line: Line, below: Sequence[Line]) -> bool:
-    text = line.text.strip()
-    if re.fullmatch(r'"?sep=.?"?', text):  # Excel's note of the separator
-        return True
-    if layout.skipped and re.fullmatch(r"={3,}|-{3,}|#+", text):  # a title's underline
-        return not any(text[0] in each.text for each in below)
-    if layout.format == "chars":
-        return _is_title_over_characters(text, below)
-    return _is_title_over_fields(line, below, layout.separator)
+    def _learn_from(self, lines: list[Line]) -> None:
+        rows = [self._cells(text) for text in _surest(lines)]
+        self.width = commonest(map(len, rows))
+        self.values = {cell for row in rows for cell in row}
+        if self.separator and any("#" in self._cells(line.text)[1:] for line in lines):
+            self.values.add("#")
 
+    def _names_columns(self, text: str) -> bool:
+        names = self._cells(text)
+        return len(names) == self.width and sum(map(bool, names)) > 1 and names[0][:1] != "#"
 
-def sniff(sample: list[Line], input_format: str) -> Layout:
-    guessed = input_format == "auto"
-    # Comments would sway the guess where there are more of them than rows.
-    uncommented = [line for line in sample if not re.match(r"\s*# *[^\W\d_]{3}", line.text)]
-    layout = Layout(_guess_format(uncommented or sample) if guessed else input_format, guessed, [])
-    rows = [line for line in sample if not layout.blank(line.text)]
-    if not rows:
-        raise InputError("the file holds separators but no values", sample[0].number, 1)
-    while len(rows) > 1 and _is_preamble(layout, rows[0], lower_half(rows)):
-        layout.skipped.append(rows.pop(0))
-    layout.rows = rows
-    return layout
+    def is_comment(self, text: str) -> bool:
+        """Whether a line starts with # and cannot be a row."""
+        if not re.match(COMMENT, text.lstrip(' \t"')):
+            return False
+        own = self._cells(text)
+        strangers = set(own) - self.values - {" "}
+        if len(own) != self.width or " " in own:
+            return bool(strangers)
+        if self.separator and are_numbers(self.values):
+            return own[0] != "#" or self.separator == " "
+        return text.lstrip().startswith("# ") and any(map(_WORD.search, strangers))
 
+    def _is_preamble(self, text: str, is_first: bool) -> bool:
+        bare = text.strip()
+        if re.fullmatch(r'"?sep=.?"?', bare) or self.is_comment(text):  # Excel notes its separator
+            return True
+        if not self.separator and re.match(r"!($|.*\w\w\w)", bare) and self.values <= set(".O*"):
+            return not set(bare) <= set("!.O*") or len(bare) != self.width  # Life's .cells
+        if not is_first and re.fullmatch(r"={3,}|-{3,}|#+", bare):  # a title's underline
+            return not any(bare[0] in value for value in self.values)
+        if self.separator:
+            return self._is_title_over_fields(text)
+        return self._is_title_over_characters(bare)
 
-def skipped_notes(lines: Iterable[Line]) -> list[str]:
-    return [f"skipped line {line.number}, {quoted(line.text.strip())}" for line in lines]
+    def _is_title_over_characters(self, text: str) -> bool:
+        fits = len(text) == self.width and " " not in text
+        if fits and (not text.startswith("#") or "#" in self.values):
+            return False
+        letters = [char for char in text if char.isalpha()]
+        foreign = 2 * sum(char not in self.values for char in letters) > len(letters)
+        # Capitals alone, or small letters over a grid of them, may be a ragged row of rare values.
+        unlike_a_row = " " in text or text.endswith(":") or text.istitle()
+        unlike_a_row |= not any(char.islower() for char in self.values) and text != text.upper()
+        unlike_a_row |= not any(char.isalpha() for char in self.values)
+        return bool(_WORD.search(text)) and foreign and unlike_a_row
+
+    def _is_title_over_fields(self, text: str) -> bool:
+        own, bare = self._cells(text), text.strip(' \t"')
+        if bare.startswith("#") and "#" not in self.values:
+            alike = any(re.match(COMMENT, value) for value in self.values)  # colours, say
+            return bool(re.match(COMMENT, bare)) and (bare[1:2] == " " or not alike)
+        words = [cell for cell in own if _WORD.search(cell) and not MISSING.fullmatch(cell)]
+        if not words or not self.values.isdisjoint(words):
+            return False
+        filled = [cell for cell in own if cell]
+        fits = len(own) == self.width
+        if are_numbers(value for value in self.values if len(value) > 1):
+            return not fits or len(filled) == 1 or self.values.isdisjoint(filled)
+        return not fits and (len(filled) == 1 or (self.separator == " " and bare[0].isupper()))
 
 
 class Spacing:
     """Rows follow each other at one distance, such as every second line. A gap is an error."""
 
-    def __init__(self, rows: Sequence[Line]) -> None:
+    def __init__(self, rows: Sequence[Line], flags: str = "--input-format") -> None:
         self.pitch = min((b.number - a.number for a, b in pairwise(rows)), default=1)
         self.due = rows[0].number
+        self.flags = flags
 
     def check(self, numbers: Sequence[int]) -> None:
         due = range(self.due, self.due + len(numbers) * self.pitch, self.pitch)
         if numbers != due:
             for number, expected in zip(numbers, due, strict=True):
                 if number != expected:
-                    raise InputError(
-                        "a blank line breaks the grid, so the file may hold two; keep one grid to "
-                        "a file (for a row of empty cells, give --input-format)",
-                        min(number, expected),
-                        1,
+                    cause = (
+                        "a blank line breaks the grid, or a comment does, so the file may hold "
+                        f"two; keep one to a file (for a row of empty cells, give {self.flags})"
                     )
+                    raise InputError(cause, min(number, expected), 1)
         self.due = due.stop

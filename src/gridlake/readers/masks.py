@@ -4,9 +4,11 @@ from pathlib import Path
 
 from gridlake.errors import InputError
 from gridlake.options.settings import Limits
-from gridlake.readers import source, text
+from gridlake.readers import decoding
+from gridlake.readers.decoding import Line
 from gridlake.readers.fields import ragged
-from gridlake.readers.text import Line, quoted
+from gridlake.readers.reading import Reading
+from gridlake.terminal import quoted
 
 _BETWEEN_CELLS = str.maketrans("", "", ' \t,;"')
 
@@ -27,7 +29,7 @@ def _shape(lines: list[Line]) -> list[str]:
 def read_masks(path: Path, limits: Limits) -> list[list[str]]:
     groups: list[list[Line]] = [[]]
     try:
-        for chunk in text.chunks(source.blocks(path, limits), limits, {}):
+        for chunk in decoding.chunks(Reading(path, limits), None):
             for line in chunk.lines():
                 cells = line.text.translate(_BETWEEN_CELLS)
                 if cells and not line.text.lstrip().startswith(("# ", "```")):

@@ -14,12 +14,12 @@ from gridlake.threads import checkpoint
 _LONGEST_SIDE = 500_000_000  # three rows of a band must fit a 32-bit index
 
 
-def check_size(height: int, width: int, limits: Limits, line: int | None = None) -> None:
+def check_size(height: int, width: int, limits: Limits) -> None:
     if height * width > limits.max_cells:
         cause = f"{height:,} x {width:,} cells are over the limit of {limits.max_cells:,}"
-        raise InputError(f"{cause}; raise --max-cells", line)
+        raise InputError(f"{cause}; raise --max-cells")
     if max(height, width) > _LONGEST_SIDE:
-        raise InputError(f"no side can be longer than {_LONGEST_SIDE:,} cells", line)
+        raise InputError(f"no side can be longer than {_LONGEST_SIDE:,} cells")
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """A grid's distinct values, each under a small integer code. Code 0 is no-data."""
 
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from gridlake.errors import InputError
 from gridlake.options.settings import Limits
-from gridlake.readers.fields import MISSING, NUMBER
+from gridlake.readers.fields import NUMBER
 
 Check = Callable[[str], str | None]
 """Gives the cause for which a value is refused, if there is one."""
@@ -37,6 +38,9 @@ class Symbols:
         self._byte_codes: dict[int, int] = {}
 
     def _code(self, text: str, locate: Callable[[str], InputError]) -> int:
+        if len(text) > (longest := self.limits.max_value_length):
+            raise locate(f"the value is over {longest:,} characters long; raise --max-value-length")
+        text = unicodedata.normalize("NFC", text)  # an accent may be saved apart from its letter
         if (code := self.codes.get(text)) is None:
             for check in self.checks:
                 if cause := check(text):
@@ -99,11 +103,3 @@ class Symbols:
         if flat.itemsize == 1:
             return self.encode_bytes(flat.tobytes(), locate, spell).reshape(array.shape)
         return self.encode(pl.Series(flat.view(bits)), locate, spell).reshape(array.shape)
-
-    def words(self) -> list[str]:
-        """The values that are no number, and no way of saying that one is missing."""
-        return [
-            text
-            for text in self.codes
-            if not NUMBER.fullmatch(text) and not MISSING.fullmatch(text)
-        ]

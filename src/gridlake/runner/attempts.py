@@ -17,7 +17,6 @@ from gridlake.lake.history import History, InputState
 from gridlake.lake.manifest import Manifest, now
 from gridlake.lake.moments import Moment
 from gridlake.lake.run_views import RunViews
-from gridlake.readers.source import Source
 from gridlake.results import Failure, Outcome, Result
 from gridlake.runner import changes, judging
 from gridlake.runner.executor import Executor, Process
@@ -27,6 +26,7 @@ from gridlake.runner.queries import connection_for
 from gridlake.runner.request import Request
 from gridlake.runner.retries import with_retries
 from gridlake.runner.run import Run
+from gridlake.runner.source import Source
 
 _OVERHEAD = 450_000_000  # bytes for the interpreter, its libraries and a reader's buffers
 
@@ -63,7 +63,7 @@ class Attempts:
         state = history.state()
         current = state.current if state else None
         try:
-            inspect = partial(Source.inspect, item.path, settings.settle, settings.force)
+            inspect = partial(Source.inspect, item.path, request, settings.settle)
             source = with_retries(inspect)
             attempt = changes.with_content(attempt, source)
             if current and not changes.reason_to_run(request, attempt, current):

@@ -5,9 +5,9 @@ from dataclasses import fields, replace
 from gridlake.lake.history import InputState
 from gridlake.lake.manifest import Manifest, new_run_id, now
 from gridlake.lake.moments import Moment
-from gridlake.readers.source import Source
 from gridlake.runner.plan import requested_tables
 from gridlake.runner.request import Request
+from gridlake.runner.source import Source
 
 
 def new_attempt(request: Request, input: str, after: Moment) -> Manifest:

@@ -9,10 +9,10 @@ from gridlake.lake import verdicts
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
-from gridlake.readers.source import Source
 from gridlake.runner import changes, inputs, judging, missing
 from gridlake.runner.inputs import Input
 from gridlake.runner.request import JobInputs, Request
+from gridlake.runner.source import Source
 
 Action = Literal["run", "check", "skip", "fail", "keep", "retire"]
 
@@ -41,7 +41,7 @@ def _action(request: Request, history: InputHistory, item: Input) -> tuple[Actio
     if item.problem:
         return "fail", item.problem
     try:
-        source = Source.inspect(item.path, settle=0, force=request.settings.force)
+        source = Source.inspect(item.path, request, settle=0)
     except InputError as error:
         return "fail", error.cause
     attempt = changes.with_content(changes.new_attempt(request, item.name, ""), source)

@@ -11,12 +11,16 @@ from pathlib import Path
 
 from gridlake import globs
 from gridlake.lake.store import Lake
+from gridlake.runner import arrays
 
 STDIN = "-"
 # Half-copied files, editors' backups, and what GIS tools leave beside a raster.
 _NOT_INPUTS = (
     *(".part", ".partial", ".filepart", ".crdownload", ".tmp", "~"),
-    *(".prj", ".tfw", ".aux.xml", ".msk", ".ovr"),
+    *(".prj", ".qpj", ".wld", ".tfw", ".tifw", ".tiffw", ".pgw", ".pngw", ".jgw", ".jpgw", ".j2w"),
+    *(".gfw", ".bpw", ".blw", ".aux", ".xml", ".msk", ".ovr", ".rrd", ".ige", ".rpb", ".imd"),
+    *(".cpg", ".dbf", ".hdr", ".stx", ".sta", ".clr", ".rdc", ".smp", ".sgrd", ".mgrd", ".gri"),
+    *(".qml", ".qmd", ".sld", ".lyr", ".lyrx", ".lock", ".gpkg-wal", ".gpkg-shm", ".gpkg-journal"),
 )
 
 
@@ -56,6 +60,9 @@ def _expand(given: str, lake: Lake, workspace: Path | None) -> Iterator[Input]:
         with stream as reader, lake.writing(), copy.open("wb") as writer:
             shutil.copyfileobj(reader, writer)
         yield Input(given, copy)
+        return
+    if name := arrays.name_of(path):
+        yield Input(name, path)
         return
     if globs.is_many(path):
         paths = _matches(path, lake)

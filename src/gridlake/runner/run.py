@@ -16,10 +16,10 @@ from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
-from gridlake.readers.source import Source
 from gridlake.runner import scratch
 from gridlake.runner.request import Request
 from gridlake.runner.scratch import Saved, Value
+from gridlake.runner.source import Source
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 

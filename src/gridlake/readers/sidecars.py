@@ -1,0 +1,47 @@
+"""The files that lie beside a grid, and give it a CRS, a position or no-data cells."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from gridlake.errors import GridlakeError
+from gridlake.georeference import Georeference
+from gridlake.readers import gdal
+from gridlake.readers.reading import Reading
+
+ARRAY_PLACE = "gridlake-array.json"  # the georeference of an array that came from Python
+_WORLD_FILES = (".tfw", ".wld", ".tifw", ".tiffw", ".pgw", ".pngw", ".TFW", ".WLD", ".PGW")
+
+
+def find(reading: Reading, input_format: str) -> tuple[Path, ...]:
+    """Those of the usual names, and for a raster all that GDAL reads."""
+    path, head = reading.path, b""
+    with suppress(GridlakeError):  # reading the file will report it
+        head = reading.head()
+    stem = os.path.splitext(str(path).removesuffix(".gz"))[0]
+    names = [f"{stem}.prj", f"{stem}.PRJ", f"{stem}.tfw", f"{path}.aux.xml", f"{path}.msk"]
+    if path.stem == Path(ARRAY_PLACE).stem:
+        names.append(f"{stem}.json")
+    elif what := gdal.format_of(path, head, input_format):
+        if "gzip" in reading.form:
+            names += [stem + ending for ending in _WORLD_FILES]
+        else:
+            with suppress(GridlakeError):
+                names += map(str, gdal.files(path, what))
+    return tuple(Path(name) for name in dict.fromkeys(names) if os.path.isfile(name))
+
+
+def georeference(reading: Reading, own: Georeference) -> Georeference:
+    """A grid's own georeference with what its side files add, for the forms that GDAL leaves."""
+    for path in reading.sidecars:
+        if path.name == ARRAY_PLACE:
+            transform, crs = json.loads(path.read_bytes())
+            return Georeference(transform and tuple(transform), crs)
+        if path.suffix.lower() == ".prj" and own.transform and not own.crs:
+            with path.open(encoding="utf-8-sig", errors="replace") as file:
+                own = replace(own, crs=file.read(100_000).strip() or None)
+        elif path.suffix.lower() in (".prj", ".tfw") and own.transform is None:
+            reading.notes.append(f"the georeference in {path.name} is kept only for a raster")
+    return own

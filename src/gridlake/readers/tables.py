@@ -1,0 +1,143 @@
+"""Tables with a row for each cell, in text or Parquet: row, col and value, or x, y and a value."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import polars as pl
+from polars.exceptions import PanicException, PolarsError
+
+from gridlake.db.connection import new_connection
+from gridlake.db.quoting import path_list
+from gridlake.errors import InputError, unknown
+from gridlake.options.pipelines import GridOptions
+from gridlake.readers.builder import GridBuilder
+from gridlake.readers.decoding import Line
+from gridlake.readers.fields import COMMENT, NUMBER, Fields, are_numbers, split
+from gridlake.readers.layout import Layout
+from gridlake.readers.points import Points
+from gridlake.readers.spool import check_size
+from gridlake.readers.text import PROSE, Text
+from gridlake.spreadsheet import unguarded
+
+_BATCH_ROWS = 1 << 20
+_BATCH_BYTES = 1 << 25
+_SYNONYMS = {
+    "column": "col",
+    **dict.fromkeys(("lon", "long", "lng", "longitude", "easting"), "x"),
+    **dict.fromkeys(("lat", "latitude", "northing"), "y"),
+}
+
+
+def _plain(names: Sequence[str]) -> list[str]:
+    bare = (name.strip(' "').lower() for name in names)
+    return [_SYNONYMS.get(name, name) for name in bare]
+
+
+def _places(names: list[str], wanted: Sequence[str], line: int | None) -> tuple[list[int], bool]:
+    """Where a cell's two coordinates and its value stand, and whether those are x and y."""
+    if wanted:
+        known = names if set(wanted) <= set(names) else [str(at + 1) for at in range(len(names))]
+        if not set(wanted) <= set(known):
+            wrong = next(name for name in wanted if name not in names)
+            raise InputError(f"--columns: {unknown('column', wrong, names)}", line)
+        return [known.index(name) for name in wanted], True
+    plain = _plain(names)
+    if {"x", "y"} <= set(plain) and not {"row", "col"} <= set(plain):
+        x, y = plain.index("x"), plain.index("y")
+        others = [at for at, name in enumerate(plain) if name not in ("x", "y", "", "unnamed: 0")]
+        if len(others) == 1 or "value" in plain:
+            return [x, y, plain.index("value") if "value" in plain else others[0]], True
+        if not others:
+            raise InputError("the table has x and y, but no column of values", line)
+        example = shlex.quote(",".join(names[at] for at in (x, y, others[0])))
+        raise InputError(f"it has several columns; for the first, give --columns {example}", line)
+    for name in ("row", "col", "value"):
+        if (count := plain.count(name)) != 1:
+            cause = f"a table needs one each of row, col and value; it has {count or 'no'} {name!r}"
+            raise InputError(f"{cause}. For map coordinates, give --columns X,Y,VALUE", line)
+    return [plain.index(name) for name in ("row", "col", "value")], False
+
+
+def find_header(sample: list[Line]) -> tuple[Line, str] | None:
+    """The line that names row and col, or x and y over numbers, and its separator."""
+    lines = [line for line in sample if not PROSE.match(line.text)]
+    has_digits = any(re.search(r"\d", line.text) for line in lines[-1:])
+    for line in lines[:10]:
+        for separator in "\t;,| " if len(line.text) < 10_000 else "":
+            names = _plain(line.text.split(separator.strip(" ") or None))
+            if {"row", "col"} <= set(names) and "#" not in names:
+                return line, separator
+            # A grid of letters may have x and y too, and so has a header through the alphabet.
+            are_names = len(set(names)) == len(names) < 24 and not any(map(NUMBER.fullmatch, names))
+            if {"x", "y"} <= set(names) and are_names and has_digits:
+                return line, separator
+    return None
+
+
+def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
+    if found := find_header(text.sample):
+        first, separator = found
+        text.note_skipped(text.sample[: text.sample.index(first)])
+    elif options.columns:
+        layout = Layout(text, options)
+        first, separator = layout.header or layout.rows[0], layout.separator or ","
+    else:
+        raise InputError("no header names the columns row, col and value", text.sample[0].number, 1)
+    names = split(first, separator)
+    places, is_map = _places(names, options.columns or (), first.number)
+    has_header = options.header
+    if has_header is None:
+        has_header = not are_numbers(names[place] for place in places[:2])
+    points, width = Points(builder, is_map, lambda value: unguarded(value.strip())), len(names)
+
+    def is_comment(line: str) -> bool:
+        may_be_a_row = places[2] == 0 and line.count(separator) == width - 1
+        return bool(re.match(COMMENT, line)) and not may_be_a_row
+
+    def locate(fields: Fields, column: int, cause: str, at: int) -> InputError:
+        return fields.error(cause, at * width + places[column])
+
+    for chunk in text.chunks_from(first.number + has_header):
+        if lines := text.rows(chunk, f' \t"{separator}', is_comment):
+            fields = Fields.of(lines, separator)
+            fields.require(width)
+            columns = [fields.values.gather_every(width, place) for place in places]
+            points.add(columns, [line.number for line in lines], partial(locate, fields))
+    points.finish(lambda cause, line: InputError(cause, line, 1))
+
+
+def _text_bytes(path: Path) -> tuple[int, float]:
+    """The unpacked size of a Parquet file's text: in all, and to a row where it is greatest."""
+    with new_connection() as connection:
+        [sizes] = connection.execute(
+            "select sum(total_uncompressed_size), max(total_uncompressed_size / num_values) "
+            f"from parquet_metadata({path_list([str(path)])}) "
+            "where type like '%BYTE_ARRAY' and num_values > 0"
+        ).fetchall()
+    return sizes[0] or 0, sizes[1] or 1
+
+
+def read_parquet(path: Path, options: GridOptions, builder: GridBuilder) -> None:
+    def locate(first: int, column: int, cause: str, at: int) -> InputError:
+        return InputError(f"record {first + at}: {cause}")
+
+    try:
+        table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
+        places, is_map = _places(table.collect_schema().names(), options.columns or (), None)
+        table, points = table.select(pl.nth(places)), Points(builder, is_map, str)
+        builder.is_float32 = table.collect_schema().dtypes()[2] == pl.Float32
+        count, (unpacked, to_a_row) = table.select(pl.len()).collect().item(), _text_bytes(path)
+        check_size(count, 1, builder.reading.limits)
+        builder.reading.check_unpacked(unpacked)
+        step = min(_BATCH_ROWS, int(_BATCH_BYTES / to_a_row) + 1)
+        for first in range(1, count + 1, step):
+            batch = table.slice(first - 1, step).collect()
+            records = range(first, first + len(batch))
+            points.add(batch.get_columns(), records, partial(locate, first))
+    except (PolarsError, PanicException, duckdb.Error, ValueError) as error:
+        raise InputError(f"cannot read it as a Parquet table: {error}".splitlines()[0]) from error
+    points.finish(lambda cause, record: locate(record, 0, cause, 0))

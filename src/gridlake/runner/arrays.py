@@ -1,0 +1,102 @@
+"""Arrays and frames from Python. Each is saved as a file, and is then an input like any other."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from gridlake.errors import UsageError, optional
+from gridlake.georeference import Georeference
+from gridlake.lake.disk import checksum
+from gridlake.lake.manifest import digest
+from gridlake.readers.sidecars import ARRAY_PLACE
+
+_DATA = Path(ARRAY_PLACE).with_suffix(".data").name
+_NAME = "name.txt"
+
+
+class Array(Protocol):
+    def __array__(self) -> NDArray[Any]: ...
+
+
+InMemory = Array | pl.LazyFrame
+
+
+def is_in_memory(given: object) -> bool:
+    return hasattr(given, "__array__") or isinstance(given, pl.LazyFrame)
+
+
+def _as_polars(frame: Any) -> pl.DataFrame:
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect().rechunk()
+    columns = {}
+    for name, column in frame.items():  # polars' own conversion from pandas needs pyarrow
+        values = column.to_numpy()
+        is_plain = isinstance(column.dtype, np.dtype) and values.dtype.kind in "biuf"
+        if not is_plain:
+            values = column.astype(object).where(column.notna(), "").to_numpy().astype(str)
+        columns[str(name)] = values
+    return pl.DataFrame(columns)
+
+
+def _unmasked(given: Any) -> NDArray[Any]:
+    """The cells, with those that are masked or None as the readers' own no-data: NaN or ''."""
+    array = np.ma.asanyarray(given)
+    cells, mask = np.asarray(array.data), np.ma.getmaskarray(array)
+    if cells.dtype == object:
+        mask = mask | np.equal(cells, np.array(None))
+        cells = cells.astype(str)
+    if not mask.any():
+        return cells
+    too_large_for_floats = cells.dtype.kind in "iu" and abs(cells.astype(float)).max() >= 2**53
+    if cells.dtype.kind in "SU" or too_large_for_floats:
+        return np.where(mask, "", cells.astype(str))
+    return np.where(mask, np.nan, cells)
+
+
+def _georeference(transform: Any, crs: Any) -> Georeference:
+    if crs is not None and not (isinstance(crs, str) and "[" in crs):
+        rasterio = optional("rasterio", "geo", "A crs other than well-known text")
+        try:
+            crs = rasterio.CRS.from_user_input(crs).to_wkt()
+        except (rasterio.errors.CRSError, ValueError) as error:
+            raise UsageError(f"crs must be a CRS such as 'EPSG:32617': {error}") from error
+    if transform is None:
+        return Georeference(None, crs)
+    wanted = "rasterio's Affine, or the six numbers (width, 0, left, 0, -height, top)"
+    try:
+        placed = Georeference.of_affine(tuple(transform), crs)
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"transform must be {wanted}") from error
+    *_, a, d, b, e = numbers = placed.transform or ()
+    # Bare numbers in GDAL's order would pass for a rotated grid.
+    may_be_gdal = (b or d) and not hasattr(transform, "to_gdal")
+    if may_be_gdal or a * e == b * d or not all(map(math.isfinite, numbers)):
+        raise UsageError(f"transform must be {wanted}; for GDAL's order, use Affine.from_gdal")
+    return placed
+
+
+def save(grid: Any, name: str | None, transform: Any, crs: Any, folder: Path) -> Path:
+    """Without a name, a grid is named after its content, so that it supersedes no other."""
+    if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise UsageError(f"name must be a name, not {name!r}")
+    placed, path = _georeference(transform, crs), folder / _DATA
+    with path.open("wb") as file:
+        if isinstance(grid, pl.LazyFrame) or hasattr(grid, "columns"):
+            _as_polars(grid).write_parquet(file)
+        else:
+            np.save(file, np.ascontiguousarray(_unmasked(grid)), allow_pickle=False)
+    place = json.dumps([placed.transform, placed.crs])
+    if placed != Georeference():
+        (folder / ARRAY_PLACE).write_text(place)
+    (folder / _NAME).write_text(name or f"array-{digest(checksum(path), place)}", "utf-8")
+    return path
+
+
+def name_of(path: Path) -> str | None:
+    """The name of the array that was saved at a path. None for any other file."""
+    return (path.parent / _NAME).read_text("utf-8") if path.name == _DATA else None
