@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import lakes
+from benchmarks.idle import idle
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, timed
 from benchmarks.workloads import PIPELINE
 
@@ -155,7 +156,10 @@ def history(scratch: Path) -> Rows:
     """A lake of 10,000 runs, beside the first release on the same runs in its own format."""
     yield "inputs", "runs each", "command", "gridlake s", "first release s", "ratio"
     source = _source(scratch, "rolls", 140)
-    programs = lakes.installed(scratch, None), lakes.installed(scratch, lakes.FIRST_RELEASE)
+    programs = [
+        [*lakes.installed(scratch, commit), "-m", "gridlake"]
+        for commit in (None, lakes.FIRST_RELEASE)
+    ]
     for inputs in (10_000, 5_000, 100):
         filled = [lakes.filled(each, source, inputs, 10_000 // inputs) for each in programs]
         for name, arguments in (
@@ -174,7 +178,7 @@ def history(scratch: Path) -> Rows:
 
 SECTIONS = {
     section.__name__: section
-    for section in (large, small, sql, peers, growth, bands, batches, views, memory, history)
+    for section in (large, small, sql, peers, growth, bands, batches, views, memory, history, idle)
 }
 
 

@@ -21,17 +21,17 @@ _ROOT = Path(__file__).parent.parent
 
 
 def installed(scratch: Path, commit: str | None) -> list[str]:
-    """The command of a commit, or of the checkout. Both are installed alike, to start alike."""
+    """A Python with the gridlake of a commit, or of the checkout. Both are installed alike."""
     site = tempfile.mkdtemp(dir=scratch)
     if commit:
         package = f"git+{_ROOT.as_uri()}@{commit}"
     else:  # a copy, because building leaves files in the folder that it builds
-        package = str(scratch / "checkout")
+        package = os.path.join(tempfile.mkdtemp(dir=scratch), "checkout")
         shutil.copytree(_ROOT, package, ignore=shutil.ignore_patterns(".*", "build", "tests"))
     uv = str(Path(sys.executable).with_name("uv"))
     flags = ["--quiet", "--no-deps", "--no-cache", "--compile-bytecode", "--target", site]
     subprocess.run([uv, "pip", "install", "--python", sys.executable, *flags, package], check=True)
-    return ["env", f"PYTHONPATH={site}", sys.executable, "-P", "-m", "gridlake"]
+    return ["env", f"PYTHONPATH={site}", sys.executable, "-P"]
 
 
 def filled(program: list[str], source: Path, inputs: int, runs_each: int) -> Path:

@@ -83,7 +83,8 @@ class DaskExecutor(TaskExecutor):
             if worker["memory_limit"]
         ]
         run = replace(run, memory=min([run.memory, *shares]))
-        if alone or not run.source.can_be_copied:
+        needs_our_gdal = run.source.is_raster and not self.cluster.reads_rasters
+        if alone or needs_our_gdal or not run.source.can_be_copied:
             return process(run, self)
         # A small input goes whole to a worker, which sees the lake and need not see the inputs.
         run = replace(run, source=run.source.copied_to(run.folder / "input"))

@@ -34,6 +34,8 @@ def _signature(pipeline: Pipeline) -> Signature:
         _parameter("settings", dict[str, Any]),
         _parameter("unattended", bool, False),
         _parameter("models", str | Path),
+        _parameter("export", dict[str, Any]),
+        _parameter("raise_on_failure", bool, True),
     ]
     return Signature(sorted(parameters, key=lambda each: each.kind))
 

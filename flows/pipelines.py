@@ -1,24 +1,32 @@
 """The flow of each pipeline. It runs a batch of inputs, with a task for each node of each."""
 
 import logging
+import os
+from collections.abc import Iterator
 from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from prefect import Flow, flow, get_run_logger
+from prefect import Flow, get_run_logger
+from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Completed, Failed
 
 from gridlake.errors import GridlakeError
 from gridlake.flows.cluster import on_cluster
 from gridlake.flows.parameters import Inputs, with_parameters_of
 from gridlake.flows.summary import Logged, first_error, publish_summary
-from gridlake.flows.tasks import TaskExecutor, update_models
+from gridlake.flows.tasks import Errors, TaskExecutor, update_export, update_models
 from gridlake.graph import files
+from gridlake.lake.location import locate
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.store import Lake
 from gridlake.pipelines import pipeline_named
+from gridlake.project import alerts
+from gridlake.project.alerts import Troubles
+from gridlake.project.config import export_section
+from gridlake.project.models import follow_runs
 from gridlake.runner.batch import run_batch
 from gridlake.runner.executor import Executor
 from gridlake.runner.observer import Observer, Observers
@@ -39,6 +47,8 @@ def pipeline_body(
     settings: dict[str, Any] | None,
     unattended: bool,
     models: str | Path | None,
+    export: dict[str, Any] | None,
+    raise_on_failure: bool,
     **options: Any,
 ) -> Any:
     """The body of every pipeline's flow."""
@@ -49,28 +59,55 @@ def pipeline_body(
         audited = audit(run, tasks, transformed)
         return publish(run, tasks, audited)
 
-    log = Logged(get_run_logger(), unattended)
+    log, name = Logged(get_run_logger(), unattended), job or pipeline.name
+    errors: dict[str, Errors] = {}
     try:
         request = Request.of(pipeline, job, {**options, **(settings or {})})
-        paths = [str(path) for path in (inputs if isinstance(inputs, list) else [inputs])]
-        given, opened = JobInputs(request, paths), Lake.create(lake)
+        paths = [inputs] if isinstance(inputs, str | Path) else inputs
+        given, opened = JobInputs(request, list(map(str, paths))), Lake.create(lake)
+        wanted = None if export is None else export_section(export)
         with ExitStack() as stack:
-            turn = opened.lock(f"job-{digest(pipeline.name, request.job)}", wait=False)
+            turn = opened.lock(f"job-{digest(pipeline.name, name)}", wait=False)
             if unattended and not stack.enter_context(turn):
                 message = "the job's last run is still going"
                 return Completed(name="Skipped", message=message, data=[])
             tasks = _executor(stack, request, opened, log)
             outcomes = run_batch(given, opened, tasks, each_changed_input)
-        # A command sees to the models itself, once all of its jobs have run.
-        model_error = None if caller.get() else update_models(opened, models, log)
-    except GridlakeError as error:
-        log.say(f"{job or pipeline.name}: error: {error}", logging.ERROR)
+        if models is not None:
+            errors["models"] = update_models(opened, models, log)
+        elif not caller.get():  # a command sees to that itself, once all of its jobs have run
+            follow_runs(opened)
+        if wanted:
+            errors["export"] = update_export(opened, wanted, log)
+    except Exception as error:
+        log.say(f"{name}: error: {error}", logging.ERROR)
+        _alert(lake, alerts.of_stopped_job(name, error), log)
+        if not isinstance(error, GridlakeError):
+            raise
         return Failed(message=str(error), data=error)
 
-    counts = publish_summary(request.job, outcomes, unattended)
-    if failure := first_error(outcomes, unattended) or model_error:
+    troubles = {subject: alerts.of_errors(each) for subject, each in errors.items()}
+    _alert(lake, alerts.of_job(name, outcomes) | troubles, log)
+    counts = publish_summary(name, outcomes, unattended)
+    failures = [first_error(outcomes, unattended) if raise_on_failure else None]
+    failures += [error for each in errors.values() for error in each.values()]
+    if failure := next(filter(None, failures), None):
         return Failed(message=f"{counts}. {failure}", data=failure)
     return outcomes
+
+
+def _alert(lake: str | Path | None, troubles: dict[str, Troubles], log: Logged) -> None:
+    if not caller.get() and (urls := alerts.from_environment()):
+        for warning in alerts.update(locate(lake), urls, troubles):
+            log.note(warning)
+
+
+def _alert_of_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+    """For a run whose process was killed. Prefect also calls this in a run that `serve` stops."""
+    if "PREFECT__FLOW_RUN_ID" not in os.environ and (urls := alerts.from_environment()):
+        job = flow_run.parameters.get("job") or flow.name.removeprefix("gridlake-")
+        troubles = alerts.of_stopped_job(job, state.message)
+        alerts.update(locate(flow_run.parameters.get("lake")), urls, troubles)
 
 
 def _executor(stack: ExitStack, request: Request, lake: Lake, log: Logged) -> Executor:
@@ -78,6 +115,22 @@ def _executor(stack: ExitStack, request: Request, lake: Lake, log: Logged) -> Ex
     if request.settings.dask:
         return stack.enter_context(on_cluster(request.settings, lake, observer))
     return TaskExecutor(observer)
+
+
+class _PipelineFlow(Flow[..., Any]):
+    """Takes a generator of paths too. Prefect would use one up as it records the parameters."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        def listed(value: object) -> object:
+            return list(value) if isinstance(value, Iterator) else value
+
+        keywords = {name: listed(value) for name, value in keywords.items()}
+        return super().__call__(*map(listed, arguments), **keywords)
+
+    def with_options(self, **options: Any) -> Flow[..., Any]:
+        changed = super().with_options(**options)
+        changed.__class__ = _PipelineFlow
+        return changed
 
 
 @cache
@@ -88,7 +141,9 @@ def flow_of(name: str) -> Flow[..., Any]:
     function.__module__ = __name__
     function.__name__ = function.__qualname__ = f"{name}_flow"
     function.__doc__ = f"Run {name} on each new or changed input."
-    return flow(name=f"gridlake-{name}", persist_result=False)(function)
+    return _PipelineFlow(
+        function, name=f"gridlake-{name}", persist_result=False, on_crashed=[_alert_of_crash]
+    )
 
 
 def __getattr__(name: str) -> Flow[..., Any]:

@@ -1,7 +1,7 @@
-"""A Prefect task for each node of a run, and one for a project's models."""
+"""A Prefect task for each node of a run, and one each for a project's models and its export."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -10,13 +10,17 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
-from gridlake.errors import ModelError
+from gridlake.errors import GridlakeError
 from gridlake.flows.summary import Logged
 from gridlake.lake.store import Lake
-from gridlake.project import models
+from gridlake.project import exports, models
+from gridlake.project.exports import Export
 from gridlake.runner.executor import Executor, Value
 from gridlake.runner.retries import RETRY_DELAYS, is_io_fault
 from gridlake.runner.run import Run
+from gridlake.terminal import counted
+
+Errors = Mapping[str, GridlakeError]
 
 # Not a task's parameter, because Prefect sends those of a parent task along to Dask workers.
 _work: ContextVar[Callable[[], Any]] = ContextVar("work")
@@ -62,23 +66,40 @@ class TaskExecutor(Executor):
             _work.reset(token)
 
 
-def update_models(lake: Lake, folder: str | Path | None, log: Logged) -> ModelError | None:
-    """Publish a folder of models, and give the first error. With none, update those in the lake."""
-    if folder is None:
-        models.follow_runs(lake)
-        return None
+def _reported(name: str, about: str, work: Callable[[], Errors], log: Logged) -> Errors:
+    """Do work that gives its errors by name, as a task that fails if there are any."""
+    errors: dict[str, GridlakeError] = {}
 
-    def publish() -> None:
+    def attempt() -> None:
+        errors.update(work())
+        for error in errors.values():
+            log.say(f"error: {error}", logging.ERROR)
+        if errors:
+            raise next(iter(errors.values()))
+
+    try:
+        named_task(name, about)(attempt)
+    except GridlakeError as error:
+        if error not in errors.values():
+            raise
+    return errors
+
+
+def update_models(lake: Lake, folder: str | Path, log: Logged) -> Errors:
+    def publish() -> Errors:
         changes = models.publish(lake, Path(folder).expanduser())
         for name, what in changes.done.items():
             log.say(f"{name}: {what}")
-        for error in changes.errors:
-            log.say(f"error: {error}", logging.ERROR)
-        if changes.errors:
-            raise changes.errors[0]
+        return changes.errors
 
-    try:
-        named_task("models", f"{Path(folder).name}/")(publish)
-    except ModelError as error:
-        return error
-    return None
+    return _reported("models", f"{Path(folder).name}/", publish, log)
+
+
+def update_export(lake: Lake, wanted: Export, log: Logged) -> Errors:
+    def export() -> Errors:
+        done = exports.keep_current(lake, wanted)
+        if done.written:
+            log.say(f"exported {counted(len(done.written), 'file')} to {wanted.to}")
+        return done.errors
+
+    return _reported("export", f"{Path(wanted.to).name}/", export, log)

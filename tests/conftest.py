@@ -17,7 +17,13 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=200)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
-for name in ("PREFECT_API_URL", "PREFECT_API_KEY", "GRIDLAKE_LAKE"):
+for name in (
+    "PREFECT_API_URL",
+    "PREFECT_API_KEY",
+    "PREFECT_PROFILE",
+    "GRIDLAKE_LAKE",
+    "GRIDLAKE_NOTIFY",
+):
     os.environ.pop(name, None)
 
 

@@ -7,8 +7,10 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import httpx
@@ -137,13 +139,35 @@ def tasks_of(api, flow_run_id):
     )
 
 
+@contextmanager
+def webhook(port=0):
+    """A server on loopback. Gives its port, and the list of JSON bodies that are posted to it."""
+    received = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", port), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.server_port, received
+        finally:
+            server.shutdown()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
 
 
-def project(models=None, checks=None, grids=None):
-    """Write a project with one peel job, in the working folder."""
+def project(models=None, checks=None, grids=None, more=""):
+    """Write a project with one peel job, in the working folder. `more` stands above the job."""
     Path("models").mkdir(exist_ok=True)
     for folder, texts in (("models", models), ("checks", checks)):
         for name, text in (texts or {}).items():
@@ -152,7 +176,7 @@ def project(models=None, checks=None, grids=None):
         write(f"inbox/{name}.txt", text)
     job = 'pipeline = "peel"\ninputs = ["inbox"]\nsettle = 0\n'
     job += 'checks = ["checks/*.sql"]\n' if checks else ""
-    write("gridlake.toml", f'lake = "lake"\nmodels = "models"\n[jobs.peel]\n{job}')
+    write("gridlake.toml", f'lake = "lake"\nmodels = "models"\n{more}\n[jobs.peel]\n{job}')
 
 
 def contents(folder):

@@ -32,3 +32,13 @@ def test_a_container_limits_the_cores(quota, cores, monkeypatch):
     write("groups/pod/box/cpu.max", "max 100000\n")
     write("groups/pod/cpu.max", f"{quota} 100000\n")
     assert machine.cores.__wrapped__() == cores
+
+
+@pytest.mark.parametrize(("quota", "cores"), [("-1", 8), ("50000", 1), ("125000", 3)])
+def test_a_container_of_cgroup_version_1_limits_the_cores(quota, cores, monkeypatch):
+    monkeypatch.setattr(machine, "MEMBERSHIP", write("membership", "3:cpu,cpuacct:/docker/1f"))
+    monkeypatch.setattr(machine, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda process: range(8), raising=False)
+    write("groups/cpu/cpu.cfs_quota_us", f"{quota}\n")
+    write("groups/cpu/cpu.cfs_period_us", "50000\n")
+    assert machine.cores.__wrapped__() == cores

@@ -1,6 +1,5 @@
 """Choosing between this process and Prefect."""
 
-import os
 from collections.abc import Sequence
 
 from gridlake.lake.store import Lake
@@ -10,11 +9,12 @@ from gridlake.runner.batch import run_batch
 from gridlake.runner.executor import Executor
 from gridlake.runner.observer import Observer
 from gridlake.runner.request import JobInputs
+from gridlake.services import address
 
 
 def _needs_prefect(job: JobInputs) -> bool:
     settings = job.request.settings
-    return bool(settings.prefect or settings.dask or os.environ.get("PREFECT_API_URL"))
+    return bool(settings.prefect or settings.dask or address.configured())
 
 
 def execute(jobs: Sequence[JobInputs], lake: Lake, observer: Observer) -> list[Outcome]:

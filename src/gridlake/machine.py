@@ -31,11 +31,14 @@ def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
 @cache
 def cores() -> int:
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quotas = [
-        math.ceil(int(quota) / int(period))
-        for quota, period in _cgroup_values("", "cpu.max")
-        if quota != "max"
-    ]
+    version_1 = zip(
+        _cgroup_values("cpu", "cpu.cfs_quota_us"),
+        _cgroup_values("cpu", "cpu.cfs_period_us"),
+        strict=False,
+    )
+    limits = [*_cgroup_values("", "cpu.max"), *(quota + period for quota, period in version_1)]
+    # No limit is `max`, or -1 in version 1.
+    quotas = [math.ceil(int(quota) / int(period)) for quota, period in limits if quota.isdigit()]
     return min([count or 1, *quotas])
 
 

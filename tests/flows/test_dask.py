@@ -1,3 +1,4 @@
+import platform
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -6,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from distributed import Client
+from PIL import Image
 from support import (
     CASES,
     eventually,
@@ -101,20 +103,38 @@ def test_a_scheduler_that_is_not_there():
         gridlake.peel(write("grid.txt", "@"), dask=f"127.0.0.1:{free_port()}", dask_timeout=1)
 
 
-def test_a_worker_that_cannot_see_the_lake():
-    blinkers = write(
-        "blinkers.py",
-        "import sys\n"
-        "def hide(event, arguments):\n"
-        "    if event in ('open', 'os.rename') and '/lake/.work/' in str(arguments[0]):\n"
-        "        raise FileNotFoundError(2, 'No such file or directory')\n"
-        "sys.addaudithook(hide)\n",
-    )
-    with (
-        cluster(1, "--preload", blinkers) as (address, _, _),
-        pytest.raises(gridlake.ServiceError, match="cannot see and write the lake"),
-    ):
-        gridlake.peel(write("grid.txt", "@"), dask=address)
+def test_a_worker_that_differs_from_us_is_named():
+    def hide_the_lake():
+        def hide(event, arguments):
+            if event in ("open", "os.rename") and "/lake/.work/" in str(arguments[0]):
+                raise FileNotFoundError(2, "No such file or directory")
+
+        sys.addaudithook(hide)
+
+    def uninstall(module):
+        sys.modules[module] = None
+
+    def pretend_to_be(version):
+        platform.python_version_tuple = lambda: version
+
+    grid = write("grid.txt", "@")
+    with cluster(1) as (address, client, _):
+        client.run(uninstall, "rasterio")  # so rasters are read here, and not on the worker
+        pictures = [write(f"{name}.png", "") for name in "ab"]
+        for picture in pictures:
+            Image.new("L", (2, 2)).save(picture)
+        assert [each.status for each in gridlake.batch("regions", pictures, dask=address)] == [
+            "ok"
+        ] * 2
+
+        for change, message in (
+            ((hide_the_lake,), "cannot see and write the lake"),
+            ((uninstall, "prefect_dask"), "worker .* lacks the extra 'dask'"),
+            ((pretend_to_be, ("3", "9", "0")), r"worker .* has Python 3\.9, not 3\.1"),
+        ):
+            client.run(*change)
+            with pytest.raises(gridlake.ServiceError, match=message):
+                gridlake.peel(grid, dask=address)
 
 
 def test_a_local_cluster():

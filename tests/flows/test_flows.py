@@ -1,4 +1,5 @@
 import errno
+from pathlib import Path
 
 import pytest
 from support import (
@@ -11,6 +12,7 @@ from support import (
     query,
     records,
     tasks_of,
+    webhook,
     write,
 )
 
@@ -71,6 +73,31 @@ def test_a_bad_input_fails_the_flow_run_and_is_not_retried(api):
     assert not set("<[") & set(artifact_of(api, state))
     with pytest.raises(gridlake.InputError):
         peel_flow("in")
+
+
+def test_a_caller_can_have_the_good_results_beside_the_failures():
+    files = [write("bad.txt", "@x\n"), write("good.txt", WORKED_EXAMPLE)]
+    bad, good = peel_flow(files, raise_on_failure=False)
+    assert (bad.status, bad.error.line, good.summary.removed) == ("failed", 1, 43)
+
+
+def test_a_generator_of_paths():
+    write("in/a.txt", "@\n")
+    write("in/b.txt", "@@\n")
+    assert len(peel_flow(Path("in").glob("*.txt"))) == 2
+    assert len(peel_flow.with_options(retries=1)(inputs=map(str, Path("in").iterdir()))) == 2
+
+
+def test_a_job_that_cannot_start_is_one_alert(monkeypatch):
+    grid = write("grid.txt", "@\n")
+    with webhook() as (port, messages):
+        monkeypatch.setenv("GRIDLAKE_NOTIFY", f"json://127.0.0.1:{port}")
+        for text in ("from nope", "from nope", "from peel.cells where false"):
+            settings = {"checks": [str(write("check.sql", text))]}
+            peel_flow(grid, settings=settings, export={"to": "out"}, return_state=True)
+    assert [each["type"] for each in messages] == ["failure", "success"]
+    assert "check.sql" in messages[0]["message"]
+    assert Path("out/peel/summary.parquet").exists()
 
 
 def test_a_passing_fault_is_retried(api, monkeypatch):

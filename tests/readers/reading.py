@@ -18,7 +18,7 @@ def read(content, **options):
     """The rows of a file or of some content, its grid, and the notes on it."""
     path = (content if isinstance(content, Path) else write("input", content)).absolute()
     chosen = RegionsOptions(**options)
-    beside = sidecars.find(Reading(path, Limits()), chosen.input_format)
+    beside, _ = sidecars.find(Reading(path, Limits()), chosen.input_format)
     reading = Reading(path, Limits(), beside)
     grid = read_grid(reading, Path(), chosen, nodata=chosen.nodata_values)
     rows = [[grid.values[code] for code in row] for row in grid.codes(0, grid.height)]

@@ -1,5 +1,6 @@
 """The commands that write files from the lake: export and plot."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -12,34 +13,29 @@ from gridlake.threads import interruptible
 @click.command(epilog=flags.example("export out", "export out regions.regions peel"))
 @click.argument("folder", metavar="DIR")
 @click.argument("names", metavar="[TABLE]...", nargs=-1)
+@click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
 @flags.lake
-def export(folder: str, names: list[str], lake: str | None) -> None:
+def export(folder: str, names: list[str], jobs: list[str], lake: str | None) -> int:
     """Write the current results as DIR/<schema>/<table>.parquet.
 
     With no TABLE: all tables of each pipeline that has run, and the project's models. A
     pipeline's name means its tables. What they read is verified first.
     """
-    from gridlake.cli.session import Session
-    from gridlake.graph import files, lineage
-    from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA
-    from gridlake.lake import models, verify
+    from gridlake.graph import lineage
+    from gridlake.lake import models
     from gridlake.lake.location import local_path, locate
     from gridlake.lake.store import Lake
+    from gridlake.project import exports
 
-    destination = local_path("the export folder", folder)
-    known = models.with_builtin(Lake(locate(lake)))
-    chosen = lineage.named(known, names)
+    destination = local_path("the export folder", folder).expanduser()
+    chosen = lineage.named(models.with_builtin(Lake(locate(lake))), names)
     opened = Lake.open(lake)
-    if not names:
-        schemas = {PROJECT_SCHEMA, *filter(opened.run_ids, files.pipelines())}
-        chosen = lineage.in_listing_order(each for each in known.values() if each.schema in schemas)
-    interruptible(lambda: verify.require_sound(opened, lineage.upstream(known, chosen)))
-    session = Session(lake)
-    for table in chosen:
-        parent = destination if table.schema == LAKE_SCHEMA else destination / table.schema
-        target = parent / f"{table.name}.parquet"
-        session.answer(f"from {table.sql_name}", "parquet", target)
-        print(printable(str(target)))
+    done = exports.write(opened, destination, chosen or exports.everything(opened, jobs), jobs)
+    for path in done.written:
+        print(printable(str(path)))
+    for error in done.errors.values():
+        print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+    return 1 if done.errors else 0
 
 
 @click.command(

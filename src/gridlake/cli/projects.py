@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gridlake.cli import flags
-from gridlake.terminal import printable, show_table
+from gridlake.terminal import counted, printable, show_table
 
 if TYPE_CHECKING:
     from gridlake.lake.store import Lake
+    from gridlake.project.alerts import Troubles
     from gridlake.project.config import Config
     from gridlake.project.models import ModelChanges
 
@@ -35,7 +36,7 @@ def _report_models(changes: "ModelChanges", as_json: bool, tense: str = "") -> b
     if not as_json:
         for name, what in changes.done.items():
             print(printable(f"{name}: {tense}{what}"))
-    for error in changes.errors:
+    for error in changes.errors.values():
         print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
     return not changes.errors
 
@@ -62,6 +63,49 @@ def _dry_run(project: "Config", lake: "Lake", as_json: bool) -> bool:
     return _report_models(changes, as_json, "would be ") and all_sound
 
 
+def _lake_of(project: "Config", given: str | None) -> Path:
+    from gridlake.lake.export import check_target
+    from gridlake.lake.location import locate
+    from gridlake.lake.store import Lake
+
+    root = locate(given or project.lake)
+    if project.export:
+        check_target(Lake(root), Path(project.export.to))
+    return root
+
+
+def _run(project: "Config", root: Path, as_json: bool, troubles: "dict[str, Troubles]") -> int:
+    """Gives the exit code, and adds to `troubles` how each job, the models and the export went."""
+    from gridlake.cli.report import exit_code, run_and_report
+    from gridlake.lake.store import Lake
+    from gridlake.project import alerts, exports, models
+    from gridlake.project.departed import departed_jobs
+
+    lake = Lake.create(root)
+    outcomes = run_and_report([job.inputs for job in project.jobs.values()], lake, as_json)
+    for name in project.jobs:
+        troubles |= alerts.of_job(name, outcomes)
+    for note in departed_jobs(lake, project, outcomes):
+        print(printable(f"note: {note}"), file=sys.stderr)
+    is_sound = True
+    if project.models is None:
+        models.follow_runs(lake)
+    else:
+        changes = models.publish(lake, project.models)
+        is_sound = _report_models(changes, as_json)
+        troubles["models"] = alerts.of_errors(changes.errors)
+    if project.export:
+        exported = exports.keep_current(lake, project.export)
+        if exported.written and not as_json:
+            files = counted(len(exported.written), "file")
+            print(printable(f"exported {files} to {project.export.to}"))
+        for error in exported.errors.values():
+            print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+        is_sound &= not exported.errors
+        troubles["export"] = alerts.of_errors(exported.errors)
+    return exit_code(outcomes) if is_sound else 1
+
+
 @click.command(epilog=flags.example("run examples/gridlake.toml --job garden", "run --dry-run"))
 @_config
 @click.option("--job", "names", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
@@ -71,30 +115,29 @@ def _dry_run(project: "Config", lake: "Lake", as_json: bool) -> bool:
 def run(
     config: Path, names: list[str], dry_run: bool, lake: str | None, as_json: bool, **keys: Any
 ) -> int:
-    """Run the jobs of a gridlake.toml once, and publish its models.
+    """Run the jobs of a gridlake.toml once, publish its models, and update its export.
 
     A flag overrules each job's own key.
     """
-    from gridlake.cli.report import exit_code, run_and_report
-    from gridlake.lake.location import locate
     from gridlake.lake.store import Lake
-    from gridlake.project import models
+    from gridlake.project import alerts
     from gridlake.project.config import load
-    from gridlake.project.departed import departed_jobs
 
     project = load(config, {key: value for key, value in keys.items() if value is not None}, names)
-    root = locate(lake or project.lake)
+    root = _lake_of(project, lake)
     if dry_run:
+        alerts.require_known(project.notify)
         return 0 if _dry_run(project, Lake(root, dry_run=True), as_json) else 1
-    opened = Lake.create(root)
-    outcomes = run_and_report([job.inputs for job in project.jobs.values()], opened, as_json)
-    for note in departed_jobs(opened, project, outcomes):
-        print(printable(f"note: {note}"), file=sys.stderr)
-    if project.models is None:
-        models.follow_runs(opened)
-    elif not _report_models(models.publish(opened, project.models), as_json):
-        return 1
-    return exit_code(outcomes)
+    troubles: dict[str, Troubles] = {}
+    try:
+        return _run(project, root, as_json, troubles)
+    except Exception as error:
+        for name in project.jobs:
+            troubles |= alerts.of_stopped_job(name, error)
+        raise
+    finally:
+        for warning in alerts.update(root, project.notify, troubles):
+            print(f"warning: {warning}", file=sys.stderr)
 
 
 @click.command(epilog=flags.example("serve examples/gridlake.toml --port 4300"))
@@ -106,14 +149,14 @@ def run(
 def serve(config: Path, port: int, lake: str | None) -> None:
     """Run the jobs of a gridlake.toml on their schedules, until stopped.
 
-    Uses the Prefect server at $PREFECT_API_URL, or else starts one on 127.0.0.1.
+    Uses the server that Prefect's settings name, or else starts one on 127.0.0.1.
     """
     from gridlake.lake.store import Lake
     from gridlake.project.config import load
     from gridlake.services.serve import serve as serve_jobs
 
     project = load(config)
-    serve_jobs(project, Lake.create(lake or project.lake), port)
+    serve_jobs(project, Lake.create(_lake_of(project, lake)), port)
 
 
 COMMANDS = [init, run, serve]

@@ -61,14 +61,16 @@ class Session:
                 if rows is None:
                     if target:
                         raise QueryError("the statement gives no rows to write")
-                elif target:
-                    export.save(rows, target, form)
-                elif form == "json":
-                    sys.stdout.writelines(export.json_lines(rows))
-                elif form == "csv":
-                    sys.stdout.writelines(export.csv_lines(rows))
-                else:
+                elif form == "table":
                     _show(rows, most_rows)
+                elif target and form == "parquet":
+                    export.save_parquet(rows, target)
+                else:
+                    lines = export.json_lines(rows) if form == "json" else export.csv_lines(rows)
+                    if target:
+                        export.save_text(lines, target)
+                    else:
+                        sys.stdout.writelines(lines)
 
         self._note_other_runs(text)
         try:

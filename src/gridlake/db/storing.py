@@ -18,24 +18,26 @@ _STAND_INS = {
 }
 
 
-def _storable(kind: DuckDBPyType) -> str:
-    if kind.id in _STAND_INS:
-        return _STAND_INS[kind.id]
+def with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
+    """A type as SQL, with some types replaced wherever they stand in it."""
     if kind.id not in ("list", "array", "map", "struct"):
-        return str(kind)
+        return stand_ins.get(str(kind).lower(), str(kind))
     children: dict[str, Any] = dict(kind.children)
+    if kind.id == "array":
+        del children["size"]
+    inner = {name: with_stand_ins(child, stand_ins) for name, child in children.items()}
     if kind.id == "map":
-        return f"map({_storable(children['key'])}, {_storable(children['value'])})"
+        return f"map({inner['key']}, {inner['value']})"
     if kind.id == "struct":
-        fields = (f"{identifier(name)} {_storable(child)}" for name, child in children.items())
-        return f"struct({', '.join(fields)})"
-    return f"{_storable(children['child'])}[]"
+        return f"struct({', '.join(f'{identifier(name)} {each}' for name, each in inner.items())})"
+    return f"{inner['child']}[]"
 
 
 def store(connection: Connection, query: str, types: Mapping[str, str], path: Path) -> None:
     """`types` are those of the query's columns, by name."""
     casts = (
-        f"{identifier(name)}::{_storable(connection.sqltype(kind))} as {identifier(name)}"
+        f"{identifier(name)}::{with_stand_ins(connection.sqltype(kind), _STAND_INS)} "
+        f"as {identifier(name)}"
         for name, kind in types.items()
     )
     connection.execute(

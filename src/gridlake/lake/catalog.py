@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from datetime import datetime
@@ -90,16 +91,19 @@ def _in_memory(connection: Connection, snapshot: Snapshot) -> None:
 
 
 def connect(
-    lake: Lake, run: str | None = None, as_of: str | datetime | None = None
+    lake: Lake,
+    run: str | None = None,
+    as_of: str | datetime | None = None,
+    jobs: Sequence[str] = (),
 ) -> tuple[Connection, Snapshot]:
-    """A connection that shows the lake now, or for one run, or as of some time."""
+    """A connection that shows the lake now, or for one run, as of some time, or for some jobs."""
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
     with ThreadPoolExecutor(1) as pool:
         starting = pool.submit(new_connection)  # which takes as long as reading a large lake
-        snapshot = Snapshot.of(lake, run, None if as_of is None else moments.parse(as_of))
+        snapshot = Snapshot.of(lake, run, None if as_of is None else moments.parse(as_of), jobs)
     connection = starting.result()
-    if run is None and as_of is None:
+    if run is None and as_of is None and not jobs:
         return connection, attach(connection, snapshot)
     _in_memory(connection, snapshot)
     return connection, snapshot

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from gridlake.threads import checkpoint
 
+DRAFTS = ".draft-" + "[0-9a-f]" * 16  # a pattern for the names that `replacing` gives
+
 
 def flush(path: Path) -> None:
     """Put a file's bytes, or a folder's names, on the disk."""

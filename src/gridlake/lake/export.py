@@ -1,30 +1,35 @@
 """Query results as Parquet, CSV and JSON."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 
 import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from gridlake.db.connection import Relation
 from gridlake.db.quoting import identifier, literal
+from gridlake.db.storing import with_stand_ins
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.lake.disk import replacing
 from gridlake.lake.location import local_path
 from gridlake.lake.store import Lake
 
+STATE = "gridlake_state"
 _BATCH_ROWS = 10_000
 
 
-def _columns(rows: Relation) -> Iterator[tuple[str, str, str]]:
+def _columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
     """Each column's position as SQL, its type, and a name that no earlier column has."""
     taken: set[str] = set()
     for place, (name, kind) in enumerate(zip(rows.columns, rows.types, strict=True), 1):
         while name.lower() in taken:
             name += "_1"
         taken.add(name.lower())
-        yield f"#{place}", str(kind), name
+        yield f"#{place}", kind, name
 
 
 def _batches(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
@@ -37,7 +42,7 @@ def json_lines(rows: Relation) -> Iterator[str]:
     pairs = []
     for value, kind, name in _columns(rows):
         finite = f"if(isfinite({value}), {value}, null)"  # JSON has no NaN
-        pairs.append(f"{literal(name)}, {finite if kind in ('FLOAT', 'DOUBLE') else value}")
+        pairs.append(f"{literal(name)}, {finite if str(kind) in ('FLOAT', 'DOUBLE') else value}")
     for batch in _batches(rows.project(f"json_object({', '.join(pairs)})")):
         yield "".join(f"{line}\n" for (line,) in batch)
 
@@ -69,33 +74,43 @@ def check_target(lake: Lake, path: Path) -> Path:
     return target
 
 
-def _write_parquet(rows: Relation, path: Path) -> None:
-    # Parquet has no 128-bit integer, and DuckDB would silently write a sum as a double.
-    def exactly(wide: str) -> None:
-        casts = (
-            f"{value}::{kind.replace('UHUGEINT', wide).replace('HUGEINT', wide)} "
-            f"as {identifier(name)}"
-            if "HUGEINT" in kind
-            else f"{value} as {identifier(name)}"
-            for value, kind, name in _columns(rows)
-        )
-        rows.project(", ".join(casts)).write_parquet(str(path), compression="zstd")
-
-    try:
-        exactly("BIGINT")
-    except duckdb.ConversionException:
-        exactly("DECIMAL(38, 0)")
-
-
-def save(rows: Relation, target: Path, form: str) -> None:
-    """Write a file as `parquet`, `csv` or `json`. It is replaced whole or not at all."""
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:
-            if form == "parquet":
-                _write_parquet(rows, draft)
-            else:
-                with draft.open("w", encoding="utf-8", newline="") as file:
-                    file.writelines(csv_lines(rows) if form == "csv" else json_lines(rows))
+            yield draft
     except OSError as error:
         raise GridlakeError(f"cannot write {target}: {error.strerror}") from error
+
+
+def save_parquet(rows: Relation, target: Path, state: str = "") -> None:
+    """The file is replaced whole or not at all. A `state` goes into its metadata."""
+
+    def write(wide: str, draft: Path) -> None:
+        # DuckDB would write a 128-bit sum as a double, and JSON so that polars reads bytes.
+        stand_ins = {"hugeint": wide, "uhugeint": wide, "json": "varchar"}
+        casts = (
+            f"{value}::{with_stand_ins(kind, stand_ins)} as {identifier(name)}"
+            if re.search("HUGEINT|JSON", str(kind))
+            else f"{value} as {identifier(name)}"
+            for value, kind, name in _columns(rows)
+        )
+        metadata = f", kv_metadata {{{STATE}: {literal(state)}}}" if state else ""
+        rows.project(", ".join(casts)).query(
+            "rows_to_save",
+            f"copy rows_to_save to {literal(draft)} (format parquet, compression zstd{metadata})",
+        )
+
+    with _replacing(target) as draft:
+        try:
+            write("bigint", draft)
+        except duckdb.ConversionException:
+            draft.unlink(missing_ok=True)
+            write("decimal(38, 0)", draft)
+
+
+def save_text(lines: Iterable[str], target: Path) -> None:
+    """The file is replaced whole or not at all."""
+    with _replacing(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(lines)

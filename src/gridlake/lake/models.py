@@ -115,10 +115,10 @@ class Versions:
         self.history = history
         self.index = index
 
-    def _of_table(self, name: str) -> str:
+    def of_table(self, name: str) -> str:
         if entry := self.index.get(name):
             if entry.part:
-                return entry.part.name
+                return entry.part.checksum
             return self.of_query(entry.model) if entry.model else "broken"
         pipeline, dot, _ = name.partition(".")
         if not dot:
@@ -127,7 +127,7 @@ class Versions:
         return digest(files.fingerprint(), *run_ids)
 
     def of_query(self, model: Model) -> str:
-        return digest(model.query or "", *model.key, *map(self._of_table, model.reads))
+        return digest(model.query or "", *model.key, *map(self.of_table, model.reads))
 
     def is_fresh(self, model: Model, part: Part) -> bool:
         """Whether a stored model's file is there, and holds what its query would give now."""

@@ -1,9 +1,11 @@
 """The lake at one moment: its current runs, its inputs' states and its models."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gridlake._version import VERSION
+from gridlake.errors import UsageError, unknown
 from gridlake.graph import files
 from gridlake.lake.history import History, InputState
 from gridlake.lake.integrity import damage_message
@@ -24,8 +26,14 @@ class Snapshot:
     models: Index
 
     @classmethod
-    def of(cls, lake: Lake, run: str | None = None, as_of: Moment | None = None) -> "Snapshot":
-        """The present; or with the pipelines' tables of one `run`, or as they were at a moment."""
+    def of(
+        cls,
+        lake: Lake,
+        run: str | None = None,
+        as_of: Moment | None = None,
+        jobs: Sequence[str] = (),
+    ) -> "Snapshot":
+        """The present; or with the pipelines' tables of one run, of a moment, or of some jobs."""
         while True:
             history = History(lake)
             inputs = history.states()
@@ -40,7 +48,13 @@ class Snapshot:
                 break
         runs = [f"{each.pipeline}/{run_id}" for each, run_id in history.runs()]
         index = read_index(lake)
-        if run is not None or as_of is not None:  # their queries answer, over the chosen runs
+        if jobs:
+            known = sorted({each.job for each in inputs})
+            if wrong := set(jobs) - set(known):
+                raise UsageError(unknown("job", min(wrong), known))
+            current = [each for each in current if each.job in jobs]
+        if jobs or run is not None or as_of is not None:
+            # The stored models' queries answer, over the chosen runs.
             index = {name: replace(entry, part=None) for name, entry in index.items()}
         return cls(lake, sorted(current, key=lambda each: each.run_id), inputs, runs, index)
 

@@ -2,43 +2,56 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from cronsim import CronSim, CronSimError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from gridlake import globs
 from gridlake.errors import UsageError, unknown
+from gridlake.graph import builtin
+from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.lake.location import CONFIG_NAME, local_path, read_config
 from gridlake.options.declaring import Option
 from gridlake.options.settings import Settings
 from gridlake.pipelines import pipeline_named
+from gridlake.project import alerts
+from gridlake.project.cron import checked
+from gridlake.project.exports import Export
+from gridlake.project.models import MODEL_FILES
 from gridlake.runner.request import JobInputs, Request
 
 _JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-}
+
+_Text = Annotated[str, Field(min_length=1)]
 
 
 class _File(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
-    lake: Annotated[str, Field(min_length=1)] | None = None
-    models: Annotated[str, Field(min_length=1)] | None = None
+    lake: _Text | None = None
+    models: _Text | None = None
+    notify: list[str] = []
+    export: dict[str, Any] | None = None
     jobs: dict[str, dict[str, Any]] = Field(min_length=1)
+
+    @field_validator("notify", mode="before")
+    @classmethod
+    def _one_or_many(cls, urls: object) -> object:
+        return [urls] if isinstance(urls, str) else urls
+
+
+class _Export(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid")
+    to: _Text
+    tables: list[_Text] = []
 
 
 class _Entry(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow")
     pipeline: str
-    inputs: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1)
+    inputs: list[_Text] = Field(min_length=1)
     cron: str | None = None
     every: Annotated[float, Field(ge=1, le=366 * 86_400)] | None = None
     timezone: str | None = None
@@ -50,15 +63,8 @@ class _Entry(BaseModel):
 
     @field_validator("cron")
     @classmethod
-    def _five_fields(cls, cron: str) -> str:
-        cron = _NICKNAMES.get(cron, cron)
-        if len(cron.split()) != 5:
-            raise ValueError(f"{cron!r} needs five fields: minute, hour, day, month, weekday")
-        try:
-            next(CronSim(cron, datetime.now()))
-        except (CronSimError, StopIteration) as error:
-            raise ValueError(f"{cron!r} names no time ({error})") from error
-        return cron
+    def _runs_as_written(cls, schedule: str) -> str:
+        return checked(schedule)
 
     @field_validator("timezone")
     @classmethod
@@ -84,6 +90,8 @@ class Config:
     models: Path | None
     jobs: dict[str, Job]
     pipelines: dict[str, str]  # by job, also of those that were left out
+    export: Export | None
+    notify: list[str] = field(repr=False)  # which holds secrets
 
 
 Section = TypeVar("Section", bound=BaseModel)
@@ -135,6 +143,27 @@ def _job(name: str, given: dict[str, Any], folder: Path, overrides: dict[str, An
     return Job(JobInputs(request, paths), entry.cron, entry.every, entry.timezone)
 
 
+def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
+    try:
+        section = _validated(_Export, given)
+        return Export(str(_from(folder, "to", section.to)), section.tables)
+    except UsageError as error:
+        raise UsageError(f"[export]: {error}") from error
+
+
+def _check_exported_names(export: Export, models: Path | None) -> None:
+    own = [path.stem for path in globs.matching(models, MODEL_FILES)] if models else []
+    known = [
+        *own,
+        *(f"{PROJECT_SCHEMA}.{name}" for name in own),
+        *([PROJECT_SCHEMA] if own else []),
+    ]
+    for table in builtin.all_tables().values():
+        known += [table.full_name, table.schema, table.name]
+    if wrong := set(export.tables) - set(known):
+        raise UsageError(f"[export]: {unknown('table', min(wrong), sorted(set(known)))}")
+
+
 def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str] = ()) -> Config:
     """Read a config file. If `only` names any jobs, the others are checked and left out.
 
@@ -146,6 +175,10 @@ def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str
         file = _validated(_File, given)
         lake = _from(folder, "lake", file.lake) if file.lake else None
         models = _from(folder, "models", file.models) if file.models else None
+        export = None if file.export is None else export_section(file.export, folder)
+        if export:
+            _check_exported_names(export, models)
+        notify = list(map(alerts.expanded, file.notify))
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from error
     if wrong := set(only) - file.jobs.keys():
@@ -162,4 +195,4 @@ def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str
         except UsageError as error:
             raise UsageError(f"{path}: job {name!r}: {error}") from error
     pipelines = {name: keys["pipeline"] for name, keys in file.jobs.items()}
-    return Config(path, lake, models, jobs, pipelines)
+    return Config(path, lake, models, jobs, pipelines, export, notify)

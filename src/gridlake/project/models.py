@@ -18,11 +18,13 @@ from gridlake.threads import interruptible
 
 log = logging.getLogger("gridlake")
 
+MODEL_FILES = "**/*.[sS][qQ][lL]"
+
 
 @dataclass(frozen=True)
 class ModelChanges:
     done: dict[str, str] = field(default_factory=dict)  # published, rebuilt or removed, by name
-    errors: list[ModelError] = field(default_factory=list)
+    errors: dict[str, ModelError] = field(default_factory=dict)  # by name
 
 
 def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, ModelError]]:
@@ -31,7 +33,7 @@ def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, Mod
         raise UsageError(f"{folder}: there is no such folder of models")
     sources: dict[str, SqlFile] = {}
     errors = {}
-    for path in globs.matching(folder.absolute(), "**/*.[sS][qQ][lL]"):
+    for path in globs.matching(folder.absolute(), MODEL_FILES):
         source = SqlFile(PROJECT_SCHEMA, path.stem, lake.input_name(path), "")
         try:
             source = loader.read(PROJECT_SCHEMA, path, source.path)
@@ -61,7 +63,8 @@ def _changes(before: models.Index, after: models.Index) -> ModelChanges:
             done[name] = "published"
         elif before[name].part != entry.part:
             done[name] = "rebuilt"
-    return ModelChanges(done, [ModelError(entry.error) for entry in after.values() if entry.error])
+    errors = {name: ModelError(entry.error) for name, entry in after.items() if entry.error}
+    return ModelChanges(done, errors)
 
 
 def _build(snapshot: Snapshot, folder: Path | None, scratch: Path | None) -> models.Index:
@@ -119,5 +122,5 @@ def preview(lake: Lake, folder: Path | None, changing: Collection[str]) -> Model
 def follow_runs(lake: Lake) -> None:
     """Rebuild the stored models that new runs have outdated, for a command with no project."""
     if any(entry.part for entry in models.read_index(lake).values()):
-        for error in publish(lake, None).errors:
+        for error in publish(lake, None).errors.values():
             log.warning("%s", error)

@@ -15,8 +15,8 @@ ARRAY_PLACE = "gridlake-array.json"  # the georeference of an array that came fr
 _WORLD_FILES = (".tfw", ".wld", ".tifw", ".tiffw", ".pgw", ".pngw", ".TFW", ".WLD", ".PGW")
 
 
-def find(reading: Reading, input_format: str) -> tuple[Path, ...]:
-    """Those of the usual names, and for a raster all that GDAL reads."""
+def find(reading: Reading, input_format: str) -> tuple[tuple[Path, ...], bool]:
+    """Those of the usual names and, for a raster, all that GDAL reads; and whether it is one."""
     path, head = reading.path, b""
     with suppress(GridlakeError):  # reading the file will report it
         head = reading.head()
@@ -24,13 +24,13 @@ def find(reading: Reading, input_format: str) -> tuple[Path, ...]:
     names = [f"{stem}.prj", f"{stem}.PRJ", f"{stem}.tfw", f"{path}.aux.xml", f"{path}.msk"]
     if path.stem == Path(ARRAY_PLACE).stem:
         names.append(f"{stem}.json")
-    elif what := gdal.format_of(path, head, input_format):
+    if what := gdal.format_of(path, head, input_format):
         if "gzip" in reading.form:
             names += [stem + ending for ending in _WORLD_FILES]
         else:
             with suppress(GridlakeError):
                 names += map(str, gdal.files(path, what))
-    return tuple(Path(name) for name in dict.fromkeys(names) if os.path.isfile(name))
+    return tuple(Path(name) for name in dict.fromkeys(names) if os.path.isfile(name)), bool(what)
 
 
 def georeference(reading: Reading, own: Georeference) -> Georeference:

@@ -77,6 +77,7 @@ class Source:
     seen_at: int
     content_hash: str
     sidecar_hash: str | None
+    is_raster: bool
 
     @classmethod
     def inspect(cls, path: Path, request: Request, settle: float) -> "Source":
@@ -84,7 +85,7 @@ class Source:
         with lasting_faults():
             states = _states(path)
             input_format = request.parameters.get("input_format", "auto")
-            beside = sidecars.find(Reading(path, request.settings), input_format)
+            beside, is_raster = sidecars.find(Reading(path, request.settings), input_format)
             states += _states(*beside)
             changed_at = max(state.changed_at for state in states)
             if (rest := min(settle, settle - (time.time_ns() - changed_at) / 1e9)) > 0:
@@ -97,7 +98,7 @@ class Source:
                 )
             seen_at = time.time_ns()
             sidecar_hash = _sha256(*beside) if beside else None
-            return cls(path, beside, states, seen_at, _sha256(path), sidecar_hash)
+            return cls(path, beside, states, seen_at, _sha256(path), sidecar_hash, is_raster)
 
     def reading(self, limits: Limits) -> Reading:
         return Reading(self.path, limits, self.sidecars)

@@ -1,10 +1,12 @@
 """Reaching a Dask cluster or starting a local one, and checking that its workers can serve."""
 
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +18,11 @@ from gridlake._version import VERSION
 from gridlake.errors import ServiceError, optional
 from gridlake.lake.store import Lake
 from gridlake.options.settings import Settings
+from gridlake.services.one_off import require_server
 from gridlake.services.server import HOST, free_port
 from gridlake.services.tether import tethered
 
+_EXTRAS = {"dask": "prefect_dask", "geo": "rasterio"}
 _START_SECONDS = 60  # for a new process to import Dask, Prefect and the engines
 
 
@@ -27,33 +31,57 @@ class Cluster:
     runner: Any  # prefect-dask's task runner
     timeout: float  # seconds to wait while there is no worker
     workers: list[dict[str, Any]]
+    reads_rasters: bool
 
 
-def _problem(token: str, version: str, api: str) -> str | None:
-    """On a worker: what keeps it from working for us, if anything."""
-    if version != VERSION:
-        return f"has gridlake {VERSION}, not {version}"
+def _installed() -> dict[str, Any]:
+    """On any of the cluster's processes: what it has of the things that must match ours."""
+    return {
+        "Python": ".".join(platform.python_version_tuple()[:2]),
+        "gridlake": VERSION,
+        "extras": [extra for extra, module in _EXTRAS.items() if find_spec(module)],
+    }
+
+
+def _access_problem(token: str, api: str) -> str | None:
+    """On a worker: what keeps it from the lake or from Prefect, if anything."""
     try:
         Path(token).open("r+").close()
     except OSError as error:
         return f"cannot see and write the lake at the same path ({error.strerror})"
-    with temporary_settings({PREFECT_API_URL: api}), get_client(sync_client=True) as client:
-        if client.api_healthcheck() is not None:
-            return f"cannot reach Prefect at {api}; set PREFECT_API_URL to a server that it can"
+    try:
+        with temporary_settings({PREFECT_API_URL: api}):
+            require_server()
+    except ServiceError as error:
+        return f"cannot use Prefect; give it a server that it can ({error})"
     return None
 
 
-def _check_workers(client: Any, lake: Lake) -> None:
+def _check_versions(client: Any) -> bool:
+    """Gives whether every worker has the extra `geo`."""
+    try:
+        workers = client.run(_installed, callback_timeout=_START_SECONDS)
+        scheduler = client.run_on_scheduler(_installed)  # it unpacks each task too
+    except Exception as error:
+        raise ServiceError(
+            f"the Dask cluster cannot run gridlake {VERSION}; is it installed there? ({error!r})"
+        ) from error
+    ours = _installed()
+    places = {"scheduler": scheduler, **{f"worker {name}": each for name, each in workers.items()}}
+    for place, theirs in places.items():
+        for what in ("Python", "gridlake"):
+            if theirs[what] != ours[what]:
+                raise ServiceError(f"the Dask {place} has {what} {theirs[what]}, not {ours[what]}")
+        if "dask" not in theirs["extras"]:
+            hint = 'in a clone of gridlake there, run: pip install ".[dask]"'
+            raise ServiceError(f"the Dask {place} lacks the extra 'dask'; {hint}")
+    return all("geo" in each["extras"] for each in workers.values())
+
+
+def _check_access(client: Any, lake: Lake) -> None:
     with lake.workspace() as folder, get_client(sync_client=True) as prefect:
         (token := folder / "token").touch()
-        try:
-            problems = client.run(
-                _problem, str(token), VERSION, str(prefect.api_url), callback_timeout=_START_SECONDS
-            )
-        except Exception as error:
-            raise ServiceError(
-                f"the Dask workers cannot run gridlake; is it installed there? ({error!r})"
-            ) from error
+        problems = client.run(_access_problem, str(token), str(prefect.api_url))
     for worker, problem in problems.items():
         if problem:
             raise ServiceError(f"the Dask worker {worker} {problem}: {lake.root}")
@@ -93,5 +121,7 @@ def connected(settings: Settings, lake: Lake) -> Iterator[Cluster]:
             client.wait_for_workers(workers, timeout=timeout)
         except TimeoutError as error:
             raise ServiceError(f"the Dask cluster has no workers after {timeout} s") from error
-        _check_workers(client, lake)
-        yield Cluster(runner, timeout, list(client.scheduler_info(-1)["workers"].values()))
+        reads_rasters = _check_versions(client)
+        _check_access(client, lake)
+        found = list(client.scheduler_info(-1)["workers"].values())
+        yield Cluster(runner, timeout, found, reads_rasters)

@@ -1,10 +1,10 @@
 """A Prefect server for a one-off command: the one that is set, that of `serve`, or a new one."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from httpx import HTTPError, HTTPStatusError
 from prefect import get_client
 from prefect.client.schemas.sorting import TaskRunSort
 from prefect.events.worker import EventsWorker
@@ -13,31 +13,47 @@ from prefect.settings import PREFECT_API_URL, temporary_settings
 
 from gridlake.errors import ServiceError
 from gridlake.lake.store import Lake
-from gridlake.services import server
+from gridlake.services import address, server
 from gridlake.services.serve import port_in_use
 
 _RECORDING_SECONDS = 1.5  # the server writes task runs in batches, a second apart
 
 
+def refusal(error: BaseException) -> ServiceError:
+    """What went wrong with a request to Prefect's server, and what to do about it."""
+    url, cause = PREFECT_API_URL.value(), error
+    while cause.__cause__ and not isinstance(cause, HTTPStatusError):
+        cause = cause.__cause__
+    if not isinstance(cause, HTTPStatusError):
+        hint = "start it, or set PREFECT_API_URL to nothing, so that none is used"
+        return ServiceError(f"cannot reach the Prefect server at {url} ({error}); {hint}")
+    status = f"{cause.response.status_code} {cause.response.reason_phrase}"
+    if cause.response.status_code in (401, 403):
+        status += "; set PREFECT_API_AUTH_STRING, or log in with `prefect cloud login`"
+    return ServiceError(f"the Prefect server at {url} answered {status}")
+
+
 def require_server() -> None:
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
-            raise ServiceError(
-                f"cannot reach the Prefect server at {client.api_url} ({error}); "
-                "start it, or unset PREFECT_API_URL"
-            )
+            raise refusal(error) from error
+        try:
+            client.read_flows(limit=1)  # unlike the health check, this needs credentials
+        except HTTPError as error:
+            raise refusal(error) from error
 
 
 @contextmanager
 def some_server(lake: Lake) -> Iterator[None]:
     with ExitStack() as stack:
         own = None
-        if not (address := os.environ.get("PREFECT_API_URL")):
+        if not (url := address.configured()):
+            address.bypass_proxy(server.HOST)
             if not (port := port_in_use(lake)):
                 own = stack.enter_context(server.started(lake, 0, serving=False))
                 port = own.port
-            address = f"http://{server.HOST}:{port}/api"
-        stack.enter_context(temporary_settings({PREFECT_API_URL: address}))
+            url = f"http://{server.HOST}:{port}/api"
+        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
         require_server()
         try:
             yield

@@ -6,13 +6,13 @@ import time
 from contextlib import ExitStack
 from typing import NoReturn
 
-from gridlake.errors import ServiceError
+from gridlake.errors import GridlakeError, ServiceError
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
-from gridlake.project import models
+from gridlake.project import alerts, models
 from gridlake.project.config import Config
 from gridlake.project.departed import departed_jobs
-from gridlake.services import server
+from gridlake.services import address, server
 from gridlake.services.tether import tethered
 from gridlake.terminal import printable
 
@@ -27,6 +27,7 @@ def port_in_use(lake: Lake) -> int | None:
 
 def serve(config: Config, lake: Lake, port: int) -> NoReturn:
     """Serve until interrupted, or until a child process ends."""
+    alerts.require_known(config.notify)
     with ExitStack() as stack:
         # Twice, in case port_in_use holds the lock for its instant.
         for pause in (0, 0.5):
@@ -35,30 +36,39 @@ def serve(config: Config, lake: Lake, port: int) -> NoReturn:
                 break
         else:
             raise ServiceError(f"another `gridlake serve` is running on {lake.root}")
-        catalog.refresh(lake)
-        for note in departed_jobs(lake, config):
-            print(printable(f"note: {note}"), file=sys.stderr, flush=True)
-        if config.models:
-            for error in models.publish(lake, config.models).errors:  # each tick tries them again
-                print(f"error: {printable(str(error), lines=True)}", file=sys.stderr, flush=True)
-        environment = {**os.environ, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
-        noted = server.home(lake) / "port"
-        noted.unlink(missing_ok=True)
-        own = None
-        if address := os.environ.get("PREFECT_API_URL"):
-            print(f"Using the Prefect server at {address}", flush=True)
-        else:
-            print("Starting a Prefect server...", flush=True)
-            own = stack.enter_context(server.started(lake, port, serving=True))
-            noted.write_text(str(own.port))
-            environment["PREFECT_API_URL"] = f"{own.address}/api"
-            environment["PREFECT_HOME"] = str(server.home(lake))
-            print(f"Prefect UI: {own.address}", flush=True)
-        command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(config.path)]
-        command += [str(lake.root), "own" if own else "shared"]
-        runner = stack.enter_context(tethered(command, environment, grace=0.4 if own else 5))
-        while runner.poll() is None:
-            if own and own.process.poll() is not None:
-                raise ServiceError(f"the Prefect server has stopped; see {own.log}")
-            time.sleep(0.2)
-        raise ServiceError("the process that runs the schedules has stopped")
+        try:
+            _serve(config, lake, port, stack)
+        except GridlakeError as error:
+            alerts.update(lake.root, config.notify, {"serve": {"the schedules": str(error)}})
+            raise
+
+
+def _serve(config: Config, lake: Lake, port: int, stack: ExitStack) -> NoReturn:
+    catalog.refresh(lake)
+    for note in departed_jobs(lake, config):
+        print(printable(f"note: {note}"), file=sys.stderr, flush=True)
+    if config.models:
+        for error in models.publish(lake, config.models).errors.values():  # each tick tries again
+            print(f"error: {printable(str(error), lines=True)}", file=sys.stderr, flush=True)
+    noted = server.home(lake) / "port"
+    noted.unlink(missing_ok=True)
+    own, settings = None, {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
+    if url := address.configured():
+        print(f"Using the Prefect server at {url}", flush=True)
+    else:
+        print("Starting a Prefect server...", flush=True)
+        address.bypass_proxy(server.HOST)
+        own = stack.enter_context(server.started(lake, port, serving=True))
+        noted.write_text(str(own.port))
+        settings["PREFECT_API_URL"] = f"{own.address}/api"
+        settings["PREFECT_HOME"] = str(server.home(lake))
+        print(f"Prefect UI: {own.address}", flush=True)
+    command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(config.path)]
+    command += [str(lake.root), "own" if own else "shared"]
+    grace = 0.4 if own else 5
+    runner = stack.enter_context(tethered(command, {**os.environ, **settings}, grace))
+    while runner.poll() is None:
+        if own and own.process.poll() is not None:
+            raise ServiceError(f"the Prefect server has stopped; see {own.log}")
+        time.sleep(0.2)
+    raise ServiceError("the process that runs the schedules has stopped")

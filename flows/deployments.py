@@ -1,0 +1,105 @@
+"""A Prefect deployment for each job of a config."""
+
+from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import actions, filters, objects, sorting
+from prefect.runner import Runner
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.states import Crashed
+from prefect.types.entrypoint import EntrypointType
+
+from gridlake.flows.parameters import parameters_of
+from gridlake.flows.pipelines import flow_of
+from gridlake.project.config import Config, Job
+
+Item = TypeVar("Item")
+
+TAG = "gridlake"
+
+
+def _schedule(job: Job) -> Schedule | None:
+    if job.cron:
+        return Cron(job.cron, timezone=job.timezone)
+    if job.every:
+        # Prefect would count from each deployment, so that every restart postponed the job.
+        midnight = datetime(2020, 1, 1, tzinfo=ZoneInfo(job.timezone or "UTC"))
+        return Interval(timedelta(seconds=job.every), midnight, job.timezone or "UTC")
+    return None
+
+
+def _name(job: str, all_jobs: Collection[str]) -> str:
+    """Prefect drops a last `.py` from a name, which could make two jobs one deployment."""
+    name = job
+    while name.endswith(".py") or (name != job and name in all_jobs):
+        name += "_"
+    return name
+
+
+def deploy(runner: Runner, config: Config, job: Job, lake: Path) -> UUID:
+    request = job.inputs.request
+    parameters = parameters_of(request, job.inputs.paths, lake) | {
+        "unattended": True,
+        "models": str(config.models) if config.models else None,
+        "export": vars(config.export) if config.export else None,
+    }
+    deployed = runner.add_flow(
+        flow_of(request.pipeline.name),
+        name=_name(request.job, config.jobs),
+        schedule=_schedule(job),
+        paused=False,
+        parameters=parameters,
+        # A tick that meets a run is dropped, so that none waits in a backlog.
+        concurrency_limit=objects.ConcurrencyLimitConfig(
+            limit=1, collision_strategy=objects.ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        tags=[TAG],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    assert isinstance(deployed, UUID)
+    return deployed
+
+
+def _all_pages(read: Callable[..., list[Item]]) -> list[Item]:
+    """The server answers with a page of 200 at most."""
+    found: list[Item] = []
+    while page := read(offset=len(found)):
+        found += page
+    return found
+
+
+def recover(client: SyncPrefectClient, deployment: UUID) -> None:
+    """Clear what a killed `serve` left. The lake's lock says that no other is running."""
+    kinds = objects.StateType
+    unfinished = filters.FlowRunFilter(
+        deployment_id=filters.FlowRunFilterDeploymentId(any_=[deployment]),
+        state=filters.FlowRunFilterState(
+            type=filters.FlowRunFilterStateType(
+                any_=[kinds.PENDING, kinds.RUNNING, kinds.CANCELLING]
+            )
+        ),
+    )
+    in_order = sorting.FlowRunSort.ID_DESC
+    for run in _all_pages(
+        partial(client.read_flow_runs, flow_run_filter=unfinished, sort=in_order)
+    ):
+        client.set_flow_run_state(run.id, Crashed(message="gridlake serve ended"), force=True)
+    # A dead run's slot would hold the schedule up for five minutes.
+    if limit := client.read_deployment(deployment).global_concurrency_limit:
+        client.update_global_concurrency_limit(
+            limit.name, actions.GlobalConcurrencyLimitUpdate(active_slots=0)
+        )
+
+
+def delete_others(client: SyncPrefectClient, kept: Collection[UUID]) -> None:
+    """On a server of our own, any other deployment of ours is of a job that has left the config."""
+    in_order = sorting.DeploymentSort.CREATED_DESC
+    for other in _all_pages(partial(client.read_deployments, sort=in_order)):
+        if other.id not in kept and TAG in other.tags:
+            client.delete_deployment(other.id)

@@ -1,0 +1,179 @@
+"""Telling people, through Apprise, when something starts to fail and when all is well again.
+
+The lake remembers what each endpoint has been told, so that a lasting failure is one message and
+an endpoint that was down hears of it later. The URLs hold secrets, and are never shown or stored.
+"""
+
+import json
+import logging
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gridlake.errors import InputBusyError, NoInputError, UsageError
+from gridlake.lake.disk import locked, replacing
+from gridlake.lake.manifest import digest
+from gridlake.results import Failure, Outcome
+from gridlake.terminal import printable
+
+VARIABLE = "GRIDLAKE_NOTIFY"
+"""How a flow gets the URLs, one to a line. Its parameters would be stored on the server."""
+
+Troubles = Mapping[str, str | None]
+"""The cause of each thing that fails, by its name. None if that cannot be told just now."""
+
+_MOST_CAUSES = 10
+_LONGEST_CAUSE = 400
+
+
+def expanded(url: str) -> str:
+    """A URL with each ${NAME} read from the environment."""
+
+    def value(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise UsageError(f"key 'notify': the environment has no {found[1]}")
+        return os.environ[found[1]]
+
+    url = re.sub(r"\$\{(\w+)\}", value, url).strip()
+    if not re.fullmatch(r"\w+://.*", url):
+        raise UsageError(
+            "key 'notify': each entry must be an Apprise URL, such as json://host/path"
+        )
+    return url
+
+
+def from_environment() -> list[str]:
+    return os.environ.get(VARIABLE, "").splitlines()
+
+
+@contextmanager
+def _unlogged() -> Iterator[None]:
+    """These libraries log the URLs that they are given."""
+    loggers = [logging.getLogger(name) for name in ("apprise", "urllib3", "requests")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.CRITICAL + 1)
+        yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+def require_known(urls: Sequence[str]) -> None:
+    """Refuse a URL that Apprise cannot use. Loading its services takes half a second."""
+    for number, url in enumerate(urls, 1):
+        from apprise import Apprise
+
+        with _unlogged():
+            if not Apprise().add(url):
+                raise UsageError(f"key 'notify': Apprise cannot use URL number {number}")
+
+
+def _send(url: str, title: str, body: str, is_failure: bool) -> bool:
+    from apprise import Apprise
+
+    # Whatever a service's plug-in raises, the run goes on, and its error may hold the URL.
+    with _unlogged(), suppress(Exception):
+        kind, endpoint = "failure" if is_failure else "success", Apprise()
+        return endpoint.add(url) and bool(endpoint.notify(body, title, kind, body_format="text"))
+    return False
+
+
+def of_job(job: str, outcomes: Sequence[Outcome]) -> dict[str, Troubles]:
+    """An empty inbox is no trouble, and a file that is still arriving is as it was."""
+    troubles = {
+        each.input: None if isinstance(each.error, InputBusyError) else str(each.error)
+        for each in outcomes
+        if isinstance(each, Failure)
+        and each.job == job
+        and not isinstance(each.error, NoInputError)
+    }
+    return {f"job {job}": troubles}
+
+
+def of_errors(errors: Mapping[str, Exception]) -> Troubles:
+    return {name: str(error) for name, error in errors.items()}
+
+
+def of_stopped_job(job: str, cause: object) -> dict[str, Troubles]:
+    return {f"job {job}": {"": f"the whole job: {cause}"}}
+
+
+def _message(
+    told: Mapping[str, list[str]], found: Mapping[str, Troubles]
+) -> tuple[str, str] | None:
+    """A title and a body, if there is news."""
+    titles, lines = [], []
+    for subject, troubles in found.items():
+        known = told.get(subject, [])
+        new = [cause for name, cause in troubles.items() if cause and name not in known]
+        if new:
+            titles.append(f"{subject} failing")
+            lines += [f"{subject}: {cause[:_LONGEST_CAUSE]}" for cause in new[:_MOST_CAUSES]]
+            if len(new) > _MOST_CAUSES:
+                lines.append(f"{subject}: and {len(new) - _MOST_CAUSES:,} more")
+        elif known and not _still_failing(known, troubles):
+            titles.append(f"{subject} recovered")
+            names = ", ".join(name or "the whole job" for name in known[:_MOST_CAUSES])
+            lines.append(f"{subject}: no longer failing: {names}")
+    if not lines:
+        return None
+    return printable(f"gridlake: {', '.join(titles)}"), "\n".join(map(printable, lines))
+
+
+def _still_failing(known: list[str], troubles: Troubles) -> list[str]:
+    return [name for name, cause in troubles.items() if cause or name in known]
+
+
+@contextmanager
+def _memory(lake: Path) -> Iterator[dict[str, dict[str, list[str]]]]:
+    """The failing names that each endpoint, by its number, has been told of for each subject.
+
+    It is kept in the lake, or in the user's cache while the lake is what fails.
+    """
+    own = lake / ".alerts" / "told.json"
+    spare = Path("~/.cache/gridlake", digest(str(lake)), own.name).expanduser()
+    with ExitStack() as stack:
+        with suppress(OSError):
+            own.parent.mkdir(exist_ok=True)
+            stack.enter_context(locked(own.with_name("lock")))
+        told: dict[str, dict[str, list[str]]] = {}
+        for path in (own, spare):
+            with suppress(OSError, ValueError, TypeError):
+                told |= json.loads(path.read_bytes())
+        before = json.dumps(told)
+        yield told
+        if json.dumps(told) == before:
+            return
+        for path in (own, spare):
+            with suppress(OSError):
+                path.parent.mkdir(parents=path is spare, exist_ok=True)
+                with replacing(path) as draft:
+                    draft.write_text(json.dumps(told))
+                if path is own:
+                    spare.unlink(missing_ok=True)
+                return
+
+
+def update(lake: Path, urls: Sequence[str], found: Mapping[str, Troubles]) -> list[str]:
+    """Send each endpoint one message, if it has news. Gives a warning for each that failed.
+
+    `found` is by subject, such as a job or the models. A subject that is absent is as it was.
+    """
+    warnings: list[str] = []
+    if not urls:
+        return warnings
+    with _memory(lake) as memory:
+        for number, url in enumerate(urls, 1):
+            told = memory.get(str(number), {})
+            if message := _message(told, found):
+                is_failure = any(any(troubles.values()) for troubles in found.values())
+                if not _send(url, *message, is_failure):
+                    warnings.append(f"notify: URL number {number} failed; it is tried again later")
+                    continue
+            now = {each: _still_failing(told.get(each, []), found[each]) for each in found}
+            memory[str(number)] = {each: names for each, names in (told | now).items() if names}
+    return warnings

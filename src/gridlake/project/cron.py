@@ -1,0 +1,73 @@
+"""Checking a cron schedule with the code that will run it, which is Prefect's copy of croniter."""
+
+import importlib.util
+import re
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+_LAST_VALUES = ("59", "23", "31", "12", "6")
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+_NUMBERS = {
+    **{name: number for number, name in enumerate(_MONTHS, 1)},
+    **{name: number for number, name in enumerate(_WEEKDAYS)},
+}
+
+
+@cache
+def _croniter() -> ModuleType:
+    """Loaded from its file, because importing Prefect would add over a second to every `run`."""
+    prefect = importlib.util.find_spec("prefect")
+    assert prefect and prefect.origin
+    path = Path(prefect.origin).parent / "_vendor" / "croniter" / "croniter.py"
+    spec = importlib.util.spec_from_file_location("croniter", path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else _NUMBERS.get(text.lower())
+
+
+def _for_croniter(item: str, last_value: str) -> str:
+    """croniter takes a range of one value, such as 9-9 or 59/5, for every value."""
+    if last_weekday := re.fullmatch(r"(\w+?)L", item, re.I):  # it has L5 for the last Friday
+        weekday = _number(last_weekday[1])
+        return f"L{weekday}" if last_value == "6" and weekday is not None else item
+    if found := re.fullmatch(r"(\w+)(?:-(\w+))?(/\d+)?", item):
+        first, last = _number(found[1]), _number(found[2] or last_value)
+        is_sunday_onward = last_value == "6" and first == 7 and last != 7
+        if first is not None and (first == last or (is_sunday_onward and found[2] in (None, "0"))):
+            return found[1]
+    return item
+
+
+def checked(cron: str) -> str:
+    """The schedule as Prefect must be given it. Raises ValueError unless it runs as written."""
+    fields = _NICKNAMES.get(cron, cron).split()
+    if len(fields) != 5:
+        raise ValueError(f"{cron!r} needs five fields: minute, hour, day, month, weekday")
+    if re.search(r"\b[RH]\b", cron, re.I):
+        raise ValueError(f"{cron!r} has a random time, which Prefect does not take")
+    fields = [
+        ",".join(_for_croniter(item, last_value) for item in field.split(","))
+        for field, last_value in zip(fields, _LAST_VALUES, strict=True)
+    ]
+    if re.search("[#L]", fields[4], re.I) and fields[2] not in ("*", "?"):
+        raise ValueError(f"{cron!r} has both a day and a weekday with # or L; use two jobs")
+    try:
+        _croniter().croniter(" ".join(fields), datetime.now()).get_next()
+    except ValueError as error:
+        raise ValueError(f"{cron!r} names no time that Prefect can run ({error})") from error
+    return " ".join(fields)

@@ -1,0 +1,147 @@
+"""Current results as a Parquet file for each table, for readers that know nothing of the lake.
+
+Each file's metadata names the state of the table that it holds. So a file is its own record of
+being current, and one that is missing, damaged or behind is simply written again.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gridlake.db.connection import lock_settings, querying
+from gridlake.db.quoting import literal
+from gridlake.errors import GridlakeError, LakeError, UsageError
+from gridlake.graph import files, lineage
+from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.lake import catalog, export, models, verify
+from gridlake.lake.disk import DRAFTS
+from gridlake.lake.history import History
+from gridlake.lake.manifest import digest
+from gridlake.lake.snapshot import Snapshot
+from gridlake.lake.store import Lake
+from gridlake.threads import interruptible
+
+
+@dataclass(frozen=True)
+class Export:
+    """The section [export] of a config."""
+
+    to: str
+    tables: Sequence[str] = ()
+
+
+@dataclass
+class Exported:
+    written: list[Path] = field(default_factory=list)
+    errors: dict[str, GridlakeError] = field(default_factory=dict)  # by table
+
+
+def path_of(folder: Path, table: Model) -> Path:
+    parent = folder if table.schema == LAKE_SCHEMA else folder / table.schema
+    return parent / f"{table.name}.parquet"
+
+
+def _of_pipelines_that_ran(lake: Lake) -> list[Model]:
+    # By its folder, which outlives its runs, so that its last rows leave the export too.
+    ran = [name for name in files.pipelines() if (lake.root / name).is_dir()]
+    return lineage.named(models.with_builtin(lake), ran)
+
+
+def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
+    """All tables of each pipeline that has run, under any job or some, and the project's models."""
+    tables = _of_pipelines_that_ran(lake)
+    if jobs:
+        used = {each.pipeline for each in History(lake).states() if each.job in jobs}
+        tables = [table for table in tables if table.schema in used]
+    own = (each for each in models.with_builtin(lake).values() if each.schema == PROJECT_SCHEMA)
+    return [*tables, *lineage.in_listing_order(own)]
+
+
+def _state(snapshot: Snapshot, table: Model, jobs: Sequence[str]) -> str:
+    return digest(snapshot.versions(snapshot.models).of_table(table.full_name), *jobs)
+
+
+def _is_current(snapshot: Snapshot, table: Model, folder: Path) -> bool:
+    import polars as pl  # slow to import, and a manual export needs none of it
+
+    with suppress(OSError, pl.exceptions.PolarsError), path_of(folder, table).open("rb") as file:
+        return pl.read_parquet_metadata(file).get(export.STATE) == _state(snapshot, table, ())
+    return False
+
+
+def _clear_drafts(folder: Path) -> None:
+    """Those of an export that was killed."""
+    for schema in ("", *files.pipelines(), PROJECT_SCHEMA):
+        for draft in (folder / schema).glob(DRAFTS):
+            draft.unlink(missing_ok=True)
+
+
+def _write(lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str]) -> Exported:
+    verify.require_sound(lake, lineage.upstream(models.with_builtin(lake), tables))
+    connection, snapshot = catalog.connect(lake, jobs=jobs)
+    lock_settings(connection)
+    done = Exported()
+    for table in tables:
+        query, target = f"from {table.sql_name}", path_of(folder, table)
+        if jobs and table.schema == LAKE_SCHEMA:
+            query += f" where job in ({', '.join(map(literal, jobs))})"
+        try:
+            with querying(connection):
+                rows, state = connection.sql(query), _state(snapshot, table, jobs)
+                export.save_parquet(rows, export.check_target(lake, target), state)
+            done.written.append(target)
+        except UsageError:
+            raise
+        except GridlakeError as error:
+            done.errors[table.full_name] = type(error)(f"cannot export {table.full_name}: {error}")
+    return done
+
+
+def write(lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str] = ()) -> Exported:
+    """Write each of some tables, with the results of all jobs or of some."""
+
+    def work() -> Exported:
+        with ExitStack() as stack:
+            with suppress(LakeError, OSError):  # a read-only lake can be exported too
+                stack.enter_context(lake.lock("export"))
+                _clear_drafts(folder)
+            return _write(lake, folder, tables, jobs)
+
+    return interruptible(work)
+
+
+def _chosen(snapshot: Snapshot, wanted: Export, done: Exported) -> Iterator[Model]:
+    lake = snapshot.lake
+    if not wanted.tables:
+        stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
+        for table in _of_pipelines_that_ran(lake):
+            is_stored = table.stored or (table.schema, table.name) in stored
+            if is_stored or path_of(Path(wanted.to), table).exists():
+                yield table
+    known = models.with_builtin(lake)
+    for name in wanted.tables:
+        try:
+            yield from lineage.named(known, [name])
+        except UsageError:
+            done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
+
+
+def keep_current(lake: Lake, wanted: Export) -> Exported:
+    """Write the files whose rows may have changed. A table that fails spoils no other."""
+    folder, done = export.check_target(lake, Path(wanted.to)), Exported()
+
+    def work() -> None:
+        with lake.lock("export"):  # or an older state could be written over a newer one
+            _clear_drafts(folder)
+            snapshot = Snapshot.of(lake)
+            tables = dict.fromkeys(_chosen(snapshot, wanted, done))
+            if behind := [each for each in tables if not _is_current(snapshot, each, folder)]:
+                written = _write(lake, folder, behind, ())
+                done.written, done.errors = written.written, done.errors | written.errors
+
+    try:
+        interruptible(work)
+    except (GridlakeError, OSError) as error:
+        done.errors[wanted.to] = LakeError(f"cannot export to {wanted.to}: {error}")
+    return done

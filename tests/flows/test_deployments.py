@@ -1,0 +1,128 @@
+"""Deployments, settings and refusals, on a real Prefect server."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from prefect import get_client
+from prefect.runner import Runner
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+from prefect.states import Running
+from support import GRIDLAKE, ask, cli, records, running, write
+
+from gridlake.flows import deployments, schedules
+from gridlake.lake.store import Lake
+from gridlake.project.config import load
+from gridlake.services import address, server
+
+PAGE = 3
+
+
+def config(*jobs):
+    entries = (
+        f'[jobs."{job}"]\npipeline = "peel"\ninputs = "inbox"\nevery = 3600\n' for job in jobs
+    )
+    return load(write("gridlake.toml", "".join(entries)))
+
+
+def deployed(project):
+    runner = Runner()
+    return [deployments.deploy(runner, project, job, Path("lake")) for job in project.jobs.values()]
+
+
+def test_jobs_that_differ_by_py_are_apart(api):
+    ids = set(map(str, deployed(config("x", "x.py", "x.py_"))))
+    jobs = [each["parameters"]["job"] for each in ask(api, "deployments") if each["id"] in ids]
+    assert sorted(jobs) == ["x", "x.py", "x.py_"]
+
+
+def test_a_failed_start_pauses_what_it_had_deployed(api, monkeypatch):
+    honest = deployments.deploy
+
+    def only_the_first(runner, project, job, lake):
+        if runner.deployed:
+            raise ConnectionError
+        return honest(runner, project, job, lake)
+
+    monkeypatch.setattr(deployments, "deploy", only_the_first)
+    monkeypatch.setattr(schedules.signal, "signal", lambda *arguments: None)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    with pytest.raises(ConnectionError):
+        schedules.main(config("first", "second"), Path("lake"), own_server=False)
+    [first] = ask(api, "deployments", deployments={"name": {"any_": ["first", "second"]}})
+    assert first["paused"]
+
+
+SETTINGS = {
+    "home/profiles.toml": 'active = "team"\n[profiles.team]\nPREFECT_API_URL = "{}"\n',
+    ".env": "PREFECT_API_URL={}\n",
+    "prefect.toml": '[api]\nurl = "{}"\n',
+    "pyproject.toml": '[tool.prefect]\napi.url = "{}"\n',
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_the_server_comes_from_prefect_s_own_settings(name, test_server, monkeypatch):
+    monkeypatch.setenv("PREFECT_HOME", str(Path("home").absolute()))
+    assert address.configured() is None
+    write(name, SETTINGS[name].format(test_server))
+    assert address.configured() == test_server
+    if name.startswith("home"):
+        records("peel", write("grid.txt", "@"), "--job", "by profile")
+        latest = ask(test_server, "flow_runs", sort="START_TIME_DESC")
+        assert "by profile" in [run["parameters"].get("job") for run in latest]
+        with running(GRIDLAKE, "serve", config("served").path, stdout=subprocess.PIPE) as process:
+            assert test_server in process.stdout.readline()
+    monkeypatch.setenv("PREFECT_API_URL", "")
+    assert address.configured() is None
+
+
+def test_with_no_server_set_prefect_is_not_imported():
+    write("home/profiles.toml", 'active = "a"\n[profiles.a]\n[profiles.b]\nPREFECT_API_URL = "x"\n')
+    write("pyproject.toml", '[project]\ndependencies = ["prefect"]\n')
+    write("inbox/a.txt", "@")
+    write(
+        "gridlake.toml",
+        '[jobs.a]\npipeline = "peel"\ninputs = "inbox"\ncron = "@daily"\nsettle = 0',
+    )
+    command = [sys.executable, "-X", "importtime", "-m", "gridlake", "run"]
+    done = subprocess.run(
+        command,
+        env={**os.environ, "PREFECT_HOME": "home"},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "duckdb" in done.stderr
+    assert "prefect" not in done.stderr
+
+
+def lists_go_on_past_a_page():
+    *_, kept = deployed(config(*(f"job {number}" for number in range(PAGE + 2))))
+    with get_client(sync_client=True) as client:
+        assert len(client.read_deployments()) == PAGE
+        runs = [
+            client.create_flow_run_from_deployment(kept, state=Running()) for _ in range(PAGE + 1)
+        ]
+        deployments.recover(client, kept)
+        deployments.delete_others(client, [kept])
+        assert [each.id for each in client.read_deployments()] == [kept]
+        assert all(client.read_flow_run(run.id).state.is_crashed() for run in runs)
+
+
+def test_a_server_that_wants_credentials_and_has_short_pages(monkeypatch):
+    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "admin:secret")
+    monkeypatch.setenv("PREFECT_SERVER_API_DEFAULT_LIMIT", str(PAGE))
+    grid = write("grid.txt", "@")
+    with server.started(Lake.create("server"), 0, serving=False) as locked:
+        url = f"{locked.address}/api"
+        monkeypatch.setenv("PREFECT_API_URL", url)
+        for command in (["peel", grid], ["serve", config("job").path]):
+            error = cli(*command, code=1).stderr.splitlines()[0]
+            assert "401 Unauthorized; set PREFECT_API_AUTH_STRING" in error
+        monkeypatch.setenv("PREFECT_API_AUTH_STRING", "admin:secret")
+        assert records("peel", grid)[0]["status"] == "ok"
+        with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: "admin:secret"}):
+            lists_go_on_past_a_page()

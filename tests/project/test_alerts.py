@@ -1,0 +1,102 @@
+from pathlib import Path
+
+import pytest
+from support import cli, free_port, project, webhook, write
+
+from gridlake.project import alerts
+
+
+@pytest.fixture
+def hook():
+    Path("lake").mkdir()
+    with webhook() as (port, messages):
+        yield f"json://127.0.0.1:{port}/hook", messages
+
+
+def test_one_message_for_all_that_starts_failing_and_one_on_recovery(hook):
+    url, messages = hook
+    grids = {f"bad{number:02}": "x\n" for number in range(30)} | {"a": "@@\n"}
+    checks = {"few": "from peel.summary where removed < 3"}
+    project({"typo": "from nope"}, checks, grids, more=f'notify = ["{url}"]')
+    for _ in range(2):
+        cli("run", code=1)
+    [message] = messages
+    assert message["title"] == "gridlake: job peel failing, models failing"
+    for words in (
+        "inbox/a.txt: the check few failed",
+        "bad00.txt: line 1",
+        "and 21 more",
+        "typo.sql",
+    ):
+        assert words in message["message"]
+
+    for name in grids:
+        write(f"inbox/{name}.txt", "@@@\n")
+    write("models/typo.sql", "select 1")
+    for _ in range(2):
+        cli("run")
+    assert [each["title"] for each in messages[1:]] == [
+        "gridlake: job peel recovered, models recovered"
+    ]
+
+
+def test_what_counts_as_news(hook):
+    url, messages = hook
+    for troubles, count in (
+        ({}, 0),
+        ({"a": None}, 0),  # still arriving
+        ({"a": "bad"}, 1),
+        ({"a": "bad in another way"}, 1),
+        ({"a": None}, 1),
+        ({"a": "bad", "b": "bad"}, 2),
+        ({"b": "bad"}, 2),
+        ({}, 3),
+        ({}, 3),
+    ):
+        assert alerts.update(Path("lake"), [url], {"job": troubles}) == []
+        assert len(messages) == count, troubles
+
+
+def test_a_dead_endpoint_fails_nothing_shows_no_secret_and_hears_later(hook, monkeypatch):
+    url, messages = hook
+    port = free_port()
+    monkeypatch.setenv("TOKEN", "s3cret")
+    project(grids={"a": "x\n"}, more=f'notify = ["json://127.0.0.1:{port}/${{TOKEN}}", "{url}"]')
+    done = cli("run", code=1)
+    assert "URL number 1 failed" in done.stderr
+    assert "s3cret" not in done.stderr + done.stdout
+    with webhook(port) as (_, late):
+        cli("run", code=1)
+    assert len(late) == len(messages) == 1
+    write("inbox/a.txt", "@\n")
+    assert "URL number 1 failed" in cli("run").stderr
+
+
+def test_a_lake_that_cannot_be_written_is_one_message(hook, monkeypatch):
+    url, messages = hook
+    monkeypatch.setenv("HOME", str(Path("home").absolute()))
+    project(more=f'notify = ["{url}"]')
+    Path("lake").rmdir()
+    write("lake", "a file in its way")
+    for _ in range(2):
+        cli("run", code=1)
+    Path("lake").unlink()
+    for _ in range(2):
+        cli("run")
+    assert [each["type"] for each in messages] == ["failure", "success"]
+    assert "the whole job: cannot write to the lake" in messages[0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("json://127.0.0.1/s3cret/${UNSET_NAME}", "the environment has no UNSET_NAME"),
+        ("s3cret", "must be an Apprise URL"),
+        ("nothing://s3cret", "cannot use URL number 1"),
+    ],
+)
+def test_a_bad_url_is_refused_and_not_shown(url, message):
+    project(more=f'notify = ["{url}"]')
+    error = cli("serve", code=2).stderr
+    assert message in error
+    assert "s3cret" not in error

@@ -1,0 +1,137 @@
+import threading
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+from support import GRIDLAKE, cli, eventually, project, running, write
+
+import gridlake
+from gridlake.lake.store import Lake
+from gridlake.project.exports import Export, keep_current
+
+
+def files():
+    """Each file below out/, with what changes when it is replaced."""
+    paths = (path for path in Path("out").rglob("*") if path.is_file())
+    return {str(path): (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}
+
+
+def update(*tables):
+    done = keep_current(Lake.open(None), Export("out", tables))
+    assert done.errors == {}
+    return sorted(str(path.relative_to(Path("out").resolve())) for path in done.written)
+
+
+def test_a_file_is_replaced_only_when_its_rows_may_have_changed():
+    gridlake.peel(write("a.txt", "@@\n"))
+    peel = [f"peel/{name}.parquet" for name in ("cells", "parameters", "removals", "summary")]
+    assert update() == peel
+    before = files()
+    gridlake.peel("a.txt")
+    assert (update(), files()) == ([], before)
+
+    gridlake.regions("a.txt", store="sides")
+    written = update()
+    assert "regions/sides.parquet" in written
+    assert not set(written) & {*peel, "regions/fences.parquet"}
+
+    Path("out/peel/cells.parquet").unlink()
+    write("out/peel/summary.parquet", "cut short")
+    assert update() == ["peel/cells.parquet", "peel/summary.parquet"]
+
+    cli("forget", "a.txt")
+    cli("prune")
+    assert len(update()) == len(files())
+    assert {pl.read_parquet(path).height for path in files()} == {0}
+
+
+def test_run_exports_tables_and_models_and_a_failure_spoils_no_other():
+    tables = '["peel.rounds", "models.total", "models.ratio", "runs"]'
+    ratio = "select if(removed = 3, error('no threes'), removed) as n from peel.summary"
+    models = {"total": "-- stored\nselect sum(removed) as n from peel.summary", "ratio": ratio}
+    project(models, grids={"a": "@@\n"}, more=f'[export]\nto = "out"\ntables = {tables}')
+    cli("run")
+    before = files()
+    assert "exported" not in cli("run").stdout
+    assert files() == before
+    assert (
+        pl.read_parquet("out/runs.parquet")["parameters"].str.json_path_match("$.threshold")[0]
+        == "4"
+    )
+
+    write("inbox/a.txt", "@@@\n")
+    assert "cannot export models.ratio" in cli("run", code=1).stderr
+    assert pl.read_parquet("out/models/total.parquet").item() == 3
+    assert files().keys() == before.keys()
+
+    write("models/ratio.sql", "select removed as n from peel.summary")
+    cli("run")
+    assert pl.read_parquet("out/models/ratio.parquet").item() == 3
+
+
+def test_a_killed_export_is_caught_up_and_its_draft_cleared():
+    slow = "select removed from peel.summary, range(20_000_000) t(n) where md5(n::text) = ''"
+    project({"slow": slow}, grids={"a": "@@\n"}, more='[export]\nto = "out"\ntables = ["slow"]')
+    mine = write("out/models/.draft-of-mine", "")
+    with running(GRIDLAKE, "run"):
+        eventually(lambda: len(files()) == 2, pause=0.005)
+    assert len(files()) == 2
+    assert not Path("out/models/slow.parquet").exists()
+    write("models/slow.sql", "select removed from peel.summary")
+    cli("run")
+    assert files().keys() == {str(mine), "out/models/slow.parquet"}
+
+
+def test_a_reader_never_sees_a_partial_or_missing_file():
+    def run(rows):
+        gridlake.regions(np.zeros((rows, 300), "u1"), name="grid")
+        assert update("regions.cells") == ["regions/cells.parquet"]
+
+    def poll():
+        while not stop.is_set():
+            try:
+                seen.add(pl.read_parquet(Path("out/regions/cells.parquet").read_bytes()).height)
+            except Exception as error:
+                seen.add(repr(error))
+            stop.wait(0.001)
+
+    run(1)
+    seen, stop = set(), threading.Event()
+    (reader := threading.Thread(target=poll)).start()
+    try:
+        for rows in range(2, 52):
+            run(rows)
+    finally:
+        stop.set()
+        reader.join()
+    assert seen <= {300 * rows for rows in range(1, 52)}
+    assert len(seen) > 25
+
+
+def test_export_of_one_job():
+    project({"total": "-- stored\nselect sum(removed) from peel.summary"})
+    cli("run")
+    gridlake.peel(write("b.txt", "@@\n"), job="other")
+    gridlake.regions("b.txt")
+    cli("export", "out", "--job", "other")
+    assert not Path("out/regions").exists()
+    assert pl.read_parquet("out/peel/summary.parquet")["job"].to_list() == ["other"]
+    assert pl.read_parquet("out/models/total.parquet").item() == 2
+    assert update("peel.summary") == ["peel/summary.parquet"]  # which lacked the other jobs
+    assert "did you mean 'other'" in cli("export", "out", "--job", "otter", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("section", "message"),
+    [
+        ('to = "out"\ntables = ["peel.round"]', "did you mean 'peel.rounds'"),
+        ('too = "out"', "unknown key 'too'"),
+        ('to = "lake/out"', "inside the lake"),
+        ('to = "s3://bucket/out"', "local or mounted"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_runs(section, message):
+    project(more=f"[export]\n{section}")
+    assert message in cli("run", code=2).stderr
+    assert not Path("lake").exists()
