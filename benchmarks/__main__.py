@@ -8,19 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import lakes
+from benchmarks.bounded import shapes, tables, winding
 from benchmarks.idle import idle
-from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, timed
+from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
 from benchmarks.workloads import PIPELINE
 
 Rows = Iterator[Sequence[object]]
 GRIDS = ("rolls", "patches", "noise", "snake")
-
-
-def _source(scratch: Path, workload: str, size: int) -> Path:
-    path = scratch / f"{workload}-{size}.txt"
-    if not path.exists():
-        make(workload, size, path)
-    return path
 
 
 def _thrice(measure: Callable[[], Timing]) -> Timing:
@@ -30,11 +24,13 @@ def _thrice(measure: Callable[[], Timing]) -> Timing:
 def _against_baseline(scratch: Path, cases: list[tuple[str, int]], *flags: str) -> Rows:
     yield "workload", "gridlake s", "baseline s", "ratio", "MB", "baseline MB", "ratio", "steps, s"
     for workload, size in cases:
-        source = _source(scratch, workload, size)
-        baseline = partial(timed, *module("baselines", PIPELINE[workload], source, scratch))
-        ours, theirs, ratio = race(partial(gridlake, workload, source, *flags), baseline)
+        file = source(scratch, workload, size)
+        baseline = partial(timed, *module("baselines", PIPELINE[workload], file, scratch))
+        ours, theirs, ratio = race(partial(gridlake, workload, file, *flags), baseline)
         memory = round(ours.megabytes), round(theirs.megabytes), ours.megabytes / theirs.megabytes
-        steps = ", ".join(f"{name} {seconds:.2f}" for name, seconds in ours.steps.items())
+        steps = ", ".join(
+            f"{name} {seconds:.2f}" for name, seconds in ours.manifest["steps"].items()
+        )
         yield f"{workload} {size}", ours.seconds, theirs.seconds, ratio, *memory, steps
 
 
@@ -66,20 +62,20 @@ def peers(scratch: Path) -> Rows:
         ("scipy", "rolls", 140),
         ("scipy", "rolls", 2000),
     ):
-        source = _source(scratch, workload, size)
-        other = partial(timed, *module("peers", peer, PIPELINE[workload], source))
-        ours, theirs, ratio = race(partial(gridlake, workload, source), other)
+        file = source(scratch, workload, size)
+        other = partial(timed, *module("peers", peer, PIPELINE[workload], file))
+        ours, theirs, ratio = race(partial(gridlake, workload, file), other)
         yield f"{workload} {size}", peer, ours.seconds, theirs.seconds, ratio
 
 
 def growth(scratch: Path) -> Rows:
     """Ten times the cells, or for the strip ten times the rounds."""
-    yield "workload", "smaller", "s", "larger", "s", "ratio"
+    yield "workload", "smaller size", "s", "larger size", "s", "ratio"
     sizes = dict.fromkeys(GRIDS, (1265, 4000))
     sizes |= {"boards": (100_000, 1_000_000), "strip": (20_000, 200_000)}
     for workload, pair in sizes.items():
         one, ten = (
-            _thrice(partial(gridlake, workload, _source(scratch, workload, size))) for size in pair
+            _thrice(partial(gridlake, workload, source(scratch, workload, size))) for size in pair
         )
         yield workload, pair[0], one.seconds, pair[1], ten.seconds, ten.seconds / one.seconds
 
@@ -88,7 +84,7 @@ def bands(scratch: Path) -> Rows:
     """An input that fits in memory, as one band and in the bands that gridlake chooses."""
     yield "workload", "one band s", "MB", "default s", "MB"
     for workload in ("rolls", "patches", "noise"):
-        run = partial(gridlake, workload, _source(scratch, workload, 4000))
+        run = partial(gridlake, workload, source(scratch, workload, 4000))
         whole, cut = _thrice(partial(run, "--band-rows", 4000)), _thrice(run)
         yield (
             f"{workload} 4000",
@@ -101,11 +97,17 @@ def bands(scratch: Path) -> Rows:
 
 def batches(scratch: Path) -> Rows:
     """1,000 puzzle-size files in one command, in multiples of the command for one file."""
-    yield "workload", "one file s", "1,000 files", "the same again", "summary query"
+    yield (
+        "workload",
+        "one file s",
+        "1,000 files, ratio",
+        "the same again, ratio",
+        "summary query, ratio",
+    )
     for workload, size in (("rolls", 140), ("patches", 140), ("boards", 100)):
         (folder := scratch / workload).mkdir()
         make(workload, size, *(folder / f"{number}.txt" for number in range(1000)))
-        one = _thrice(partial(gridlake, workload, _source(scratch, workload, size))).seconds
+        one = _thrice(partial(gridlake, workload, source(scratch, workload, size))).seconds
         pipeline, flags = PIPELINE[workload], ("--json", "--lake", scratch / f"lake-{workload}")
         first, again = (timed(GRIDLAKE, pipeline, folder, *flags) for _ in range(2))
         query = timed(GRIDLAKE, "sql", f"from {pipeline}.summary", *flags)
@@ -120,9 +122,9 @@ def views(scratch: Path) -> Rows:
     flags = "--json", "--lake", scratch / "lake-views"
     ids = {}
     for workload, size in (("rolls", 4000), ("patches", 4000), ("boards", 1_000_000)):
-        sources = _source(scratch, workload, size), _source(scratch, workload, 140)
+        sources = source(scratch, workload, size), source(scratch, workload, 140)
         ids[PIPELINE[workload]] = timed(GRIDLAKE, PIPELINE[workload], *sources, *flags).records[1]
-    yield "view", "all rows s", "the small run s", "one region or board s"
+    yield "view", "all rows s", "run_id = s", "input = s", "one region or board s"
     for view, one in (
         ("peel.rounds", None),
         ("peel.neighbour_counts", None),
@@ -133,20 +135,24 @@ def views(scratch: Path) -> Rows:
         ("bingo.marks", "board"),
         ("bingo.lines", "board"),
     ):
-        run_id = ids[view.partition(".")[0]]["run_id"]
+        small_run = ids[view.partition(".")[0]]
         query = f"select max(columns(* exclude (run_id, job, input))) from {view} where "
-        filters = ["true", f"run_id = '{run_id}'", *([f"{one} = 200000"] if one else [])]
+        filters = [
+            "true",
+            *(f"{key} = '{small_run[key]}'" for key in ("run_id", "input")),
+            *([f"{one} = 200000"] if one else []),
+        ]
         times = [timed(GRIDLAKE, "sql", query + where, *flags).seconds for where in filters]
-        yield view, *[*times, ""][:3]
+        yield view, *[*times, ""][:4]
 
 
 def memory(scratch: Path) -> Rows:
     """--memory 2GB by size. Time per cell is in multiples of that at 4000 x 4000."""
-    yield "workload", "M cells", "s", "peak MB", "time per cell"
+    yield "workload", "M cells", "s", "peak MB", "time per cell, ratio"
     for workload in ("patches", "rolls"):
-        unit = _thrice(partial(gridlake, workload, _source(scratch, workload, 4000))).seconds / 16
+        unit = _thrice(partial(gridlake, workload, source(scratch, workload, 4000))).seconds / 16
         for size in (4000, 8000, 15000):
-            run = gridlake(workload, _source(scratch, workload, size), "--memory", "2GB")
+            run = gridlake(workload, source(scratch, workload, size), "--memory", "2GB")
             cells = size * size // 10**6
             per_cell = run.seconds / cells / unit
             yield f"{workload} {size}", cells, run.seconds, round(run.megabytes), per_cell
@@ -155,15 +161,15 @@ def memory(scratch: Path) -> Rows:
 def history(scratch: Path) -> Rows:
     """A lake of 10,000 runs, beside the first release on the same runs in its own format."""
     yield "inputs", "runs each", "command", "gridlake s", "first release s", "ratio"
-    source = _source(scratch, "rolls", 140)
+    file = source(scratch, "rolls", 140)
     programs = [
         [*lakes.installed(scratch, commit), "-m", "gridlake"]
         for commit in (None, lakes.FIRST_RELEASE)
     ]
     for inputs in (10_000, 5_000, 100):
-        filled = [lakes.filled(each, source, inputs, 10_000 // inputs) for each in programs]
+        filled = [lakes.filled(each, file, inputs, 10_000 // inputs) for each in programs]
         for name, arguments in (
-            ("one more run", ("peel", source, "--force")),
+            ("one more run", ("peel", file, "--force")),
             ('sql "select 1"', ("sql", "select 1")),
         ):
             new, old = [
@@ -178,7 +184,10 @@ def history(scratch: Path) -> Rows:
 
 SECTIONS = {
     section.__name__: section
-    for section in (large, small, sql, peers, growth, bands, batches, views, memory, history, idle)
+    for section in (
+        *(large, small, sql, peers, growth, bands, winding, batches, idle),
+        *(history, tables, views, memory, shapes),
+    )
 }
 
 

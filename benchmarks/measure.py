@@ -23,7 +23,7 @@ class Timing:
     seconds: float
     megabytes: float
     records: list[dict[str, Any]]
-    steps: dict[str, float]
+    manifest: dict[str, Any]
 
 
 def module(name: str, *arguments: object) -> list[object]:
@@ -31,7 +31,7 @@ def module(name: str, *arguments: object) -> list[object]:
 
 
 def timed(*command: object) -> Timing:
-    """Wall time and peak resident memory. Every contestant is one process."""
+    """Wall time and peak resident memory. The memory is that of its largest process."""
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
         assert process.stdout
@@ -41,19 +41,19 @@ def timed(*command: object) -> Timing:
     seconds = time.perf_counter() - started
     if process.returncode:
         raise SystemExit(f"failed: {command}")
-    records = [json.loads(line) for line in output.splitlines()]
-    steps = {}
+    records = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
+    manifest = {}
     if records and "path" in records[0]:
-        steps = json.loads(Path(records[0]["path"], "manifest.json").read_bytes())["steps"]
+        manifest = json.loads(Path(records[0]["path"], "manifest.json").read_bytes())
     unit = 1 if sys.platform == "darwin" else 1024
-    return Timing(seconds, usage.ru_maxrss * unit / 1e6, records, steps)
+    return Timing(seconds, usage.ru_maxrss * unit / 1e6, records, manifest)
 
 
 def median(timings: Sequence[Timing]) -> Timing:
     """The run of median time, with the highest peak of them all."""
     middle = sorted(timings, key=lambda each: each.seconds)[len(timings) // 2]
     peak = max(each.megabytes for each in timings)
-    return Timing(middle.seconds, peak, middle.records, middle.steps)
+    return Timing(middle.seconds, peak, middle.records, middle.manifest)
 
 
 def make(workload: str, size: int, *files: Path) -> None:
@@ -61,11 +61,18 @@ def make(workload: str, size: int, *files: Path) -> None:
     timed(*module("workloads", workload, size, *files))
 
 
-def gridlake(workload: str, source: Path, *flags: object) -> Timing:
+def source(scratch: Path, workload: str, size: int) -> Path:
+    path = scratch / f"{workload}-{size}.txt"
+    if not path.exists():
+        make(workload, size, path)
+    return path
+
+
+def gridlake(workload: str, file: Path, *flags: object) -> Timing:
     """A run into a new lake."""
-    lake = Path(tempfile.mkdtemp(dir=source.parent))
+    lake = Path(tempfile.mkdtemp(dir=file.parent))
     try:
-        return timed(GRIDLAKE, PIPELINE[workload], source, "--json", "--lake", lake, *flags)
+        return timed(GRIDLAKE, PIPELINE[workload], file, "--json", "--lake", lake, *flags)
     finally:
         shutil.rmtree(lake)
 

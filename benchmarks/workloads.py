@@ -17,6 +17,9 @@ PIPELINE = {
     "snake": "regions",
     "boards": "bingo",
     "strip": "peel",
+    "path": "peel",
+    "wide": "regions",
+    "masks": "bingo",
 }
 
 
@@ -42,6 +45,13 @@ def make(workload: str, size: int, seed: int = 0) -> bytes:
         grid = np.full((size, size), 66, "u1")
         grid[:, ::2] = grid[-1, 1::4] = grid[0, 3::4] = 65
         return grid_text(grid)
+    if workload == "path":  # the snake, to be peeled from its two ends
+        return make("snake", size).translate(bytes.maketrans(b"AB", b"@."))
+    if workload == "wide":  # noise, 25 times as wide as it is high
+        return grid_text(rng.integers(65, 68, (size, 25 * size), dtype="u1"))
+    if workload == "masks":  # not an input, but a file for --masks
+        drawn = np.where(rng.random((size, 5, 5)) < 0.5, ord("X"), ord("."))
+        return b"\n".join(map(grid_text, drawn))
     if workload == "boards":
         numbers = np.tile(np.arange(100, dtype="u1"), (size, 1))
         rows = rng.permuted(numbers, axis=1)[:, :25].reshape(size, 5, 5)

@@ -11,13 +11,13 @@ from typing import Any
 from gridlake.errors import ServiceError
 from gridlake.flows.tasks import TaskExecutor, named_task
 from gridlake.lake.manifest import Manifest
+from gridlake.lake.scratch import Saved
 from gridlake.lake.store import Lake
 from gridlake.options.settings import Settings
 from gridlake.runner import stages
 from gridlake.runner.executor import Item, Process, Value
 from gridlake.runner.observer import Observer
 from gridlake.runner.run import Run
-from gridlake.runner.scratch import Saved
 from gridlake.services import dask
 from gridlake.threads import checkpoint
 

@@ -29,6 +29,7 @@ from gridlake.project.config import export_section
 from gridlake.project.models import follow_runs
 from gridlake.runner.batch import run_batch
 from gridlake.runner.executor import Executor
+from gridlake.runner.groups import one_by_one
 from gridlake.runner.observer import Observer, Observers
 from gridlake.runner.pipeline import Pipeline
 from gridlake.runner.request import JobInputs, Request
@@ -72,13 +73,13 @@ def pipeline_body(
                 message = "the job's last run is still going"
                 return Completed(name="Skipped", message=message, data=[])
             tasks = _executor(stack, request, opened, log)
-            outcomes = run_batch(given, opened, tasks, each_changed_input)
+            outcomes = run_batch(given, opened, tasks, partial(one_by_one, each_changed_input))
         if models is not None:
             errors["models"] = update_models(opened, models, log)
         elif not caller.get():  # a command sees to that itself, once all of its jobs have run
             follow_runs(opened)
         if wanted:
-            errors["export"] = update_export(opened, wanted, log)
+            errors["export"] = update_export(opened, wanted, request.settings.memory, log)
     except Exception as error:
         log.say(f"{name}: error: {error}", logging.ERROR)
         _alert(lake, alerts.of_stopped_job(name, error), log)

@@ -95,9 +95,9 @@ def update_models(lake: Lake, folder: str | Path, log: Logged) -> Errors:
     return _reported("models", f"{Path(folder).name}/", publish, log)
 
 
-def update_export(lake: Lake, wanted: Export, log: Logged) -> Errors:
+def update_export(lake: Lake, wanted: Export, memory: int | None, log: Logged) -> Errors:
     def export() -> Errors:
-        done = exports.keep_current(lake, wanted)
+        done = exports.keep_current(lake, wanted, memory)
         if done.written:
             log.say(f"exported {counted(len(done.written), 'file')} to {wanted.to}")
         return done.errors

@@ -1,60 +1,81 @@
-"""Settling a batch of boards with a column for each position: the twin of bingo/wins.sql.
+"""Settling a batch of boards with an array for each place: the twin of bingo/wins.sql.
 
 No game is played draw by draw. Each cell is looked up to find the turn that marks it. A line is
 complete on the latest turn of its cells, and a board wins on the earliest turn of its lines, or
 on the n-th earliest if it needs n. The cells with a later turn than that are the unmarked ones.
 """
 
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import as_text, indices, positions
+from gridlake.transforms.dense import Array, as_text, positions, repeated
 
-# A board's cells are one integer Series, in which these stand for the cells with no number.
+# A board's cells are integers, among which these stand for the cells with no number.
 FREE = -1
 BLANK = -2
 
-_NEVER = 2**31 - 1
+NEVER = 2**31 - 1
 _LOOKUP_LIMIT = 1 << 20
 
+Columns = dict[str, pl.Series]
 
-def cells(values: pl.Series, first_board: int, height: int, width: int) -> pl.DataFrame:
-    boards = len(values) // (height * width)
+
+def places(boards: int, first_board: int, height: int, width: int) -> Columns:
+    """Board, row and col of each cell of a batch."""
     board = np.arange(first_board, first_board + boards, dtype=np.int64).repeat(height * width)
-    places = {name: np.tile(at, boards) for name, at in positions(0, height, width).items()}
+    tiled = {name: np.tile(at, boards) for name, at in positions(0, height, width).items()}
+    return {name: pl.Series(values) for name, values in {"board": board, **tiled}.items()}
+
+
+def cells(values: pl.Series, first_board: int, height: int, width: int) -> Columns:
     numbered = values >= 0
-    kinds = pl.Series(["number", "free", "blank"])
     if numbered.all():
-        kind = as_text(indices(1), kinds).new_from_index(0, len(values))
+        kind = repeated("number", len(values))
     else:
-        kind, values = as_text((-values).clip(0), kinds), values.set(~numbered, None)
-    return pl.DataFrame({"board": board, **places, "value": values, "kind": kind})
+        kind = as_text((-values).clip(0), ["number", "free", "blank"])
+        values = values.set(~numbered, None)
+    boards = len(values) // (height * width)
+    return {**places(boards, first_board, height, width), "value": values, "kind": kind}
 
 
-def _turn_finder(draws: pl.Series, largest: int) -> Callable[[pl.Series], pl.Series]:
-    """Maps cells to the turns that mark them. A free or blank one holds no line back, so gets 0."""
-    firsts = draws.arg_unique()
-    drawn = pl.concat([pl.Series([FREE, BLANK]), draws[firsts]])
-    turn = pl.concat([pl.Series([0, 0], dtype=pl.Int32), firsts.cast(pl.Int32) + 1])
+def marking_turns(values: Array, draws: Array) -> Array:
+    """The turn that marks each cell. A free or blank one holds no line back, and so gets 0."""
+    drawn, firsts = np.unique(draws, return_index=True)
+    drawn = np.concatenate([[BLANK, FREE], drawn])
+    turn = np.concatenate([[0, 0], firsts + 1]).astype(np.int32)
 
-    def joined(values: pl.Series) -> pl.Series:
-        return values.cast(pl.Int64).replace_strict(drawn, turn, default=_NEVER).cast(pl.Int32)
+    def searched(wanted: Array) -> Array:
+        at = drawn.searchsorted(wanted).clip(max=len(drawn) - 1)
+        return np.where(drawn[at] == wanted, turn[at], np.int32(NEVER))
 
+    largest = max(int(values.max()), 0)
     if largest > _LOOKUP_LIMIT:
-        return joined
-    lookup = joined(pl.int_range(BLANK, largest + 1, eager=True))
-    return lambda values: lookup[values.cast(pl.Int32) - BLANK]
+        return searched(values)
+    # The negative values index from the end.
+    lookup = searched(np.append(np.arange(largest + 1), [BLANK, FREE]))
+    turns: Array = lookup[values]
+    return turns
 
 
-def _greater(one: pl.Series, other: pl.Series) -> pl.Series:
-    return one.zip_with(one > other, other)
+def completing_turn(turn_at: Array, line: Sequence[int]) -> Array:
+    """`turn_at` has a row for each place. A line with no number is never complete."""
+    turn: Array = turn_at[line].max(axis=0)
+    turn[turn == 0] = NEVER
+    return turn
 
 
-def _lesser(one: pl.Series, other: pl.Series) -> pl.Series:
-    return one.zip_with(one < other, other)
+def _winning_lines(turn_at: Array, lines: Sequence[Sequence[int]], need: int) -> Array:
+    """Each board's turn times the number of lines, plus the line: one integer orders them."""
+    earliest = np.full((min(need, len(lines) + 1), turn_at.shape[1]), NEVER * len(lines))
+    for order, line in enumerate(lines):
+        new = completing_turn(turn_at, line).astype(np.int64) * len(lines) + order
+        for kept in earliest:  # an insertion sort, so that only `need` lines are held at once
+            kept[:], new = np.minimum(kept, new), np.maximum(kept, new)
+    best: Array = earliest[-1]
+    return best
 
 
 def _in_64_bits(values: pl.Series, name: str) -> pl.Series:
@@ -64,78 +85,81 @@ def _in_64_bits(values: pl.Series, name: str) -> pl.Series:
     return narrow
 
 
+def _exact_sums(values: Array) -> pl.Series:
+    """Sums that could pass 64 bits are taken in two halves, so that they fail and do not wrap."""
+    if values.dtype != np.int64:
+        return pl.Series(values.sum(axis=0, dtype=np.int64)).cast(pl.Int128)
+    high, low = (pl.Series(half.sum(axis=0)) for half in np.divmod(values, 2**32))
+    return high.cast(pl.Int128) * pl.Series([2**32], dtype=pl.Int128) + low.cast(pl.Int128)
+
+
 def settle(
-    values: pl.Series, size: int, draws: pl.Series, lines: Sequence[Sequence[int]], need: int
-) -> pl.DataFrame:
+    values: Array, size: int, draws: Array, lines: Sequence[Sequence[int]], need: int
+) -> Columns:
     """Each board's turn, number, line (an index), unmarked_sum and score, null if it never wins.
 
     `size` is the cells on a board, and each of `lines` lists places among them.
     """
-    boards = len(values) // size
-    largest = values.to_frame().max().item()
-    starts = indices(boards) * size
-    value_at = [values[starts + place] for place in range(size)]
-    turn_at = list(map(_turn_finder(draws, largest), value_at))
+    value_at = np.ascontiguousarray(values.reshape(-1, size).T)
+    turn_at = marking_turns(value_at, draws)
+    turn, line = np.divmod(_winning_lines(turn_at, lines, need), len(lines))
+    losers = np.flatnonzero(turn == NEVER)
 
-    # One integer orders a board's lines by turn, then by their own order.
-    never = pl.Series([_NEVER * len(lines)]).new_from_index(0, boards)
-    ranked = []
-    for order, line in enumerate(lines):
-        turn = reduce(_greater, (turn_at[place] for place in line))
-        ranked.append((turn.cast(pl.Int64) * len(lines) + order).zip_with(turn > 0, never))
-    best = reduce(_lesser, ranked, never)
-    for _ in range(min(need - 1, len(lines))):
-        best = reduce(_lesser, (each.zip_with(each > best, never) for each in ranked), never)
-    best = best.set(best >= never, None)
-    turn = (best // len(lines)).cast(pl.Int32)
+    def of_winners(column: pl.Series) -> pl.Series:
+        return column.scatter(losers, None) if len(losers) else column
 
-    # Sums that could pass 64 bits are taken in 128, so that they fail and do not wrap.
-    largest = max(largest, draws.to_frame().max().item())
-    exact = pl.Int64 if largest**2 * size < 2**63 else pl.Int128
-    zero = pl.zeros(boards, values.dtype, eager=True)
-    unmarked = pl.zeros(boards, exact, eager=True)
-    deadline = turn.fill_null(_NEVER)
-    for value, marked in zip(value_at, turn_at, strict=True):
-        unmarked += value.zip_with(marked > deadline, zero).cast(exact)
-    unmarked = unmarked.set(turn.is_null(), None)
-    number = draws[(turn - 1).cast(pl.UInt32)]
-    return pl.DataFrame(
-        {
-            "turn": turn,
-            "number": number,
-            "line": best % len(lines),
-            "unmarked_sum": _in_64_bits(unmarked, "unmarked_sum"),
-            "score": _in_64_bits(unmarked * number.cast(exact), "score"),
-        }
-    )
+    unmarked = _exact_sums(value_at * (turn_at > turn.astype(np.int32)))
+    unmarked = _in_64_bits(of_winners(unmarked), "unmarked_sum")
+    number = of_winners(pl.Series(draws.take(turn - 1, mode="clip")))
+    return {
+        "turn": of_winners(pl.Series(turn)),
+        "number": number,
+        "line": of_winners(pl.Series(line)),
+        "unmarked_sum": unmarked,
+        "score": _in_64_bits(unmarked.cast(pl.Int128) * number.cast(pl.Int128), "score"),
+    }
 
 
-def winners_by_turn(settled: pl.DataFrame) -> pl.DataFrame:
-    return settled["turn"].drop_nulls().value_counts(name="winners").cast({"winners": pl.Int64})
+class Standing(NamedTuple):
+    """For each turn on which some of a batch's boards win."""
+
+    place: Array
+    ahead: Array  # the other batches' boards that come before them in `win_order`
 
 
-def standings(winners: Sequence[pl.DataFrame]) -> list[pl.DataFrame]:
-    """For each batch and turn: the place of that turn, and the winners ahead of the batch's."""
-    ahead = pl.col("winners").cum_sum() - pl.col("winners")
-    table = (
-        pl.concat([counts.with_columns(batch=batch) for batch, counts in enumerate(winners)])
-        .sort("turn", "batch")
-        .with_columns(ahead=ahead)
-        .with_columns(place=pl.col("ahead").min().over("turn") + 1)
-    )
-    by_batch = table.partition_by("batch", as_dict=True)
-    return [by_batch.get((batch,), table.clear()) for batch in range(len(winners))]
+def _turns(settled: Columns) -> Array:
+    turn = settled["turn"]
+    return (turn.fill_null(NEVER) if turn.has_nulls() else turn).to_numpy()
 
 
-def ranked(settled: pl.DataFrame, standing: pl.DataFrame, first_board: int) -> pl.DataFrame:
+def winners_by_turn(settled: Columns) -> tuple[Array, Array]:
+    """The turns, and their counts. The boards that never win count as last."""
+    return np.unique(_turns(settled), return_counts=True)
+
+
+def standings(winners: Sequence[tuple[Array, Array]]) -> list[Standing]:
+    turn, count = (np.concatenate(column) for column in zip(*winners, strict=True))
+    order = turn.argsort(kind="stable")  # by turn, and then by batch
+    before = count[order].cumsum() - count[order]
+    ahead, place = np.empty_like(before), before[turn[order].searchsorted(turn)] + 1
+    ahead[order] = before
+    cuts = np.cumsum([len(turns) for turns, _ in winners])[:-1]
+    return [
+        Standing(places, all_ahead - (own.cumsum() - own))
+        for places, all_ahead, own in zip(
+            *(np.split(column, cuts) for column in (place, ahead, count)), strict=True
+        )
+    ]
+
+
+def ranked(settled: Columns, standing: Standing, first_board: int) -> Columns:
     """Add board, place and win_order to a settled batch."""
-    order = settled["turn"].rank("ordinal").cast(pl.Int64)
-    # `order` counts the batch's earlier winners too, and `ahead` has counted those already.
-    standing = standing.select(
-        "turn", "place", base=pl.col("ahead") - pl.col("winners").cum_sum() + pl.col("winners")
-    )
-    return (
-        settled.with_columns(board=indices(settled.height).cast(pl.Int64) + first_board)
-        .join(standing, on="turn", how="left", maintain_order="left")
-        .with_columns(win_order=pl.col("base") + order)
-    )
+    turn = pl.Series(_turns(settled))
+    which, order = turn.rank("dense") - 1, turn.rank("ordinal").cast(pl.Int64)
+    losers = (turn == NEVER).arg_true()
+    return {
+        **settled,
+        "board": pl.Series(np.arange(len(turn)) + first_board),
+        "place": pl.Series(standing.place)[which].scatter(losers, None),
+        "win_order": (pl.Series(standing.ahead)[which] + order).scatter(losers, None),
+    }

@@ -2,15 +2,33 @@
 
 Each node *hooks* on to a lower node that it is linked to, which makes a forest. Each then *jumps*
 to its parent's parent until it points at its tree's root; that halves every chain, so a long
-snake takes few jumps. Links that still join two trees make a smaller graph of the same kind, with
-a node for each tree, and that is solved in the same way.
+snake takes few jumps. For the links that still join two trees, the roots do the same again.
 
     links 1-2, 2-4, 3-4    hook   1 <- 2 <- 4, 3    jump   1 <- 2, 1 <- 4, 3    again   1 <- 3
 """
 
+import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import indices, numbered
+from gridlake.transforms.dense import Array, indices, numbered
+
+
+def _joining(one: Array, other: Array) -> tuple[Array, Array]:
+    """The lower and the higher ends of the links whose ends differ."""
+    apart = np.flatnonzero(one != other)
+    one, other = one.take(apart), other.take(apart)
+    return np.minimum(one, other), np.maximum(one, other)
+
+
+def _hook_roots(parent: Array, low: Array, high: Array) -> None:
+    """Join the trees whose roots are linked, so that each of those roots points at the least."""
+    if len(low):
+        np.minimum.at(parent, high, low)  # hooking to the least keeps the rounds logarithmic
+        above = parent.take(high)
+        while ((further := parent.take(above)) != above).any():
+            parent[high] = above = further
+        _hook_roots(parent, *_joining(parent.take(low), above))
+        parent[high] = parent.take(above)
 
 
 def components(count: int, low: pl.Series, high: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -19,21 +37,11 @@ def components(count: int, low: pl.Series, high: pl.Series) -> tuple[pl.Series, 
     Gives each node's component and each component's least node. Components count from 0, in the
     order of their least nodes.
     """
-    nodes = indices(count)
-    parent = indices(count).scatter(high, low)
-    while ((grandparent := parent[parent]) != parent).any():
-        parent = grandparent
-    roots = nodes.filter(parent == nodes)
-    tree = numbered(roots, count)[parent]
-
-    one, other = tree[low], tree[high]
-    apart = one != other
-    if not apart.any():
-        return tree, roots
-    one, other = one.filter(apart), other.filter(apart)
-    rising = one < other
-    low, high = one.zip_with(rising, other), other.zip_with(rising, one)
-    # The last write of a scatter stays. Hooking to the least keeps the rounds logarithmic.
-    order = low.arg_sort(descending=True)
-    component, least = components(len(roots), low[order], high[order])
-    return component[tree], roots[least]
+    tree = indices(count).scatter(high, low)
+    while not (grandparent := tree[tree]).equals(tree):
+        tree = grandparent
+    roots = tree.to_numpy(writable=True)
+    _hook_roots(roots, *_joining(tree[low].to_numpy(), tree[high].to_numpy()))
+    root = pl.Series(roots)
+    least = (root == indices(count)).arg_true()
+    return numbered(least, count)[root[tree]], least

@@ -1,9 +1,14 @@
 """Small tools for Series on a dense index."""
 
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
 
 
 def indices(count: int) -> pl.Series:
@@ -34,8 +39,13 @@ def _cols(rows: int, width: int) -> pl.Series:
     return pl.Series(np.tile(np.arange(width, dtype=np.int32), rows))
 
 
-def as_text(codes: pl.Series, texts: pl.Series) -> pl.Series:
+def as_text(codes: pl.Series, texts: Sequence[str | None]) -> pl.Series:
     """Look codes up. An Enum writes faster, but each row group repeats its whole dictionary."""
+    kind: pl.DataType = pl.String()
     if len(texts) <= 1024:
-        texts = texts.cast(pl.Enum(texts.drop_nulls().unique(maintain_order=True)))
-    return texts[codes.cast(pl.UInt32)]
+        kind = pl.Enum([text for text in dict.fromkeys(texts) if text is not None])
+    return pl.Series(texts, dtype=kind)[codes.cast(pl.UInt32)]
+
+
+def repeated(text: str | None, rows: int) -> pl.Series:
+    return as_text(indices(1), [text]).new_from_index(0, rows)

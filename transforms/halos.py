@@ -2,37 +2,35 @@
 
 In one round a removal can only affect the next row. So a band that also sees k rows of each
 neighbour, its *halo*, gets its own rows right for k rounds, while errors creep inwards from the
-halo's outer edge. After k rounds the bands *exchange* the cells that still stand, and go on.
+halo's outer edge.
 
     ........   halo: k rows of the band above, peeled here too and then thrown away
     @@@.@@@@   the band's own rows
     ........   halo: k rows of the band below
+
+Most cells go in those first rounds. At round k each band hands over its counts and its front, and
+the *tail* of the peel goes on over the whole grid, where a round costs only its front.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
-from numpy.typing import NDArray
 
 from gridlake.transforms import peel
 from gridlake.transforms.bands import Band
-
-_LEAST_HALO = 16  # with fewer rounds to an exchange, the exchanges cost more than the peeling
+from gridlake.transforms.dense import Array
+from gridlake.transforms.peel import Removed, Rule
 
 
 @dataclass(frozen=True)
 class Window:
-    """A band with its halo, between two exchanges."""
+    """A band with its halo."""
 
     band: Band
     halo: int | None  # None for the only band, which runs to the end
-    exchange: int  # from 0
     height: int  # of the grid
-    width: int
 
     @property
     def top(self) -> int:
@@ -42,90 +40,52 @@ class Window:
     def bottom(self) -> int:
         return min(self.band.bottom + (self.halo or 0), self.height)
 
-    def overlap(self, other: Band) -> tuple[int, int]:
-        """The top and bottom of the rows that it takes from a band."""
-        return max(other.top, self.top), min(other.bottom, self.bottom)
-
-
-class BandCounts(NamedTuple):
-    before: int
-    accessible: int
-    removed: int
-    remaining: int
-    last_round: int
-    front: tuple[int, int] | None  # the top and last row that lost a cell just before the exchange
-
 
 class Peeled(NamedTuple):
-    removals: pl.DataFrame  # row, col and round, of the band's own cells
-    standing: NDArray[Any]  # its own rows afterwards
-    counts: BandCounts
+    """A band's own cells. Their indices are those of the whole grid."""
+
+    occupied: int
+    removed: Removed
+    spare: Array
+    front: Array  # that of the tail's first round
 
 
 def halo_rows(bands: list[Band]) -> int | None:
-    """An eighth of a band, which costs little to peel twice, and never more than a whole band."""
-    if len(bands) == 1:
-        return None
-    rows = bands[0].rows
-    return min(max(rows // 8, _LEAST_HALO), rows)
-
-
-def with_neighbours(bands: list[Band], band: Band) -> list[Band]:
-    return bands[max(band.number - 1, 0) : band.number + 2]
-
-
-def still_active(
-    bands: list[Band], halo: int | None, last: Mapping[Band, BandCounts]
-) -> list[Band]:
-    """The bands that a front can reach before the next exchange. The others cannot change."""
-    reached = set()
-    for band, counts in last.items():
-        if halo and counts.front:
-            top, last_row = counts.front[0] - halo, counts.front[1] + halo
-            near = with_neighbours(bands, band)
-            reached |= {other for other in near if other.top <= last_row and other.bottom > top}
-    return sorted(reached)
-
-
-def _within_a_rim(window: Window, blocks: Iterable[NDArray[Any]]) -> pl.Series:
-    filled = np.zeros((window.bottom - window.top + 2, window.width + 2), np.int8)
-    row = 1
-    for block in blocks:
-        filled[row : row + len(block), 1:-1] = block
-        row += len(block)
-    return pl.Series(filled.ravel())
+    """A sixteenth of a band costs little to peel twice. With two rows, it does round 1."""
+    return max(bands[0].rows // 16, 2) if len(bands) > 1 else None
 
 
 def peel_window(
-    window: Window, blocks: Iterable[NDArray[Any]], rule: peel.Rule, each_round: Callable[[], None]
+    window: Window, occupied: Array, rule: Rule, each_round: Callable[[], None]
 ) -> Peeled:
-    """Peel until the next exchange. `blocks` are the window's standing cells, top to bottom."""
-    band, halo, stride = window.band, window.halo, window.width + 2
-    filled = _within_a_rim(window, blocks)
-    start, stop = ((row - window.top + 1) * stride for row in (band.top, band.bottom))
-    before = int(filled[start:stop].sum())
-
-    fronts = []
-    for front in islice(peel.rounds(filled, stride, rule), halo):
+    """Peel the window's rows for as long as the band's own are right."""
+    stride = occupied.shape[1] + 2
+    first, last = window.band.top - window.top, window.band.bottom - window.top
+    ends = np.array([first + 1, last + 1]) * stride
+    spare, first_front = peel.start(occupied, rule)
+    removed, handed_over = Removed(1), first_front[:0]
+    for number, front in enumerate(peel.rounds(spare, first_front, stride, rule.neighbours), 1):
         each_round()
-        fronts.append(front.filter((front >= start) & (front < stop)) if halo else front)
-    first_round = window.exchange * (halo or 0) + 1
-    accessible = len(fronts[0]) if fronts and first_round == 1 else 0
-    last_front = None
-    if len(fronts) == halo and len(fronts[-1]):
-        rows = (fronts[-1].cast(pl.Int64) // stride + (window.top - 1)).sort()
-        last_front = rows[0], rows[-1]
-    removed = peel.removals(fronts, first_round)
-    del fronts
+        if window.halo:
+            start, stop = front.searchsorted(ends)
+            front = front[start:stop] + window.top * stride
+        if number == window.halo:
+            handed_over = front
+            break
+        removed.add(front)
+    count = int(np.count_nonzero(occupied[first:last]))
+    return Peeled(count, removed, spare[ends[0] : ends[1]], handed_over)
 
-    standing = filled.scatter(removed["cell"], 0)[start:stop]
-    counts = BandCounts(
-        before=before,
-        accessible=accessible,
-        removed=removed.height,
-        remaining=int(standing.sum()),
-        last_round=removed["round"][-1] if removed.height else 0,
-        front=last_front,
-    )
-    own_rows = standing.to_numpy().reshape(-1, stride)[:, 1:-1]
-    return Peeled(peel.placed(removed, stride, window.top), own_rows, counts)
+
+def tail(
+    fronts: Iterator[Array], first_round: int, cells: int, each_round: Callable[[], None]
+) -> Iterator[Removed]:
+    """The later rounds, in lots of about so many cells."""
+    removed = Removed(first_round)
+    for front in fronts:
+        each_round()
+        if len(removed.cells) >= cells:
+            yield removed
+            removed = Removed(removed.last_round + 1)
+        removed.add(front)
+    yield removed

@@ -1,19 +1,25 @@
 """Peeling that touches only the cells beside the last round's: the twin of peel/removals.sql.
 
-Each occupied cell's neighbours are counted once. The cells below the threshold are the first
-*front*. Removing a front takes one from the count of each of its neighbours, and a cell whose
-count thereby drops just below the threshold is in the next front. A count passes that point only
-once, so no cell is removed twice, and the whole peel costs no more than the cells that it removes.
+Each occupied cell starts with the number of neighbours that it can *spare* and still stay. The
+cells that are below zero are the first *front*. Removing a front takes one from each of its
+neighbours, and a cell that thereby drops below zero is in the next front. That happens to a cell
+only once, so the whole peel costs no more than the cells that it removes.
+
+A grid here is a flat array with an empty rim, in rows of `stride` cells. It is NumPy's, because a
+round may be only a few cells, and because the array may be a file.
 """
 
+from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import indices, shifted
+from gridlake.transforms.dense import Array
 
-_WORTH_SORTING = 2048  # cells in a front; a larger one is read faster in the order of the grid
+_CACHED = 1 << 16  # cells whose temporary arrays stay in the cache
+_THIN = 600  # cells in a front; below that, the calls cost more than the cells
 
 
 @dataclass(frozen=True)
@@ -22,60 +28,83 @@ class Rule:
     neighbours: int
 
 
-def _neighbour_counts(filled: pl.Series, stride: int, neighbours: int) -> pl.Series:
-    beside = shifted(filled, 1, 0) + shifted(filled, -1, 0)
-    vertical = beside + filled if neighbours == 8 else filled
-    return (beside + shifted(vertical, stride, 0) + shifted(vertical, -stride, 0)) * filled
+def neighbour_counts(rimmed: Array, neighbours: int) -> Array:
+    """For the cells within the rim of a 2-D array of 0 and 1."""
+    beside = rimmed[:, :-2] + rimmed[:, 2:]
+    vertical = beside + rimmed[:, 1:-1] if neighbours == 8 else rimmed[:, 1:-1]
+    counts: Array = beside[1:-1] + vertical[:-2] + vertical[2:]
+    return counts
 
 
-def rounds(filled: pl.Series, stride: int, rule: Rule) -> Iterator[pl.Series]:
-    """The indices of the cells that each round removes.
+def start(occupied: Array, rule: Rule) -> tuple[Array, Array]:
+    """From a 2-D array of booleans: what each cell can spare, and the first front."""
+    filled = np.pad(occupied, 1)
+    spare = np.zeros(filled.shape, np.int8)
+    spare[1:-1, 1:-1] = neighbour_counts(filled.view(np.int8), rule.neighbours)
+    spare -= min(rule.threshold, 9)
+    front = np.flatnonzero(filled & (spare < 0))
+    spare |= filled.view(np.int8) - 1  # an empty cell becomes -1, as if it had gone already
+    return spare.ravel(), front
 
-    `filled` is 1 or 0 as Int8, in rows of `stride` cells, with an empty rim all round.
-    """
-    threshold = min(rule.threshold, 9)
-    count = _neighbour_counts(filled, stride, rule.neighbours)
-    front = ((count < threshold) & (filled > 0)).arg_true()
-    around = (-1, 0, 1) if rule.neighbours == 8 else (0,)
-    offsets = [-1, 1, *(down + across for down in (-stride, stride) for across in around)]
-    # As Series, constants need no converting on each of what may be millions of calls.
-    # Adding wraps around, so an unsigned offset can step backwards.
-    steps = [pl.Series([offset % 2**32], dtype=pl.UInt32) for offset in offsets]
-    one, limit = (pl.Series([value], dtype=pl.Int8) for value in (1, threshold))
+
+def standing(spare: Array) -> int:
+    return int(np.count_nonzero(spare >= 0))
+
+
+def _after_thin(spare: Array, front: Array, steps: Array) -> Array:
+    cells = (front[:, None] + steps).ravel()
+    cells = cells[spare[cells] >= 0]
+    np.subtract.at(spare, cells, np.int8(1))
+    return np.array(sorted(set(cells[spare[cells] < 0].tolist())), np.int64)
+
+
+def _after_thick(spare: Array, front: Array, steps: Array) -> Array:
+    exposed = []
+    for step in steps:
+        # No cell comes twice in one step, so its count can be read and written back.
+        cells = front + step
+        before = spare.take(cells)
+        spare[cells] = before - 1
+        exposed.append(cells.compress(before == 0))
+    # In order, the next round reads memory faster. A stable sort merges the sorted lists.
+    return np.sort(np.concatenate(exposed), kind="stable")
+
+
+def rounds(spare: Array, front: Array, stride: int, neighbours: int) -> Iterator[Array]:
+    """The cells that each round removes. A front is charged to `spare` when the next is taken."""
+    around = (-1, 0, 1) if neighbours == 8 else (0,)
+    steps = np.array([-1, 1, *(down + across for down in (-stride, stride) for across in around)])
     while len(front):
         yield front
-        crowded = len(front) > _WORTH_SORTING
-        exposed = []
-        for step in steps:
-            # No cell comes twice in one step, so its count can be read and written back.
-            cells = front + step
-            before = count[cells]
-            if crowded:  # writing costs five times what reading does
-                standing = before >= limit
-                cells, before = cells.filter(standing), before.filter(standing)
-            count.scatter(cells, before - one)
-            exposed.append(cells.filter(before == limit))
-        front = pl.concat(exposed, rechunk=True)
-        if crowded:
-            front = front.sort(multithreaded=False)
+        front = (_after_thin if len(front) < _THIN else _after_thick)(spare, front, steps)
 
 
-def removals(fronts: list[pl.Series], first_round: int) -> pl.DataFrame:
-    """The fronts of successive rounds as one frame of cell and round."""
-    numbers = (indices(len(fronts)) + first_round).cast(pl.Int32)
-    rounds = [numbers.new_from_index(at, len(front)) for at, front in enumerate(fronts)]
-    return pl.DataFrame(
-        {
-            "cell": pl.concat([indices(0), *fronts], rechunk=True),
-            "round": pl.concat([numbers.clear(), *rounds], rechunk=True),
-        }
-    )
+@dataclass
+class Removed:
+    """The fronts of successive rounds, of which there may be millions."""
 
+    first_round: int
+    cells: "array[int]" = field(default_factory=lambda: array("q"))
+    sizes: "array[int]" = field(default_factory=lambda: array("q"))
 
-def placed(removed: pl.DataFrame, stride: int, top: int) -> pl.DataFrame:
-    """Turn indices in a rimmed grid, whose first inner row is `top`, into row and col."""
-    cell = removed["cell"].cast(pl.Int32)
-    row = cell // stride
-    return pl.DataFrame(
-        {"row": row + (top - 1), "col": cell - row * stride - 1, "round": removed["round"]}
-    )
+    def add(self, front: Array) -> None:
+        self.cells.frombytes(front.view(np.uint8).data)
+        self.sizes.append(len(front))
+
+    @property
+    def last_round(self) -> int:
+        """0 if no cell was removed."""
+        filled = np.flatnonzero(self.sizes)
+        return self.first_round + int(filled[-1]) if len(filled) else 0
+
+    def columns(self, stride: int) -> dict[str, pl.Series]:
+        """Those of the table `removals`."""
+        cells = np.frombuffer(self.cells, np.int64)
+        row, col = np.empty((2, len(cells)), np.int32)
+        for start in range(0, len(cells), _CACHED):
+            some = slice(start, start + _CACHED)
+            rimmed_row = cells[some] // stride
+            row[some], col[some] = rimmed_row - 1, cells[some] - rimmed_row * stride - 1
+        numbers = np.arange(len(self.sizes), dtype=np.int32) + self.first_round
+        columns = {"row": row, "col": col, "round": numbers.repeat(self.sizes)}
+        return {name: pl.Series(values) for name, values in columns.items()}

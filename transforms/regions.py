@@ -11,14 +11,25 @@ column, and likewise in the east.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import polars as pl
 
 from gridlake.transforms.components import components
 from gridlake.transforms.dense import indices, shifted
 
 NO_DATA = 0
+
+# How the measures of several parts combine. Any other is that of the first part.
+COUNTS = ("area", "spans", "north_fences", "upright_sides")
+_SUMS = (*COUNTS, "row_total", "col_total")
+_EXTREMES: dict[str, np.ufunc] = {
+    "max_row": np.maximum,
+    "min_col": np.minimum,
+    "max_col": np.maximum,
+}
 
 
 @dataclass(frozen=True)
@@ -68,8 +79,7 @@ def _spans(
     above_starts = _span_starts(above, col)
     west_goes_on = (covered & above_starts).filter(starts)
     east_goes_on = (covered & shifted(above_starts, -1, True)).filter(ends)
-    # A search among the fences gives their running count several times faster than cum_sum.
-    fences_so_far = index.filter(~covered).search_sorted(last, side="right")
+    fences_so_far = pl.Series((~covered).cast(pl.UInt32).to_numpy().cumsum(dtype=np.uint32))[last]
     row = first // width + top
     return pl.DataFrame(
         {
@@ -86,33 +96,20 @@ def _spans(
     )
 
 
-def _fold(name: str) -> str:
-    """How a measure of several parts is combined."""
-    return name[:3] if name.startswith(("min_", "max_")) else "sum"
-
-
 def merge(parts: pl.DataFrame, owner: pl.Series, first: pl.Series) -> pl.DataFrame:
     """Combine the measures of parts into one row per owner; `first` is each owner's first part."""
-    measures = [name for name in parts.columns if name not in ("code", "min_row")]
-    # Grouping is the dearest step, and many owners have one part, so group only the later parts.
-    later = first[owner] != indices(len(owner))
-    rest = (
-        parts.select(measures)
-        .with_columns(owner=owner)
-        .lazy()
-        .filter(later)
-        .group_by("owner")
-        .agg(getattr(pl.col(name), _fold(name))() for name in measures)
-        .collect()
-    )
-    merged = {name: parts[name][first] for name in parts.columns}
-    at = rest["owner"]
-    for name in measures:
-        own, more = merged[name][at], rest[name]
-        if _fold(name) == "sum":
-            merged[name].scatter(at, own + more)
+    at = owner.to_numpy().astype(np.intp)
+    merged = {}
+    for name in parts.columns:
+        values = parts[name].to_numpy()
+        if name in _SUMS:
+            whole = np.zeros(len(first), values.dtype)
+            np.add.at(whole, at, values)  # several times faster than a group_by
         else:
-            merged[name].scatter(at, own.zip_with((own < more) == (_fold(name) == "min"), more))
+            whole = parts[name][first].to_numpy(writable=True)
+        if name in _EXTREMES:
+            _EXTREMES[name].at(whole, at, values)
+        merged[name] = whole
     return pl.DataFrame(merged)
 
 
@@ -139,27 +136,32 @@ def label(
     return Labelled(piece[span_of_cell], merge(spans, piece, first))
 
 
-def outlined(pieces: pl.DataFrame, transform: tuple[float, ...] | None) -> pl.DataFrame:
-    """Add perimeter, sides and the measures on the map to whole regions.
+def outlines(
+    pieces: Mapping[str, pl.Series], transform: tuple[float, ...] | None
+) -> dict[str, pl.Series]:
+    """The perimeter, sides and measures on the map of whole regions.
 
     `transform` is origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row.
     """
     flat, upright, sides = (
         pieces[name].cast(pl.Int64) * 2 for name in ("north_fences", "spans", "upright_sides")
     )
-    pieces = pieces.with_columns(perimeter=flat + upright, sides=sides)
+    counted = {"perimeter": flat + upright, "sides": sides}
     if transform is None:
         names = ("map_area", "map_perimeter", "centroid_x", "centroid_y")
-        return pieces.with_columns(pl.lit(None, pl.Float64).alias(name) for name in names)
+        return counted | dict.fromkeys(
+            names, pl.Series([None], dtype=pl.Float64).new_from_index(0, len(sides))
+        )
     origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row = transform
     area = pieces["area"].cast(pl.Float64)
     mid_row, mid_col = (pieces[name] / area + 0.5 for name in ("row_total", "col_total"))
     # Spelled as in the SQL, so that both engines round alike.
     cell_width = math.sqrt(x_per_col * x_per_col + y_per_col * y_per_col)
     cell_height = math.sqrt(x_per_row * x_per_row + y_per_row * y_per_row)
-    return pieces.with_columns(
-        map_area=area * abs(x_per_col * y_per_row - x_per_row * y_per_col),
-        map_perimeter=flat.cast(pl.Float64) * cell_width + upright.cast(pl.Float64) * cell_height,
-        centroid_x=origin_x + mid_col * x_per_col + mid_row * x_per_row,
-        centroid_y=origin_y + mid_col * y_per_col + mid_row * y_per_row,
-    )
+    return counted | {
+        "map_area": area * abs(x_per_col * y_per_row - x_per_row * y_per_col),
+        "map_perimeter": flat.cast(pl.Float64) * cell_width
+        + upright.cast(pl.Float64) * cell_height,
+        "centroid_x": origin_x + mid_col * x_per_col + mid_row * x_per_row,
+        "centroid_y": origin_y + mid_col * y_per_col + mid_row * y_per_row,
+    }

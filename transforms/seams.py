@@ -5,18 +5,21 @@ the band's *rim*, are brought together. Equal cells that face each other across 
 pieces, and components.py groups them into regions. A region belongs to the band of its first
 piece, which *grows* by the measures of the others; those are *absorbed*. Counting the pieces that
 are left, band after band, numbers the regions in reading order.
+
+The rims of a wide grid's bands would not all fit in memory. But some bands that have been joined
+are like one taller band, with a rim of its own. So bands are joined a few at a time, in a tree, and
+what is found at the top is handed down again.
 """
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
+import numpy as np
 import polars as pl
 
 from gridlake.transforms.components import components
 from gridlake.transforms.dense import indices, numbered
-from gridlake.transforms.regions import NO_DATA, Labelled, merge, touching
-
-_SUMS = ("area", "spans", "north_fences", "upright_sides")
+from gridlake.transforms.regions import COUNTS, NO_DATA, Labelled, merge, touching
 
 
 @dataclass(frozen=True)
@@ -42,71 +45,134 @@ class Joins:
 
 def _widened(pieces: pl.DataFrame) -> pl.DataFrame:
     """A band's counts fit 32 bits; a region's may not."""
-    return pieces.cast(dict.fromkeys(_SUMS, pl.Int64))
-
-
-def rim(band: Labelled, width: int) -> Rim:
-    first_row, last_row = band.piece_of_cell.head(width), band.piece_of_cell.tail(width)
-    piece = pl.concat([first_row, last_row]).unique().sort()
-    place = numbered(piece, band.pieces.height)
-    valued = indices(band.pieces.height).filter(band.pieces["code"] != NO_DATA)
-    return Rim(
-        pieces=_widened(band.pieces[piece]),
-        piece=piece,
-        rank=valued.search_sorted(piece).cast(pl.Int64),
-        valued=len(valued),
-        first_row=place[first_row],
-        last_row=place[last_row],
+    return pl.DataFrame(
+        [column.cast(pl.Int64) if column.name in COUNTS else column for column in pieces]
     )
 
 
-def stitch(rims: list[Rim], connectivity: int) -> list[Joins]:
-    """Join the rims of all bands, top to bottom."""
-    pieces = pl.concat([each.pieces for each in rims], rechunk=True)
-    code = pieces["code"]
-    offsets = list(accumulate((each.pieces.height for each in rims), initial=0))
-    lows, highs = [indices(0)], [indices(0)]
-    for (over, over_at), (under, under_at) in pairwise(zip(rims, offsets, strict=False)):
+def _rim(
+    pieces: pl.DataFrame, first_row: pl.Series, last_row: pl.Series, rank: pl.Series, valued: int
+) -> Rim:
+    piece = pl.concat([first_row, last_row]).unique().sort()
+    place = numbered(piece, pieces.height)
+    return Rim(
+        _widened(pieces[piece]),
+        piece,
+        rank[piece].cast(pl.Int64),
+        valued,
+        place[first_row],
+        place[last_row],
+    )
+
+
+def _count_before(flags: pl.Series) -> pl.Series:
+    counts = flags.cast(pl.UInt32)
+    return counts.cum_sum() - counts
+
+
+def rim(band: Labelled, width: int) -> Rim:
+    cells, is_valued = band.piece_of_cell, band.pieces["code"] != NO_DATA
+    rank, valued = _count_before(is_valued), int(is_valued.sum())
+    return _rim(band.pieces, cells.head(width), cells.tail(width), rank, valued)
+
+
+@dataclass(frozen=True)
+class Joined:
+    """Some bands in a row. Their rims' pieces, one band after another, are the *parts*."""
+
+    rims: list[Rim]
+    owner: pl.Series  # each part's index in `wholes`
+    first: pl.Series  # each whole's first part
+    wholes: pl.DataFrame
+
+    @property
+    def offsets(self) -> list[int]:
+        """Where each band's parts start."""
+        return _offsets(self.rims)
+
+    @property
+    def valued_before(self) -> list[int]:
+        return list(accumulate((each.valued for each in self.rims), initial=0))
+
+    def absorbed(self, outside: pl.Series) -> pl.Series:
+        """The parts with a value that start no region. `outside` are wholes that start none."""
+        leads = self.first[self.owner] == indices(len(self.owner))
+        is_valued = (self.wholes["code"] != NO_DATA)[self.owner]
+        return ~leads.scatter(self.first[outside], False) & is_valued
+
+    def rank(self, absorbed: pl.Series) -> pl.Series:
+        """For each whole, the pieces before it that have a value and are not absorbed."""
+        ranks = [
+            each.rank + count for each, count in zip(self.rims, self.valued_before, strict=False)
+        ]
+        return (pl.concat(ranks) - _count_before(absorbed).cast(pl.Int64))[self.first]
+
+
+def _offsets(rims: list[Rim]) -> list[int]:
+    return list(accumulate((each.pieces.height for each in rims), initial=0))
+
+
+def join(rims: list[Rim], connectivity: int) -> Joined:
+    parts = pl.concat([each.pieces for each in rims], rechunk=True)
+    code, lows, highs = parts["code"], [indices(0)], [indices(0)]
+    for (over, over_at), (under, under_at) in pairwise(zip(rims, _offsets(rims), strict=False)):
         upper, lower = over.last_row + over_at, under.first_row + under_at
         above, below = touching(code[upper], code[lower], len(upper), connectivity)
         lows.append(upper[above])
         highs.append(lower[below])
     low, high = (pl.concat(ends, rechunk=True) for ends in (lows, highs))
-    owner, first = components(pieces.height, low, high)
-    wholes = merge(pieces, owner, first)
+    owner, first = components(parts.height, low, high)
+    return Joined(rims, owner, first, merge(parts, owner, first))
 
-    # A region's number is its first piece's rank, less the absorbed pieces before that.
-    leads = first[owner] == indices(pieces.height)
-    absorbed = ~leads & (code != NO_DATA)
-    before = list(accumulate((each.valued for each in rims), initial=0))
-    rank = pl.concat([each.rank + count for each, count in zip(rims, before, strict=False)])
-    region = (rank - absorbed.cum_sum().cast(pl.Int64) + 1)[first][owner]
 
-    joins, lost = [], 0
-    for each, offset, count in zip(rims, offsets, before, strict=False):
+def outer_rim(joined: Joined) -> Rim:
+    """The rim of the joined bands as one."""
+    first_row = joined.owner[joined.rims[0].first_row]
+    last_row = joined.owner[joined.rims[-1].last_row + joined.offsets[-2]]
+    absorbed = joined.absorbed(indices(0))
+    valued = joined.valued_before[-1] - int(absorbed.sum())
+    return _rim(joined.wholes, first_row, last_row, joined.rank(absorbed), valued)
+
+
+def _grown(pieces: pl.DataFrame, joins: Joins | None) -> dict[str, pl.Series]:
+    columns = _widened(pieces).to_dict()
+    if joins is None:
+        return columns
+    at = joins.grown["piece"]
+    return {name: column.scatter(at, joins.grown[name]) for name, column in columns.items()}
+
+
+def hand_down(joined: Joined, outer: Joins | None) -> list[Joins]:
+    """Each band's joins, from those of the bands as one. They have none if they are the grid."""
+    wholes, before = (
+        pl.DataFrame(_grown(joined.wholes, outer)),
+        outer.regions_before if outer else 0,
+    )
+    absorbed = joined.absorbed(outer.absorbed["piece"] if outer else indices(0))
+    region = joined.rank(absorbed) + (before + 1)
+    if outer:
+        region.scatter(outer.absorbed["piece"], outer.absorbed["region"])
+    joins = []
+    for each, offset in zip(joined.rims, joined.offsets, strict=False):
         own = slice(offset, offset + len(each.piece))
-        gone = pl.DataFrame({"piece": each.piece, "region": region[own]}).filter(absorbed[own])
-        grown = wholes[owner[own].filter(leads[own])]
-        joins.append(
-            Joins(count - lost, gone, grown.with_columns(piece=each.piece.filter(leads[own])))
-        )
-        lost += gone.height
+        owner, is_gone = joined.owner[own], absorbed[own]
+        gone = pl.DataFrame({"piece": each.piece, "region": region[owner]}).filter(is_gone)
+        grown = wholes[owner.filter(~is_gone)].with_columns(piece=each.piece.filter(~is_gone))
+        joins.append(Joins(before, gone, grown))
+        before += each.valued - gone.height
     return joins
 
 
-def finish(band: Labelled, joins: Joins) -> tuple[pl.Series, pl.DataFrame]:
+def finish(band: Labelled, joins: Joins | None) -> tuple[pl.Series, dict[str, pl.Series]]:
     """Each cell's region (0 for no-data), and the whole regions that start in this band."""
-    pieces = _widened(band.pieces)
-    grown = joins.grown
-    pieces = pl.DataFrame(
-        {name: pieces[name].scatter(grown["piece"], grown[name]) for name in pieces.columns}
-    )
-    starts_here = (pieces["code"] != NO_DATA).scatter(joins.absorbed["piece"], False)
-    chosen = indices(pieces.height).filter(starts_here)
-    numbers = indices(len(chosen)).cast(pl.Int64) + (joins.regions_before + 1)
-    region = (
-        pl.zeros(pieces.height, pl.Int64, eager=True)
-        .scatter(chosen, numbers)
-        .scatter(joins.absorbed["piece"], joins.absorbed["region"])
-    )
-    return region[band.piece_of_cell], pieces.filter(starts_here).with_columns(region=numbers)
+    pieces = _grown(band.pieces, joins)
+    starts_here = pieces["code"] != NO_DATA
+    if joins:
+        starts_here.scatter(joins.absorbed["piece"], False)
+    chosen = starts_here.arg_true()
+    numbers = indices(len(chosen)).cast(pl.Int64) + ((joins.regions_before if joins else 0) + 1)
+    region = pl.Series(np.zeros(len(starts_here), np.int64)).scatter(chosen, numbers)
+    if joins:
+        region.scatter(joins.absorbed["piece"], joins.absorbed["region"])
+    wholes = {name: column.filter(starts_here) for name, column in pieces.items()}
+    return region[band.piece_of_cell], {**wholes, "region": numbers}

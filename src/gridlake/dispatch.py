@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gridlake.lake.store import Lake
 from gridlake.results import Outcome
-from gridlake.runner import stages
+from gridlake.runner import groups
 from gridlake.runner.batch import run_batch
 from gridlake.runner.executor import Executor
 from gridlake.runner.observer import Observer
@@ -23,4 +23,5 @@ def execute(jobs: Sequence[JobInputs], lake: Lake, observer: Observer) -> list[O
 
         return run_flows(jobs, lake, observer)
     executor = Executor(observer)
-    return [each for job in jobs for each in run_batch(job, lake, executor, stages.process)]
+    with groups.InLots() as process:
+        return [each for job in jobs for each in run_batch(job, lake, executor, process)]

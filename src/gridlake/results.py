@@ -73,9 +73,18 @@ class Result(Generic[SummaryT]):
 
     def table(self, name: str) -> "pl.LazyFrame":
         """One of this run's tables, such as `rounds`. A view is computed by this call."""
-        from gridlake.lake.run_views import read_table  # imports the engines
+        from gridlake.twins.reading import read_table  # imports the engines
 
         return read_table(self.path, name)
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows it."""
+        from html import escape
+
+        title = escape(f"{self.job}: {self.input} ({self.status}, run {self.run_id})")
+        rows = (f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in self.summary.items())
+        notes = (f"<p>note: {escape(note)}</p>" for note in self.notes)
+        return f"<table><caption>{title}</caption>{''.join(rows)}</table>{''.join(notes)}"
 
 
 @dataclass(frozen=True)

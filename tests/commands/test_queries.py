@@ -1,14 +1,11 @@
 import csv
 import io
-import os
-import pty
 import runpy
-import subprocess
 from pathlib import Path
 
 import polars as pl
 import pytest
-from support import GRIDLAKE, ROOT, WORKED_EXAMPLE, cli, contents, records, running, write
+from support import ROOT, WORKED_EXAMPLE, cli, contents, records, write
 
 import gridlake
 from gridlake.cli.session import Session
@@ -101,16 +98,42 @@ def test_no_output_goes_into_the_lake(result):
         assert "inside the lake" in cli(*arguments, code=2).stderr
 
 
-def test_the_prompt_goes_on_after_an_error():
-    ours, theirs = pty.openpty()
-    with running(
-        GRIDLAKE, "sql", stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-    ) as it:
-        os.write(ours, b"from nope;\ncreate temp table t as from peel.summary;\n")
-        os.write(ours, b"select removed * 100\nfrom t;\nexit\n")
-        out, err = it.communicate(timeout=60)
-    assert "nope" in err
-    assert "4300" in out
+def test_several_statements_each_give_their_rows():
+    text = "select 1 as a; create temp table t as select ';' as b; from t; -- done;"
+    assert records("sql", text) == [{"a": 1}, {"b": ";"}]
+
+
+def test_grid_draws_cells_in_their_place():
+    assert cli("sql", "--grid", "from peel.cells").stdout == WORKED_EXAMPLE
+    cells = "from (values (1, 2, 10), (2, 0, 7), (2, 1, null)) as t (row, col, n)"
+    assert cli("sql", "--grid", cells).stdout == " .  .  .\n .  . 10\n 7  .  .\n"
+    far = cli("sql", "--grid", "select 5000 as row, 1 as col, 'x'")
+    assert (far.stdout, far.stderr) == (".x\n", "note: the top left is row 5000, col 0\n")
+    for text, cause in (
+        ("from peel.rounds", "needs row, col and one more column"),
+        ("select 0 as row, col, value from peel.cells", "comes twice"),
+    ):
+        assert cause in cli("sql", "--grid", text, code=1).stderr
+
+
+def test_memory_caps_sql_and_export():
+    [limit] = records("sql", "--memory", "1GB", "select current_setting('memory_limit') as it")
+    assert 300 < float(limit["it"].removesuffix(" MiB")) < 550
+    for command in (["sql", "select 1"], ["export", "out"]):
+        assert "would do is 300MB" in cli(*command, "--memory", "50MB", code=2).stderr
+
+
+def test_a_connection_gives_frames_and_a_result_shows_in_a_notebook():
+    assert gridlake.connect().sql("select removed from peel.summary").pl().item() == 43
+    shown = gridlake.peel(write("<b>.txt", "@@"))._repr_html_()
+    assert "&lt;b&gt;.txt" in shown
+    assert "<th>removed</th><td>2</td>" in shown
+
+
+def test_a_long_list_of_ties_is_cut_short():
+    printed = cli("bingo", write("game.txt", "1\n" + "\n1 2\n" * 500)).stdout
+    assert "500 boards tie: 1 (column 0, score 2), " in printed
+    assert "10 (column 0, score 2), and 490 more" in printed
 
 
 def test_tables_runs_and_export():

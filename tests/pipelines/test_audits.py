@@ -73,9 +73,9 @@ def test_a_run_that_fails_an_audit_is_not_published(monkeypatch):
     honest = Run.write
 
     def spoilt(run, table, frame, part=0):
-        honest(
-            run, table, frame.filter(pl.col("round") < 9) if table == "removals" else frame, part
-        )
+        if table == "removals":
+            frame = pl.DataFrame(frame).filter(pl.col("round") < 9)
+        honest(run, table, frame, part)
 
     monkeypatch.setattr(Run, "write", spoilt)
     with pytest.raises(gridlake.AuditError, match="removed_and_remaining_add_up"):
@@ -89,7 +89,7 @@ def test_only_the_thorough_audits_see_a_cell_in_the_wrong_place(monkeypatch):
 
     def mirrored(run, table, frame, part=0):
         if table == "removals":
-            frame = frame.with_columns(col=9 - pl.col("col"))
+            frame = pl.DataFrame(frame).with_columns(col=9 - pl.col("col"))
         honest(run, table, frame, part)
 
     monkeypatch.setattr(Run, "write", mirrored)

@@ -41,7 +41,7 @@ def test_survivors_are_the_k_core(threshold, neighbours):
 def test_crowded_fronts_and_halos_agree_with_sql():
     text = random_grid(300, 300, "@@.")
     expected = rows_of(solve("peel", text, engine="sql"), "removals")
-    for route in ({}, {"band_rows": 150}, {"memory": "3MB"}):
+    for route in ({}, {"band_rows": 150}, {"band_rows": 20}, {"memory": "3MB"}):
         result = solve("peel", text, **route)
         assert rows_of(result, "removals") == expected
         assert (manifest_of(result)["work"]["bands"] > 1) == bool(route)
@@ -53,12 +53,14 @@ def test_rounds_have_no_cap(engine):
     assert (summary.rounds, summary.remaining) == (1500, 0)
 
 
-def test_quiet_bands_do_no_work():
-    result = solve("peel", grid_text(["@@"] * 40 + [".."] * 160), band_rows=4)
-    work = manifest_of(result)["work"]
-    assert result.summary.rounds == 20
-    # After the first exchange, each of the two fronts keeps three bands of the fifty awake.
-    assert work["stints"] <= work["bands"] + 6 * (work["exchanges"] - 1)
+def test_the_parts_of_a_long_peel_follow_the_bands_and_not_the_rounds():
+    path = grid_text(spiral(61, "@", "."))
+    whole, cut = (
+        solve("peel", path, neighbours=4, threshold=2, band_rows=rows) for rows in (61, 16)
+    )
+    assert rows_of(cut, "removals") == rows_of(whole, "removals")
+    assert cut.summary.rounds > 900
+    assert len(manifest_of(cut)["tables"]["removals"]) <= 3 * manifest_of(cut)["work"]["bands"]
 
 
 def test_occupied_makes_all_else_empty():

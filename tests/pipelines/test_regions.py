@@ -35,7 +35,7 @@ def test_labels_equal_those_of_scikit_image(connectivity):
     text = random_grid(210, 170, "AAB")
     image = np.array([list(line.encode()) for line in text.split()])
     expected = measure.label(image, connectivity=connectivity // 4)
-    for route in ({}, {"memory": "4MB"}):
+    for route in ({}, {"memory": "4MB"}, {"band_rows": 3}):
         result = solve("regions", text, connectivity=connectivity, **route)
         labels = result.table("labels").sort("row", "col").collect()["region"]
         assert (labels.to_numpy() == expected.ravel()).all()
@@ -84,7 +84,7 @@ def test_ids_and_counts_pass_32_bits():
     band.pieces[0, "area"] = 2**32 - 1
     rim = seams.rim(band, 2)
     rims = [seams.Rim(**{**vars(rim), "valued": 3_000_000_000})] * 3
-    joins = seams.stitch(rims, 4)
+    joins = seams.hand_down(seams.join(rims, 4), None)
     assert joins[2].regions_before == 6_000_000_000 - 2
     assert seams.finish(band, joins[0])[1]["area"][0] == 3 * (2**32 - 1)
     nothing_joined = joins[0].absorbed, joins[0].grown.clear()

@@ -1,7 +1,17 @@
 -- There are as many cells as the grid's height times its width.
+with counted as (
+    select
+        run_id,
+        count(*) as cells
+    from peel.cells
+    group by run_id
+)
+
 select
+    run_id,
     height,
     width,
-    (select count(*) from peel.cells) as cells
+    cells
 from peel.parameters
-where cells != height::bigint * width
+left join counted using (run_id)
+where cells is distinct from height::bigint * width

@@ -1,8 +1,18 @@
 -- Every occupied cell is removed or remains, and the summary counts the removals that are stored.
+with counted as (
+    select
+        run_id,
+        count(*) as removals
+    from peel.removals
+    group by run_id
+)
+
 select
+    run_id,
     occupied,
     removed,
     remaining,
-    (select count(*) from peel.removals) as removals
+    removals
 from peel.summary
-where removed + remaining != occupied or removed != removals
+left join counted using (run_id)
+where removed + remaining != occupied or removed != coalesce(removals, 0)

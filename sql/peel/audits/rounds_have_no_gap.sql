@@ -1,11 +1,18 @@
 -- Rounds run from 1 to the summary's last, and each removes something.
 with seen as (
-    select distinct round from peel.removals
+    select
+        run_id,
+        count(distinct round) as rounds_seen,
+        max(round) as last_round
+    from peel.removals
+    group by run_id
 )
 
 select
+    run_id,
     rounds,
-    (select count(*) from seen) as rounds_seen,
-    (select coalesce(max(round), 0) from seen) as last_round
+    rounds_seen,
+    last_round
 from peel.summary
-where rounds != rounds_seen or rounds != last_round
+left join seen using (run_id)
+where rounds != coalesce(rounds_seen, 0) or rounds != coalesce(last_round, 0)

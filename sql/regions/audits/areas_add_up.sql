@@ -1,15 +1,29 @@
 -- The regions' areas, the labelled cells and the cells with a value are equally many.
-with no_data as (
-    -- Counted apart, because Parquet's statistics then spare a scan.
-    select count(*) as absent
+with in_labels as (
+    select
+        run_id,
+        count(*) as labelled
+    from regions.labels
+    group by run_id
+),
+
+no_data as (
+    -- Counted and subtracted, because Parquet's statistics then spare a scan.
+    select
+        run_id,
+        count(*) as absent
     from regions.cells
     where value is null
+    group by run_id
 )
 
 select
+    run_id,
     area,
-    (select count(*) from regions.labels) as labelled,
-    (select count(*) from regions.cells) - absent as valued
+    labelled,
+    height::bigint * width - coalesce(absent, 0) as valued
 from regions.summary
-cross join no_data
-where area != labelled or area != valued
+inner join regions.parameters using (run_id)
+left join in_labels using (run_id)
+left join no_data using (run_id)
+where area != coalesce(labelled, 0) or area != valued

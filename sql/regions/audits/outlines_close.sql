@@ -1,5 +1,6 @@
 -- A closed outline of cells has an even length, and an even number of sides from 4 up.
 select
+    run_id,
     regions,
     perimeter,
     sides

@@ -1,7 +1,9 @@
 -- Regions are numbered from 1 to their count.
 select
+    run_id,
     count(*) as regions,
     min(region) as least_id,
     max(region) as greatest_id
 from regions.regions
+group by run_id
 having least_id != 1 or greatest_id != count(*)

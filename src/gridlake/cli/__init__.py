@@ -88,5 +88,7 @@ def main() -> NoReturn:
         os._exit(stopped.args[0])  # without waiting for threads that are inside an engine
     except click.Abort:
         os._exit(130)
+    if "gridlake.runner.batch" in sys.modules and "prefect" not in sys.modules:
+        os._exit(code)  # all is written and flushed, and unloading the engines takes a while
     gc.freeze()  # so that leaving does not walk every object once more
     sys.exit(code)

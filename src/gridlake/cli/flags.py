@@ -5,8 +5,10 @@ from typing import Any, TypeVar
 
 import click
 
+from gridlake import budget
+from gridlake.errors import UsageError
 from gridlake.options.declaring import Option, Options
-from gridlake.options.kinds import SWITCH
+from gridlake.options.kinds import SIZE, SWITCH
 from gridlake.options.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -49,11 +51,21 @@ def of(options: type[Options]) -> Callable[[Command], Command]:
     return together(*map(_flag, options.declared()))
 
 
+def _budget(context: object, flag: object, given: str | None) -> int | None:
+    size: int | None = None if given is None else SIZE.checked("memory", given)
+    if size is not None and size < budget.LEAST:
+        raise UsageError(budget.too_small(budget.LEAST))
+    return size
+
+
 lake = click.option(
     "--lake",
     metavar="DIR",
     help="Default: $GRIDLAKE_LAKE, else the lake of ./gridlake.toml, else ./lake.",
 )
 project_lake = click.option("--lake", metavar="DIR", help="Default: the config's lake.")
+memory = click.option(
+    "--memory", metavar="SIZE", callback=_budget, help="Such as 2GB. Default: half of what is free."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 settings = together(as_json, of(Settings))

@@ -14,8 +14,11 @@ from gridlake.threads import interruptible
 @click.argument("folder", metavar="DIR")
 @click.argument("names", metavar="[TABLE]...", nargs=-1)
 @click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
+@flags.memory
 @flags.lake
-def export(folder: str, names: list[str], jobs: list[str], lake: str | None) -> int:
+def export(
+    folder: str, names: list[str], jobs: list[str], memory: int | None, lake: str | None
+) -> int:
     """Write the current results as DIR/<schema>/<table>.parquet.
 
     With no TABLE: all tables of each pipeline that has run, and the project's models. A
@@ -30,7 +33,8 @@ def export(folder: str, names: list[str], jobs: list[str], lake: str | None) -> 
     destination = local_path("the export folder", folder).expanduser()
     chosen = lineage.named(models.with_builtin(Lake(locate(lake))), names)
     opened = Lake.open(lake)
-    done = exports.write(opened, destination, chosen or exports.everything(opened, jobs), jobs)
+    chosen = chosen or exports.everything(opened, jobs)
+    done = exports.write(opened, destination, chosen, jobs, memory)
     for path in done.written:
         print(printable(str(path)))
     for error in done.errors.values():

@@ -95,7 +95,9 @@ def _run(project: "Config", root: Path, as_json: bool, troubles: "dict[str, Trou
         is_sound = _report_models(changes, as_json)
         troubles["models"] = alerts.of_errors(changes.errors)
     if project.export:
-        exported = exports.keep_current(lake, project.export)
+        budgets = (job.inputs.request.settings.memory for job in project.jobs.values())
+        memory = max(filter(None, budgets), default=None)
+        exported = exports.keep_current(lake, project.export, memory)
         if exported.written and not as_json:
             files = counted(len(exported.written), "file")
             print(printable(f"exported {files} to {project.export.to}"))

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import click
 
-from gridlake.cli import flags
+from gridlake.cli import flags, listing
 from gridlake.db.quoting import literal
 from gridlake.errors import UsageError
 from gridlake.graph import lineage
 from gridlake.graph.model import Model
-from gridlake.terminal import printable, show_table
 
 _FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json"}
 
@@ -24,32 +23,38 @@ _FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json
 @click.argument("query", required=False)
 @flags.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@click.option("--grid", is_flag=True, help="Draw a result of row, col and a value as a text grid.")
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Write a .parquet, .csv or .jsonl file."
 )
 @click.option("--run", metavar="ID", help="Show only this run, current or not. Its start will do.")
 @click.option("--as-of", metavar="TIME", help="Show the runs that were current then. ISO, in UTC.")
+@flags.memory
 @flags.lake
 def sql(
     query: str | None,
     as_json: bool,
     as_csv: bool,
+    grid: bool,
     output: Path | None,
     run: str | None,
     as_of: str | None,
+    memory: int | None,
     lake: str | None,
 ) -> None:
     """Query the lake with DuckDB's SQL. With no QUERY: a prompt, or standard input."""
     from gridlake.cli.session import Session
 
-    if as_json + as_csv + bool(output) > 1:
-        raise UsageError("give only one of --json, --csv and -o")
-    form = "json" if as_json else "csv" if as_csv else "table"
+    if as_json + as_csv + grid + bool(output) > 1:
+        raise UsageError("give only one of --json, --csv, --grid and -o")
+    form = "json" if as_json else "csv" if as_csv else "grid" if grid else "table"
     if output and not (form := _FORMS.get(output.suffix.lower(), "")):
         raise UsageError(f"-o needs a name that ends in one of {', '.join(_FORMS)}")
-    session = Session(lake, run, as_of)
+    session = Session(lake, run, as_of, memory)
     if query is None and sys.stdin.isatty() and not output:
-        session.prompt(form)
+        from gridlake.cli.prompt import converse
+
+        converse(session, form)
     else:
         session.answer(sys.stdin.read() if query in (None, "-") else query or "", form, output)
 
@@ -63,18 +68,6 @@ def _as_record(table: Model) -> dict[str, object]:
         "columns": [vars(column) for column in table.columns],
         "reads": table.reads,
     }
-
-
-def _describe(table: Model) -> None:
-    print(printable(f"{table.full_name} ({table.kind}): {table.grain}"))
-    if table.reads:
-        print(printable(f"Reads {', '.join(table.reads)}."))
-    rows = [
-        (column.name, column.type, "key" if column.name in table.key else "", column.about)
-        for column in table.columns
-    ]
-    show_table(["column", "type", "key", "meaning"], rows)
-    print()
 
 
 @click.command(epilog=flags.example("tables", "tables regions.sides", "tables --graph peel"))
@@ -99,10 +92,9 @@ def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> N
             print(json.dumps(_as_record(each)))
     elif table:
         for each in chosen:
-            _describe(each)
+            listing.describe(each)
     else:
-        rows = [(each.full_name, each.kind, each.grain) for each in chosen]
-        show_table(["table", "kind", "grain"], rows)
+        listing.overview(chosen)
 
 
 @click.command(epilog=flags.example("runs --job garden"))

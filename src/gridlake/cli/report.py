@@ -20,6 +20,7 @@ from gridlake.terminal import printable, show_table
 if TYPE_CHECKING:
     from rich.progress import Progress
 
+_MOST_TIES = 10
 _SECONDS_BEFORE_BAR = 1.0
 _SECONDS_BETWEEN_LINES = 10.0  # of progress, where there is no terminal for a bar
 
@@ -35,13 +36,16 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
 
 
 def _winners(result: Result[Any]) -> list[str]:
-    """Name every board that shares the first win, and the last."""
+    """Name the boards that share the first win, and the last."""
     if not result.summary["winners"]:
         return ["no board wins"]
     wins, lines = result.table("wins"), []
     for which, turn in (("first", pl.col("turn").min()), ("last", pl.col("turn").max())):
         tied = wins.filter(pl.col("turn") == turn).sort("board").collect()
-        named = tied.select(pl.format("{} ({}, score {})", "board", "line", "score")).to_series()
+        shown = tied.head(_MOST_TIES).select("board", "line", "score").rows()
+        named = [f"{board} ({line}, score {score})" for board, line, score in shown]
+        if len(tied) > _MOST_TIES:
+            named.append(f"and {len(tied) - _MOST_TIES:,} more in bingo.wins")
         boards = f"{len(tied)} boards tie:" if len(tied) > 1 else "board"
         when = f"turn {tied['turn'][0]}, number {tied['number'][0]}"
         lines.append(f"{which} to win, on {when}: {boards} {', '.join(named)}")

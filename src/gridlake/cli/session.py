@@ -1,15 +1,15 @@
-"""Answering SQL: once, or at a prompt."""
+"""Answering SQL."""
 
-import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
 
+from gridlake import budget
 from gridlake.db import readonly_sql
 from gridlake.db.connection import Relation, lock_settings, querying
-from gridlake.errors import GridlakeError, QueryError
+from gridlake.errors import QueryError
 from gridlake.lake import catalog, export
 from gridlake.lake.manifest import RUN_ID
 from gridlake.lake.snapshot import Snapshot
@@ -31,14 +31,41 @@ def _show(rows: Relation, most_rows: int | None) -> None:
         print(f"... the first {most_rows:,} rows; --csv, --json and -o give them all")
 
 
+def _lines(rows: Relation, form: str) -> Iterator[str]:
+    return export.json_lines(rows) if form == "json" else export.csv_lines(rows)
+
+
+def _print(rows: Relation, form: str, most_rows: int | None) -> None:
+    if form == "table":
+        _show(rows, most_rows)
+    elif form == "grid":
+        from gridlake.cli.drawing import draw  # imports Rich
+
+        draw(rows)
+    else:
+        sys.stdout.writelines(_lines(rows, form))
+
+
 class Session:
-    def __init__(self, lake: str | None, run: str | None = None, as_of: str | None = None) -> None:
+    def __init__(
+        self,
+        lake: str | None,
+        run: str | None = None,
+        as_of: str | None = None,
+        memory: int | None = None,
+    ) -> None:
         self.lake = Lake.open(lake)
         self.follows_the_lake = run is None and as_of is None
+        limit = budget.sql_limit(budget.for_data(memory))
         self.connection, self.snapshot = interruptible(
-            lambda: catalog.connect(self.lake, run, as_of)
+            lambda: catalog.connect(self.lake, run, as_of, memory_limit=limit)
         )
         lock_settings(self.connection)
+
+    def catch_up(self) -> None:
+        """See the runs that have been published since."""
+        if self.follows_the_lake:
+            self.snapshot = catalog.attach(self.connection, Snapshot.of(self.lake))
 
     def _note_other_runs(self, text: str) -> None:
         """A filter on a run that is not in the tables would give no rows, and no reason."""
@@ -57,51 +84,25 @@ class Session:
 
         def work() -> None:
             with querying(self.connection):
-                rows = readonly_sql.run(self.connection, text)
-                if rows is None:
-                    if target:
-                        raise QueryError("the statement gives no rows to write")
-                elif form == "table":
-                    _show(rows, most_rows)
-                elif target and form == "parquet":
-                    export.save_parquet(rows, target)
+                results = readonly_sql.results(self.connection, text)
+                if not target:
+                    for rows in results:
+                        _print(rows, form, most_rows)
+                elif not (found := list(results)):
+                    raise QueryError("the statement gives no rows to write")
+                elif form == "parquet":
+                    export.save_parquet(found[-1], target)
                 else:
-                    lines = export.json_lines(rows) if form == "json" else export.csv_lines(rows)
-                    if target:
-                        export.save_text(lines, target)
-                    else:
-                        sys.stdout.writelines(lines)
+                    export.save_text(_lines(found[-1], form), target)
 
         self._note_other_runs(text)
         try:
             interruptible(work)
         except QueryError as error:
+            if isinstance(error.__cause__, duckdb.OutOfMemoryException):
+                cause = str(error).splitlines()[0]
+                raise QueryError(f"{cause}\nRaise --memory, or filter on a run.") from error
             # DuckDB names no file where Parquet does not decode, and has no class for that error.
             if str(self.lake.root) in str(error) or type(error.__cause__) is duckdb.Error:
                 raise QueryError(f"{error}\n{_FILE_HINT}") from error
             raise
-
-    def prompt(self, form: str) -> None:
-        with suppress(ImportError):
-            import readline  # noqa: F401  (importing it gives input() editing and history)
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # Ctrl-C ends a query only
-        print("End a statement with ; and leave with Ctrl-D. `show all tables;` lists the tables.")
-        text = ""
-        while True:
-            try:
-                text += input("      ... " if text else "gridlake> ") + "\n"
-                if text.strip(" ;\n").lower() in ("exit", "quit", ".exit", ".quit", "\\q"):
-                    return
-                if text.strip() and not text.rstrip().endswith(";"):
-                    continue
-                if self.follows_the_lake:
-                    self.snapshot = catalog.attach(self.connection, Snapshot.of(self.lake))
-                self.answer(text, form)
-            except EOFError:
-                print()
-                return
-            except KeyboardInterrupt:
-                print()
-            except GridlakeError as error:
-                print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
-            text = ""

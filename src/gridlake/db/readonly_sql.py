@@ -1,5 +1,6 @@
 """Running a user's SQL so that it can read the lake, and not change it."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import duckdb
@@ -7,8 +8,9 @@ import duckdb
 from gridlake.db.connection import Connection, Relation
 from gridlake.errors import QueryError
 
-# CREATE, DROP and INSERT reach temporary objects only: the lake is attached read-only.
-_ALLOWED = {"SELECT", "EXPLAIN", "MULTI", "CREATE", "DROP", "INSERT"}
+# These reach temporary objects only: the lake is attached read-only.
+_CHANGING = {"CREATE", "DROP", "INSERT"}
+_ALLOWED = {"SELECT", "EXPLAIN", "MULTI", *_CHANGING}
 _EXPLAIN_OPTIONS = {
     *("analyze", "analyse", "verbose", "format"),
     *("json", "text", "html", "graphviz", "yaml", ""),
@@ -29,6 +31,12 @@ def without_semicolon(text: str) -> str:
     data = text.encode()
     ends = (at for at, _ in duckdb.tokenize(text) if data[at : at + 1] == b";")
     return data[: next(ends, None)].decode()
+
+
+def is_complete(text: str) -> bool:
+    """Whether the text ends with a semicolon that is in no string, name or comment."""
+    starts = [at for at, kind in duckdb.tokenize(text) if kind != duckdb.token_type.comment]
+    return bool(starts) and text.encode()[starts[-1] :].startswith(b";")
 
 
 def _tokens(text: str) -> list[str]:
@@ -58,8 +66,8 @@ def _refusal(statement: duckdb.Statement) -> str | None:
     return None
 
 
-def run(connection: Connection, text: str) -> Relation | None:
-    """Check all the statements, run them, and give the last one's rows, not yet fetched."""
+def results(connection: Connection, text: str) -> Iterator[Relation]:
+    """Check all the statements, and then run each in turn. Gives the rows, not yet fetched."""
     statements = connection.extract_statements(text)
     for statement in statements:
         if what := _refusal(statement):
@@ -67,6 +75,8 @@ def run(connection: Connection, text: str) -> Relation | None:
                 f"gridlake sql is for reading, so {what} is refused. "
                 "To save a result, use -o FILE or --csv."
             )
-    for statement in statements[:-1]:
-        connection.execute(statement)
-    return connection.sql(without_semicolon(statements[-1].query)) if statements else None
+    for statement in statements:
+        if statement.type.name in _CHANGING and statement is not statements[-1]:
+            connection.execute(statement).fetchall()  # its count of rows is no result
+        elif (rows := connection.sql(without_semicolon(statement.query))) is not None:
+            yield rows

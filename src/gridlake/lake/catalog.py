@@ -95,12 +95,13 @@ def connect(
     run: str | None = None,
     as_of: str | datetime | None = None,
     jobs: Sequence[str] = (),
+    **settings: str,
 ) -> tuple[Connection, Snapshot]:
     """A connection that shows the lake now, or for one run, as of some time, or for some jobs."""
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
     with ThreadPoolExecutor(1) as pool:
-        starting = pool.submit(new_connection)  # which takes as long as reading a large lake
+        starting = pool.submit(new_connection, **settings)  # as slow as reading a large lake
         snapshot = Snapshot.of(lake, run, None if as_of is None else moments.parse(as_of), jobs)
     connection = starting.result()
     if run is None and as_of is None and not jobs:

@@ -44,11 +44,14 @@ def _builtin_views(snapshot: Snapshot) -> Iterator[str]:
     yield f"create view internal.inputs as {_rows((*names, 'state', 'error', 'since'), inputs)}"
     yield f"create view internal.built as select '{snapshot.fingerprint}'"
     for table in builtin.tables(LAKE_SCHEMA).values():
-        yield views.create(table, table.query or table.no_rows())
+        yield views.create(table, table.query or table.no_rows(), bind=False)
     for pipeline in files.pipelines():
         runs = [run for run in snapshot.current if run.pipeline == pipeline]
+        if runs:
+            yield from views.stamp_macros(pipeline, runs)
         for table in builtin.tables(pipeline).values():
-            yield views.create(table, views.over_runs(snapshot.lake, table, runs))
+            query = views.over_runs(snapshot.lake, table, runs)
+            yield views.create(table, query, bind=table.stored and bool(runs))
     for file, error in builtin.broken().items():
         yield views.failing(file, str(error))
 

@@ -75,7 +75,7 @@ def check_target(lake: Lake, path: Path) -> Path:
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
+def replacing_output(target: Path) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:
@@ -102,7 +102,7 @@ def save_parquet(rows: Relation, target: Path, state: str = "") -> None:
             f"copy rows_to_save to {literal(draft)} (format parquet, compression zstd{metadata})",
         )
 
-    with _replacing(target) as draft:
+    with replacing_output(target) as draft:
         try:
             write("bigint", draft)
         except duckdb.ConversionException:
@@ -112,5 +112,5 @@ def save_parquet(rows: Relation, target: Path, state: str = "") -> None:
 
 def save_text(lines: Iterable[str], target: Path) -> None:
     """The file is replaced whole or not at all."""
-    with _replacing(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+    with replacing_output(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         file.writelines(lines)

@@ -1,14 +1,22 @@
-"""Writing frames as parts of a table, and reading parts back."""
+"""Writing frames as Parquet files of a table, and reading parts back."""
 
-import io
-from functools import cache
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import polars as pl
+import pyarrow as pa
+from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from gridlake.db.connection import new_connection
 from gridlake.graph.model import STAMP, Model
 from gridlake.lake.manifest import Stamp
+
+Columns = pl.DataFrame | Mapping[str, pl.Series]
 
 _USUAL_TYPES: dict[str, type[pl.DataType]] = {
     "integer": pl.Int32,
@@ -17,42 +25,139 @@ _USUAL_TYPES: dict[str, type[pl.DataType]] = {
     "boolean": pl.Boolean,
     "varchar": pl.String,
 }
+_ROW_GROUP = 1 << 18
+_IN_READING_ORDER = ("cells", "labels")
 
 
 @cache
-def _schema(table: Model) -> pl.Schema:
+def types(table: Model) -> pl.Schema:
     if all(column.type in _USUAL_TYPES for column in table.columns):
         return pl.Schema({column.name: _USUAL_TYPES[column.type] for column in table.columns})
     with new_connection() as connection:  # it knows every type, but is slow to start
         return pl.DataFrame(connection.sql(table.no_rows())).schema
 
 
-@cache
-def _plain_metadata(table: Model) -> dict[str, str]:
-    empty = io.BytesIO()
-    pl.DataFrame(schema=_schema(table)).write_parquet(empty)
-    empty.seek(0)
-    return pl.read_parquet_metadata(empty)
+@lru_cache(maxsize=64)
+def _dictionary(*texts: str) -> Any:
+    # Through polars, because pyarrow's own conversions would import pandas.
+    return pl.Series(texts, dtype=pl.String).to_arrow()
 
 
-def constant(text: str | None, rows: int) -> pl.Series:
-    """One text repeated, in the form that polars writes fastest."""
-    kind = pl.Enum([] if text is None else [text])
-    return pl.Series([text], dtype=kind).new_from_index(0, rows)
+def _as_arrow(values: pl.Series, kind: pl.DataType) -> Any:
+    """Text goes as codes and a dictionary, which is several times faster to write."""
+    if kind != pl.String:
+        return values.cast(kind).to_arrow()
+    if not isinstance(values.dtype, pl.Enum):
+        values = values.cast(pl.String)
+        values = values.cast(pl.Enum(values.unique().drop_nulls()))
+    assert isinstance(values.dtype, pl.Enum)
+    codes, texts = values.to_physical().cast(pl.Int32), values.dtype.categories
+    return pa.DictionaryArray.from_arrays(codes.to_arrow(), texts.to_arrow(), safe=False)
 
 
-def write(table: Model, frame: pl.DataFrame, stamp: Stamp, path: Path) -> None:
-    """Write the table's columns in their declared types. A value that does not fit is an error."""
-    columns = {
-        column.name: constant(text, frame.height) for column, text in zip(STAMP, stamp, strict=True)
+def _arrays(table: Model, frame: Columns, stamp: Stamp) -> dict[str, Any]:
+    """The table's columns in their declared types. A value that does not fit is an error."""
+    kinds = types(table)
+    own = {name: _as_arrow(frame[name], kinds[name]) for name in kinds.names()[len(STAMP) :]}
+    rows = len(next(iter(own.values())))
+    codes = pa.Array.from_buffers(pa.int8(), rows, [None, pa.py_buffer(bytes(rows))])
+    stamped = {
+        column.name: pa.DictionaryArray.from_arrays(codes, _dictionary(text), safe=False)
+        for column, text in zip(STAMP, stamp, strict=True)
     }
-    for column in table.own_columns:
-        values, kind = frame.get_column(column.name), _schema(table)[column.name]
-        is_text = kind == pl.String and isinstance(values.dtype, pl.Enum)
-        columns[column.name] = values if is_text else values.cast(kind)
-    # An Enum is three times faster to write than a String, and is the same in Parquet. The
-    # metadata has polars read it as a String, so that the parts of different runs scan together.
-    pl.DataFrame(columns).write_parquet(path, compression_level=1, metadata=_plain_metadata(table))
+    return stamped | own
+
+
+@cache
+def _quick_encodings(table: Model) -> dict[str, Any]:
+    """Integers are written as differences, or as they are where zstd finds them repeated."""
+    encodings = {
+        name: "DELTA_BINARY_PACKED" for name, kind in types(table).items() if kind.is_integer()
+    }
+    if table.name in _IN_READING_ORDER:
+        encodings |= {name: "PLAIN" for name in ("row", "col") if name in encodings}
+    texts = [name for name, kind in types(table).items() if kind == pl.String]
+    return {"column_encoding": encodings, "use_dictionary": texts}
+
+
+@contextmanager
+def _writer(schema: Any, path: Path, **options: Any) -> Iterator[Any]:
+    usual = {"compression": "zstd", "write_batch_size": 1 << 14, "max_rows_per_page": _ROW_GROUP}
+    # Without Arrow's own schema, every reader takes a dictionary for plain text.
+    with (
+        pa.OSFile(os.fsencode(path), "wb") as file,
+        ParquetWriter(file, schema, store_schema=False, **usual | options) as writer,
+    ):
+        yield writer
+
+
+def _is_plain_value(field: Any) -> bool:
+    return field.name == "value" and pa.types.is_dictionary(field.type) and not field.nullable
+
+
+def write(table: Model, frame: Columns, stamp: Stamp, path: Path) -> None:
+    """Write a part of a run's table."""
+    arrays = _arrays(table, frame, stamp)
+    # A column is quicker to write if it can hold no null.
+    schema = pa.schema(
+        pa.field(name, each.type, each.null_count > 0) for name, each in arrays.items()
+    )
+    # The least and greatest of a grid's values cost much to find, and spare no scan.
+    measured = [each.name for each in schema if not _is_plain_value(each)]
+    with _writer(schema, path, write_statistics=measured, **_quick_encodings(table)) as writer:
+        writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema), _ROW_GROUP)
+
+
+def write_row(table: Model, values: Mapping[str, object], stamp: Stamp, path: Path) -> None:
+    """Write a run's table that has one row."""
+    row = (*stamp, *(values[column.name] for column in table.own_columns))
+    rows = pl.DataFrame([row], types(table), orient="row").to_arrow()
+    with _writer(rows.schema, path, use_dictionary=False, compression="none") as writer:
+        writer.write_table(rows)
+
+
+def write_pieces(
+    table: Model, pieces: Iterable[tuple[Stamp, Columns]], path: Path, metadata: dict[str, str]
+) -> None:
+    """Write one file for other tools, a piece at a time, in the encodings that they all read."""
+    empty = _arrays(table, pl.DataFrame(schema=types(table)), Stamp("", "", ""))
+    with _writer(pa.Table.from_pydict(empty).schema, path) as writer:
+        for stamp, frame in pieces:
+            if (rows := pa.Table.from_pydict(_arrays(table, frame, stamp))).num_rows:
+                writer.write_table(rows, _ROW_GROUP)
+        writer.add_key_value_metadata(metadata)
+
+
+def only_row(parts: list[str]) -> dict[str, Any]:
+    """The own columns of a table that has one row for a run."""
+    with pa.OSFile(os.fsencode(parts[0])) as file:
+        row: dict[str, Any] = (
+            ParquetFile(file, pre_buffer=False).read(use_threads=False).to_pylist()[0]
+        )
+    for column in STAMP:
+        del row[column.name]
+    return row
+
+
+def extent(part: str, column: str) -> tuple[float, float]:
+    """The least and the greatest value of a column of numbers, by the file's statistics."""
+    with pa.OSFile(os.fsencode(part)) as file:
+        metadata = ParquetFile(file).metadata
+    at = metadata.schema.names.index(column)
+    groups = (metadata.row_group(number) for number in range(metadata.num_row_groups))
+    known = [group.column(at).statistics for group in groups if group.num_rows]
+    if not all(each and each.has_min_max for each in known):
+        return -math.inf, math.inf
+    least = min((each.min for each in known), default=math.inf)
+    return least, max((each.max for each in known), default=-math.inf)
+
+
+def batches(parts: list[str], columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+    for part in parts:
+        with pa.OSFile(os.fsencode(part)) as file:
+            reader = ParquetFile(file)
+            for batch in reader.iter_batches(rows, columns=columns):
+                yield pl.DataFrame(batch)
 
 
 def scan(parts: list[str]) -> pl.LazyFrame:

@@ -14,7 +14,7 @@ from gridlake.lake.models import Index, Versions, read_index
 from gridlake.lake.moments import Moment
 from gridlake.lake.store import Lake
 
-_LAYOUT = 2  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 3  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
 @dataclass(frozen=True)

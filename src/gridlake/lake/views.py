@@ -1,5 +1,8 @@
 """The queries behind a table's view: its stored parts, its own SQL, or some of each."""
 
+import json
+from collections.abc import Iterator
+
 from gridlake.db.quoting import identifier, literal, path_list
 from gridlake.graph.model import Column, Model, SqlFile
 from gridlake.lake.manifest import Manifest
@@ -29,11 +32,29 @@ def over_parts(table: Model, parts: list[str]) -> str:
     return f"select {columns} from read_parquet({path_list(parts)}, hive_partitioning = false)"
 
 
+def stamp_macros(pipeline: str, runs: list[Manifest]) -> Iterator[str]:
+    """Statements that define a run's job and its input as functions of its id.
+
+    A filter on those then reaches every scan in a view, as one on `run_id` does. After a join to
+    `current_runs` it would reach only one side of the view's own joins.
+    """
+    # DuckDB moves no filter that could fail, as arithmetic could. So the enum has a dummy first
+    # value, and its codes then count from 1, as the places of a list do.
+    ids = f"unnest(string_split({literal(' '.join(['-', *(run.run_id for run in runs)]))}, ' '))"
+    yield f"create type internal.{pipeline}_runs as enum (select {ids})"
+    place = f"enum_code(try_cast(run_id as internal.{pipeline}_runs))"
+    for name in ("job", "input"):
+        texts = literal(json.dumps([getattr(run, name) for run in runs], ensure_ascii=False))
+        lookup = f"""from_json({texts}, '["varchar"]')[{place}]"""
+        yield f"create macro internal.{pipeline}_{name}(run_id) as {lookup}"
+
+
 def _computed(table: Model) -> str:
     """A table's query, with the columns that the SQL files leave out to stay readable."""
+    stamp = (f"internal.{table.schema}_{name}(run_id) as {name}" for name in ("job", "input"))
     return (
-        f"select run_id, current_runs.job, current_runs.input, {own_names(table, 'defined')}\n"
-        f"from ({table.query}\n) as defined\ninner join main.current_runs using (run_id)"
+        f"select run_id, {', '.join(stamp)}, {own_names(table, 'defined')}\n"
+        f"from ({table.query}\n) as defined"
     )
 
 
@@ -53,9 +74,11 @@ def over_runs(lake: Lake, table: Model, runs: list[Manifest]) -> str:
     return query
 
 
-def create(table: SqlFile, query: str) -> str:
+def create(table: SqlFile, query: str, bind: bool = True) -> str:
+    """Binding checks the query, and takes most of the time."""
+    options = "" if bind else "with (defer_binding) "
     # On one line, so that the line numbers in an error are those of the file.
-    return f"create or replace view {table.sql_name} as {query}\n"
+    return f"create or replace view {table.sql_name} {options}as {query}\n"
 
 
 def failing(table: SqlFile, message: str) -> str:

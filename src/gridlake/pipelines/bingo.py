@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.errors import InputError
+from gridlake.lake.scratch import Saved
 from gridlake.options.pipelines import BingoOptions
 from gridlake.options.settings import Limits
 from gridlake.readers.bingo import Game, read_game
@@ -18,14 +19,12 @@ from gridlake.results import BingoSummary
 from gridlake.runner import bands
 from gridlake.runner.executor import Executor
 from gridlake.runner.pipeline import ManifestUpdate, Pipeline
-from gridlake.runner.queries import store_query
 from gridlake.runner.run import Run
-from gridlake.runner.scratch import Saved
 from gridlake.transforms import bingo, dense
 from gridlake.transforms.bands import Band
+from gridlake.transforms.dense import Array
 
 _BYTES_PER_CELL = 80
-_MOST_COLUMNS = 1024  # the twin takes a column for each place on a board
 
 
 def _parameters(options: BingoOptions) -> dict[str, Any]:
@@ -73,6 +72,13 @@ def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[st
         yield f"mask {number}", [at for at, cell in enumerate("".join(shape)) if cell == "X"]
 
 
+def _patterns(lines: dict[str, list[int]], width: int) -> bingo.Columns:
+    order = pl.Series(np.arange(len(lines)).repeat([len(line) for line in lines.values()]))
+    place = pl.Series([at for line in lines.values() for at in line])
+    line = dense.as_text(order, list(lines))
+    return {"line": line, "line_order": order + 1, "row": place // width, "col": place % width}
+
+
 @PIPELINE.step(writes=["parameters", "draws", "patterns"])
 def load(run: Run[BingoOptions]) -> tuple[Game, Lines, ManifestUpdate]:
     reading = run.source.reading(run.settings)
@@ -80,20 +86,25 @@ def load(run: Run[BingoOptions]) -> tuple[Game, Lines, ManifestUpdate]:
     lines = dict(_lines(run, game.height, game.width))
     if run.options.need > len(lines):
         notes.append(f"no board can win: it needs {run.options.need} lines and has {len(lines)}")
+    notes += bands.check_budget(run, game.boards, _board_size(run, game), _BYTES_PER_CELL)
     shape = {"boards": game.boards, "height": game.height, "width": game.width}
     run.write_row("parameters", need=run.options.need, **shape)
-    run.write("draws", pl.DataFrame({"value": game.draws}).with_row_index("turn", 1))
-    patterns = pl.DataFrame({"line": list(lines), "place": list(lines.values())})
-    patterns = patterns.with_row_index("line_order", 1).explode("place")
-    place = patterns["place"]
-    run.write("patterns", patterns.with_columns(row=place // game.width, col=place % game.width))
+    run.write("draws", {"turn": dense.indices(len(game.draws)) + 1, "value": pl.Series(game.draws)})
+    run.write("patterns", _patterns(lines, game.width))
     form["board"] = [game.height, game.width]
     return game, Lines(lines), ManifestUpdate(form=form, notes=notes)
 
 
+def _board_size(run: Run[BingoOptions], game: Game) -> int:
+    """In cells. Ten of the masks that a board needs take as much memory as a cell."""
+    held = min(run.options.need, len(run.request.parameters["masks"]))
+    return game.height * game.width + held // 10
+
+
 def _batches(run: Run[BingoOptions], game: Game) -> list[Band]:
-    size = game.height * game.width
-    return bands.cut(run, game.boards, size, _BYTES_PER_CELL, 2 * bands.CACHED_CELLS)
+    return bands.cut(
+        run, game.boards, _board_size(run, game), _BYTES_PER_CELL, 2 * bands.CACHED_CELLS
+    )
 
 
 def _write_cells(run: Run[BingoOptions], game: Game, batch: Band) -> None:
@@ -110,29 +121,25 @@ def cells(run: Run[BingoOptions], executor: Executor, game: Game) -> ManifestUpd
 
 def _settle(
     run: Run[BingoOptions], game: Game, lines: Lines, batch: Band
-) -> tuple[Saved[pl.DataFrame], pl.DataFrame]:
+) -> tuple[Saved[bingo.Columns], tuple[Array, Array]]:
     """A batch's settled boards, and its count of winners by turn."""
-    values, draws = pl.Series(game.values(batch.top, batch.bottom)), pl.Series(game.draws)
-    size = game.height * game.width
-    settled = bingo.settle(values, size, draws, list(lines.places.values()), run.options.need)
+    values, size = game.values(batch.top, batch.bottom), game.height * game.width
+    settled = bingo.settle(values, size, game.draws, list(lines.places.values()), run.options.need)
     return run.save(settled), bingo.winners_by_turn(settled)
 
 
 def _write_wins(
-    run: Run[BingoOptions], lines: Lines, task: tuple[Band, Saved[pl.DataFrame], pl.DataFrame]
+    run: Run[BingoOptions], lines: Lines, task: tuple[Band, Saved[bingo.Columns], bingo.Standing]
 ) -> None:
     batch, settled, standing = task
     ranked = bingo.ranked(settled.load(), standing, batch.top + 1)
-    line = dense.as_text(ranked["line"], pl.Series(list(lines.places)))
-    run.write("wins", ranked.with_columns(line=line), batch.number)
+    line = dense.as_text(ranked["line"], list(lines.places))
+    run.write("wins", {**ranked, "line": line}, batch.number)
 
 
 @PIPELINE.twin(reads=["cells", "draws", "parameters", "patterns"], writes=["wins"])
 def wins(run: Run[BingoOptions], executor: Executor, game: Game, lines: Lines) -> None:
     """Settle each batch of boards alone, and then rank the winners across the batches."""
-    if game.height * game.width > _MOST_COLUMNS:
-        store_query(run, "wins")
-        return
     batches = _batches(run, game)
     results = executor.each(run, "settle", partial(_settle, run, game, lines), batches)
     settled, winners = zip(*results, strict=True)

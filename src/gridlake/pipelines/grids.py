@@ -20,15 +20,11 @@ def write_parameters(run: Run[Any], grid: Grid, **rules: object) -> None:
     run.write_row("parameters", **rules, **shape, **grid.georeference.columns())
 
 
-def values_of(grid: Grid) -> pl.Series:
-    return pl.Series(grid.values, dtype=pl.String)
-
-
 def _write_cells(run: Run[Any], grid: Grid, band: Band) -> None:
     codes = pl.Series(grid.codes(band.top, band.bottom).ravel())
     positions = dense.positions(band.top, band.rows, grid.width)
-    value = dense.as_text(codes, values_of(grid))
-    run.write("cells", pl.DataFrame({**positions, "value": value}), band.number)
+    value = dense.as_text(codes, grid.values)
+    run.write("cells", {**positions, "value": value}, band.number)
 
 
 def cells(run: Run[Any], executor: Executor, grid: Grid) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.graph import files
-from gridlake.lake.parquet import constant
+from gridlake.lake.scratch import Saved
 from gridlake.options.pipelines import RegionsOptions
 from gridlake.pipelines import grids
 from gridlake.readers.builder import Grid
@@ -18,11 +18,10 @@ from gridlake.runner.executor import Executor
 from gridlake.runner.pipeline import ManifestUpdate, Pipeline
 from gridlake.runner.queries import views_of, write_table
 from gridlake.runner.run import Run
-from gridlake.runner.scratch import Saved
 from gridlake.transforms import dense, regions
 from gridlake.transforms.bands import Band
 from gridlake.transforms.regions import Labelled
-from gridlake.transforms.seams import Joins, Rim, finish, rim, stitch
+from gridlake.transforms.seams import Joins, Rim, finish, hand_down, join, outer_rim, rim
 
 PIPELINE = Pipeline(
     "regions", RegionsOptions, RegionsSummary, answers=("perimeter_price", "sides_price")
@@ -30,6 +29,7 @@ PIPELINE = Pipeline(
 
 _BYTES_PER_CELL = 250  # when every cell is a region
 _LEAST_ROWS = 128  # thinner bands would leave too much of the work at the seams
+_MOST_RIMS = 8  # joined at once
 
 
 @PIPELINE.step(writes=["parameters"])
@@ -39,6 +39,7 @@ def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
     notes = [*reading.notes, *grid.nodata_doubts]
     if caveat := grid.georeference.caveat():
         notes.append(caveat)
+    notes += bands.check_budget(run, grid.height, grid.width, _BYTES_PER_CELL, least_rows=5)
     grids.write_parameters(run, grid, connectivity=options.connectivity)
     return grid, ManifestUpdate(form=reading.form, notes=notes)
 
@@ -82,7 +83,7 @@ def labels_in_sql(run: Run[RegionsOptions]) -> ManifestUpdate:
 class LabelledBand:
     band: Band
     labelled: Saved[Labelled]
-    rim: Saved[Rim]
+    rim: Saved[Rim] | None  # the only band needs none
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Pieces:
 class Stitched:
     """Each band, with how its pieces join those of the others."""
 
-    bands: list[tuple[LabelledBand, Saved[Joins]]]
+    bands: list[tuple[LabelledBand, Saved[Joins] | None]]
 
 
 def _label_band(run: Run[RegionsOptions], grid: Grid, band: Band) -> LabelledBand:
@@ -106,7 +107,8 @@ def _label_band(run: Run[RegionsOptions], grid: Grid, band: Band) -> LabelledBan
     labelled = regions.label(
         pl.Series(codes), pl.Series(above), band.top, run.options.connectivity, centroids
     )
-    return LabelledBand(band, run.save(labelled), run.save(rim(labelled, grid.width)))
+    own_rim = run.save(rim(labelled, grid.width)) if band.rows < grid.height else None
+    return LabelledBand(band, run.save(labelled), own_rim)
 
 
 @PIPELINE.twin(reads=["cells", "parameters"])
@@ -119,25 +121,44 @@ def pieces(
     return Pieces(labelled), ManifestUpdate(work={"bands": len(cut)})
 
 
+def _joins(run: Run[RegionsOptions], rims: list[Saved[Rim]], at_once: int) -> list[Saved[Joins]]:
+    """Join the rims in groups, and the groups in turn. See transforms/seams.py."""
+    groups, outer_rims = [], []
+    for start in range(0, len(rims), at_once):
+        joined = join(
+            [each.load() for each in rims[start : start + at_once]], run.options.connectivity
+        )
+        if len(rims) <= at_once:
+            return list(map(run.save, hand_down(joined, None)))
+        groups.append(run.save(joined))
+        outer_rims.append(run.save(outer_rim(joined)))
+    outer = zip(groups, _joins(run, outer_rims, at_once), strict=True)
+    return [run.save(each) for group, own in outer for each in hand_down(group.load(), own.load())]
+
+
 @PIPELINE.twin()
-def seams(run: Run[RegionsOptions], pieces: Pieces) -> Stitched:
-    joins = stitch([each.rim.load() for each in pieces.bands], run.options.connectivity)
-    return Stitched(list(zip(pieces.bands, map(run.save, joins), strict=True)))
+def seams(run: Run[RegionsOptions], grid: Grid, pieces: Pieces) -> Stitched:
+    if not (rims := [each.rim for each in pieces.bands if each.rim]):
+        return Stitched([(pieces.bands[0], None)])
+    fitting = run.memory // (4 * _BYTES_PER_CELL * grid.width)
+    joins = _joins(run, rims, at_once=min(max(fitting, 2), _MOST_RIMS))
+    return Stitched(list(zip(pieces.bands, joins, strict=True)))
 
 
 def _write_band(
-    run: Run[RegionsOptions], grid: Grid, task: tuple[LabelledBand, Saved[Joins]]
+    run: Run[RegionsOptions], grid: Grid, task: tuple[LabelledBand, Saved[Joins] | None]
 ) -> None:
     own, joins = task
     band = own.band
-    region, wholes = finish(own.labelled.load(), joins.load())
-    cells = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "region": region})
-    run.write("labels", cells.filter(region > 0), band.number)
-    measured = regions.outlined(wholes, grid.georeference.transform).with_columns(
-        value=dense.as_text(wholes["code"], grids.values_of(grid)),
-        map_unit=constant(grid.georeference.unit, wholes.height),
-    )
-    run.write("regions", measured, band.number)
+    region, wholes = finish(own.labelled.load(), joins.load() if joins else None)
+    cells = {**dense.positions(band.top, band.rows, grid.width), "region": region}
+    if not (is_labelled := region > 0).all():
+        cells = {name: column.filter(is_labelled) for name, column in cells.items()}
+    run.write("labels", cells, band.number)
+    wholes |= regions.outlines(wholes, grid.georeference.transform)
+    wholes["value"] = dense.as_text(wholes["code"], grid.values)
+    wholes["map_unit"] = dense.repeated(grid.georeference.unit, len(wholes["code"]))
+    run.write("regions", wholes, band.number)
 
 
 @PIPELINE.twin(writes=["labels", "regions"])

@@ -9,18 +9,26 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import duckdb
+import polars as pl
+import pyarrow as pa
+
+from gridlake import budget
 from gridlake.db.connection import lock_settings, querying
 from gridlake.db.quoting import literal
 from gridlake.errors import GridlakeError, LakeError, UsageError
 from gridlake.graph import files, lineage
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
-from gridlake.lake import catalog, export, models, verify
+from gridlake.lake import catalog, export, models, parquet, verify
 from gridlake.lake.disk import DRAFTS
 from gridlake.lake.history import History
-from gridlake.lake.manifest import digest
+from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
+from gridlake.lake.views import columns_to_cast
 from gridlake.threads import interruptible
+from gridlake.twins import twin_of
+from gridlake.twins.reading import RunReader, twinned_inputs
 
 
 @dataclass(frozen=True)
@@ -63,8 +71,6 @@ def _state(snapshot: Snapshot, table: Model, jobs: Sequence[str]) -> str:
 
 
 def _is_current(snapshot: Snapshot, table: Model, folder: Path) -> bool:
-    import polars as pl  # slow to import, and a manual export needs none of it
-
     with suppress(OSError, pl.exceptions.PolarsError), path_of(folder, table).open("rb") as file:
         return pl.read_parquet_metadata(file).get(export.STATE) == _state(snapshot, table, ())
     return False
@@ -77,28 +83,58 @@ def _clear_drafts(folder: Path) -> None:
             draft.unlink(missing_ok=True)
 
 
-def _write(lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str]) -> Exported:
+def _goes_run_by_run(table: Model, runs: list[Manifest]) -> bool:
+    """Whether its rows are at hand without DuckDB, which takes several times as long to write."""
+    if table.schema not in files.pipelines() or len(table.key) < 2 or columns_to_cast(table):
+        return False
+    return bool(twin_of(table)) or all(
+        table.name in run.tables or twinned_inputs(table, run) for run in runs
+    )
+
+
+def _save_run_by_run(
+    lake: Lake, runs: list[Manifest], table: Model, target: Path, state: str, memory: int
+) -> None:
+    pieces = (
+        (run.stamp, piece) for run in runs for piece in RunReader(lake, run, memory).pieces(table)
+    )
+    try:
+        with export.replacing_output(target) as draft:
+            parquet.write_pieces(table, pieces, draft, {export.STATE: state})
+    except (pl.exceptions.PolarsError, pa.ArrowException, duckdb.Error) as error:
+        raise LakeError(str(error)) from error  # a run may have been pruned meanwhile
+
+
+def _write(
+    lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str], allowed: int | None
+) -> Exported:
     verify.require_sound(lake, lineage.upstream(models.with_builtin(lake), tables))
-    connection, snapshot = catalog.connect(lake, jobs=jobs)
+    memory = budget.for_data(allowed)
+    connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=budget.sql_limit(memory))
     lock_settings(connection)
     done = Exported()
     for table in tables:
-        query, target = f"from {table.sql_name}", path_of(folder, table)
+        target, state = path_of(folder, table), _state(snapshot, table, jobs)
+        resolved = export.check_target(lake, target)
+        runs = [run for run in snapshot.current if run.pipeline == table.schema]
+        query = f"from {table.sql_name}"
         if jobs and table.schema == LAKE_SCHEMA:
             query += f" where job in ({', '.join(map(literal, jobs))})"
         try:
-            with querying(connection):
-                rows, state = connection.sql(query), _state(snapshot, table, jobs)
-                export.save_parquet(rows, export.check_target(lake, target), state)
+            if _goes_run_by_run(table, runs):
+                _save_run_by_run(lake, runs, table, resolved, state, memory)
+            else:
+                with querying(connection):
+                    export.save_parquet(connection.sql(query), resolved, state)
             done.written.append(target)
-        except UsageError:
-            raise
         except GridlakeError as error:
             done.errors[table.full_name] = type(error)(f"cannot export {table.full_name}: {error}")
     return done
 
 
-def write(lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str] = ()) -> Exported:
+def write(
+    lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str], memory: int | None
+) -> Exported:
     """Write each of some tables, with the results of all jobs or of some."""
 
     def work() -> Exported:
@@ -106,7 +142,7 @@ def write(lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str] = (
             with suppress(LakeError, OSError):  # a read-only lake can be exported too
                 stack.enter_context(lake.lock("export"))
                 _clear_drafts(folder)
-            return _write(lake, folder, tables, jobs)
+            return _write(lake, folder, tables, jobs, memory)
 
     return interruptible(work)
 
@@ -127,7 +163,7 @@ def _chosen(snapshot: Snapshot, wanted: Export, done: Exported) -> Iterator[Mode
             done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
 
 
-def keep_current(lake: Lake, wanted: Export) -> Exported:
+def keep_current(lake: Lake, wanted: Export, memory: int | None = None) -> Exported:
     """Write the files whose rows may have changed. A table that fails spoils no other."""
     folder, done = export.check_target(lake, Path(wanted.to)), Exported()
 
@@ -137,7 +173,7 @@ def keep_current(lake: Lake, wanted: Export) -> Exported:
             snapshot = Snapshot.of(lake)
             tables = dict.fromkeys(_chosen(snapshot, wanted, done))
             if behind := [each for each in tables if not _is_current(snapshot, each, folder)]:
-                written = _write(lake, folder, behind, ())
+                written = _write(lake, folder, behind, (), memory)
                 done.written, done.errors = written.written, done.errors | written.errors
 
     try:

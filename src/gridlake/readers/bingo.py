@@ -109,6 +109,8 @@ def _draw_lines(paragraphs: list[list[Line]], card_cells: int | None) -> list[Li
 
 
 def _draws(lines: list[Line]) -> NDArray[np.int64]:
+    if len(lines) == 1 and re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,18})*", lines[0].text):
+        return np.array(lines[0].text.split(","), np.int64)
     found = []
     for line in lines:
         bare = _CALL.sub(r"\1-", _LABEL.sub(lambda label: " " * len(label[0]), line.text))
@@ -134,8 +136,8 @@ def _refuse_gaps_as_blanks(board: list[Line]) -> None:
 
 def _refuse_rules_between_rows(sample: list[Line]) -> None:
     for above, rule, below in zip(sample, sample[1:], sample[2:], strict=False):
-        is_between = below.number - above.number == 2 and is_row(above) and is_row(below)
-        if is_between and boards.RULE.fullmatch(rule.text):
+        is_rule = not is_row(rule) and boards.RULE.fullmatch(rule.text)
+        if is_rule and below.number - above.number == 2 and is_row(above) and is_row(below):
             cause = "this rule may part two rows or two cards; give their shape, as in --card 5x5"
             raise InputError(cause, rule.number, 1)
 

@@ -21,6 +21,7 @@ _NOT_A_ROW = re.compile(
     rf'[\s,;"|]*+({COMMENT}.*|b\W*i\W*n\W*g\W*o|(board|card|ticket)\W*(no\.? *)?\d*:?)?[\s,;"|]*',
     re.I,
 )
+_ONLY_NUMBERS = re.compile(r" *\d[\d ]*")
 _FREE_SPACE = re.compile(r"free[ -]?space", re.I)
 _PIPES = re.compile("[│┃║]")
 _FAST_DIGITS = 9
@@ -35,6 +36,8 @@ class Rows(NamedTuple):
 
 def is_row(line: Line) -> bool:
     """False for blank lines, comments, rules, B I N G O headings and labels such as `Card 7`."""
+    if _ONLY_NUMBERS.fullmatch(line.text):
+        return True
     return not _NOT_A_ROW.fullmatch(_PIPES.sub("|", line.text)) and not RULE.fullmatch(line.text)
 
 

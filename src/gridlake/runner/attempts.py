@@ -2,25 +2,26 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from gridlake import machine
+from gridlake import budget, machine
 from gridlake.db.connection import Connection
 from gridlake.errors import GridlakeError, InputBusyError, NoInputError
 from gridlake.lake import events, moments, verdicts
-from gridlake.lake.history import History, InputState
+from gridlake.lake.history import History, InputHistory, InputState
 from gridlake.lake.manifest import Manifest, now
 from gridlake.lake.moments import Moment
 from gridlake.lake.run_views import RunViews
 from gridlake.results import Failure, Outcome, Result
 from gridlake.runner import changes, judging
-from gridlake.runner.executor import Executor, Process
+from gridlake.runner.executor import Executor
 from gridlake.runner.failures import explained
+from gridlake.runner.groups import ProcessGroup
 from gridlake.runner.inputs import Input
 from gridlake.runner.queries import connection_for
 from gridlake.runner.request import Request
@@ -28,11 +29,18 @@ from gridlake.runner.retries import with_retries
 from gridlake.runner.run import Run
 from gridlake.runner.source import Source
 
-_OVERHEAD = 450_000_000  # bytes for the interpreter, its libraries and a reader's buffers
+
+class _Attempt(NamedTuple):
+    """An input that has to run."""
+
+    manifest: Manifest
+    source: Source
+    history: InputHistory
+    state: InputState | None
 
 
 class Attempts:
-    """What the inputs of one batch share. `attempt` may be called from several threads."""
+    """What the inputs of one batch share."""
 
     def __init__(
         self,
@@ -40,7 +48,7 @@ class Attempts:
         history: History,
         workspace: Path,
         executor: Executor,
-        process: Process,
+        process: ProcessGroup,
     ) -> None:
         self.request = request
         self.history = history
@@ -49,38 +57,64 @@ class Attempts:
         self.executor = executor
         self.process = process
         self.news: list[tuple[Manifest, Moment | None]] = []  # for `events.note_current`
-        allowed = request.settings.memory or machine.available_memory() // 2
-        self.memory = max(allowed - _OVERHEAD, allowed // 4)
+        self.memory = budget.for_data(request.settings.memory)
 
-    def attempt(self, item: Input, concurrency: int) -> Outcome:
-        """`concurrency` is the number of inputs that share the machine."""
-        request, settings = self.request, self.request.settings
+    def _begin(self, item: Input) -> Outcome | _Attempt:
+        """Fingerprint an input. Gives its outcome if it needs no run."""
+        request = self.request
         if item.problem:
             error = NoInputError(item.problem, file=item.name)
             return Failure(item.name, request.pipeline.name, request.job, None, None, error)
         history = self.history.of(request.pipeline.name, request.job, item.name)
-        attempt = changes.new_attempt(request, item.name, history.last_moment)
+        manifest = changes.new_attempt(request, item.name, history.last_moment)
         state = history.state()
         current = state.current if state else None
         try:
-            inspect = partial(Source.inspect, item.path, request, settings.settle)
-            source = with_retries(inspect)
-            attempt = changes.with_content(attempt, source)
-            if current and not changes.reason_to_run(request, attempt, current):
-                run = current
-                result = self._result(run, "unchanged", self._judged(run, concurrency))
-            else:
-                run = self._compute(attempt, source, concurrency)
-                result = self._result(run, "ok", run.checks)
+            source = with_retries(
+                partial(Source.inspect, item.path, request, request.settings.settle)
+            )
+            manifest = changes.with_content(manifest, source)
+            if current is None or changes.reason_to_run(request, manifest, current):
+                return _Attempt(manifest, source, history, state)
+            result = self._result(current, "unchanged", self._judged(current))
         except Exception as error:
-            return self._failure(attempt, explained(error, item.name), state)
-
-        supersedes = bool(history.run_ids) and history.run_ids[-1] < run.run_id
-        if run is current and state and state.state != "ok":
-            self.news.append((run, moments.of_run(attempt.run_id)))
-        elif supersedes and history.entry.latest_run != run.run_id:
-            self.news.append((run, None))
+            return self._failure(manifest, explained(error, item.name), state)
+        if state and state.state != "ok":
+            self.news.append((current, moments.of_run(manifest.run_id)))
+        else:
+            self._note_if_superseding(current, history)
         return result
+
+    def _note_if_superseding(self, run: Manifest, history: InputHistory) -> None:
+        supersedes = bool(history.run_ids) and history.run_ids[-1] < run.run_id
+        if supersedes and history.entry.latest_run != run.run_id:
+            self.news.append((run, None))
+
+    def _end(self, attempt: _Attempt, computed: Manifest | Exception) -> Outcome:
+        if isinstance(computed, Exception):
+            error = explained(computed, attempt.manifest.input)
+            return self._failure(attempt.manifest, error, attempt.state)
+        self._note_if_superseding(computed, attempt.history)
+        return self._result(computed, "ok", computed.checks)
+
+    def outcomes(self, items: Sequence[Input]) -> Iterator[Outcome]:
+        """Those of a group of inputs, which share the machine."""
+        # In one thread, since most inputs are unchanged, and threads would fight over the GIL.
+        begun = [self._begin(item) for item in items]
+        attempts = [each for each in begun if isinstance(each, _Attempt)]
+        share = self._share(min(self.executor.concurrency(), len(attempts)) or 1)
+        with ExitStack() as stack:
+            runs = [
+                Run(
+                    *(self.request, self.request.options, each.manifest, each.source, self.lake),
+                    stack.enter_context(self._folder()),
+                    *share,
+                )
+                for each in attempts
+            ]
+            computed = iter(self.process(runs, self.executor) if runs else ())
+            for each in begun:
+                yield self._end(each, next(computed)) if isinstance(each, _Attempt) else each
 
     def record_news(self) -> None:
         """Tell the ledger of the inputs that have recovered, and of runs that supersede others."""
@@ -94,29 +128,23 @@ class Attempts:
         cores = machine.cores()
         return self.memory // min(concurrency, cores), max(1, cores // concurrency)
 
-    def connection(self, concurrency: int = 1) -> AbstractContextManager[Connection]:
-        return connection_for(self.workspace, *self._share(concurrency))
+    def connection(self) -> AbstractContextManager[Connection]:
+        return connection_for(self.workspace, *self._share(1))
 
     @contextmanager
     def _folder(self) -> Iterator[Path]:
+        """A name for a folder, which is removed afterwards if it has been made."""
         folder = self.workspace / os.urandom(8).hex()
         try:
-            with_retries(partial(os.makedirs, folder / "draft", exist_ok=True))
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _compute(self, attempt: Manifest, source: Source, concurrency: int) -> Manifest:
-        request, (memory, threads) = self.request, self._share(concurrency)
-        with self._folder() as folder:
-            run = Run(request, request.options, attempt, source, self.lake, folder, memory, threads)
-            return self.executor.run_input(run, self.process, alone=concurrency == 1)
-
-    def _judged(self, run: Manifest, concurrency: int) -> verdicts.Verdicts:
+    def _judged(self, run: Manifest) -> verdicts.Verdicts:
         """A published run's verdicts, with those of the checks that have come since."""
         found = verdicts.read(self.lake, run) if self.request.checks else {}
         if new_checks := judging.unjudged(self.request.checks, found):
-            with self.connection(concurrency) as connection:
+            with self.connection() as connection:
                 views = RunViews(connection, run.pipeline, run.stamp, partial(self.lake.parts, run))
                 found |= judging.judge(views, new_checks)
             verdicts.write(self.lake, run, found, self.workspace)
@@ -135,6 +163,7 @@ class Attempts:
         if last and last.error == failed.error:
             return last
         with self._folder() as folder:
+            (folder / "draft").mkdir(parents=True)
             self.lake.publish(folder / "draft", failed)
         return failed
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 
 from gridlake.errors import LakeError
@@ -13,31 +13,32 @@ from gridlake.lake.history import History
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
 from gridlake.results import Outcome
-from gridlake.runner import inputs, missing
+from gridlake.runner import inputs, missing, queries
 from gridlake.runner.attempts import Attempts
-from gridlake.runner.executor import Executor, Process
+from gridlake.runner.executor import Executor
+from gridlake.runner.groups import ProcessGroup
 from gridlake.runner.inputs import Input
 from gridlake.runner.observer import Observer
 from gridlake.runner.request import JobInputs
-from gridlake.threads import in_threads, interruptible
+from gridlake.threads import interruptible
 
 _SMALL_FILE = 1 << 20
+_GROUP = 128  # small inputs for each that can be worked on at once
 _REFRESH_SECONDS = 10
 
 
-def _is_small(item: Input) -> bool:
+def _size(item: Input) -> int:
     try:
-        return item.path.stat().st_size < _SMALL_FILE
+        return item.path.stat().st_size
     except OSError:
-        return True
+        return 0
 
 
-def _outcomes(attempts: Attempts, items: list[Input]) -> Iterator[Outcome]:
-    """Small inputs go several at a time; a large one has the machine to itself."""
-    for small, group in groupby(items, _is_small):
-        some = list(group)
-        concurrency = min(attempts.executor.concurrency(), len(some)) if small else 1
-        yield from in_threads(partial(attempts.attempt, concurrency=concurrency), some, concurrency)
+def _groups(items: list[Input], concurrency: int) -> Iterator[list[Input]]:
+    """Small inputs go in groups; a large one has the machine to itself."""
+    for is_small, alike in groupby(items, lambda item: _size(item) < _SMALL_FILE):
+        some, count = list(alike), _GROUP * concurrency if is_small else 1
+        yield from (some[start : start + count] for start in range(0, len(some), count))
 
 
 def _inputs(job: JobInputs, history: History, workspace: Path, observer: Observer) -> list[Input]:
@@ -56,7 +57,8 @@ def _inputs(job: JobInputs, history: History, workspace: Path, observer: Observe
 def _attempt_all(attempts: Attempts, items: list[Input]) -> list[Outcome]:
     outcomes = []
     due = time.monotonic() + _REFRESH_SECONDS
-    for outcome in _outcomes(attempts, items):
+    groups = _groups(items, attempts.executor.concurrency())
+    for outcome in chain.from_iterable(map(attempts.outcomes, groups)):
         outcomes.append(outcome)
         attempts.executor.observer.finished(outcome)
         # A long batch shows its results on the way, but spends at most a fiftieth on that.
@@ -67,9 +69,12 @@ def _attempt_all(attempts: Attempts, items: list[Input]) -> list[Outcome]:
     return outcomes
 
 
-def run_batch(job: JobInputs, lake: Lake, executor: Executor, process: Process) -> list[Outcome]:
+def run_batch(
+    job: JobInputs, lake: Lake, executor: Executor, process: ProcessGroup
+) -> list[Outcome]:
     """Run every input, whatever becomes of the others, and bring the lake up to date."""
     request = job.request
+    queries.start_early()
 
     def work(workspace: Path) -> list[Outcome]:
         history = History(lake)

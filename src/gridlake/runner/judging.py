@@ -57,6 +57,14 @@ def audit(views: RunViews, thorough: bool) -> None:
             )
 
 
+def offending_runs(views: RunViews) -> set[str]:
+    """The ids of those of several runs in which an audit finds a row."""
+    found = audits(views.connection, views.pipeline, thorough=False)
+    views.provide(name for each in found for name in each.reads)
+    queries = (f"select distinct run_id from ({each.query}\n)" for each in found)
+    return {run_id for query in queries for (run_id,) in views.connection.sql(query).fetchall()}
+
+
 def _verdict(views: RunViews, check: Check) -> str | None:
     with ExitStack() as stack:
         if check.reads_files:  # by paths that start at the folder above its own, as for a model

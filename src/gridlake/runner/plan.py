@@ -1,8 +1,8 @@
 """Which steps a run takes, and in which order.
 
 The plan starts from the tables that the run must store, and works backwards. A table is written
-by the step that declares it, or else by its query. That step in turn waits for the steps that
-write what it reads, and for those that give the values that it needs.
+by the step that declares it, or else by its view twin or query. That in turn waits for the steps
+that write what it reads, and for those that give the values that it needs.
 """
 
 from collections.abc import Iterable, Iterator
@@ -11,14 +11,17 @@ from graphlib import CycleError, TopologicalSorter
 
 from gridlake.errors import ModelError, UsageError, unknown
 from gridlake.graph import builtin, comments
+from gridlake.graph.model import Model
 from gridlake.options.settings import Settings
 from gridlake.runner.pipeline import LOAD, Pipeline, Step
+from gridlake.twins import twin_of
+from gridlake.twins.twin import ViewTwin
 
 
 @dataclass(frozen=True)
 class Node:
     name: str
-    step: Step | None  # None for the query of the table `name`
+    step: Step | None  # None for the view twin or the query of the table `name`
     writes: tuple[str, ...]
     after: tuple[str, ...]  # the names of the nodes that it waits for
 
@@ -32,9 +35,14 @@ def requested_tables(pipeline: str, settings: Settings) -> set[str]:
     return names
 
 
+def view_twin(table: Model, settings: Settings) -> ViewTwin | None:
+    return twin_of(table) if settings.engine == "polars" else None
+
+
 class _Planner:
     def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
         self.pipeline = pipeline.name
+        self.settings = settings
         self.tables = builtin.tables(pipeline.name)
         self.stored = {name for name, table in self.tables.items() if table.stored}
         self.stored |= requested_tables(pipeline.name, settings)
@@ -62,7 +70,8 @@ class _Planner:
 
     def node(self, name: str) -> Node:
         if (step := self.steps.get(name)) is None:
-            writes, after = [name], list(self.writers(self.tables[name].reads))
+            definition = view_twin(self.tables[name], self.settings) or self.tables[name]
+            writes, after = [name], list(self.writers(definition.reads))
         else:
             needs = set(step.needs.values())
             givers = [other.name for other in self.steps.values() if needs & set(other.gives)]

@@ -3,19 +3,38 @@
 import os
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from gridlake import budget
 from gridlake.db.connection import Connection, lock_settings, new_connection
+from gridlake.db.quoting import literal
 from gridlake.db.storing import store
 from gridlake.graph import builtin
 from gridlake.lake.run_views import RunViews
 from gridlake.runner.run import Run
 from gridlake.threads import on_interrupt
 
-_LEAST_MEMORY = 256_000_000
 _local = threading.local()
+_starting: list[Future[Connection]] = []
+
+
+def start_early() -> None:
+    """Have DuckDB start while the first input is read."""
+    if not _starting:
+        pool = ThreadPoolExecutor(1)
+        _starting.append(pool.submit(new_connection))
+        pool.shutdown(wait=False)
+
+
+def _started() -> Connection:
+    try:
+        early = _starting.pop()
+    except IndexError:
+        return new_connection()
+    return early.result()
 
 
 @contextmanager
@@ -23,11 +42,11 @@ def connection_for(workspace: Path, memory: int, threads: int) -> Iterator[Conne
     # A new DuckDB costs as much as a small run's queries, so a thread keeps one for its batch.
     wanted = (workspace, memory, threads)
     if getattr(_local, "settings", None) != wanted:
-        _local.connection = new_connection(
-            temp_directory=str(workspace / f"spill-{os.urandom(8).hex()}"),
-            memory_limit=f"{max(memory * 2 // 3, _LEAST_MEMORY)}B",
-            threads=threads,
-            enable_external_file_cache=False,
+        _local.connection = _started()
+        _local.connection.execute(
+            f"set temp_directory = {literal(workspace / f'spill-{os.urandom(8).hex()}')};"
+            f"set memory_limit = '{budget.sql_limit(memory)}'; set threads = {threads};"
+            "set enable_external_file_cache = false"
         )
         lock_settings(_local.connection)
         _local.settings = wanted
@@ -41,9 +60,10 @@ def connection_for(workspace: Path, memory: int, threads: int) -> Iterator[Conne
 
 
 @contextmanager
-def views_of(run: Run[Any]) -> Iterator[RunViews]:
+def views_of(run: Run[Any], as_stored: bool = False) -> Iterator[RunViews]:
     with connection_for(run.folder.parent, run.memory, run.threads) as connection:
-        yield RunViews(connection, run.manifest.pipeline, run.manifest.stamp, run.parts)
+        stamp = None if as_stored else run.manifest.stamp
+        yield RunViews(connection, run.manifest.pipeline, stamp, run.parts)
 
 
 def write_table(run: Run[Any], name: str, views: RunViews) -> None:

@@ -4,22 +4,22 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import polars as pl
-
 from gridlake.graph import builtin
-from gridlake.lake import parquet
+from gridlake.lake import parquet, scratch
 from gridlake.lake.disk import checksum, replacing, start_flushing
 from gridlake.lake.manifest import Manifest
+from gridlake.lake.scratch import Saved, Value
 from gridlake.lake.store import Lake
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
-from gridlake.runner import scratch
 from gridlake.runner.request import Request
-from gridlake.runner.scratch import Saved, Value
 from gridlake.runner.source import Source
+
+_LARGE_PART = 100_000  # bytes
 
 OptionsT = TypeVar("OptionsT", bound=Options, covariant=True)
 
@@ -41,7 +41,7 @@ class Run(Generic[OptionsT]):
     def settings(self) -> Settings:
         return self.request.settings
 
-    @property
+    @cached_property
     def draft(self) -> Path:
         """The folder that is renamed into the lake."""
         return self.folder / "draft"
@@ -53,30 +53,34 @@ class Run(Generic[OptionsT]):
         target.parent.mkdir(exist_ok=True)
         with replacing(target, self.folder, durable=False) as path:
             yield path
-            self._checksum_file(table, target.name).write_text(checksum(path))
-            start_flushing(path)
+            if path.stat().st_size > _LARGE_PART:
+                self._checksum_file(table, target.name).write_text(checksum(path))
+                start_flushing(path)
 
     def _checksum_file(self, table: str, part: str) -> Path:
-        # Taken as each part is written, while it is in memory and perhaps on another machine.
+        # Taken as a large part is written, while it is in memory and perhaps on another machine.
         return self.folder / f"{table}-{part}.sha256"
 
-    def checksums(self, table: str) -> dict[str, str]:
-        names = map(os.path.basename, self.parts(table))
-        return {f"{table}/{name}": self._checksum_file(table, name).read_text() for name in names}
+    def checksum(self, table: str, part: str) -> str:
+        if os.path.getsize(part) > _LARGE_PART:
+            return self._checksum_file(table, os.path.basename(part)).read_text()
+        return checksum(part)
 
     def parts(self, table: str) -> list[str]:
         """The files of a table that are written so far."""
-        folder = self.draft / table
-        paths = map(str, folder.iterdir()) if folder.exists() else ()
-        return sorted(paths, key=lambda path: (len(path), path))
+        folder = f"{self.draft}/{table}"
+        names = os.listdir(folder) if os.path.exists(folder) else []
+        return [f"{folder}/{name}" for name in sorted(names, key=lambda name: (len(name), name))]
 
-    def write(self, table: str, frame: pl.DataFrame, part: int = 0) -> None:
+    def write(self, table: str, frame: parquet.Columns, part: int = 0) -> None:
         model = builtin.tables(self.manifest.pipeline)[table]
         with self.part(table, part) as path:
             parquet.write(model, frame, self.manifest.stamp, path)
 
     def write_row(self, table: str, **values: object) -> None:
-        self.write(table, pl.DataFrame({name: [value] for name, value in values.items()}))
+        model = builtin.tables(self.manifest.pipeline)[table]
+        with self.part(table, 0) as path:
+            parquet.write_row(model, values, self.manifest.stamp, path)
 
     def save(self, value: Value) -> Saved[Value]:
         return scratch.save(value, self.folder)

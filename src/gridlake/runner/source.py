@@ -121,7 +121,7 @@ class Source:
         )
 
     def copied_to(self, folder: Path) -> "Source":
-        folder.mkdir(exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         with lasting_faults():
             files = (self.path, *self.sidecars)
             path, *beside = (Path(shutil.copyfile(each, folder / each.name)) for each in files)

@@ -8,16 +8,16 @@ from functools import partial
 from typing import Any
 
 from gridlake.errors import ModelError
-from gridlake.graph.model import STAMP
 from gridlake.lake import parquet
 from gridlake.lake.manifest import Manifest, now
 from gridlake.runner import judging
 from gridlake.runner.executor import Executor
 from gridlake.runner.pipeline import LOAD, ManifestUpdate
 from gridlake.runner.plan import Node
-from gridlake.runner.queries import store_query, views_of
+from gridlake.runner.queries import views_of
 from gridlake.runner.retries import with_retries
 from gridlake.runner.run import Run
+from gridlake.runner.views import store_view
 from gridlake.threads import checkpoint
 
 
@@ -53,7 +53,7 @@ def _perform(
 def _build(run: Run[Any], executor: Executor, node: Node, done: Done) -> object:
     """Write a node's tables, and hold its step to what it declares."""
     if node.step is None:
-        store_query(run, node.name)
+        store_view(run, executor, node.name)
         return None
     at_hand = [run, executor, *(value for name in node.after for value in done[name].values)]
     arguments = {}
@@ -77,6 +77,7 @@ def load(run: Run[Any], executor: Executor) -> Done:
     """Read the input file, and make sure that it is still the one that was fingerprinted."""
 
     def read() -> object:
+        run.draft.mkdir(parents=True, exist_ok=True)
         try:
             returned = _build(run, executor, run.request.plan[LOAD], {})
         except Exception:
@@ -88,9 +89,11 @@ def load(run: Run[Any], executor: Executor) -> Done:
     return _perform(run, executor, {}, LOAD, read, after=())
 
 
-def transform(run: Run[Any], executor: Executor, done: Done) -> Done:
-    """Take each further node of the plan, in order."""
+def transform(run: Run[Any], executor: Executor, done: Done, until: str | None = None) -> Done:
+    """Take each further node of the plan in order, and stop short of the one named `until`."""
     for name, node in run.request.plan.items():
+        if name == until:
+            break
         if name not in done:
             work = partial(_build, run, executor, node, done)
             done = _perform(run, executor, done, name, work, node.after)
@@ -101,7 +104,8 @@ def audit(run: Run[Any], executor: Executor, done: Done) -> Done:
     """Run the built-in audits on the written Parquet, and then the job's own checks."""
 
     def audits() -> None:
-        with views_of(run) as views:
+        # DuckDB counts rows fastest by the stored run_id, and joins them fastest by a constant.
+        with views_of(run, as_stored=not run.settings.audit) as views:
             judging.audit(views, thorough=run.settings.audit)
 
     def checks() -> ManifestUpdate:
@@ -112,7 +116,8 @@ def audit(run: Run[Any], executor: Executor, done: Done) -> Done:
 
     awaited = {name for node in run.request.plan.values() for name in node.after}
     last_steps = [name for name in done if name not in awaited]
-    done = _perform(run, executor, done, "audit", audits, last_steps)
+    if "audit" not in done:  # it may have been audited with its group
+        done = _perform(run, executor, done, "audit", audits, last_steps)
     if run.request.checks:
         done = _perform(run, executor, done, "checks", checks, ["audit"])
     return done
@@ -121,8 +126,7 @@ def audit(run: Run[Any], executor: Executor, done: Done) -> Done:
 def _manifest(run: Run[Any], done: Done) -> Manifest:
     values = [value for result in done.values() for value in result.values]
     updates = [value for value in values if isinstance(value, ManifestUpdate)]
-    summary = parquet.scan(run.parts("summary")).drop(column.name for column in STAMP).collect()
-    tables = sorted(os.listdir(run.draft))
+    tables = {table: run.parts(table) for table in sorted(os.listdir(run.draft))}
     return replace(
         run.manifest,
         finished_at=now(),
@@ -132,12 +136,16 @@ def _manifest(run: Run[Any], done: Done) -> Manifest:
         work={key: value for update in updates for key, value in update.work.items()},
         checks={key: value for update in updates for key, value in update.checks.items()},
         steps={name: result.seconds for name, result in done.items()},
-        summary=summary.row(0, named=True),
+        summary=parquet.only_row(tables["summary"]),
         tables={
-            table: {os.path.basename(part): os.path.getsize(part) for part in run.parts(table)}
-            for table in tables
+            table: {os.path.basename(part): os.path.getsize(part) for part in parts}
+            for table, parts in tables.items()
         },
-        checksums={part: each for table in tables for part, each in run.checksums(table).items()},
+        checksums={
+            f"{table}/{os.path.basename(part)}": run.checksum(table, part)
+            for table, parts in tables.items()
+            for part in parts
+        },
     )
 
 

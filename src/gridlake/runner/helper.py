@@ -1,0 +1,67 @@
+"""A second process that prepares small runs, whose work is mostly Python's and so holds the GIL.
+
+It writes only in the runs' scratch folders, publishes nothing, and ends when its pipe closes. It
+is not one of `multiprocessing`, which would import the user's script again.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
+
+from gridlake.runner import together
+from gridlake.runner.executor import Executor
+from gridlake.runner.stages import Done
+from gridlake.runner.together import Runs
+from gridlake.threads import on_interrupt
+
+
+class Helper:
+    def __init__(self) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "POLARS_MAX_THREADS": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,  # Ctrl-C is for us to handle
+        )
+
+    def prepare(self, runs: Runs) -> list[Done | None]:
+        """None for a run that failed, or for all if the process has died."""
+        assert self.process.stdin and self.process.stdout
+        with suppress(OSError, EOFError, pickle.PickleError), on_interrupt(self.process.kill):
+            pickle.dump(runs, self.process.stdin)
+            self.process.stdin.flush()
+            prepared: list[Done | None] = pickle.load(self.process.stdout)
+            return prepared
+        return [None] * len(runs)
+
+    def close(self) -> None:
+        with suppress(OSError), self.process:
+            self.process.kill()
+
+
+def _serve() -> None:
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # so that nothing that is printed mixes with the answers
+    requests: SimpleQueue[Runs] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                requests.put(pickle.load(sys.stdin.buffer))
+        finally:
+            os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        states = together.prepare(requests.get(), Executor())
+        pickle.dump([None if isinstance(each, Exception) else each for each in states], answers)
+        answers.flush()
+
+
+if __name__ == "__main__":
+    _serve()

@@ -1,0 +1,69 @@
+"""How the twin of a view is declared, and what it is given."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from gridlake.lake import parquet
+from gridlake.lake.parquet import Columns
+from gridlake.transforms.bands import Band
+from gridlake.transforms.dense import Array
+
+BAND_CELLS = 1 << 21
+
+
+@dataclass
+class StoredTables:
+    """Those of one run, published or not."""
+
+    parts: Mapping[str, list[str]]
+    _extents: dict[str, tuple[float, float]] = field(default_factory=dict)
+
+    def scan(self, table: str) -> pl.LazyFrame:
+        return parquet.scan(self.parts[table])
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        return parquet.only_row(self.parts["parameters"])
+
+    def between(self, table: str, column: str, least: int, most: int) -> pl.LazyFrame:
+        """Only the parts that hold such rows are opened, since there may be thousands."""
+        chosen = []
+        for part in self.parts[table]:
+            if (key := f"{column} {part}") not in self._extents:
+                self._extents[key] = parquet.extent(part, column)
+            low, high = self._extents[key]
+            if low <= most and high >= least:
+                chosen.append(part)
+        rows = parquet.scan(chosen or self.parts[table][:1])
+        return rows.filter(pl.col(column).is_between(least, most))
+
+    def grid(self, table: str, value: pl.Expr, band: Band, halo: int = 1) -> Array:
+        """A table of cells as an array, with a halo all round. Where it has no row, that is 0."""
+        top, width = band.top - halo, self.parameters["width"] + 2 * halo
+        cells = self.between(table, "row", top, band.bottom + halo - 1)
+        at = (pl.col("row").cast(pl.Int64) - top) * width + pl.col("col") + halo
+        places, values = (each.to_numpy() for each in cells.select(at=at, of=value).collect())
+        laid_out = np.zeros((band.rows + 2 * halo) * width, values.dtype)
+        laid_out[places] = values
+        return laid_out.reshape(-1, width)
+
+
+def grid_shape(tables: StoredTables) -> tuple[int, int]:
+    return tables.parameters["height"], tables.parameters["width"]
+
+
+@dataclass(frozen=True)
+class ViewTwin:
+    reads: tuple[str, ...]
+    bytes_per_cell: int  # at worst
+    band: Callable[[StoredTables, Band], tuple[Columns, Any]]
+    """Gives the rows that a band settles alone, and what it leaves open."""
+    rest: Callable[[StoredTables, Iterable[Any]], Iterable[pl.DataFrame]] | None = None
+    """Gives the other rows, from what the bands left open, top to bottom."""
+    shape: Callable[[StoredTables], tuple[int, int]] = grid_shape
+    """The rows or boards to cut into bands, and the cells that each counts as."""

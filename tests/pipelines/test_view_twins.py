@@ -1,0 +1,87 @@
+"""Each view's twin gives the rows of its SQL, whole and in bands."""
+
+import shutil
+
+import duckdb
+import polars as pl
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from strategies import games, grids, spiral
+from support import ROOT, game_text, grid_text, query, rows_of, solve, write
+
+import gridlake
+from gridlake.graph import builtin
+from gridlake.lake.store import Lake
+from gridlake.project import exports
+from gridlake.twins import twin_of
+
+fewer = settings(max_examples=settings.default.max_examples // 3)
+
+
+def twins_equal_their_sql(pipeline, text, names, **options):
+    plain = solve(pipeline, text, **options)
+    lake = plain.path.parent.parent
+    expected = {name: {row[3:] for row in query(f"from {pipeline}.{name}", lake)} for name in names}
+    banded = [solve(pipeline, text, store=names, band_rows=rows, **options) for rows in (1, 2, 7)]
+    for name in names:
+        assert twin_of(builtin.tables(pipeline)[name])
+        for result in (plain, *banded):
+            assert rows_of(result, name) == expected[name], name
+
+
+@fewer
+@given(grids("AB") | grids("AB0"), st.sampled_from([4, 8]), st.sampled_from([None, "B"]))
+@example(["BB", "BB"], 4, "B")
+@example(list("AAAABAAA"), 4, None)
+@example(spiral(11), 4, None)
+def test_regions(grid, connectivity, nodata):
+    names = ["fences", "sides", "adjacency"]
+    twins_equal_their_sql(
+        "regions", grid_text(grid), names, connectivity=connectivity, nodata=nodata
+    )
+
+
+@fewer
+@given(grids("@."), st.sampled_from([8, 4]))
+@example(["..", ".."], 8)
+def test_peel(grid, neighbours):
+    twins_equal_their_sql("peel", grid_text(grid), ["neighbour_counts"], neighbours=neighbours)
+
+
+@fewer
+@given(games())
+def test_bingo(game):
+    draws, boards, rules = game
+    drawn = "\n".join(map(grid_text, rules["masks"]))
+    options = {**rules, "masks": write("masks.txt", drawn) if drawn else None, "blank": "-"}
+    twins_equal_their_sql("bingo", game_text(draws, boards), ["marks", "lines"], **options)
+
+
+@pytest.mark.parametrize("band_cells", [12, 1 << 20])
+def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
+    monkeypatch.setattr("gridlake.twins.reading.BAND_CELLS", band_cells)
+    shutil.copytree(ROOT / "tests/lake/released/format-1", "lake")
+    gridlake.regions(write("new.txt", grid_text(spiral(9))), store="sides")
+    lake = Lake.open(None)
+    tables = exports.everything(lake, ())
+    done = exports.write(lake, lake.root.with_name("out"), tables, (), None)
+    assert done.errors == {}
+    for table, path in zip(tables, done.written, strict=True):
+        expected = gridlake.connect().sql(f"from {table.sql_name}").pl()
+        assert pl.read_parquet(path).sort(table.key).equals(expected.sort(table.key)), table.name
+
+
+def test_a_filter_on_job_or_input_reads_only_the_chosen_run():
+    wanted = gridlake.regions(write("a.txt", "AB\n"), job="one")
+    other = gridlake.regions(write("b.txt", "AAB\n"), job="two")
+    connection = gridlake.connect()
+    # Only its footer is left to read, so a scan of its rows fails.
+    [part] = (other.path / "labels").iterdir()
+    data = part.read_bytes()
+    footer = int.from_bytes(data[-8:-4], "little") + 8
+    part.write_bytes(data[:4] + bytes(len(data) - footer - 4) + data[-footer:])
+    with pytest.raises(duckdb.Error):
+        connection.execute("from regions.sides").fetchall()
+    for where in (f"run_id = '{wanted.run_id}'", "job = 'one'", "input = 'a.txt'"):
+        assert len(connection.execute(f"from regions.sides where {where}").fetchall()) == 8
