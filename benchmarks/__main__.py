@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import lakes
 from benchmarks.bounded import shapes, tables, winding
 from benchmarks.idle import idle
+from benchmarks.landscape import country, landscape
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
 from benchmarks.workloads import PIPELINE
 
@@ -186,13 +187,13 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(large, small, sql, peers, growth, bands, winding, batches, idle),
-        *(history, tables, views, memory, shapes),
+        *(history, tables, views, memory, shapes, landscape, country),
     )
 }
 
 
 def main() -> None:
-    about = "\n".join(f"{name:8} {section.__doc__}" for name, section in SECTIONS.items())
+    about = "\n".join(f"{name:10} {section.__doc__}" for name, section in SECTIONS.items())
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=about, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -61,8 +61,8 @@ def make(workload: str, size: int, *files: Path) -> None:
     timed(*module("workloads", workload, size, *files))
 
 
-def source(scratch: Path, workload: str, size: int) -> Path:
-    path = scratch / f"{workload}-{size}.txt"
+def source(scratch: Path, workload: str, size: int, ending: str = ".txt") -> Path:
+    path = scratch / f"{workload}-{size}{ending}"
     if not path.exists():
         make(workload, size, path)
     return path

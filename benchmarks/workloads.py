@@ -19,6 +19,7 @@ PIPELINE = {
     "strip": "peel",
     "path": "peel",
     "wide": "regions",
+    "cover": "regions",
     "masks": "bingo",
 }
 
@@ -64,6 +65,28 @@ def make(workload: str, size: int, seed: int = 0) -> bytes:
     raise SystemExit(f"workloads: {', '.join(PIPELINE)}")
 
 
+def write_cover(size: int, seed: int, file: str) -> None:
+    """A GeoTIFF of 15 unevenly common classes, in ragged blocks and specks, like real cover."""
+    import rasterio
+
+    rng, shares = np.random.default_rng(seed), 0.7 ** np.arange(15)
+    classes = rng.choice(np.arange(11, 26, dtype="u1"), 1000, p=shares / shares.sum())
+    blocks = classes[rng.integers(0, 1000, (size // 5 + 2,) * 2, dtype="i2")]
+    profile = {"driver": "GTiff", "height": size, "width": size, "count": 1, "dtype": "uint8"}
+    place = {"crs": "EPSG:32617", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)}
+    with rasterio.open(file, "w", nodata=0, **profile, **place) as raster:
+        for top in range(0, size, 500):
+            row, col = np.ogrid[top : min(top + 500, size), :size]
+            down, across = rng.integers(0, 2, (2, len(row), size))
+            cells = blocks[(row + down) // 5, (col + across) // 5]
+            specks = rng.random(cells.shape) < 0.035
+            cells[specks] = rng.choice(classes, specks.sum())
+            raster.write(cells, 1, window=((top, top + len(row)), (0, size)))
+
+
 if __name__ == "__main__":
     for seed, file in enumerate(sys.argv[3:]):
-        Path(file).write_bytes(make(sys.argv[1], int(sys.argv[2]), seed))
+        if sys.argv[1] == "cover":
+            write_cover(int(sys.argv[2]), seed, file)
+        else:
+            Path(file).write_bytes(make(sys.argv[1], int(sys.argv[2]), seed))

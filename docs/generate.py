@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gridlake.graph import builtin, lineage
+from gridlake.graph.model import Model
 
 DOCS = Path(__file__).parent
 INTRODUCTION = """# Tables
@@ -12,7 +13,12 @@ Generated from [sql/](../sql) by `make generate`; `gridlake tables [TABLE]` prin
 Each table of a pipeline starts with `run_id`, `job` and `input`, and holds the current run of
 every job and input. Keys are in bold. A *stored* table is Parquet that every run writes. A *view*
 is computed when it is queried, at [these costs](performance.md#views), unless a run has stored it
-with [`--store`](lake.md#stored-or-computed)."""
+with [`--store`](lake.md#stored-or-computed). An *optional* one is stored only by the runs whose
+[options](landscape.md) call for it."""
+
+
+def _kind(table: Model) -> str:
+    return "Optional view" if table.optional and table.query else table.kind.capitalize()
 
 
 def tables_page() -> str:
@@ -23,7 +29,7 @@ def tables_page() -> str:
             "",
             f"## {table.full_name}",
             "",
-            f"{table.kind.capitalize()}. {table.grain}{reads}",
+            f"{_kind(table)}. {table.grain}{reads}",
         ]
         lines += ["", "| Column | Type | Meaning |", "|---|---|---|"]
         for column in table.own_columns:

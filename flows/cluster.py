@@ -84,7 +84,8 @@ class DaskExecutor(TaskExecutor):
         ]
         run = replace(run, memory=min([run.memory, *shares]))
         needs_our_gdal = run.source.is_raster and not self.cluster.reads_rasters
-        if alone or needs_our_gdal or not run.source.can_be_copied:
+        needs_our_files = run.options.loads_other_files or not run.source.can_be_copied
+        if alone or needs_our_gdal or needs_our_files:
             return process(run, self)
         # A small input goes whole to a worker, which sees the lake and need not see the inputs.
         run = replace(run, source=run.source.copied_to(run.folder / "input"))

@@ -94,7 +94,10 @@ def regions(grid, connectivity=4, nodata=None):
         "sides": sides,
         "regions": set(measured),
         "adjacency": {(*pair, length) for pair, length in shared.items() if pair[1]},
-        "classes": {(value, *totals) for value, totals in classes.items()},
+        "classes": {
+            (value, *totals, float(value) if value.isdigit() else None)
+            for value, totals in classes.items()
+        },
         "summary": {(len(members), len(labels), len(fences), len(sides), *prices)},
     }
 

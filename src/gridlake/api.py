@@ -120,6 +120,12 @@ def regions(
     connectivity: int = 4,
     nodata: str | float | Sequence[str | float] | None = None,
     band: int | None = None,
+    metrics: bool = False,
+    edge_depth: int = 1,
+    classes: StrPath | None = None,
+    zones: StrPath | None = None,
+    zone_field: str | None = None,
+    zone_size: int | None = None,
     **common: Unpack[CommonToGrids],
 ) -> Result[RegionsSummary]:
     """Label the regions of equal cells, and measure their areas, perimeters and sides.
@@ -127,7 +133,9 @@ def regions(
     `path` is a file, a 2-D array, or a frame with the columns row, col and value.
     """
     own = {"connectivity": connectivity, "nodata": nodata, "band": band}
-    return _one_grid("regions", path, **own, **common)
+    measuring = {"metrics": metrics, "edge_depth": edge_depth, "classes": classes}
+    zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
+    return _one_grid("regions", path, **own, **measuring, **zoning, **common)
 
 
 def bingo(

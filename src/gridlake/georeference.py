@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from gridlake.errors import InputError
+
 TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
 _UNITS = {"meter": "metre", "meters": "metre", "m": "metre", "degree": "degree", "dd": "degree"}
 _OLD_UNITS = {"feet": "US survey foot", "ds": "arc-second"}  # as Arc/Info means them
@@ -37,6 +39,18 @@ class Georeference:
         """From the first six numbers of rasterio's `Affine`."""
         a, b, c, d, e, f = map(float, at[:6])
         return cls((c, f, a, d, b, e), crs)
+
+    @classmethod
+    def of_columns(cls, row: dict[str, Any]) -> "Georeference":
+        """The reverse of `columns`."""
+        transform = tuple(row[name] for name in TRANSFORM)
+        return cls(None if None in transform else transform, row["crs"])
+
+    def as_crs(self, rasterio: Any) -> Any:
+        try:
+            return rasterio.CRS.from_wkt(self.crs)
+        except rasterio.errors.CRSError as error:
+            raise InputError(f"the map's .prj is not well-known text ({error})") from error
 
     @property
     def unit(self) -> str | None:

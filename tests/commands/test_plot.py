@@ -54,6 +54,30 @@ def test_regions_have_a_title_and_a_legend(content):
         assert f"<!-- {text}" in drawn
 
 
+def test_the_colours_are_those_of_the_palette_or_of_the_classes():
+    profile = {
+        "driver": "GTiff",
+        "height": 2,
+        "width": 2,
+        "count": 1,
+        "dtype": "uint8",
+        "nodata": 0,
+    }
+    with rasterio.open(
+        "map.tif", "w", transform=rasterio.Affine.scale(30, -30), **profile
+    ) as raster:
+        raster.write(np.array([[[42, 42], [90, 0]]], "u1"))
+        raster.write_colormap(1, {42: (28, 95, 44), 90: (184, 217, 235)})
+    plot(gridlake.regions("map.tif"), "own.png")
+    table = write("classes.csv", "value,class,colour\n42,forest,\n90,wetland,purple\n")
+    named = gridlake.regions("map.tif", classes=table)
+    for name in ("named.png", "named.svg"):
+        plot(named, name)
+    for name, wetland in (("own.png", "#b8d9eb"), ("named.png", "purple")):
+        assert all(share_of(colour, name) > 0.1 for colour in ("#1c5f2c", wetland, "#eceef2"))
+    assert "<!-- wetland" in Path("named.svg").read_text()
+
+
 def test_rasters_lie_over_their_input():
     write("map.prj", rasterio.CRS.from_epsg(32617).to_wkt())
     for result, nodata, expected in (

@@ -111,7 +111,7 @@ def test_a_passing_fault_is_retried(api, monkeypatch):
     monkeypatch.setattr(parquet, "write", flaky)
     state = peel_flow(write("grid.txt", "@\n"), return_state=True)
     assert state.is_completed()
-    assert finished_tasks(api, state, 5)[0]["run_count"] == 2
+    assert [each["run_count"] for each in finished_tasks(api, state, 5)] == [1, 2, 1, 1, 1]
 
 
 def test_many_rounds_and_bands_make_no_more_tasks(api):

@@ -15,7 +15,7 @@ INPUTS = {
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 @pytest.mark.parametrize("pipeline", INPUTS)
 def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline, engine):
-    tables = builtin.tables(pipeline)
+    tables = {name: table for name, table in builtin.tables(pipeline).items() if not table.optional}
     views = [name for name, table in tables.items() if not table.stored]
     run = getattr(gridlake, pipeline)
     results = [

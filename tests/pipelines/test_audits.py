@@ -6,7 +6,7 @@ import pytest
 from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
-from gridlake.graph import builtin, checks, files
+from gridlake.graph import checks, files
 from gridlake.runner.run import Run
 
 INPUTS = {
@@ -49,16 +49,19 @@ SPOILERS = {
     ],
 )
 def test_the_audit_finds_its_fault(pipeline, audit):
-    result = getattr(gridlake, pipeline)(CASES / INPUTS[pipeline])
+    source, options = CASES / INPUTS[pipeline], {}
+    if pipeline == "regions" and audit.startswith("key_of_"):  # so that each table has a row
+        source = write("map.txt", "AAAAABA\n" * 5)
+        options = {"metrics": True, "edge_depth": 2, "zone_size": 9}
+    getattr(gridlake, pipeline)(source, **options)
     connection = duckdb.connect()
     connection.execute(
         f"attach 'lake/catalog.duckdb' as lake (read_only); create schema {pipeline}"
     )
-    for table in builtin.tables(result.pipeline).values():
-        connection.execute(f"create table {table.full_name} as from lake.{table.full_name}")
-    [text] = [
-        each.query for each in checks.audits(duckdb.connect(), pipeline, True) if each.name == audit
-    ]
+    [check] = [each for each in checks.audits(connection, pipeline, True) if each.name == audit]
+    for table in check.reads:
+        connection.execute(f"create table {table} as from lake.{table}")
+    text = check.query
     assert connection.execute(text).fetchall() == []
     if audit.startswith("key_of_"):
         table = f"{pipeline}.{audit.removeprefix('key_of_')}"

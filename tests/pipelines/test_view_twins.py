@@ -1,8 +1,8 @@
 """Each view's twin gives the rows of its SQL, whole and in bands."""
 
+import json
 import shutil
 
-import duckdb
 import polars as pl
 import pytest
 from hypothesis import example, given, settings
@@ -74,14 +74,14 @@ def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
 
 def test_a_filter_on_job_or_input_reads_only_the_chosen_run():
     wanted = gridlake.regions(write("a.txt", "AB\n"), job="one")
-    other = gridlake.regions(write("b.txt", "AAB\n"), job="two")
-    connection = gridlake.connect()
-    # Only its footer is left to read, so a scan of its rows fails.
-    [part] = (other.path / "labels").iterdir()
-    data = part.read_bytes()
-    footer = int.from_bytes(data[-8:-4], "little") + 8
-    part.write_bytes(data[:4] + bytes(len(data) - footer - 4) + data[-footer:])
-    with pytest.raises(duckdb.Error):
-        connection.execute("from regions.sides").fetchall()
+    gridlake.regions(write("b.txt", "AAB\n" * 9), job="two")
+
+    def rows_scanned(where):
+        [(_, plan)] = query(f"explain (analyze, format json) from regions.sides where {where}")
+        nodes = []
+        json.loads(plan, object_hook=lambda node: nodes.append(node) or node)
+        return [each["intermediate_rows"] for each in nodes if each.get("type") == "TABLE_SCAN"]
+
+    assert rows_scanned("true") == [29, 29]
     for where in (f"run_id = '{wanted.run_id}'", "job = 'one'", "input = 'a.txt'"):
-        assert len(connection.execute(f"from regions.sides where {where}").fetchall()) == 8
+        assert rows_scanned(where) == [2, 2], where

@@ -15,7 +15,7 @@ TOTAL = "-- stored\nselect sum(removed) as total from peel.summary"
 
 def publish():
     changes = models.publish(Lake.open(None), Path("models"))
-    return changes.done, [str(error) for error in changes.errors]
+    return changes.done, [str(error) for error in changes.errors.values()]
 
 
 @pytest.fixture(autouse=True)

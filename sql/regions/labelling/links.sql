@@ -13,3 +13,4 @@ from spans as cell
 cross join steps
 inner join spans as above
     on above.row = cell.row - 1 and above.col = cell.col + across and above.value = cell.value
+where above.zone is not distinct from cell.zone

@@ -1,6 +1,7 @@
-"""The commands that write files from the lake: export and plot."""
+"""The commands that write files from the lake: export, plot and polygons."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -24,14 +25,12 @@ def export(
     With no TABLE: all tables of each pipeline that has run, and the project's models. A
     pipeline's name means its tables. What they read is verified first.
     """
-    from gridlake.graph import lineage
-    from gridlake.lake import models
     from gridlake.lake.location import local_path, locate
     from gridlake.lake.store import Lake
     from gridlake.project import exports
 
     destination = local_path("the export folder", folder).expanduser()
-    chosen = lineage.named(models.with_builtin(Lake(locate(lake))), names)
+    chosen = exports.named(Lake(locate(lake)), names)
     opened = Lake.open(lake)
     chosen = chosen or exports.everything(opened, jobs)
     done = exports.write(opened, destination, chosen, jobs, memory)
@@ -40,6 +39,17 @@ def export(
     for error in done.errors.values():
         print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
     return 1 if done.errors else 0
+
+
+def _write(writer: Callable[..., None], run_id: str, output: Path, lake: str | None) -> None:
+    from gridlake.lake.export import check_target
+    from gridlake.lake.history import History
+    from gridlake.lake.store import Lake
+
+    opened = Lake.open(lake)
+    run, target = History(opened).find(run_id), check_target(opened, output)
+    interruptible(lambda: writer(opened, run, target))
+    print(output)
 
 
 @click.command(
@@ -57,14 +67,25 @@ def export(
 def plot(run_id: str, output: Path, lake: str | None) -> None:
     """Draw a run, or write its label or round raster as .tif. The start of a RUN_ID is enough."""
     from gridlake import plots
-    from gridlake.lake.export import check_target
-    from gridlake.lake.history import History
-    from gridlake.lake.store import Lake
 
-    opened = Lake.open(lake)
-    run, target = History(opened).find(run_id), check_target(opened, output)
-    interruptible(lambda: plots.plot(opened, run, target))
-    print(output)
+    _write(plots.plot, run_id, output, lake)
 
 
-COMMANDS = [export, plot]
+@click.command(epilog=flags.example("polygons 20260131T0915 -o patches.gpkg"))
+@click.argument("run_id")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    help="A .gpkg, .geojson or .parquet.",
+)
+@flags.lake
+def polygons(run_id: str, output: Path, lake: str | None) -> None:
+    """Write a run's regions as polygons, with their measures. The start of a RUN_ID is enough."""
+    from gridlake import plots
+
+    _write(plots.polygons, run_id, output, lake)
+
+
+COMMANDS = [export, plot, polygons]

@@ -49,7 +49,7 @@ COMMANDS = [
         RegionsOptions,
         "Label the regions of a grid and measure them.",
         "regions garden.txt",
-        "regions cover.asc --connectivity 8 --store sides",
+        "regions cover.tif --connectivity 8 --metrics --zones counties.gpkg --zone-field name",
     ),
     _command(
         "bingo",

@@ -4,6 +4,7 @@ import json
 import sys
 import threading
 import time
+from decimal import Decimal
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,6 +22,15 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _MOST_TIES = 10
+_MOST_CLASSES = 40
+_CLASS_FIGURES = {
+    "ca": "area ha",
+    "pland": "share %",
+    "np": "patches",
+    "area_mn": "mean patch ha",
+    "tca": "core ha",
+    "ed": "edge m/ha",
+}
 _SECONDS_BEFORE_BAR = 1.0
 _SECONDS_BETWEEN_LINES = 10.0  # of progress, where there is no terminal for a bar
 
@@ -52,6 +62,31 @@ def _winners(result: Result[Any]) -> list[str]:
     return lines
 
 
+def _show_classes(results: list[Result[Any]]) -> None:
+    """With `--metrics`, in place of the puzzle's prices."""
+    first = results[0]
+    if len(results) == 1:
+        print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
+    else:
+        print(printable(f"{first.job}: {len(results)} inputs"))
+    tables = (each.table("class_metrics") for each in results[: _MOST_CLASSES + 1])
+    found = pl.concat(
+        each.sort("zone", "number", "value", nulls_last=True) for each in tables
+    ).collect()
+    places = ["input"] if len(results) > 1 else []
+    if found["zone"].is_not_null().any():
+        places.append("zone")
+    rows = found.head(_MOST_CLASSES).select(*places, "value", *_CLASS_FIGURES).rows()
+    digits = 4 if (found["ca"] < 1).all() else 2
+    rounded = [
+        [Decimal(f"{cell:.{digits}f}") if isinstance(cell, float) else cell for cell in row]
+        for row in rows
+    ]
+    show_table([*places, "class", *_CLASS_FIGURES.values()], rounded)
+    more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
+    print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
+
+
 def _show(results: list[Result[Any]]) -> None:
     first = results[0]
     parts = dict(zip(pipeline_named(first.pipeline).answers, ("part 1", "part 2"), strict=False))
@@ -74,7 +109,9 @@ def _show(results: list[Result[Any]]) -> None:
 class Report(Observer):
     """Errors, notes and JSON go out as they come; people's tables at the end."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, measuring: set[str]) -> None:
+        """`measuring` are the jobs that have `--metrics`."""
+        self.measuring = measuring
         self.as_json = as_json
         self.results: list[Result[Any]] = []
         self.inputs = self.done = 0
@@ -91,8 +128,8 @@ class Report(Observer):
         self.due = float("inf")
         if self.bar:
             self.bar.stop()
-        for _, results in groupby(self.results, lambda each: (each.pipeline, each.job)):
-            _show(list(results))
+        for (_, job), results in groupby(self.results, lambda each: (each.pipeline, each.job)):
+            (_show_classes if job in self.measuring else _show)(list(results))
 
     def found(self, inputs: int) -> None:
         self.inputs += inputs
@@ -150,7 +187,8 @@ class Report(Observer):
 
 
 def run_and_report(jobs: list[JobInputs], lake: Lake, as_json: bool) -> list[Outcome]:
-    with Report(as_json) as report:
+    measuring = {job.request.job for job in jobs if job.request.keys.get("metrics")}
+    with Report(as_json, measuring) as report:
         return dispatch.execute(jobs, lake, report)
 
 

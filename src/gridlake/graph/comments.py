@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+_MARKS = ("stored", "optional")
+
 
 @dataclass(frozen=True)
 class Header:
@@ -9,6 +11,12 @@ class Header:
     key: tuple[str, ...]
     stored: bool
     severity: str
+    optional: bool
+    nullable: tuple[str, ...]
+
+
+def _columns(listed: str | None) -> tuple[str, ...]:
+    return () if listed is None else tuple(name.strip().strip('"') for name in listed.split(","))
 
 
 def header(text: str) -> Header:
@@ -27,14 +35,15 @@ def header(text: str) -> Header:
             break
         name, colon, value = comment.partition(":")
         name = name.strip().lower()
-        if (colon and name in ("key", "severity")) or comment.lower() == "stored":
+        if (colon and name in ("key", "nullable", "severity")) or comment.lower() in _MARKS:
             settings[name] = value.strip()
         elif comment and not settings:
             grain.append(comment)
-    key = settings["key"].split(",") if "key" in settings else []
     return Header(
         grain=" ".join(grain),
-        key=tuple(column.strip().strip('"') for column in key),
+        key=_columns(settings.get("key")),
+        nullable=_columns(settings.get("nullable")),
+        optional="optional" in settings,
         stored="stored" in settings,
         severity=settings.get("severity", "error").lower(),
     )

@@ -68,7 +68,13 @@ class _Compiler:
             return loader.parse(self.connection, file, known)
         header = comments.header(file.text)
         return Model(
-            **vars(file), query=None, grain=header.grain, key=header.key, stored=True, reads=()
+            **vars(file),
+            query=None,
+            grain=header.grain,
+            key=header.key,
+            stored=not header.optional,
+            optional=header.optional,
+            reads=(),
         )
 
     def _see_through(self, model: Model, working: dict[str, Path], known: list[str]) -> Model:
@@ -81,6 +87,15 @@ class _Compiler:
                 self.connection.execute(f"create or replace view {name} as {inner.query}")
         return replace(model, reads=tuple(sorted(reads)))
 
+    def _with_remarks_of_inputs(self, model: Model) -> Model:
+        """A column that is handed on as it is keeps its comment."""
+        inputs = (self.tables[name] for name in model.reads if self.tables[name].optional)
+        remarks = {column.name: column.about for each in inputs for column in each.own_columns}
+        columns = (
+            replace(each, about=each.about or remarks.get(each.name, "")) for each in model.columns
+        )
+        return replace(model, columns=tuple(columns))
+
     def _add(self, model: Model) -> None:
         with loader.naming(model.path):
             if model.query is None:
@@ -89,6 +104,8 @@ class _Compiler:
                 self.connection.execute(f"drop table {model.sql_name}")
             else:
                 model = loader.bind(self.connection, model, f"({model.query}\n)")
+            if model.optional:
+                model = self._with_remarks_of_inputs(model)
             if model.schema in files.pipelines():
                 model = _stamped(model)
             self.connection.execute(f"create view {model.sql_name} as {model.no_rows()}")

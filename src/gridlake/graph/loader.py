@@ -61,6 +61,8 @@ def parse(connection: Connection, file: SqlFile, known: Iterable[str]) -> Model:
         reads=tuple(sorted({_resolve(file, name, known) for name in query.tables})),
         reads_files=query.reads_files,
         is_ordered=query.is_ordered,
+        nullable=header.nullable,
+        optional=header.optional,
     )
 
 

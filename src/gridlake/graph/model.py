@@ -50,17 +50,22 @@ class Model(SqlFile):
     reads_files: bool = False
     is_ordered: bool = False
     columns: tuple[Column, ...] = ()  # known once the query is bound
+    nullable: tuple[str, ...] = ()  # the columns of the key that may be null
+    optional: bool = False  # not stored, nor exported unasked, unless a run's options call for it
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Model":
         """The reverse of `dataclasses.asdict`."""
         columns = tuple(Column(**column) for column in fields["columns"])
         lists = {"key": tuple(fields["key"]), "reads": tuple(fields["reads"]), "columns": columns}
+        lists["nullable"] = tuple(fields.get("nullable", ()))
         return cls(**{**fields, **lists})
 
     @property
     def kind(self) -> str:
-        return "stored" if self.stored else "view"
+        if self.stored:
+            return "stored"
+        return "view" if self.query else "optional"
 
     @property
     def own_columns(self) -> tuple[Column, ...]:
@@ -78,5 +83,6 @@ class Model(SqlFile):
     def key_offenders(self, rows: str) -> str:
         """A query for the keys that are null or repeated in a table of this model's `rows`."""
         key = list(map(identifier, self.key))
-        nulls = " or ".join(f"{column} is null" for column in key)
-        return f"select {', '.join(key)} from {rows} group by all having count(*) > 1 or {nulls}"
+        nulls = (f"{identifier(name)} is null" for name in self.key if name not in self.nullable)
+        offends = " or ".join(["count(*) > 1", *nulls])
+        return f"select {', '.join(key)} from {rows} group by all having {offends}"

@@ -81,7 +81,7 @@ def replacing_output(target: Path) -> Iterator[Path]:
         with replacing(target) as draft:
             yield draft
     except OSError as error:
-        raise GridlakeError(f"cannot write {target}: {error.strerror}") from error
+        raise GridlakeError(f"cannot write {target}: {error.strerror or error}") from error
 
 
 def save_parquet(rows: Relation, target: Path, state: str = "") -> None:

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -35,6 +36,16 @@ class Saved(Generic[Value]):
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class SavedList(Generic[Value]):
+    """Can be walked again and again, with one value in memory at a time."""
+
+    saved: list[Saved[Value]]
+
+    def __iter__(self) -> Iterator[Value]:
+        return (each.load() for each in self.saved)
 
 
 def save(value: Value, folder: Path) -> Saved[Value]:

@@ -33,6 +33,11 @@ class Options:
         )
         return [Option(name, by_name[name].default, **by_name[name].metadata) for name in names]
 
+    @property
+    def loads_other_files(self) -> bool:
+        """Whether a run needs more files than its input's, which a Dask worker may not see."""
+        return False
+
     def __post_init__(self) -> None:
         for each in self.declared():
             if (given := getattr(self, each.name)) is not None:

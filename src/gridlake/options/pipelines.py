@@ -13,9 +13,11 @@ from gridlake.options.kinds import (
     FILE,
     MARKER,
     SHAPE,
+    SWITCH,
     YES_OR_NO,
     one_of,
     some_of,
+    text,
     whole,
 )
 
@@ -52,10 +54,33 @@ class PeelOptions(GridOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class RegionsOptions(GridOptions):
-    connectivity: int = option(4, one_of(4, 8), "8 also joins cells that touch at a corner.")
+    connectivity: int = option(
+        4, one_of(4, 8), "8 also joins cells that touch at a corner, as FRAGSTATS does by default."
+    )
     nodata: str | Sequence[str] | None = option(
         None, CELL_VALUES, "Cells of this value are in no region. Repeatable."
     )
+    metrics: bool = option(False, SWITCH, "Store FRAGSTATS' patch, class and landscape metrics.")
+    edge_depth: int = option(1, whole(1, 1000), "Cells of edge that are not core.")
+    classes: str | None = option(
+        None, FILE, "A table of value, class and optionally colour, applied before labelling."
+    )
+    zones: str | None = option(None, FILE, "Polygons, or a raster on the same grid.")
+    zone_field: str | None = option(
+        None, text("a field's name", "NAME"), "The field of the polygons that names their zones."
+    )
+    zone_size: int | None = option(None, whole(1), "Square zones of N cells from the top left.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.zones is not None and self.zone_size:
+            raise UsageError("give only one of zones and zone_size")
+        if self.zone_field and self.zones is None:
+            raise UsageError("zone_field needs zones")
+
+    @property
+    def loads_other_files(self) -> bool:
+        return self.zones is not None
 
     @property
     def nodata_values(self) -> Sequence[str]:

@@ -1,4 +1,4 @@
-"""One module a pipeline, named after its folder in sql/. Each declares a `PIPELINE`."""
+"""Each pipeline has a module that is named after its folder in sql/, and declares a `PIPELINE`."""
 
 import importlib
 

@@ -1,15 +1,17 @@
 """regions: label the regions of a grid and measure them."""
 
-from dataclasses import dataclass
+from dataclasses import asdict
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import polars as pl
 
+from gridlake import zones
 from gridlake.graph import files
-from gridlake.lake.scratch import Saved
 from gridlake.options.pipelines import RegionsOptions
-from gridlake.pipelines import grids
+from gridlake.pipelines import grids, labelling
+from gridlake.readers import classes
 from gridlake.readers.builder import Grid
 from gridlake.readers.grid import read_grid
 from gridlake.results import RegionsSummary
@@ -18,40 +20,111 @@ from gridlake.runner.executor import Executor
 from gridlake.runner.pipeline import ManifestUpdate, Pipeline
 from gridlake.runner.queries import views_of, write_table
 from gridlake.runner.run import Run
-from gridlake.transforms import dense, regions
+from gridlake.transforms import dense
 from gridlake.transforms.bands import Band
-from gridlake.transforms.regions import Labelled
-from gridlake.transforms.seams import Joins, Rim, finish, hand_down, join, outer_rim, rim
+from gridlake.zones import ZonedGrid
 
-PIPELINE = Pipeline(
-    "regions", RegionsOptions, RegionsSummary, answers=("perimeter_price", "sides_price")
+_METRICS = (
+    *("patch_metrics", "class_metrics", "landscape_metrics"),
+    *("cores", "nearest", "class_adjacency", "common_metrics"),  # which those are made from
 )
 
-_BYTES_PER_CELL = 250  # when every cell is a region
-_LEAST_ROWS = 128  # thinner bands would leave too much of the work at the seams
-_MOST_RIMS = 8  # joined at once
+
+def _parameters(options: RegionsOptions) -> dict[str, Any]:
+    """With the files' contents in place of their names. `metrics` changes no table's rows."""
+    parameters = asdict(options)
+    del parameters["metrics"]
+    if options.classes is not None:
+        parameters["classes"] = classes.read_classes(Path(options.classes).expanduser())
+    if options.zones is not None:
+        parameters["zones"] = zones.files.fingerprint(Path(options.zones).expanduser())
+    return parameters
 
 
-@PIPELINE.step(writes=["parameters"])
+def _stores(options: RegionsOptions) -> list[str]:
+    tables = list(_METRICS) if options.metrics else []
+    if options.zones is not None or options.zone_size:
+        tables += ["zone_cells", "region_zones"]
+    if options.edge_depth != 1:
+        tables.append("edge_depths")
+    return tables
+
+
+PIPELINE = Pipeline(
+    "regions",
+    RegionsOptions,
+    RegionsSummary,
+    answers=("perimeter_price", "sides_price"),
+    parameters=_parameters,
+    stores=_stores,
+)
+
+
+def _unit_notes(run: Run[RegionsOptions]) -> list[str]:
+    with views_of(run) as views:
+        views.provide(["regions.scale"])
+        [(caveat,)] = views.connection.execute("select caveat from regions.scale").fetchall()
+    return [caveat] if caveat else []
+
+
+@PIPELINE.step(writes=["parameters", "edge_depths"])
 def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
-    options, reading = run.options, run.source.reading(run.settings)
+    options, given, reading = run.options, run.request.parameters, run.source.reading(run.settings)
     grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
+    reading.notes += bands.check_budget(
+        run, grid.height, grid.width, labelling.BYTES_PER_CELL, least_rows=5
+    )
+    if given["classes"]:
+        grid = classes.reclassified(grid, [classes.Entry(*each) for each in given["classes"]])
+    if given["zones"] or options.zone_size:
+        grid = zones.zoned(grid, options, given["zones"], reading, run.folder)
     notes = [*reading.notes, *grid.nodata_doubts]
     if caveat := grid.georeference.caveat():
         notes.append(caveat)
-    notes += bands.check_budget(run, grid.height, grid.width, _BYTES_PER_CELL, least_rows=5)
     grids.write_parameters(run, grid, connectivity=options.connectivity)
+    if run.stores("edge_depths"):
+        run.write_row("edge_depths", edge_depth=options.edge_depth)
+    if options.metrics:
+        notes += _unit_notes(run)
+    if grid.palette:
+        reading.form["palette"] = grid.palette
     return grid, ManifestUpdate(form=reading.form, notes=notes)
 
 
 PIPELINE.step(writes=["cells"])(grids.cells)
 
 
-@PIPELINE.step(name="labels", engine="sql", reads=["cells", "parameters"], writes=["labels"])
+def _write_zone_cells(run: Run[RegionsOptions], grid: ZonedGrid, band: Band) -> None:
+    zone = dense.as_text(
+        pl.Series(grid.zones.codes(band.top, band.bottom).ravel()), grid.zones.values
+    )
+    cells = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "zone": zone})
+    run.write(
+        "zone_cells", cells.filter(grid.codes(band.top, band.bottom).ravel() > 0), band.number
+    )
+
+
+@PIPELINE.step(writes=["zone_cells"])
+def zone_cells(run: Run[RegionsOptions], executor: Executor, grid: Grid) -> None:
+    if isinstance(grid, ZonedGrid):
+        cut = bands.cut(run, grid.height, grid.width, labelling.BYTES_PER_CELL, bands.CACHED_CELLS)
+        executor.each(run, "zone_cells", partial(_write_zone_cells, run, grid), cut)
+    else:
+        run.write("zone_cells", pl.DataFrame(schema=["row", "col", "zone"]))
+
+
+PIPELINE.twin(reads=["cells", "zone_cells", "parameters"])(labelling.pieces)
+PIPELINE.twin()(labelling.seams)
+PIPELINE.twin(writes=["labels", "regions", "region_zones"])(labelling.labels)
+
+
+@PIPELINE.step(
+    name="labels", engine="sql", reads=["cells", "zone_cells", "parameters"], writes=["labels"]
+)
 def labels_in_sql(run: Run[RegionsOptions]) -> ManifestUpdate:
     """The loop around the queries of sql/regions/labelling/, which labels.sql explains."""
     with views_of(run) as views:
-        views.provide(["regions.cells", "regions.parameters"])
+        views.provide(["regions.cells", "regions.zone_cells", "regions.parameters"])
 
         def query(name: str) -> str:
             return (files.ROOT / "regions" / "labelling" / f"{name}.sql").read_text("utf-8")
@@ -77,90 +150,3 @@ def labels_in_sql(run: Run[RegionsOptions]) -> ManifestUpdate:
         for table in ("spans", "span_labels", "links", "hooks"):
             views.connection.execute(f"drop table if exists {table}")
     return ManifestUpdate(work={"hooks": hooks, "jumps": jumps})
-
-
-@dataclass(frozen=True)
-class LabelledBand:
-    band: Band
-    labelled: Saved[Labelled]
-    rim: Saved[Rim] | None  # the only band needs none
-
-
-@dataclass(frozen=True)
-class Pieces:
-    """Each band, labelled on its own."""
-
-    bands: list[LabelledBand]
-
-
-@dataclass(frozen=True)
-class Stitched:
-    """Each band, with how its pieces join those of the others."""
-
-    bands: list[tuple[LabelledBand, Saved[Joins] | None]]
-
-
-def _label_band(run: Run[RegionsOptions], grid: Grid, band: Band) -> LabelledBand:
-    codes = grid.codes(band.top, band.bottom).ravel()
-    above = grid.codes(band.top - 1, band.top)[0] if band.top else np.zeros(grid.width, codes.dtype)
-    centroids = grid.georeference.transform is not None
-    labelled = regions.label(
-        pl.Series(codes), pl.Series(above), band.top, run.options.connectivity, centroids
-    )
-    own_rim = run.save(rim(labelled, grid.width)) if band.rows < grid.height else None
-    return LabelledBand(band, run.save(labelled), own_rim)
-
-
-@PIPELINE.twin(reads=["cells", "parameters"])
-def pieces(
-    run: Run[RegionsOptions], executor: Executor, grid: Grid
-) -> tuple[Pieces, ManifestUpdate]:
-    cells = max(bands.CACHED_CELLS, _LEAST_ROWS * grid.width)
-    cut = bands.cut(run, grid.height, grid.width, _BYTES_PER_CELL, cells)
-    labelled = executor.each(run, "pieces", partial(_label_band, run, grid), cut)
-    return Pieces(labelled), ManifestUpdate(work={"bands": len(cut)})
-
-
-def _joins(run: Run[RegionsOptions], rims: list[Saved[Rim]], at_once: int) -> list[Saved[Joins]]:
-    """Join the rims in groups, and the groups in turn. See transforms/seams.py."""
-    groups, outer_rims = [], []
-    for start in range(0, len(rims), at_once):
-        joined = join(
-            [each.load() for each in rims[start : start + at_once]], run.options.connectivity
-        )
-        if len(rims) <= at_once:
-            return list(map(run.save, hand_down(joined, None)))
-        groups.append(run.save(joined))
-        outer_rims.append(run.save(outer_rim(joined)))
-    outer = zip(groups, _joins(run, outer_rims, at_once), strict=True)
-    return [run.save(each) for group, own in outer for each in hand_down(group.load(), own.load())]
-
-
-@PIPELINE.twin()
-def seams(run: Run[RegionsOptions], grid: Grid, pieces: Pieces) -> Stitched:
-    if not (rims := [each.rim for each in pieces.bands if each.rim]):
-        return Stitched([(pieces.bands[0], None)])
-    fitting = run.memory // (4 * _BYTES_PER_CELL * grid.width)
-    joins = _joins(run, rims, at_once=min(max(fitting, 2), _MOST_RIMS))
-    return Stitched(list(zip(pieces.bands, joins, strict=True)))
-
-
-def _write_band(
-    run: Run[RegionsOptions], grid: Grid, task: tuple[LabelledBand, Saved[Joins] | None]
-) -> None:
-    own, joins = task
-    band = own.band
-    region, wholes = finish(own.labelled.load(), joins.load() if joins else None)
-    cells = {**dense.positions(band.top, band.rows, grid.width), "region": region}
-    if not (is_labelled := region > 0).all():
-        cells = {name: column.filter(is_labelled) for name, column in cells.items()}
-    run.write("labels", cells, band.number)
-    wholes |= regions.outlines(wholes, grid.georeference.transform)
-    wholes["value"] = dense.as_text(wholes["code"], grid.values)
-    wholes["map_unit"] = dense.repeated(grid.georeference.unit, len(wholes["code"]))
-    run.write("regions", wholes, band.number)
-
-
-@PIPELINE.twin(writes=["labels", "regions"])
-def labels(run: Run[RegionsOptions], executor: Executor, grid: Grid, stitched: Stitched) -> None:
-    executor.each(run, "labels", partial(_write_band, run, grid), stitched.bands)

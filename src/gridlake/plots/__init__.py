@@ -1,29 +1,34 @@
-"""Pictures and rasters of a stored run."""
+"""Pictures, rasters and polygons of a stored run."""
 
 from pathlib import Path
 
-from gridlake.errors import GridlakeError, UsageError, optional
-from gridlake.lake.disk import replacing
+from gridlake.errors import UsageError, optional
+from gridlake.lake.export import replacing_output
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
 from gridlake.plots.stored import StoredRun
+from gridlake.plots.vectors import write_polygons
 
 
 def plot(lake: Lake, run: Manifest, target: Path) -> None:
     stored, kind = StoredRun(lake, run), target.suffix.lower().lstrip(".")
     if kind not in ("png", "svg", "pdf", "tif", "tiff"):
         raise UsageError("-o needs a name that ends in .png, .svg, .pdf or .tif")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as draft:
-            if kind.startswith("tif"):
-                from gridlake.plots.raster import write_raster
+    with replacing_output(target) as draft:
+        if kind.startswith("tif"):
+            from gridlake.plots.raster import write_raster
 
-                write_raster(stored, draft)
-            else:
-                optional("matplotlib", "plot", "Drawing a picture")
-                from gridlake.plots.pictures import draw
+            write_raster(stored, draft)
+        else:
+            optional("matplotlib", "plot", "Drawing a picture")
+            from gridlake.plots.pictures import draw
 
-                draw(stored, draft, kind)
-    except OSError as error:
-        raise GridlakeError(f"cannot write {target}: {error.strerror or error}") from error
+            draw(stored, draft, kind)
+
+
+def polygons(lake: Lake, run: Manifest, target: Path) -> None:
+    kind = target.suffix.lower().lstrip(".")
+    if kind not in ("gpkg", "geojson", "parquet", "geoparquet"):
+        raise UsageError("-o needs a name that ends in .gpkg, .geojson or .parquet")
+    with replacing_output(target) as draft:
+        write_polygons(StoredRun(lake, run), draft, kind)

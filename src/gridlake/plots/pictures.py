@@ -9,18 +9,22 @@ import matplotlib
 import numpy as np
 import polars as pl
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize, PowerNorm, to_rgb
+from matplotlib.colors import Normalize, PowerNorm, is_color_like, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
+from gridlake.errors import GridlakeError
 from gridlake.plots.stored import EMPTY, SURVIVOR, StoredRun, Window
-from gridlake.terminal import printable
+from gridlake.readers.fields import NUMBER
+from gridlake.readers.symbols import plain_number
+from gridlake.terminal import printable, quoted
 
 _PIXELS = 1100  # about the longer side of a map
 _LEGEND_ENTRIES = 26
 _LEGIBLE, _DETAIL = 400, 80  # a map with a side over the first gets a close-up of the second
+_NO_DATA = "#eceef2"
 _INK, _PAPER, _SURVIVED, _MARKED, _LINE = "#1f2430", "#ffffff", "#1b3a5c", "#8fc1e8", "#ffd966"
 
 
@@ -89,25 +93,38 @@ def _outlined(image: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     return image
 
 
+def _in_order(value: str) -> tuple[float, str]:
+    """Numbers by their size, and then names."""
+    return float(plain_number(value)) if NUMBER.fullmatch(value) else np.inf, value
+
+
 def _regions(figure: Figure, run: StoredRun) -> str:
     regions, summary = run.table("regions"), run.manifest.summary
     classes = regions.group_by("value").agg(pl.col("area").sum())
     values = classes.sort("area", "value", descending=[True, False]).collect()["value"]
-    palette = _palette(len(values))
+    palette, own_colours = _palette(len(values)), run.manifest.form.get("palette", {})
+    for at, value in enumerate(values if own_colours else ()):
+        if not is_color_like(colour := own_colours.get(value, palette[at])):
+            raise GridlakeError(f"the class {quoted(value)} has the unknown colour {colour!r}")
+        palette[at] = to_rgb(colour)
 
     def paint(window: Window) -> NDArray[Any]:
         labels = run.labels(window)
         seen = np.unique(labels[labels > 0])
         shown = regions.filter(pl.col("region").is_in(pl.Series(seen).implode())).sort("region")
         order = shown.select("value").collect()["value"].cast(pl.Enum(values)).to_physical()
-        colours = np.vstack([to_rgb(_PAPER), palette[order.to_numpy()]])
-        return _outlined(colours[np.searchsorted(seen, labels, side="right")], labels)
+        colours = np.vstack([to_rgb(_NO_DATA), palette[order.to_numpy()]])
+        image = colours[np.searchsorted(seen, labels, side="right")]
+        # Around specks, outlines would darken the colours that the reader knows.
+        return (
+            image if own_colours and max(labels.shape) > _LEGIBLE // 2 else _outlined(image, labels)
+        )
 
     _show_maps(figure, run, paint)
-    listed = sorted(enumerate(values[:_LEGEND_ENTRIES]), key=lambda pair: (len(pair[1]), pair[1]))
-    entries: dict[str, Any] = {_short(value, 24): palette[at] for at, value in listed}
+    listed = sorted(enumerate(values[:_LEGEND_ENTRIES]), key=lambda pair: _in_order(pair[1]))
+    entries: dict[str, Any] = {_short(value, 32): palette[at] for at, value in listed}
     if summary["area"] != run.parameters["height"] * run.parameters["width"]:
-        entries["no data"] = _PAPER
+        entries["no data"] = _NO_DATA
     more = len(values) > _LEGEND_ENTRIES
     _legend(
         figure,

@@ -4,6 +4,7 @@ import warnings
 from pathlib import Path
 
 from gridlake.errors import UsageError, optional
+from gridlake.georeference import Georeference
 from gridlake.plots.stored import EMPTY, StoredRun, Window
 from gridlake.threads import checkpoint
 
@@ -35,10 +36,7 @@ def write_raster(run: StoredRun, path: Path) -> None:
         order = ("x_per_col", "x_per_row", "origin_x", "y_per_col", "y_per_row", "origin_y")
         profile["transform"] = rasterio.Affine(*(grid[key] for key in order))
     if grid["crs"]:
-        try:
-            profile["crs"] = rasterio.CRS.from_wkt(grid["crs"])
-        except rasterio.errors.CRSError as error:
-            raise UsageError(f"the input's .prj is not well-known text ({error})") from error
+        profile["crs"] = Georeference.of_columns(grid).as_crs(rasterio)
     step = max(1, _BAND_CELLS // width // _TILE) * _TILE
     with rasterio.open(path, "w", **profile) as raster:
         raster.set_band_description(1, name)

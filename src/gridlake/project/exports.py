@@ -4,6 +4,7 @@ Each file's metadata names the state of the table that it holds. So a file is it
 being current, and one that is missing, damaged or behind is simply written again.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from gridlake import budget
 from gridlake.db.connection import lock_settings, querying
 from gridlake.db.quoting import literal
 from gridlake.errors import GridlakeError, LakeError, UsageError
-from gridlake.graph import files, lineage
+from gridlake.graph import builtin, files, lineage
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 from gridlake.lake import catalog, export, models, parquet, verify
 from gridlake.lake.disk import DRAFTS
@@ -50,15 +51,29 @@ def path_of(folder: Path, table: Model) -> Path:
     return parent / f"{table.name}.parquet"
 
 
-def _of_pipelines_that_ran(lake: Lake) -> list[Model]:
+def named(lake: Lake, names: Sequence[str]) -> list[Model]:
+    """A pipeline's name stands for an optional table only once a run in the lake has stored it."""
+    tables = lineage.named(models.with_builtin(lake), names)
+
+    def is_meant(table: Model) -> bool:
+        if not table.optional or table.schema == PROJECT_SCHEMA:
+            return True
+        if table.name in names or table.full_name in names:
+            return True
+        runs = lake.run_ids(table.schema)
+        return any(os.path.exists(f"{lake.root}/{table.schema}/{run}/{table.name}") for run in runs)
+
+    return list(filter(is_meant, tables))
+
+
+def _pipelines_that_ran(lake: Lake) -> list[str]:
     # By its folder, which outlives its runs, so that its last rows leave the export too.
-    ran = [name for name in files.pipelines() if (lake.root / name).is_dir()]
-    return lineage.named(models.with_builtin(lake), ran)
+    return [name for name in files.pipelines() if (lake.root / name).is_dir()]
 
 
 def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
     """All tables of each pipeline that has run, under any job or some, and the project's models."""
-    tables = _of_pipelines_that_ran(lake)
+    tables = named(lake, _pipelines_that_ran(lake))
     if jobs:
         used = {each.pipeline for each in History(lake).states() if each.job in jobs}
         tables = [table for table in tables if table.schema in used]
@@ -151,14 +166,13 @@ def _chosen(snapshot: Snapshot, wanted: Export, done: Exported) -> Iterator[Mode
     lake = snapshot.lake
     if not wanted.tables:
         stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
-        for table in _of_pipelines_that_ran(lake):
+        for table in lineage.named(builtin.all_tables(), _pipelines_that_ran(lake)):
             is_stored = table.stored or (table.schema, table.name) in stored
             if is_stored or path_of(Path(wanted.to), table).exists():
                 yield table
-    known = models.with_builtin(lake)
     for name in wanted.tables:
         try:
-            yield from lineage.named(known, [name])
+            yield from named(lake, [name])
         except UsageError:
             done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
 

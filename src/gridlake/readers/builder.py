@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gridlake.georeference import Georeference
 from gridlake.readers.fields import MISSING, NUMBER, are_numbers
-from gridlake.readers.reading import Reading
+from gridlake.readers.reading import BLOCK, Reading
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import Symbols, plain_number
 from gridlake.terminal import quoted
@@ -29,6 +29,7 @@ class Grid:
     numeric: bool
     georeference: Georeference
     nodata_doubts: list[str]  # notes for a pipeline that takes --nodata
+    palette: dict[str, str]  # colours by value
 
     @property
     def height(self) -> int:
@@ -41,6 +42,12 @@ class Grid:
     def codes(self, top: int, bottom: int) -> NDArray[Any]:
         codes = self.spool.rows(top, bottom)[:, self.columns.start : self.columns.stop]
         return codes if self.recode is None else self.recode[codes]
+
+    def pieces(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        """All its codes, some rows at a time, each with its top row."""
+        step = max(1, BLOCK // self.width)
+        for top in range(0, self.height, step):
+            yield top, self.codes(top, min(top + step, self.height))
 
     def spelling(self, value: str) -> str:
         """A value from the command line, as the grid's cells would have it."""
@@ -60,6 +67,7 @@ class GridBuilder:
     is_float32: bool = False
     georeference: Georeference = field(default_factory=Georeference)
     columns: range | None = None
+    palette: dict[str, str] = field(default_factory=dict)
 
     def _key(self, value: str, numeric: bool) -> str | float:
         """A value as it is compared with no-data: a number only as exactly as the grid's type."""
@@ -106,4 +114,5 @@ class GridBuilder:
             numeric=numeric,
             georeference=self.georeference,
             nodata_doubts=doubts,
+            palette={value: colour for value, colour in self.palette.items() if value in codes},
         )

@@ -1,7 +1,7 @@
 """Any raster that GDAL opens, a band of rows at a time."""
 
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +58,10 @@ def _read(raster: Any, band: int, builder: GridBuilder) -> None:
         reading.form |= {"format": "raster", "driver": raster.driver}
     if raster.driver == "JPEG" or (raster.compression and raster.compression.name == "jpeg"):
         reading.notes.append("JPEG is lossy, so the values may not be the classes that were saved")
+    if raster.colorinterp[band - 1].name == "palette":
+        with suppress(ValueError):  # a band can be marked so, and have no table
+            colours = raster.colormap(band).items()
+            builder.palette = {str(value): f"#{bytes(rgba[:3]).hex()}" for value, rgba in colours}
     builder.is_float32 = kind == "float32"
     is_masked = [flag.name for flag in raster.mask_flag_enums[band - 1]] != ["all_valid"]
     if nodata is not None:

@@ -27,6 +27,11 @@ def with_content(attempt: Manifest, source: Source) -> Manifest:
     return replace(attempt, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash)
 
 
+def _from_and_to(before: object, after: object) -> str:
+    words = f" from {before!r} to {after!r}"
+    return words if len(words) < 100 else ""  # not for the contents of a file
+
+
 def difference(request: Request, attempt: Manifest, earlier: Manifest) -> str | None:
     """How an attempt differs from an earlier run, in what decides the result."""
     if attempt.content_hash != earlier.content_hash:
@@ -36,7 +41,7 @@ def difference(request: Request, attempt: Manifest, earlier: Manifest) -> str | 
     # A run from before an option existed had that option's default.
     before, after = {**request.default_parameters, **earlier.parameters}, attempt.parameters
     changed = [
-        f"{name} has changed from {value!r} to {after.get(name)!r}"
+        f"{name} has changed{_from_and_to(value, after.get(name))}"
         for name, value in before.items()
         if value != after.get(name)
     ]
@@ -64,6 +69,7 @@ def reason_to_run(request: Request, attempt: Manifest, current: Manifest | None)
         return "force is set"
     if settings.audit and not current.audited:
         return "its run has not had the thorough audits"
-    if lacking := requested_tables(current.pipeline, settings) - current.tables.keys():
+    wanted = requested_tables(request.pipeline, request.options, settings)
+    if lacking := wanted - current.tables.keys():
         return f"its run has not stored {', '.join(sorted(lacking))}"
     return None

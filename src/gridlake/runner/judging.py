@@ -7,6 +7,7 @@ from pathlib import Path
 from gridlake.db.connection import lock_settings, new_connection, querying
 from gridlake.db.quoting import identifier
 from gridlake.errors import AuditError, CheckError, QueryError
+from gridlake.graph import builtin
 from gridlake.graph.checks import Check, audits
 from gridlake.graph.model import STAMP
 from gridlake.lake.manifest import digest
@@ -50,6 +51,9 @@ def _offence(views: RunViews, check: Check) -> str | None:
 
 def audit(views: RunViews, thorough: bool) -> None:
     for each in audits(views.connection, views.pipeline, thorough):
+        tables = (builtin.all_tables()[name] for name in each.reads)
+        if all(table.optional and not views.parts(table.name) for table in tables):
+            continue  # the run was not asked for them, and they are costly to compute
         if offence := _offence(views, each):
             raise AuditError(
                 f"the audit {each.name} failed ({offence}), so nothing was published; "

@@ -57,6 +57,7 @@ class Pipeline:
     summary: type[Summary]
     answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
     parameters: Callable[[Any], dict[str, Any]] = asdict  # all that decides the result
+    stores: Callable[[Any], Sequence[str]] = lambda options: ()  # tables that the options call for
     steps: list[Step] = field(default_factory=list)  # in no order
 
     def step(

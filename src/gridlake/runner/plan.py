@@ -12,6 +12,7 @@ from graphlib import CycleError, TopologicalSorter
 from gridlake.errors import ModelError, UsageError, unknown
 from gridlake.graph import builtin, comments
 from gridlake.graph.model import Model
+from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
 from gridlake.runner.pipeline import LOAD, Pipeline, Step
 from gridlake.twins import twin_of
@@ -26,13 +27,13 @@ class Node:
     after: tuple[str, ...]  # the names of the nodes that it waits for
 
 
-def requested_tables(pipeline: str, settings: Settings) -> set[str]:
-    """The tables that `--store` names, with or without their pipeline."""
-    tables = builtin.tables(pipeline)
-    names = {name.removeprefix(f"{pipeline}.") for name in settings.store}
+def requested_tables(pipeline: Pipeline, options: Options, settings: Settings) -> set[str]:
+    """The tables that the options call for, and those that `--store` names."""
+    tables = builtin.tables(pipeline.name)
+    names = {name.removeprefix(f"{pipeline.name}.") for name in settings.store}
     if wrong := names - tables.keys():
         raise UsageError(f"store: {unknown('table', min(wrong), sorted(tables))}")
-    return names
+    return names | set(pipeline.stores(options))
 
 
 def view_twin(table: Model, settings: Settings) -> ViewTwin | None:
@@ -40,12 +41,12 @@ def view_twin(table: Model, settings: Settings) -> ViewTwin | None:
 
 
 class _Planner:
-    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+    def __init__(self, pipeline: Pipeline, options: Options, settings: Settings) -> None:
         self.pipeline = pipeline.name
         self.settings = settings
         self.tables = builtin.tables(pipeline.name)
         self.stored = {name for name, table in self.tables.items() if table.stored}
-        self.stored |= requested_tables(pipeline.name, settings)
+        self.stored |= requested_tables(pipeline, options, settings)
         self.steps = {
             step.name: step for step in pipeline.steps if step.engine in (None, settings.engine)
         }
@@ -75,16 +76,17 @@ class _Planner:
         else:
             needs = set(step.needs.values())
             givers = [other.name for other in self.steps.values() if needs & set(other.gives)]
-            writes, after = list(step.writes), [*givers, *self.writers(step.reads)]
+            writes = [table for table in step.writes if table in self.stored]
+            after = [*givers, *self.writers(step.reads)]
         return Node(name, step, tuple(writes), tuple(dict.fromkeys(after)))
 
 
-def plan(pipeline: Pipeline, settings: Settings) -> dict[str, Node]:
+def plan(pipeline: Pipeline, options: Options, settings: Settings) -> dict[str, Node]:
     """The nodes by name, each after those that it waits for."""
     for file, broken in builtin.broken().items():
         if file.schema == pipeline.name and comments.header(file.text).stored:
             raise broken
-    planner = _Planner(pipeline, settings)
+    planner = _Planner(pipeline, options, settings)
     nodes: dict[str, Node] = {}
     wanted = list(planner.writers(planner.stored))
     while wanted:

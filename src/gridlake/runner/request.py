@@ -75,7 +75,7 @@ class Request:
             job=job,
             options=options,
             settings=settings,
-            plan=plan(pipeline, settings),
+            plan=plan(pipeline, options, settings),
             checks=own_checks,
             parameters=_as_json(parameters),
             default_parameters=_as_json(pipeline.parameters(pipeline.options())),

@@ -72,6 +72,10 @@ class Run(Generic[OptionsT]):
         names = os.listdir(folder) if os.path.exists(folder) else []
         return [f"{folder}/{name}" for name in sorted(names, key=lambda name: (len(name), name))]
 
+    def stores(self, table: str) -> bool:
+        """Whether a step is to write one of the optional tables that it declares."""
+        return any(table in node.writes for node in self.request.plan.values())
+
     def write(self, table: str, frame: parquet.Columns, part: int = 0) -> None:
         model = builtin.tables(self.manifest.pipeline)[table]
         with self.part(table, part) as path:

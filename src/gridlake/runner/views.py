@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from gridlake.graph import builtin
-from gridlake.lake.scratch import Saved
+from gridlake.lake.scratch import Saved, SavedList
 from gridlake.runner import bands
 from gridlake.runner.executor import Executor
 from gridlake.runner.plan import view_twin
@@ -32,7 +32,7 @@ def store_view(run: Run[Any], executor: Executor, name: str) -> None:
     cut = bands.cut(run, *twin.shape(tables), twin.bytes_per_cell, BAND_CELLS)
     left_open = executor.each(run, name, partial(_write_band, run, name, twin, tables), cut)
     if twin.rest:
-        rest = twin.rest(tables, (each.load() for each in left_open if each))
+        rest = twin.rest(tables, SavedList([each for each in left_open if each]))
         for part, rows in enumerate(rest, len(cut)):
             checkpoint()
             if not rows.is_empty():

@@ -4,10 +4,10 @@ So they serve any run, of any engine or release: for `--store`, `export` and `Re
 """
 
 from gridlake.graph.model import Model
-from gridlake.twins import bingo, peel, regions
+from gridlake.twins import bingo, metrics, nearest, peel, regions
 from gridlake.twins.twin import ViewTwin
 
-_TWINS = {**peel.TWINS, **regions.TWINS, **bingo.TWINS}
+_TWINS = {**peel.TWINS, **regions.TWINS, **metrics.TWINS, **nearest.TWINS, **bingo.TWINS}
 
 
 def twin_of(table: Model) -> ViewTwin | None:

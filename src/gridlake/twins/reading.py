@@ -58,7 +58,7 @@ class RunReader:
                 if twin.rest:
                     left_open.append(scratch.save(rest, Path(folder)))
             if twin.rest:
-                yield from twin.rest(tables, (each.load() for each in left_open))
+                yield from twin.rest(tables, scratch.SavedList(left_open))
 
     def _by_query(self, table: Model) -> Iterator[Columns]:
         parts = self._parts()

@@ -30,17 +30,24 @@ class StoredTables:
     def parameters(self) -> dict[str, Any]:
         return parquet.only_row(self.parts["parameters"])
 
-    def between(self, table: str, column: str, least: int, most: int) -> pl.LazyFrame:
-        """Only the parts that hold such rows are opened, since there may be thousands."""
-        chosen = []
-        for part in self.parts[table]:
-            if (key := f"{column} {part}") not in self._extents:
-                self._extents[key] = parquet.extent(part, column)
-            low, high = self._extents[key]
-            if low <= most and high >= least:
-                chosen.append(part)
+    def _may_hold(self, part: str, column: str, least: int, most: int) -> bool:
+        if (key := f"{column} {part}") not in self._extents:
+            self._extents[key] = parquet.extent(part, column)
+        low, high = self._extents[key]
+        return low <= most and high >= least
+
+    def within(self, table: str, ranges: Mapping[str, tuple[int, int]]) -> pl.LazyFrame:
+        """The rows whose columns lie in some ranges. Only the parts with such rows are opened."""
+        chosen = [
+            part
+            for part in self.parts[table]
+            if all(self._may_hold(part, column, *ends) for column, ends in ranges.items())
+        ]
         rows = parquet.scan(chosen or self.parts[table][:1])
-        return rows.filter(pl.col(column).is_between(least, most))
+        return rows.filter(pl.col(column).is_between(*ends) for column, ends in ranges.items())
+
+    def between(self, table: str, column: str, least: int, most: int) -> pl.LazyFrame:
+        return self.within(table, {column: (least, most)})
 
     def grid(self, table: str, value: pl.Expr, band: Band, halo: int = 1) -> Array:
         """A table of cells as an array, with a halo all round. Where it has no row, that is 0."""

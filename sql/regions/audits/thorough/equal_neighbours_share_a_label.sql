@@ -1,12 +1,14 @@
--- Neighbours are in one region exactly when their values are equal.
+-- Neighbours are in one region exactly when their values and zones are equal.
 with labelled as (
     select
         row,
         col,
         value,
+        zone,
         region
     from regions.labels
     inner join regions.cells using (run_id, row, col)
+    left join regions.zone_cells using (run_id, row, col)
 ),
 
 steps as (
@@ -24,4 +26,6 @@ select
 from labelled as cell
 cross join steps
 inner join labelled as other on other.row = cell.row + down and other.col = cell.col + across
-where (cell.value = other.value) != (cell.region = other.region)
+where
+    (cell.value = other.value and cell.zone is not distinct from other.zone)
+    != (cell.region = other.region)

@@ -1,0 +1,13 @@
+-- One row per cell that has a fence.
+-- key: run_id, row, col
+-- optional
+select distinct
+    run_id,
+    row::integer as row,
+    col::integer as col,
+    region::bigint as region,
+    zone::varchar as zone,
+    value::varchar as value
+from regions.fences
+inner join regions.regions using (run_id, region)
+left join regions.region_zones using (run_id, region)

@@ -1,0 +1,114 @@
+import numpy as np
+import polars as pl
+import pytest
+import reference_metrics
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from maps import LEVELS, NO_DATA, about, esri, maps, metric_rows
+from rasterio import CRS
+from scipy.spatial.distance import cdist
+from support import cli, manifest_of, query, solve, write
+
+import gridlake
+
+ROUTES = [{"engine": "sql"}, {}, *({"band_rows": rows} for rows in (1, 2, 7))]
+FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
+
+
+@settings(max_examples=settings.default.max_examples // 2)
+@given(
+    maps(),
+    st.sampled_from([8, 4]),
+    st.sampled_from([(30, 30), (10, 25), (12, 0.5)]),
+    st.integers(1, 3),
+)
+@example([[1]], 8, (1, 1), 1)
+@example([[NO_DATA] * 2], 4, (30, 30), 1)
+@example([[1] * 8] * 7, 4, (10, 25), 3)
+@example([[1, NO_DATA, 2]], 8, (30, 30), 1)
+@example([[1, 2] * 3, [2, 1] * 3] * 2, 4, (30, 30), 2)
+def test_every_route_gives_the_metrics_of_the_reference(grid, connectivity, cell, edge_depth):
+    values = [[None if value == NO_DATA else str(value) for value in row] for row in grid]
+    expected = reference_metrics.metrics(values, connectivity, *cell, edge_depth)
+    options = {"metrics": True, "connectivity": connectivity, "edge_depth": edge_depth}
+    for route in ROUTES:
+        result = solve("regions", esri(grid, *cell), **options, **route)
+        for level in LEVELS:
+            rows = [{**row, "zone": None} for row in expected[level]]
+            assert metric_rows(result.table(level).collect(), level) == about(rows), (level, route)
+
+
+@pytest.mark.parametrize("route", [{"engine": "sql"}, {}, {"band_rows": 9}])
+def test_the_nearest_neighbours_of_large_patches_that_lie_far_apart(route):
+    grid = np.full((160, 130), NO_DATA)
+    for top, left, side in ((0, 0, 30), (5, 95, 25), (100, 50, 20), (150, 0, 10), (70, 128, 2)):
+        grid[top : top + side, left : left + side] = 1
+    grid[60, 3] = grid[159, 129] = 2
+    result = solve("regions", esri(grid.tolist(), 10, 15), metrics=True, **route)
+    cells = result.table("labels").join(result.table("regions"), "region").collect()
+    centres = cells.select(pl.col("row") * 15, pl.col("col") * 10).to_numpy()
+    region, value = cells["region"].to_numpy(), cells["value"].to_numpy()
+    apart = np.where(
+        (region[:, None] != region) & (value[:, None] == value), cdist(centres, centres), np.inf
+    )
+    expected = [apart[region == each].min() for each in range(1, 8)]
+    found = result.table("patch_metrics").sort("region").collect()["enn"]
+    assert found.to_list() == pytest.approx(expected)
+
+
+def test_the_queries_answer_for_a_run_without_metrics():
+    source = write("map.asc", esri(FOUR))
+    stored = gridlake.regions(source, metrics=True, audit=True)
+    plain = gridlake.regions(source, job="plain")
+    assert "class_metrics" not in manifest_of(plain)["tables"]
+    for level in LEVELS:
+        expected = about(metric_rows(stored.table(level).collect(), level))
+        assert metric_rows(plain.table(level).collect(), level) == expected
+        by_sql = gridlake.connect().sql(f"from regions.{level} where job = 'plain'").pl()
+        assert metric_rows(by_sql, level) == expected
+    assert gridlake.regions(source).status == "unchanged"
+    assert gridlake.regions(source, job="plain", metrics=True).status == "ok"
+
+
+def test_the_metrics_are_exported_once_a_run_has_them():
+    source = write("map.asc", esri(FOUR))
+    gridlake.regions(source, job="plain")
+    assert "metrics" not in cli("export", "out").stdout
+    gridlake.regions(source, metrics=True)
+    cli("export", "out")
+    assert pl.read_parquet("out/regions/landscape_metrics.parquet")["np"].to_list() == [6, 6]
+
+
+@pytest.mark.parametrize(
+    ("crs", "metres", "note"),
+    [
+        (32617, 1, None),
+        (2263, 1200 / 3937, None),
+        (2222, 0.3048, None),
+        (None, 1, "no unit"),
+        (4326, None, "in degrees"),
+        (3857, None, "Mercator distorts"),
+    ],
+)
+@pytest.mark.parametrize("version", ["WKT1_ESRI", "WKT2_2019"])
+def test_units(crs, metres, note, version):
+    if crs:
+        write("map.prj", CRS.from_epsg(crs).to_wkt(version=version))
+    result = gridlake.regions(write("map.asc", esri(FOUR, 2, 2)), metrics=True)
+    assert (note in result.notes[-1]) if note else not result.notes
+    [row] = result.table("landscape_metrics").collect().to_dicts()
+    expected = {"ta": metres and 48 * metres**2 / 1e4, "te": metres and 20 * metres, "lpi": 100 / 3}
+    assert {name: row[name] for name in expected} == pytest.approx(expected)
+    assert (row["enn_mn"] is None) == (row["mesh"] is None) == (metres is None)
+
+
+def test_the_command_prints_hectares_and_classes_sort_as_numbers():
+    printed = cli(
+        "regions", write("map.asc", esri([[100, 11, 11], [100, 8, 11]])), "--metrics"
+    ).stdout
+    header, _, *rows = (line.split() for line in printed.splitlines()[1:6])
+    assert header[:3] == ["class", "area", "ha"]
+    assert [row[:2] for row in rows] == [["8", "0.0900"], ["11", "0.2700"], ["100", "0.1800"]]
+    assert "price" not in printed
+    for table in ("classes", "patch_metrics", "class_metrics"):
+        assert query(f"select value from regions.{table} where number >= 100") == [("100",)]
