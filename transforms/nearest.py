@@ -1,13 +1,13 @@
 """Each patch's distance to the nearest other patch of its class: the twin of regions/nearest.sql.
 
-Most patches have such a neighbour within a few cells, which comparing the grid with shifted
-copies of itself finds. For the others, a k-d tree is asked for the cells nearest to their edge
-cells. It holds all classes at once, set far apart along a third axis.
+Most patches have such a neighbour within a few rows. So each span of a patch looks up the closest
+foreign spans of its class in its own row, then in the rows next to that, and so on, until no
+further row could be nearer. For the patches that are left, a k-d tree is asked for the cells
+nearest to their edge cells. It holds all classes at once, set far apart along a third axis.
 
 Distances are in cell widths. `aspect` is a cell's height in those.
 """
 
-import math
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import numpy as np
 
 from gridlake.transforms.dense import Array
 
-_NEAR = 4  # cells; the comparisons grow with its square
+NEAR_ROWS = 24  # beyond these, the tree is faster
 _APART = 1e12  # between classes; further than any two cells
 _QUERIES = 1 << 16  # at a time, since each has dozens of answers
 
@@ -33,26 +33,55 @@ class Points(NamedTuple):
         return np.column_stack([self.row * aspect, self.col, self.kind * _APART])
 
 
-def within_a_few_cells(patch: Array, kind: Array, aspect: float, best: Array) -> None:
-    """Lower `best`, by patch, where the neighbour is near. Both grids are 0 for no-data."""
-    height, width = patch.shape
-    steps = product(
-        range(min(_NEAR + 1, height)), range(max(-_NEAR, 1 - width), min(_NEAR + 1, width))
-    )
-    by_distance = sorted(
-        ((math.hypot(down * aspect, across), down, across) for down, across in steps), reverse=True
-    )
-    for distance, down, across in by_distance:
-        # Cells of one class that share a face are in one patch.
-        is_new = down + abs(across) > 1 and (down, across) > (0, 0)
-        if is_new and distance <= _NEAR * min(1, aspect):
-            left, right = max(-across, 0), max(across, 0)
-            one, other = (
-                np.s_[: height - down, left : width - right],
-                np.s_[down:, right : width - left],
+class _Spans:
+    """The stretches of one patch in a row, by class and then in reading order.
+
+    Their ends are places on one line, on which the rows of each class follow each other.
+    """
+
+    def __init__(self, patch: Array, kinds: Array) -> None:
+        height, self.width = patch.shape
+        is_first = np.ones(patch.shape, bool)
+        is_first[:, 1:] = patch[:, 1:] != patch[:, :-1]
+        first = np.flatnonzero(is_first)
+        last, owner = np.append(first[1:], patch.size) - 1, patch.take(first)
+        order = kinds[owner].argsort(kind="stable")[np.count_nonzero(owner == 0) :]
+        self.patch, self.row = owner[order], first[order] // self.width
+        offset = kinds[self.patch].astype(np.int64) * (height + NEAR_ROWS) * self.width
+        self.first, self.last = first[order] + offset, last[order] + offset
+        # For each span, the closest ones before and after it that are of another patch.
+        changes = np.flatnonzero(self.patch[1:] != self.patch[:-1]) + 1
+        lengths = np.diff(changes, prepend=0, append=len(order))
+        self.before = np.append(0, changes).repeat(lengths) - 1
+        self.after = np.append(changes, len(order)).repeat(lengths)
+
+    def gaps(self, spans: Array, down: int) -> Array:
+        """The columns from some spans to the closest foreign span `down` rows below each."""
+        own, shift = self.patch[spans], down * self.width
+        first, last = self.first[spans] + shift, self.last[spans] + shift
+        line, found = first // self.width, np.full(len(spans), np.inf)
+        right = self.last.searchsorted(first)
+        for at, skipping in ((right, self.after), (right - 1, self.before)):
+            at = np.where(
+                self.patch.take(at, mode="clip") == own, skipping.take(at, mode="clip"), at
             )
-            found = (kind[one] == kind[other]) & (patch[one] != patch[other])
-            best[patch[one][found]] = best[patch[other][found]] = distance
+            start, end = self.first.take(at, mode="clip"), self.last.take(at, mode="clip")
+            counts = (start // self.width == line) & (self.patch.take(at, mode="clip") != own)
+            np.minimum(found, np.maximum(start - last, first - end), out=found, where=counts)
+        return found.clip(min=0)
+
+
+def in_the_rows_nearby(patch: Array, kinds: Array, rows: range, aspect: float) -> Array:
+    """Each patch's least distance, from its cells in `rows` to those within NEAR_ROWS of them."""
+    spans, best = _Spans(patch, kinds), np.full(len(kinds), np.inf)
+    looking = np.flatnonzero((spans.row >= rows.start) & (spans.row < rows.stop))
+    for away in range(min(NEAR_ROWS + 1, len(patch))):
+        looking = looking[best[spans.patch[looking]] > away * aspect]
+        if not len(looking):
+            break
+        gap = np.minimum.reduce([spans.gaps(looking, down) for down in {-away, away}])
+        np.minimum.at(best, spans.patch[looking], np.sqrt(gap**2 + (away * aspect) ** 2))
+    return best
 
 
 def edge_points(patch: Array, kinds: Array, is_wanted: Array, top: int) -> Points:

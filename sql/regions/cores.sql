@@ -33,5 +33,6 @@ select
     region::bigint as region,
     count(*)::bigint as core_cells
 from regions.labels
-anti join near_the_edge using (run_id, region, row, col)
+left join near_the_edge using (run_id, region, row, col)
+where near_the_edge.region is null
 group by run_id, region

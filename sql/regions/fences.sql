@@ -12,9 +12,11 @@ select
     cell.region::bigint as region
 from regions.labels as cell
 cross join faces
-anti join regions.labels as beyond
+-- Not an anti join, because a filter on the run would then reach only one side.
+left join regions.labels as beyond
     on
         beyond.run_id = cell.run_id
         and beyond.region = cell.region
         and beyond.row = cell.row + down
         and beyond.col = cell.col + across
+where beyond.region is null

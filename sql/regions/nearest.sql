@@ -5,39 +5,31 @@
 -- Comparing every two edge cells would take too long. So the next cell of another region, along
 -- the rows or the columns, first gives each region a reach. Its nearest neighbour then lies in
 -- the nine squares of that size around one of its edge cells.
-with points as not materialized (
+with beside as (
     select
         run_id,
         region,
-        { 'zone': zone, 'value': value } as class,
-        col as x,
-        row * aspect as y
-    from regions.edge_cells
-    inner join regions.scale using (run_id)
-),
-
-beside as (
-    select
-        *,
+        x,
+        y,
         unnest([
             lag((region, x, y)) over by_row, lead((region, x, y)) over by_row,
             lag((region, x, y)) over by_col, lead((region, x, y)) over by_col
         ]) as other
-    from points
+    from regions.edge_cells
     window
-        by_row as (partition by run_id, class order by y, x),
-        by_col as (partition by run_id, class order by x, y)
+        by_row as (partition by run_id, zone, value order by row, col),
+        by_col as (partition by run_id, zone, value order by col, row)
 ),
 
-reaches as not materialized (
+reaches as (
+    -- As a power of two, so that there are few sizes of square.
     select
         run_id,
         region,
-        class,
-        2 ** ceil(log2(min(sqrt((x - other[2]) ** 2 + (y - other[3]) ** 2)))) as reach
+        2 ** ceil(log2(greatest(1, min(sqrt((x - other[2]) ** 2 + (y - other[3]) ** 2))))) as reach
     from beside
     where other[1] != region
-    group by run_id, region, class
+    group by run_id, region
 ),
 
 searches as (
@@ -45,18 +37,18 @@ searches as (
         *,
         floor(x / reach) + across as square_x,
         floor(y / reach) + down as square_y
-    from points
-    inner join reaches using (run_id, region, class)
+    from regions.edge_cells
+    inner join reaches using (run_id, region)
     cross join (values (-1), (0), (1)) as vertical (down)
     cross join (values (-1), (0), (1)) as horizontal (across)
 ),
 
-square_sizes as (
-    select distinct
+sizes as (
+    select
         run_id,
-        class,
-        reach
-    from reaches
+        2 ** unnest(generate_series(0, ceil(log2(width + height * aspect))::integer)) as reach
+    from regions.parameters
+    inner join regions.scale using (run_id)
 ),
 
 targets as (
@@ -64,8 +56,8 @@ targets as (
         *,
         floor(x / reach) as square_x,
         floor(y / reach) as square_y
-    from points
-    inner join square_sizes using (run_id, class)
+    from regions.edge_cells
+    inner join sizes using (run_id)
 )
 
 select
@@ -74,6 +66,6 @@ select
     -- From cell centre to cell centre, to the nearest such region.
     min(sqrt((own.x - other.x) ** 2 + (own.y - other.y) ** 2))::double as distance  -- cell widths
 from searches as own
-inner join targets as other using (run_id, class, reach, square_x, square_y)
-where own.region != other.region
+inner join targets as other using (run_id, value, reach, square_x, square_y)
+where own.zone is not distinct from other.zone and own.region != other.region
 group by run_id, own.region

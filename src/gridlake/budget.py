@@ -26,4 +26,4 @@ def too_small(least: int) -> str:
 
 def sql_limit(data: int) -> str:
     """DuckDB's `memory_limit`, which does not count all that it allocates."""
-    return f"{max(data * 4 // 5, _LEAST_FOR_SQL)}B"
+    return f"{max(data * 2 // 3, _LEAST_FOR_SQL)}B"

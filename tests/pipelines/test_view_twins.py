@@ -72,16 +72,17 @@ def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
         assert pl.read_parquet(path).sort(table.key).equals(expected.sort(table.key)), table.name
 
 
-def test_a_filter_on_job_or_input_reads_only_the_chosen_run():
+@pytest.mark.parametrize("view", ["sides", "adjacency", "landscape_metrics"])
+def test_a_filter_on_a_run_reaches_every_scan(view):
     wanted = gridlake.regions(write("a.txt", "AB\n"), job="one")
     gridlake.regions(write("b.txt", "AAB\n" * 9), job="two")
 
-    def rows_scanned(where):
-        [(_, plan)] = query(f"explain (analyze, format json) from regions.sides where {where}")
+    def most_rows_of_a_scan(where):
+        [(_, plan)] = query(f"explain (analyze, format json) from regions.{view} where {where}")
         nodes = []
         json.loads(plan, object_hook=lambda node: nodes.append(node) or node)
-        return [each["intermediate_rows"] for each in nodes if each.get("type") == "TABLE_SCAN"]
+        return max(each["intermediate_rows"] for each in nodes if each.get("type") == "TABLE_SCAN")
 
-    assert rows_scanned("true") == [29, 29]
+    assert most_rows_of_a_scan("true") == 29
     for where in (f"run_id = '{wanted.run_id}'", "job = 'one'", "input = 'a.txt'"):
-        assert rows_scanned(where) == [2, 2], where
+        assert most_rows_of_a_scan(where) == 2, where

@@ -40,14 +40,15 @@ def _first_pass(tables: StoredTables, band: Band) -> tuple[pl.DataFrame, _Open]:
     halo, aspect, height = min(_HALO, band.rows), _aspect(tables), tables.parameters["height"]
     patches, top, bottom = Patches(tables, band, halo), band.top - halo, band.bottom + halo
     grid, kinds = patches.grid[:, halo:-halo], patches.kinds
-    best = np.full(len(kinds), np.inf)
-    nearest.within_a_few_cells(grid, kinds[grid], aspect, best)
+    best = nearest.in_the_rows_nearby(grid, kinds, range(halo, halo + band.rows), aspect)
 
-    points = nearest.edge_points(grid, kinds, kinds > 0, top)
-    own = points.where((points.row >= band.top) & (points.row < band.bottom))
+    is_far = (best > min(halo, nearest.NEAR_ROWS) * aspect) & (kinds > 0)
+    own = nearest.edge_points(grid, kinds, is_far, top)
+    own = own.where((own.row >= band.top) & (own.row < band.bottom))
     has_company = np.bincount(kinds) > 1
-    queries = own.where(np.isinf(best[own.patch]) & has_company[own.kind])
-    nearest.by_tree(points.where(np.isin(points.kind, queries.kind)), queries, aspect, best)
+    queries = own.where((best[own.patch] > nearest.NEAR_ROWS * aspect) & has_company[own.kind])
+    targets = nearest.edge_points(grid, kinds, np.isin(kinds, queries.kind), top)
+    nearest.by_tree(targets, queries, aspect, best)
 
     above, below = top - 1 if top > 0 else -np.inf, bottom if bottom < height else np.inf
     gap = np.minimum(own.row - above, below - own.row) * aspect
