@@ -72,17 +72,25 @@ def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
         assert pl.read_parquet(path).sort(table.key).equals(expected.sort(table.key)), table.name
 
 
+def most_rows_of_a_scan(text):
+    [(_, plan)] = query(f"explain (analyze, format json) {text}")
+    nodes = []
+    json.loads(plan, object_hook=lambda node: nodes.append(node) or node)
+    return max(each["intermediate_rows"] for each in nodes if each.get("type") == "TABLE_SCAN")
+
+
 @pytest.mark.parametrize("view", ["sides", "adjacency", "landscape_metrics"])
 def test_a_filter_on_a_run_reaches_every_scan(view):
     wanted = gridlake.regions(write("a.txt", "AB\n"), job="one")
     gridlake.regions(write("b.txt", "AAB\n" * 9), job="two")
-
-    def most_rows_of_a_scan(where):
-        [(_, plan)] = query(f"explain (analyze, format json) from regions.{view} where {where}")
-        nodes = []
-        json.loads(plan, object_hook=lambda node: nodes.append(node) or node)
-        return max(each["intermediate_rows"] for each in nodes if each.get("type") == "TABLE_SCAN")
-
-    assert most_rows_of_a_scan("true") == 29
+    assert most_rows_of_a_scan(f"from regions.{view}") == 29
     for where in (f"run_id = '{wanted.run_id}'", "job = 'one'", "input = 'a.txt'"):
-        assert most_rows_of_a_scan(where) == 2, where
+        assert most_rows_of_a_scan(f"from regions.{view} where {where}") == 2, where
+
+
+def test_a_stored_table_is_not_computed_beside_runs_that_lack_it():
+    gridlake.regions(write("a.txt", "AB\n"))
+    gridlake.regions(write("b.txt", "AAB\n" * 9), metrics=True, store="adjacency")
+    gridlake.regions(write("c.txt", "AB\n"))
+    for table in ("adjacency", "landscape_metrics"):
+        assert most_rows_of_a_scan(f"from regions.{table}") <= 4

@@ -1,7 +1,7 @@
 """The queries behind a table's view: its stored parts, its own SQL, or some of each."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from gridlake.db.quoting import identifier, literal, path_list
 from gridlake.graph.model import Column, Model, SqlFile
@@ -32,20 +32,26 @@ def over_parts(table: Model, parts: list[str]) -> str:
     return f"select {columns} from read_parquet({path_list(parts)}, hive_partitioning = false)"
 
 
-def stamp_macros(pipeline: str, runs: list[Manifest]) -> Iterator[str]:
-    """Statements that define a run's job and its input as functions of its id.
+def _by_run(pipeline: str, values: Sequence[str | int], kind: str) -> str:
+    """An expression that looks up a value for `run_id`, in the order of the pipeline's runs.
 
-    A filter on those then reaches every scan in a view, as one on `run_id` does. After a join to
-    `current_runs` it would reach only one side of the view's own joins.
+    DuckDB takes a comparison with such an expression to every scan in a view, as with `run_id`.
+    A join to `current_runs`, or a list of ids, would reach only one side of the view's own joins.
     """
+    place = f"enum_code(try_cast(run_id as internal.{pipeline}_runs))"
+    return (
+        f"""from_json({literal(json.dumps(values, ensure_ascii=False))}, '["{kind}"]')[{place}]"""
+    )
+
+
+def stamp_macros(pipeline: str, runs: list[Manifest]) -> Iterator[str]:
+    """Statements that define a run's job and its input as functions of its id."""
     # DuckDB moves no filter that could fail, as arithmetic could. So the enum has a dummy first
     # value, and its codes then count from 1, as the places of a list do.
-    ids = f"unnest(string_split({literal(' '.join(['-', *(run.run_id for run in runs)]))}, ' '))"
-    yield f"create type internal.{pipeline}_runs as enum (select {ids})"
-    place = f"enum_code(try_cast(run_id as internal.{pipeline}_runs))"
+    ids = literal(" ".join(["-", *(run.run_id for run in runs)]))
+    yield f"create type internal.{pipeline}_runs as enum (select unnest(string_split({ids}, ' ')))"
     for name in ("job", "input"):
-        texts = literal(json.dumps([getattr(run, name) for run in runs], ensure_ascii=False))
-        lookup = f"""from_json({texts}, '["varchar"]')[{place}]"""
+        lookup = _by_run(pipeline, [getattr(run, name) for run in runs], "varchar")
         yield f"create macro internal.{pipeline}_{name}(run_id) as {lookup}"
 
 
@@ -61,13 +67,13 @@ def _computed(table: Model) -> str:
 def over_runs(lake: Lake, table: Model, runs: list[Manifest]) -> str:
     """A pipeline's table. Its query answers for each run that did not store it."""
     parts = [part for run in runs for part in lake.parts(run, table.name)]
-    lacking = [run.run_id for run in runs if table.name not in run.tables]
-    if not lacking or table.query is None:
+    lacking = [int(table.name not in run.tables) for run in runs]
+    if not any(lacking) or table.query is None:
         query = over_parts(table, parts)
     elif not parts:
         query = _computed(table)
     else:
-        only_those = f"where run_id in ({', '.join(map(literal, lacking))})"
+        only_those = f"where {_by_run(table.schema, lacking, 'integer')} = 1"
         query = f"{over_parts(table, parts)}\nunion all\n{_computed(table)}\n{only_those}"
     if table.is_ordered and table.key:  # a join or a union would lose the file's order
         query += f"\norder by {', '.join(map(identifier, table.key))}"
