@@ -32,7 +32,7 @@ class Helper:
     def prepare(self, runs: Runs) -> list[Done | None]:
         """None for a run that failed, or for all if the process has died."""
         assert self.process.stdin and self.process.stdout
-        with suppress(OSError, EOFError, pickle.PickleError), on_interrupt(self.process.kill):
+        with suppress(OSError, EOFError, pickle.UnpicklingError), on_interrupt(self.process.kill):
             pickle.dump(runs, self.process.stdin)
             self.process.stdin.flush()
             prepared: list[Done | None] = pickle.load(self.process.stdout)

@@ -48,6 +48,10 @@ class Step:
         return get_args(hint) if get_origin(hint) is tuple else (hint,)
 
 
+def _no_tables(options: Options) -> Sequence[str]:
+    return ()
+
+
 @dataclass(frozen=True)
 class Pipeline:
     """Its tables are the files of sql/<name>/. A stored one that no step writes is its query."""
@@ -57,7 +61,7 @@ class Pipeline:
     summary: type[Summary]
     answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
     parameters: Callable[[Any], dict[str, Any]] = asdict  # all that decides the result
-    stores: Callable[[Any], Sequence[str]] = lambda options: ()  # tables that the options call for
+    stores: Callable[[Any], Sequence[str]] = _no_tables  # tables that the options call for
     steps: list[Step] = field(default_factory=list)  # in no order
 
     def step(
