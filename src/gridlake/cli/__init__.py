@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from types import FrameType
 from typing import NoReturn
 
@@ -89,6 +90,8 @@ def main() -> NoReturn:
     except click.Abort:
         os._exit(130)
     if "gridlake.runner.batch" in sys.modules and "prefect" not in sys.modules:
-        os._exit(code)  # all is written and flushed, and unloading the engines takes a while
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)  # all is written, and unloading the engines takes a while
     gc.freeze()  # so that leaving does not walk every object once more
     sys.exit(code)

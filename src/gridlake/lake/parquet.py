@@ -121,7 +121,8 @@ def write_pieces(
 ) -> None:
     """Write one file for other tools, a piece at a time, in the encodings that they all read."""
     empty = _arrays(table, pl.DataFrame(schema=types(table)), Stamp("", "", ""))
-    with _writer(pa.Table.from_pydict(empty).schema, path) as writer:
+    texts = _quick_encodings(table)["use_dictionary"]
+    with _writer(pa.Table.from_pydict(empty).schema, path, use_dictionary=texts) as writer:
         for stamp, frame in pieces:
             if (rows := pa.Table.from_pydict(_arrays(table, frame, stamp))).num_rows:
                 writer.write_table(rows, _ROW_GROUP)

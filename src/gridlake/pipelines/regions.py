@@ -95,13 +95,11 @@ PIPELINE.step(writes=["cells"])(grids.cells)
 
 
 def _write_zone_cells(run: Run[RegionsOptions], grid: ZonedGrid, band: Band) -> None:
-    zone = dense.as_text(
-        pl.Series(grid.zones.codes(band.top, band.bottom).ravel()), grid.zones.values
-    )
+    codes = pl.Series(grid.zones.codes(band.top, band.bottom).ravel())
+    zone = dense.as_text(codes, grid.zones.values)
     cells = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "zone": zone})
-    run.write(
-        "zone_cells", cells.filter(grid.codes(band.top, band.bottom).ravel() > 0), band.number
-    )
+    has_value = grid.codes(band.top, band.bottom).ravel() > 0
+    run.write("zone_cells", cells.filter(has_value), band.number)
 
 
 @PIPELINE.step(writes=["zone_cells"])

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -103,18 +103,19 @@ class Attempts:
         begun = [self._begin(item) for item in items]
         attempts = [each for each in begun if isinstance(each, _Attempt)]
         share = self._share(min(self.executor.concurrency(), len(attempts)) or 1)
-        with ExitStack() as stack:
-            runs = [
-                Run(
-                    *(self.request, self.request.options, each.manifest, each.source, self.lake),
-                    stack.enter_context(self._folder()),
-                    *share,
-                )
-                for each in attempts
-            ]
-            computed = iter(self.process(runs, self.executor) if runs else ())
-            for each in begun:
-                yield self._end(each, next(computed)) if isinstance(each, _Attempt) else each
+        request, options = self.request, self.request.options
+        runs = [
+            Run(request, options, each.manifest, each.source, self.lake, self._new_folder(), *share)
+            for each in attempts
+        ]
+        computed = zip(runs, self.process(runs, self.executor) if runs else (), strict=True)
+        for each in begun:
+            if isinstance(each, _Attempt):
+                run, manifest = next(computed)
+                shutil.rmtree(run.folder, ignore_errors=True)
+                yield self._end(each, manifest)
+            else:
+                yield each
 
     def record_news(self) -> None:
         """Tell the ledger of the inputs that have recovered, and of runs that supersede others."""
@@ -131,14 +132,9 @@ class Attempts:
     def connection(self) -> AbstractContextManager[Connection]:
         return connection_for(self.workspace, *self._share(1))
 
-    @contextmanager
-    def _folder(self) -> Iterator[Path]:
-        """A name for a folder, which is removed afterwards if it has been made."""
-        folder = self.workspace / os.urandom(8).hex()
-        try:
-            yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+    def _new_folder(self) -> Path:
+        """A name in the workspace, which goes with the batch at the latest."""
+        return self.workspace / os.urandom(8).hex()
 
     def _judged(self, run: Manifest) -> verdicts.Verdicts:
         """A published run's verdicts, with those of the checks that have come since."""
@@ -162,9 +158,8 @@ class Attempts:
         last = changes.repeated_failure(self.request, failed, state)
         if last and last.error == failed.error:
             return last
-        with self._folder() as folder:
-            (folder / "draft").mkdir(parents=True)
-            self.lake.publish(folder / "draft", failed)
+        (draft := self._new_folder()).mkdir()
+        self.lake.publish(draft, failed)
         return failed
 
     def _failure(

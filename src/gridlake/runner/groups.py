@@ -65,14 +65,13 @@ class InLots:
     def _by_a_helper(self, lot: Runs) -> list[Prepared]:
         helper = self.idle.get()
         try:
-            return list(
-                helper.prepare([replace(run, memory=run.memory - budget.LEAST) for run in lot])
-            )
+            smaller = [replace(run, memory=run.memory - budget.LEAST) for run in lot]
+            return list(helper.prepare(smaller))
         finally:
             self.idle.put(helper)
 
     def __call__(self, runs: Runs, executor: Executor) -> Iterator[Manifest | Exception]:
-        if len(runs) == 1:
+        if len(runs) == 1 or any(run.source.may_be_compressed for run in runs):
             self._dismiss_helpers()  # a large input needs their memory
             return one_by_one(stages.process, runs, executor)
         cores = executor.concurrency()

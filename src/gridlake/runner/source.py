@@ -114,6 +114,11 @@ class Source:
                 raise InputBusyError("the file changed while it was being read")
 
     @property
+    def may_be_compressed(self) -> bool:
+        """Whether a small file may hold a large grid."""
+        return self.is_raster or self.path.suffix.lower() in (".gz", ".parquet")
+
+    @property
     def can_be_copied(self) -> bool:
         """A mosaic cannot, because it names its tiles by where they are."""
         return all(each.parent == self.path.parent for each in self.sidecars) and (
