@@ -1,3 +1,4 @@
+import pyarrow.parquet
 import pytest
 from support import CASES, cli, manifest_of, query, rows_of, write
 
@@ -33,6 +34,16 @@ def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline, engine):
                 stamp = (result.run_id, result.job, result.input)
                 assert {row[3:] for row in rows if row[:3] == stamp} == expected
                 assert rows_of(result, name) == expected
+
+
+def test_the_parts_of_a_table_have_one_schema_with_and_without_nulls():
+    results = [
+        gridlake.regions(write("grid.txt", "AA\nAB\nBB\n"), nodata="B", band_rows=1),
+        gridlake.bingo(write("game.txt", "1\n\n1 2\n\n3 FREE\n"), band_rows=1),
+    ]
+    for table in (table for result in results for table in result.path.glob("*/")):
+        first, *others = map(pyarrow.parquet.read_schema, table.iterdir())
+        assert all(each == first for each in others), table.name
 
 
 def test_a_stored_table_is_read_and_not_computed():

@@ -61,10 +61,11 @@ def test_bingo(game):
 @pytest.mark.parametrize("band_cells", [12, 1 << 20])
 def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
     monkeypatch.setattr("gridlake.twins.reading.BAND_CELLS", band_cells)
-    shutil.copytree(ROOT / "tests/lake/released/format-1", "lake")
+    shutil.copytree(ROOT / "tests/lake/released/format-1/lake", "lake")
     gridlake.regions(write("new.txt", grid_text(spiral(9))), store="sides")
     lake = Lake.open(None)
     tables = exports.everything(lake, ())
+    assert {table.schema for table in tables} == {"peel", "regions", "bingo"}
     done = exports.write(lake, lake.root.with_name("out"), tables, (), None)
     assert done.errors == {}
     for table, path in zip(tables, done.written, strict=True):

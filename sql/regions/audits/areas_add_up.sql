@@ -8,7 +8,7 @@ with in_labels as (
 ),
 
 no_data as (
-    -- Counted and subtracted, because Parquet's statistics then spare a scan.
+    -- Counted and subtracted, because few cells are no-data.
     select
         run_id,
         count(*) as absent

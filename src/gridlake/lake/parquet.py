@@ -26,6 +26,7 @@ _USUAL_TYPES: dict[str, type[pl.DataType]] = {
     "varchar": pl.String,
 }
 _ROW_GROUP = 1 << 18
+_WITH_NO_NULL_INTEGER = ("labels", "regions", "removals")
 _IN_READING_ORDER = ("cells", "labels")
 
 
@@ -91,19 +92,25 @@ def _writer(schema: Any, path: Path, **options: Any) -> Iterator[Any]:
         yield writer
 
 
-def _is_plain_value(field: Any) -> bool:
-    return field.name == "value" and pa.types.is_dictionary(field.type) and not field.nullable
+@cache
+def _never_null(table: Model) -> set[str]:
+    """Such columns are quicker to write. All parts must agree on them, for other tools' sake."""
+    integers = {name for name, kind in types(table).items() if kind.is_integer()}
+    if table.name not in _WITH_NO_NULL_INTEGER:
+        integers &= set(table.key) - set(table.nullable)
+    return integers | {column.name for column in STAMP}
 
 
 def write(table: Model, frame: Columns, stamp: Stamp, path: Path) -> None:
     """Write a part of a run's table."""
     arrays = _arrays(table, frame, stamp)
-    # A column is quicker to write if it can hold no null.
+    required = _never_null(table)
     schema = pa.schema(
-        pa.field(name, each.type, each.null_count > 0) for name, each in arrays.items()
+        pa.field(name, each.type, name not in required) for name, each in arrays.items()
     )
-    # The least and greatest of a grid's values cost much to find, and spare no scan.
-    measured = [each.name for each in schema if not _is_plain_value(each)]
+    measured = list(arrays)
+    if types(table).get("value") == pl.String and not arrays["value"].null_count:
+        measured.remove("value")  # its least and greatest cost much to find, and spare no scan
     with _writer(schema, path, write_statistics=measured, **_quick_encodings(table)) as writer:
         writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema), _ROW_GROUP)
 
