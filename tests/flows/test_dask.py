@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from distributed import Client
 from PIL import Image
+from polars.testing import assert_frame_equal
 from support import (
     CASES,
     eventually,
@@ -15,7 +16,6 @@ from support import (
     manifest_of,
     random_grid,
     records,
-    rows_of,
     running,
     write,
 )
@@ -56,7 +56,9 @@ def tasks_done(client):
 def assert_as_local(result, source, **options):
     local = getattr(gridlake, result.pipeline)(source, lake="local", **options)
     for table in builtin.tables(result.pipeline):
-        assert rows_of(result, table) == rows_of(local, table), table
+        found, expected = (each.table(table).drop("run_id").collect() for each in (result, local))
+        # Bands change the order of a sum of decimals, and so its last digits.
+        assert_frame_equal(found, expected, check_row_order=False, rel_tol=1e-12, abs_tol=0)
 
 
 def test_two_workers_share_the_work_and_one_may_die():

@@ -145,9 +145,9 @@ def test_commands_use_the_server_that_is_set(api, monkeypatch):
             "polars",
             {
                 "pieces": {"load", "cells"},
-                "seams": {"pieces"},
+                "seams": {"load", "pieces"},
                 "labels": {"load", "seams"},
-                "sides": {"labels"},
+                "sides": {"load", "labels"},
                 "summary": {"load", "labels"},
                 "audit": {"sides", "summary"},
             },

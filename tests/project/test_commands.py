@@ -74,7 +74,7 @@ def test_the_lineage_reaches_from_a_model_to_the_cells():
     assert f"peel.rounds --> {node}" in chart
     assert "regions" not in chart
     [labels] = records("tables", "regions.labels")
-    assert labels["reads"] == ["regions.cells", "regions.parameters"]
+    assert labels["reads"] == ["regions.cells", "regions.parameters", "regions.zone_cells"]
 
 
 def test_the_tutorial_works_as_written(monkeypatch):
