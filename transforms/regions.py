@@ -38,6 +38,11 @@ class Labelled:
     pieces: pl.DataFrame  # in reading order; no-data cells form pieces too
 
 
+def _count_so_far(marked: pl.Series) -> pl.Series:
+    """NumPy's running sum is three times as fast as polars' own."""
+    return pl.Series(marked.cast(pl.UInt32).to_numpy().cumsum(dtype=np.uint32))
+
+
 def _span_starts(codes: pl.Series, col: pl.Series) -> pl.Series:
     return (codes != shifted(codes, 1, NO_DATA)) | (col == 0)
 
@@ -79,7 +84,7 @@ def _spans(
     above_starts = _span_starts(above, col)
     west_goes_on = (covered & above_starts).filter(starts)
     east_goes_on = (covered & shifted(above_starts, -1, True)).filter(ends)
-    fences_so_far = pl.Series((~covered).cast(pl.UInt32).to_numpy().cumsum(dtype=np.uint32))[last]
+    fences_so_far = _count_so_far(~covered)[last]
     row = first // width + top
     return pl.DataFrame(
         {
@@ -120,8 +125,7 @@ def label(
     width, cells = len(row_above), len(codes)
     col = indices(cells) % width
     starts = _span_starts(codes, col)
-    # Equal cells at the end of one row and the start of the next must not share a span.
-    span_of_cell = (codes.cast(pl.UInt32) * 2 + (indices(cells) // width) % 2).rle_id()
+    span_of_cell = _count_so_far(starts) - 1
 
     upper, lower = touching(codes.head(cells - width), codes.slice(width), width, connectivity)
     above = pl.concat([row_above, codes.head(cells - width)], rechunk=True)

@@ -28,6 +28,8 @@ def runs_hidden_sql(function: str) -> bool:
 
 def without_semicolon(text: str) -> str:
     """A statement up to its semicolon, so that it can stand inside another."""
+    if ";" not in text:
+        return text
     data = text.encode()
     ends = (at for at, _ in duckdb.tokenize(text) if data[at : at + 1] == b";")
     return data[: next(ends, None)].decode()

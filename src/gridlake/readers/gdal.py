@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
-from xml.etree import ElementTree
 
 from gridlake.errors import GridlakeError, InputError, optional
 from gridlake.readers import formats
@@ -61,6 +60,8 @@ def _sources(path: Path) -> Iterator[tuple[Path, bool]]:
     with path.open("rb") as file:
         if b"<VRTDataset" not in file.read(1024):
             return
+    from xml.etree import ElementTree
+
     try:
         elements = list(ElementTree.parse(path).iter())
     except (ElementTree.ParseError, ValueError, LookupError) as error:

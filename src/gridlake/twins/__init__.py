@@ -4,11 +4,14 @@ So they serve any run, of any engine or release: for `--store`, `export` and `Re
 """
 
 from gridlake.graph.model import Model
-from gridlake.twins import bingo, metrics, nearest, peel, regions
 from gridlake.twins.twin import ViewTwin
-
-_TWINS = {**peel.TWINS, **regions.TWINS, **metrics.TWINS, **nearest.TWINS, **bingo.TWINS}
 
 
 def twin_of(table: Model) -> ViewTwin | None:
-    return _TWINS.get(table.full_name)
+    if table.stored:
+        return None
+    # Imported here, because most runs store no view and start sooner without them.
+    from gridlake.twins import bingo, metrics, nearest, peel, regions
+
+    twins = {**peel.TWINS, **regions.TWINS, **metrics.TWINS, **nearest.TWINS, **bingo.TWINS}
+    return twins.get(table.full_name)
