@@ -82,6 +82,7 @@ def test_duckdb_1_reads_the_catalog():
     counts = ", ".join(f"(select count(*) from {name})" for name in names)
     script = (
         "import duckdb, sys; catalog = duckdb.connect('lake/catalog.duckdb', read_only=True);"
+        "catalog.execute('set enable_progress_bar = false');"
         "print(duckdb.__version__, catalog.execute(sys.argv[1]).fetchall())"
     )
     shown = run(sys.executable, "-c", script, f"select {counts}", env={"PYTHONPATH": "old"})

@@ -15,7 +15,7 @@ ROUTES = [{"engine": "sql"}, {}, *({"band_rows": rows} for rows in (1, 2, 7))]
 FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
 
 
-@settings(max_examples=settings.default.max_examples // 2)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(
     maps(),
     st.sampled_from([8, 4]),

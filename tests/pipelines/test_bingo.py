@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 import reference
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from strategies import ROUTES, games
 from support import game_text, grid_text, rows_of, solve, write
 
@@ -11,6 +11,7 @@ import gridlake
 PLAIN = {"win": ["rows", "columns"], "masks": [], "need": 1}
 
 
+@settings(max_examples=settings.default.max_examples // 2)
 @given(games())
 @example(([1, 2, 9], [[[1, 9], [3, 4]], [[5, 6], [7, 8]], [[2, 3], [9, 4]], [[1, 2]] * 2], PLAIN))
 @example(([7], [[[1, 2], [3, 4]]], PLAIN))

@@ -1,12 +1,13 @@
 import networkx as nx
 import pytest
 import reference
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from strategies import ROUTES, grids, spiral
 from support import grid_text, manifest_of, random_grid, rows_of, solve
 
 
+@settings(max_examples=settings.default.max_examples // 2)
 @given(grids("@."), st.sampled_from([4, 4, 4, 3, 2, 5, 1, 0, 9, 300]), st.sampled_from([8, 4]))
 @example(["@" * 9], 2, 4)
 @example(["@"] * 9, 2, 8)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 import reference
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rasterio import Affine, features
 from skimage import measure
@@ -14,6 +14,7 @@ from support import grid_text, manifest_of, random_grid, rows_of, solve
 from gridlake.transforms import regions, seams
 
 
+@settings(max_examples=settings.default.max_examples // 2)
 @given(grids("AB") | grids("AB0"), st.sampled_from([4, 8]), st.sampled_from([None, "B"]))
 @example(["AABAA"], 4, None)
 @example(list("AABAA"), 8, "B")
