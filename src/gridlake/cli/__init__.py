@@ -73,7 +73,6 @@ def _run() -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
-    os.environ.setdefault("POLARS_THP", "1")  # huge pages save most page faults
     gc.set_threshold(100_000)  # imports make many objects and no garbage
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     warnings = logging.StreamHandler()

@@ -25,8 +25,10 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
         from gridlake.lake.store import Lake
         from gridlake.pipelines import pipeline_named
         from gridlake.project import models
+        from gridlake.runner import queries
         from gridlake.runner.request import JobInputs, Request
 
+        queries.start_early(name)
         inputs = JobInputs(Request.of(pipeline_named(name), job, keys), paths)
         opened = Lake.create(lake)
         outcomes = run_and_report([inputs], opened, as_json)

@@ -74,7 +74,7 @@ def run_batch(
 ) -> list[Outcome]:
     """Run every input, whatever becomes of the others, and bring the lake up to date."""
     request = job.request
-    queries.start_early()
+    queries.start_early(request.pipeline.name)
 
     def work(workspace: Path) -> list[Outcome]:
         history = History(lake)

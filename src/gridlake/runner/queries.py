@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,8 @@ from gridlake import budget
 from gridlake.db.connection import Connection, lock_settings, new_connection
 from gridlake.db.quoting import literal
 from gridlake.db.storing import store
-from gridlake.graph import builtin
+from gridlake.errors import ModelError
+from gridlake.graph import builtin, checks
 from gridlake.lake.run_views import RunViews
 from gridlake.runner.run import Run
 from gridlake.threads import on_interrupt
@@ -21,11 +22,18 @@ _local = threading.local()
 _starting: list[Future[Connection]] = []
 
 
-def start_early() -> None:
+def _with_audits_parsed(pipeline: str) -> Connection:
+    connection = new_connection()
+    with suppress(ModelError):  # the audit itself reports it
+        checks.audits(connection, pipeline, thorough=False)
+    return connection
+
+
+def start_early(pipeline: str) -> None:
     """Have DuckDB start while the first input is read."""
     if not _starting:
         pool = ThreadPoolExecutor(1)
-        _starting.append(pool.submit(new_connection))
+        _starting.append(pool.submit(_with_audits_parsed, pipeline))
         pool.shutdown(wait=False)
 
 
