@@ -84,14 +84,14 @@ def publish_summary(job: str, outcomes: list[Outcome], unattended: bool) -> str:
         skipped = isinstance(each, Failure) and not _is_failure(each, unattended)
         groups["skipped" if skipped else each.status].append(each)
     counts = ", ".join(f"{len(group)} {status}" for status, group in groups.items() if group)
+    listed = [(status, each) for status, group in groups.items() for each in group]
     rows = [
         f"| {_as_text(each.input)} | {status} | {_as_text(_figures(each))} |"
-        for status, group in groups.items()
-        for each in group
+        for status, each in listed[:_MOST_ROWS]
     ]
     lines = [f"**{_as_text(job)}**: {counts}", "", "| input | status | result |", "|---|---|---|"]
-    more = ["", f"And {len(rows) - _MOST_ROWS} more."] if len(rows) > _MOST_ROWS else []
-    markdown = "\n".join([*lines, *rows[:_MOST_ROWS], *more])
+    more = ["", f"And {len(listed) - len(rows)} more."] if len(listed) > len(rows) else []
+    markdown = "\n".join([*lines, *rows, *more])
     create_markdown_artifact(markdown, key=f"summary-{digest(job)}", description=counts)
     get_run_logger().info("%s", counts)
     return counts

@@ -61,16 +61,20 @@ def _earlier_manifests(connection: Connection, snapshot: Snapshot) -> set[str]:
     path = snapshot.lake.root / CATALOG
     if not path.exists():
         return set()
-    present = f"select unnest(string_split({literal(' '.join(snapshot.runs))}, ' '))"
+    copied: set[str] = set()
     with suppress(duckdb.Error):  # it may be damaged, or of an earlier release
+        connection.execute(f"attach {literal(path)} as earlier (type duckdb, read_only)")
+        earlier = "from earlier.internal.manifests"
+        [(names,)] = connection.execute(f"select string_agg(name, ' ') {earlier}").fetchall()
+        known = set((names or "").split())
+        gone = literal(" ".join(known.difference(snapshot.runs)))
         connection.execute(
-            f"attach {literal(path)} as earlier (type duckdb, read_only);"
-            "insert into internal.manifests select name, content "
-            f"from earlier.internal.manifests where name in ({present})"
+            f"insert into internal.manifests select name, content {earlier} "
+            f"where name not in (select unnest(string_split({gone}, ' ')))"
         )
+        copied = known
     connection.execute("detach database if exists earlier")
-    [(names,)] = connection.execute("select string_agg(name) from internal.manifests").fetchall()
-    return set((names or "").split(","))
+    return copied
 
 
 def _fill_manifests(connection: Connection, snapshot: Snapshot) -> None:
