@@ -108,14 +108,16 @@ def batches(scratch: Path) -> Rows:
     for workload, size in (("rolls", 140), ("patches", 140), ("boards", 100)):
         (folder := scratch / workload).mkdir()
         make(workload, size, *(folder / f"{number}.txt" for number in range(1000)))
-        one = _thrice(partial(gridlake, workload, source(scratch, workload, size))).seconds
+        single = partial(_thrice, partial(gridlake, workload, source(scratch, workload, size)))
+        _, one, ratio = race(partial(gridlake, workload, folder), single, same_answers=False)
         pipeline, flags = PIPELINE[workload], ("--json", "--lake", scratch / f"lake-{workload}")
         first, again = (timed(GRIDLAKE, pipeline, folder, *flags) for _ in range(2))
         query = timed(GRIDLAKE, "sql", f"from {pipeline}.summary", *flags)
         for timing, status in ((first, "ok"), (again, "unchanged"), (query, None)):
             if [record.get("status") for record in timing.records] != [status] * 1000:
                 raise SystemExit(f"expected 1,000 records with status {status}")
-        yield f"{workload} {size}", one, *(each.seconds / one for each in (first, again, query))
+        later = (each.seconds / one.seconds for each in (again, query))
+        yield f"{workload} {size}", one.seconds, ratio, *later
 
 
 def views(scratch: Path) -> Rows:
@@ -177,7 +179,7 @@ def history(scratch: Path) -> Rows:
                 partial(timed, *program, *arguments, "--json", "--lake", lake)
                 for program, lake in zip(programs, filled, strict=True)
             ]
-            ours, theirs, ratio = race(new, old, pairs=7, same_answers=False)
+            ours, theirs, ratio = race(new, old, pairs=21, same_answers=False)
             yield inputs, 10_000 // inputs, name, ours.seconds, theirs.seconds, ratio
         for lake in filled:
             shutil.rmtree(lake)

@@ -53,5 +53,5 @@ def idle(scratch: Path) -> Iterator[Sequence[object]]:
             raise SystemExit("nothing was exported")
         for name in new:
             contestants = partial(timed, *new[name]), partial(timed, *old[name])
-            ours, theirs, ratio = race(*contestants, pairs=11, same_answers=False)
+            ours, theirs, ratio = race(*contestants, pairs=21, same_answers=False)
             yield name, ours.seconds, theirs.seconds, ratio, len(exported() - before)
