@@ -1,5 +1,7 @@
 """The flow of each pipeline. It runs a batch of inputs, with a task for each node of each."""
 
+import atexit
+import gc
 import logging
 import os
 from collections.abc import Iterator
@@ -60,6 +62,8 @@ def pipeline_body(
         audited = audit(run, tasks, transformed)
         return publish(run, tasks, audited)
 
+    if unattended:  # a tick has its own process, which need not look for garbage as it ends
+        atexit.register(gc.freeze)
     log, name = Logged(get_run_logger(), unattended), job or pipeline.name
     errors: dict[str, Errors] = {}
     try:
