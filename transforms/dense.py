@@ -23,6 +23,11 @@ def shifted(values: pl.Series, by: int, fill: int | bool) -> pl.Series:
     return pl.concat([padding, kept] if by > 0 else [kept, padding], rechunk=True)
 
 
+def count_so_far(marked: pl.Series) -> pl.Series:
+    """NumPy's running sum is three times as fast as polars' own."""
+    return pl.Series(marked.cast(pl.UInt32).to_numpy().cumsum(dtype=np.uint32))
+
+
 def numbered(chosen: pl.Series, count: int) -> pl.Series:
     """A lookup over `count` indices that gives each chosen one its rank, from 0."""
     return indices(count).scatter(chosen, indices(len(chosen)))

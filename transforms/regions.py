@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.transforms.components import components
-from gridlake.transforms.dense import indices, shifted
+from gridlake.transforms.dense import count_so_far, indices, shifted
 
 NO_DATA = 0
 
@@ -36,11 +36,6 @@ _EXTREMES: dict[str, np.ufunc] = {
 class Labelled:
     piece_of_cell: pl.Series
     pieces: pl.DataFrame  # in reading order; no-data cells form pieces too
-
-
-def _count_so_far(marked: pl.Series) -> pl.Series:
-    """NumPy's running sum is three times as fast as polars' own."""
-    return pl.Series(marked.cast(pl.UInt32).to_numpy().cumsum(dtype=np.uint32))
 
 
 def _span_starts(codes: pl.Series, col: pl.Series) -> pl.Series:
@@ -84,7 +79,7 @@ def _spans(
     above_starts = _span_starts(above, col)
     west_goes_on = (covered & above_starts).filter(starts)
     east_goes_on = (covered & shifted(above_starts, -1, True)).filter(ends)
-    fences_so_far = _count_so_far(~covered)[last]
+    fences_so_far = count_so_far(~covered)[last]
     row = first // width + top
     return pl.DataFrame(
         {
@@ -125,7 +120,7 @@ def label(
     width, cells = len(row_above), len(codes)
     col = indices(cells) % width
     starts = _span_starts(codes, col)
-    span_of_cell = _count_so_far(starts) - 1
+    span_of_cell = count_so_far(starts) - 1
 
     upper, lower = touching(codes.head(cells - width), codes.slice(width), width, connectivity)
     above = pl.concat([row_above, codes.head(cells - width)], rechunk=True)

@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.transforms.components import components
-from gridlake.transforms.dense import indices, numbered
+from gridlake.transforms.dense import count_so_far, indices, numbered
 from gridlake.transforms.regions import COUNTS, NO_DATA, Labelled, merge, touching
 
 
@@ -66,8 +66,7 @@ def _rim(
 
 
 def _count_before(flags: pl.Series) -> pl.Series:
-    counts = flags.cast(pl.UInt32)
-    return counts.cum_sum() - counts
+    return count_so_far(flags) - flags.cast(pl.UInt32)
 
 
 def rim(band: Labelled, width: int) -> Rim:
