@@ -10,7 +10,7 @@ snake takes few jumps. For the links that still join two trees, the roots do the
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import Array, indices, numbered
+from gridlake.transforms.dense import Array, numbered, where
 
 
 def _joining(one: Array, other: Array) -> tuple[Array, Array]:
@@ -37,11 +37,13 @@ def components(count: int, low: pl.Series, high: pl.Series) -> tuple[pl.Series, 
     Gives each node's component and each component's least node. Components count from 0, in the
     order of their least nodes.
     """
-    tree = indices(count).scatter(high, low)
+    nodes = np.arange(count, dtype=np.uint32)
+    parent = nodes.copy()
+    parent[high.to_numpy()] = low.to_numpy()
+    tree = pl.Series(parent)
     while not (grandparent := tree[tree]).equals(tree):
         tree = grandparent
     roots = tree.to_numpy(writable=True)
     _hook_roots(roots, *_joining(tree[low].to_numpy(), tree[high].to_numpy()))
-    root = pl.Series(roots)
-    least = (root == indices(count)).arg_true()
-    return numbered(least, count)[root[tree]], least
+    least = where(roots == nodes)
+    return numbered(least, count)[pl.Series(roots)[tree]], least

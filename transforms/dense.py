@@ -12,25 +12,31 @@ Array = NDArray[Any]
 
 
 def indices(count: int) -> pl.Series:
-    return pl.int_range(count, dtype=pl.UInt32, eager=True)
+    return pl.Series(np.arange(count, dtype=np.uint32))
 
 
-def shifted(values: pl.Series, by: int, fill: int | bool) -> pl.Series:
-    """Each item's `by`-th predecessor (successor if negative), with `fill` past the ends."""
-    gap = min(abs(by), len(values))
-    padding = pl.Series([fill], dtype=values.dtype).new_from_index(0, gap)
-    kept = values.slice(0 if by > 0 else gap, len(values) - gap)
-    return pl.concat([padding, kept] if by > 0 else [kept, padding], rechunk=True)
+def where(marked: Array) -> pl.Series:
+    """The indices of the marked items, in the 32 bits that polars' gathers take."""
+    return pl.Series(np.flatnonzero(marked).astype(np.uint32))
 
 
-def count_so_far(marked: pl.Series) -> pl.Series:
-    """NumPy's running sum is three times as fast as polars' own."""
-    return pl.Series(marked.cast(pl.UInt32).to_numpy().cumsum(dtype=np.uint32))
+def count_so_far(marked: Array) -> Array:
+    counts = marked.astype(np.uint32)
+    return counts.cumsum(out=counts)
 
 
 def numbered(chosen: pl.Series, count: int) -> pl.Series:
     """A lookup over `count` indices that gives each chosen one its rank, from 0."""
-    return indices(count).scatter(chosen, indices(len(chosen)))
+    ranks = np.zeros(count, np.uint32)
+    ranks[chosen.to_numpy()] = np.arange(len(chosen), dtype=np.uint32)
+    return pl.Series(ranks)
+
+
+def rows_and_cols(cells: pl.Series, width: int) -> tuple[Array, Array]:
+    """Of some indices into a band. NumPy's `//` is ten times as fast as its `%`."""
+    at = cells.to_numpy().view(np.int32)
+    row = at // width
+    return row, at - row * width
 
 
 def positions(top: int, rows: int, width: int) -> dict[str, pl.Series]:

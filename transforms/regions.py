@@ -5,9 +5,10 @@ than cells. Equal spans that touch in successive rows are linked, and components
 Each group is a *piece*: the part of a region that hangs together within the band. seams.py joins
 the pieces of different bands.
 
-Area, fences and sides are counted for each span and added up. A side is counted where it starts:
-a span's west fence starts one unless the span above has the same value and starts in the same
-column, and likewise in the east.
+An outline has as many north fences as south ones, as many west fences as east ones, and as many
+upright sides as flat ones, so only the first of each are counted. They need no more than the row
+above. Each span has one west fence. That starts a side unless the span above has the same value
+and starts in the same column, and likewise in the east.
 """
 
 import math
@@ -18,7 +19,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.transforms.components import components
-from gridlake.transforms.dense import count_so_far, indices, shifted
+from gridlake.transforms.dense import Array, count_so_far, rows_and_cols, where
 
 NO_DATA = 0
 
@@ -38,62 +39,80 @@ class Labelled:
     pieces: pl.DataFrame  # in reading order; no-data cells form pieces too
 
 
-def _span_starts(codes: pl.Series, col: pl.Series) -> pl.Series:
-    return (codes != shifted(codes, 1, NO_DATA)) | (col == 0)
+def _span_starts(codes: Array, width: int) -> Array:
+    starts: Array = codes != np.roll(codes, 1)
+    starts[::width] = True
+    return starts
 
 
 def touching(
-    upper: pl.Series, lower: pl.Series, width: int, connectivity: int
+    upper: Array, lower: Array, width: int, connectivity: int
 ) -> tuple[pl.Series, pl.Series]:
     """Indices of equal cells that touch, where `lower[i]` lies under `upper[i]`.
 
     One pair stands for each two spans that meet, as a span's cells are joined already.
     """
-    index = indices(len(upper))
-    col = index % width
-    upper_starts, lower_starts = _span_starts(upper, col), _span_starts(lower, col)
-    straight = index.filter((upper == lower) & (upper_starts | lower_starts))
+    upper_starts, lower_starts = _span_starts(upper, width), _span_starts(lower, width)
+    straight = where((upper == lower) & (upper_starts | lower_starts))
     if connectivity == 4:
         return straight, straight
-    corner = upper_starts & lower_starts & (col != 0)
-    falling = index.filter(corner & (lower == shifted(upper, 1, NO_DATA)))
-    rising = index.filter(corner & (upper == shifted(lower, 1, NO_DATA)))
+    corner = upper_starts & lower_starts
+    corner[::width] = False
+    falling = where(corner & (lower == np.roll(upper, 1)))
+    rising = where(corner & (upper == np.roll(lower, 1)))
     return (
         pl.concat([falling - 1, rising, straight], rechunk=True),
         pl.concat([falling, rising - 1, straight], rechunk=True),
     )
 
 
-def _spans(
-    codes: pl.Series, above: pl.Series, col: pl.Series, starts: pl.Series, top: int, width: int
-) -> pl.DataFrame:
-    """One row per span, with its share of its region's measures.
+def _spans(codes: Array, starts: Array, top: int, width: int, centroids: bool) -> pl.DataFrame:
+    """One row per span, with its share of its region's measures."""
+    first = where(starts)
+    row, col = rows_and_cols(first, width)
+    row += top
+    area = np.diff(first.to_numpy(), append=np.uint32(len(codes)))
+    spans = {
+        "code": pl.Series(codes)[first],
+        "area": area,
+        "spans": np.ones_like(area),
+        "min_row": row,
+        "max_row": row,
+    }
+    if centroids:
+        length = area.astype(np.int64)
+        spans |= {"row_total": length * row, "col_total": length * (2 * col + length - 1) // 2}
+    return pl.DataFrame(spans)
 
-    An outline has as many north fences as south ones, and as many flat sides as upright ones,
-    so only the first of each are counted. Both need no more than the row above.
+
+def _fence_measures(
+    codes: Array, above: Array, width: int, piece_of_cell: pl.Series, pieces: int
+) -> dict[str, Array]:
+    """Each piece's north fences and upright sides, and the columns between which those lie.
+
+    A side that comes down from an earlier band is measured there, where it starts.
     """
-    index = indices(len(codes))
-    ends = shifted(starts, -1, True)
-    first, last = index.filter(starts), index.filter(ends)
     covered = codes == above
-    above_starts = _span_starts(above, col)
-    west_goes_on = (covered & above_starts).filter(starts)
-    east_goes_on = (covered & shifted(above_starts, -1, True)).filter(ends)
-    fences_so_far = count_so_far(~covered)[last]
-    row = first // width + top
-    return pl.DataFrame(
-        {
-            "code": codes.filter(starts),
-            "area": last - first + 1,
-            "spans": pl.Series([1], dtype=pl.UInt32).new_from_index(0, len(first)),
-            "north_fences": fences_so_far - shifted(fences_so_far, 1, 0),
-            "upright_sides": (~west_goes_on).cast(pl.UInt32) + (~east_goes_on).cast(pl.UInt32),
-            "min_row": row,
-            "max_row": row,
-            "min_col": col[first],
-            "max_col": col[last],
-        }
-    )
+    starts, above_starts = _span_starts(codes, width), _span_starts(above, width)
+    ends, above_ends = np.roll(starts, -1), np.roll(above_starts, -1)
+    sides = np.zeros(pieces, np.uint32)
+    measures = {"upright_sides": sides}
+    for name, side_starts, if_none in (
+        ("min_col", starts & ~(covered & above_starts), width),
+        ("max_col", ends & ~(covered & above_ends), 0),
+    ):
+        cells = where(side_starts)
+        piece, (_, col) = piece_of_cell[cells].to_numpy(), rows_and_cols(cells, width)
+        _count(sides, piece)
+        measures[name] = np.full(pieces, if_none, np.int32)
+        _EXTREMES[name].at(measures[name], piece, col)
+    measures["north_fences"] = np.zeros(pieces, np.uint32)
+    _count(measures["north_fences"], piece_of_cell.filter(pl.Series(~covered)).to_numpy())
+    return measures
+
+
+def _count(counts: Array, indices: Array) -> None:
+    np.add.at(counts, indices, np.uint32(1))
 
 
 def merge(parts: pl.DataFrame, owner: pl.Series, first: pl.Series) -> pl.DataFrame:
@@ -113,26 +132,18 @@ def merge(parts: pl.DataFrame, owner: pl.Series, first: pl.Series) -> pl.DataFra
     return pl.DataFrame(merged)
 
 
-def label(
-    codes: pl.Series, row_above: pl.Series, top: int, connectivity: int, centroids: bool
-) -> Labelled:
+def label(codes: Array, row_above: Array, top: int, connectivity: int, centroids: bool) -> Labelled:
     """Find and measure the pieces of a band. `row_above` is all no-data at the grid's top."""
-    width, cells = len(row_above), len(codes)
-    col = indices(cells) % width
-    starts = _span_starts(codes, col)
-    span_of_cell = count_so_far(starts) - 1
+    width = len(row_above)
+    starts = _span_starts(codes, width)
+    span_of_cell = pl.Series(count_so_far(starts)) - 1
+    spans = _spans(codes, starts, top, width, centroids)
+    upper, lower = touching(codes[:-width], codes[width:], width, connectivity)
+    piece, first = components(spans.height, span_of_cell[upper], span_of_cell[width:][lower])
 
-    upper, lower = touching(codes.head(cells - width), codes.slice(width), width, connectivity)
-    above = pl.concat([row_above, codes.head(cells - width)], rechunk=True)
-    spans = _spans(codes, above, col, starts, top, width)
-    if centroids:
-        area = pl.col("area").cast(pl.Int64)
-        spans = spans.with_columns(
-            row_total=area * pl.col("min_row"),
-            col_total=area * (pl.col("min_col") + pl.col("max_col")) // 2,
-        )
-    piece, first = components(spans.height, span_of_cell[upper], span_of_cell[lower + width])
-    return Labelled(piece[span_of_cell], merge(spans, piece, first))
+    piece_of_cell, above = piece[span_of_cell], np.concatenate([row_above, codes[:-width]])
+    fences = _fence_measures(codes, above, width, piece_of_cell, len(first))
+    return Labelled(piece_of_cell, merge(spans, piece, first).hstack(pl.DataFrame(fences)))
 
 
 def outlines(

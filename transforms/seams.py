@@ -66,7 +66,8 @@ def _rim(
 
 
 def _count_before(flags: pl.Series) -> pl.Series:
-    return count_so_far(flags) - flags.cast(pl.UInt32)
+    marked = flags.to_numpy()
+    return pl.Series(count_so_far(marked) - marked)
 
 
 def rim(band: Labelled, width: int) -> Rim:
@@ -116,7 +117,8 @@ def join(rims: list[Rim], connectivity: int) -> Joined:
     code, lows, highs = parts["code"], [indices(0)], [indices(0)]
     for (over, over_at), (under, under_at) in pairwise(zip(rims, _offsets(rims), strict=False)):
         upper, lower = over.last_row + over_at, under.first_row + under_at
-        above, below = touching(code[upper], code[lower], len(upper), connectivity)
+        facing = code[upper].to_numpy(), code[lower].to_numpy()
+        above, below = touching(*facing, len(upper), connectivity)
         lows.append(upper[above])
         highs.append(lower[below])
     low, high = (pl.concat(ends, rechunk=True) for ends in (lows, highs))
@@ -134,11 +136,15 @@ def outer_rim(joined: Joined) -> Rim:
 
 
 def _grown(pieces: pl.DataFrame, joins: Joins | None) -> dict[str, pl.Series]:
-    columns = _widened(pieces).to_dict()
     if joins is None:
-        return columns
-    at = joins.grown["piece"]
-    return {name: column.scatter(at, joins.grown[name]) for name, column in columns.items()}
+        return _widened(pieces).to_dict()
+    at, columns = joins.grown["piece"].to_numpy(), {}
+    for column in pieces:
+        whole = joins.grown[column.name].to_numpy()
+        values = column.to_numpy().astype(whole.dtype)
+        values[at] = whole
+        columns[column.name] = pl.Series(values)
+    return columns
 
 
 def hand_down(joined: Joined, outer: Joins | None) -> list[Joins]:
@@ -165,13 +171,13 @@ def hand_down(joined: Joined, outer: Joins | None) -> list[Joins]:
 def finish(band: Labelled, joins: Joins | None) -> tuple[pl.Series, dict[str, pl.Series]]:
     """Each cell's region (0 for no-data), and the whole regions that start in this band."""
     pieces = _grown(band.pieces, joins)
-    starts_here = pieces["code"] != NO_DATA
+    starts_here = pieces["code"].to_numpy() != NO_DATA
     if joins:
-        starts_here.scatter(joins.absorbed["piece"], False)
-    chosen = starts_here.arg_true()
-    numbers = indices(len(chosen)).cast(pl.Int64) + ((joins.regions_before if joins else 0) + 1)
-    region = pl.Series(np.zeros(len(starts_here), np.int64)).scatter(chosen, numbers)
+        starts_here[joins.absorbed["piece"].to_numpy()] = False
+    region = count_so_far(starts_here) + np.int64(joins.regions_before if joins else 0)
+    region *= starts_here
     if joins:
-        region.scatter(joins.absorbed["piece"], joins.absorbed["region"])
-    wholes = {name: column.filter(starts_here) for name, column in pieces.items()}
-    return region[band.piece_of_cell], {**wholes, "region": numbers}
+        region[joins.absorbed["piece"].to_numpy()] = joins.absorbed["region"].to_numpy()
+    pieces["region"], chosen = pl.Series(region), pl.Series(starts_here)
+    wholes = {name: column.filter(chosen) for name, column in pieces.items()}
+    return pieces["region"][band.piece_of_cell], wholes

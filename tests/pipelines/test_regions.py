@@ -80,7 +80,7 @@ def test_a_snake_is_labelled_in_logarithmic_rounds():
 
 def test_ids_and_counts_pass_32_bits():
     """Three bands that each claim billions of pieces, and of cells in the piece that they share."""
-    codes = pl.Series([1, 2], dtype=pl.UInt8)
+    codes = np.array([1, 2], np.uint8)
     band = regions.label(codes, codes * 0, 0, 4, centroids=False)
     band.pieces[0, "area"] = 2**32 - 1
     rim = seams.rim(band, 2)

@@ -50,9 +50,7 @@ def _label_band(run: Run[RegionsOptions], grid: Grid, band: Band) -> LabelledBan
     codes = read(band.top, band.bottom).ravel()
     above = read(band.top - 1, band.top)[0] if band.top else np.zeros(grid.width, codes.dtype)
     centroids = grid.georeference.transform is not None
-    labelled = regions.label(
-        pl.Series(codes), pl.Series(above), band.top, run.options.connectivity, centroids
-    )
+    labelled = regions.label(codes, above, band.top, run.options.connectivity, centroids)
     own_rim = run.save(rim(labelled, grid.width)) if band.rows < grid.height else None
     return LabelledBand(band, run.save(labelled), own_rim)
 
