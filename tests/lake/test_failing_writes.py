@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-import polars as pl
 import pytest
+from pyarrow.parquet import ParquetWriter
 from support import ROOT, write
 
 import gridlake
@@ -70,7 +70,7 @@ def every_write_is_seen(monkeypatch):
     def watched(honest):
         return lambda *arguments, **keywords: Disk.write() or honest(*arguments, **keywords)
 
-    for owner, name in ((os, "fsync"), (pl.DataFrame, "write_parquet")):  # these raise no event
+    for owner, name in ((os, "fsync"), (ParquetWriter, "write_table")):  # these raise no event
         monkeypatch.setattr(owner, name, watched(getattr(owner, name)))
 
 
