@@ -4,6 +4,7 @@ It writes only in the runs' scratch folders, publishes nothing, and ends when it
 is not one of `multiprocessing`, which would import the user's script again.
 """
 
+import gc
 import os
 import pickle
 import subprocess
@@ -12,6 +13,7 @@ import threading
 from contextlib import suppress
 from queue import SimpleQueue
 
+from gridlake import allocator
 from gridlake.runner import together
 from gridlake.runner.executor import Executor
 from gridlake.runner.stages import Done
@@ -45,6 +47,8 @@ class Helper:
 
 
 def _serve() -> None:
+    allocator.reuse_freed_memory()
+    gc.freeze()  # so that no collection walks the imported modules
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing that is printed mixes with the answers
     requests: SimpleQueue[Runs] = SimpleQueue()
