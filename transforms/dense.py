@@ -50,13 +50,17 @@ def _cols(rows: int, width: int) -> pl.Series:
     return pl.Series(np.tile(np.arange(width, dtype=np.int32), rows))
 
 
+@lru_cache(maxsize=16)
+def _enum_lookup(*texts: str | None) -> pl.Series:
+    known = [text for text in dict.fromkeys(texts) if text is not None]
+    return pl.Series(texts, dtype=pl.Enum(known))
+
+
 def as_text(codes: pl.Series, texts: Sequence[str | None]) -> pl.Series:
     """Look codes up. An Enum writes faster, but each row group repeats its whole dictionary."""
-    kind: pl.DataType = pl.String()
-    if len(texts) <= 1024:
-        kind = pl.Enum([text for text in dict.fromkeys(texts) if text is not None])
-    return pl.Series(texts, dtype=kind)[codes.cast(pl.UInt32)]
+    lookup = _enum_lookup(*texts) if len(texts) <= 1024 else pl.Series(texts, dtype=pl.String)
+    return lookup[codes.cast(pl.UInt32)]
 
 
 def repeated(text: str | None, rows: int) -> pl.Series:
-    return as_text(indices(1), [text]).new_from_index(0, rows)
+    return _enum_lookup(text).new_from_index(0, rows)

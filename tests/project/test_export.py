@@ -109,6 +109,19 @@ def test_a_reader_never_sees_a_partial_or_missing_file():
     assert len(seen) > 25
 
 
+def test_runs_with_few_and_with_many_values_share_a_file():
+    counts = {"a.csv": 2, "b.csv": 300, "c.csv": 70_000}  # codes of 8, 16 and 32 bits
+    for name, count in counts.items():
+        column = "".join(f"{at},{at}\n" for at in range(count))
+        gridlake.regions(write(name, column), header=False, row_labels=False)
+    cli("export", "out", "regions.cells")
+    cells = pl.read_parquet("out/regions/cells.parquet")
+    assert dict(cells["input"].value_counts().rows()) == {
+        name: 2 * count for name, count in counts.items()
+    }
+    assert cells["value"].equals(cells["row"].cast(pl.String))
+
+
 def test_export_of_one_job():
     project({"total": "-- stored\nselect sum(removed) from peel.summary"})
     cli("run")

@@ -26,6 +26,7 @@ _USUAL_TYPES: dict[str, type[pl.DataType]] = {
     "varchar": pl.String,
 }
 _ROW_GROUP = 1 << 18
+_ANY_CODES = pa.dictionary(pa.uint32(), pa.large_string(), ordered=True)
 _WITH_NO_NULL_INTEGER = ("labels", "regions", "removals")
 _IN_READING_ORDER = ("cells", "labels")
 
@@ -51,9 +52,7 @@ def _as_arrow(values: pl.Series, kind: pl.DataType) -> Any:
     if not isinstance(values.dtype, pl.Enum):
         values = values.cast(pl.String)
         values = values.cast(pl.Enum(values.unique().drop_nulls()))
-    assert isinstance(values.dtype, pl.Enum)
-    codes, texts = values.to_physical().cast(pl.Int32), values.dtype.categories
-    return pa.DictionaryArray.from_arrays(codes.to_arrow(), texts.to_arrow(), safe=False)
+    return values.to_arrow()
 
 
 def _arrays(table: Model, frame: Columns, stamp: Stamp) -> dict[str, Any]:
@@ -78,12 +77,14 @@ def _quick_encodings(table: Model) -> dict[str, Any]:
     if table.name in _IN_READING_ORDER:
         encodings |= {name: "PLAIN" for name in ("row", "col") if name in encodings}
     texts = [name for name, kind in types(table).items() if kind == pl.String]
-    return {"column_encoding": encodings, "use_dictionary": texts}
+    codecs = {column.name: "none" for column in STAMP}  # one repeated code takes a few bytes anyway
+    codecs |= {column.name: "zstd" for column in table.own_columns}
+    return {"column_encoding": encodings, "use_dictionary": texts, "compression": codecs}
 
 
 @contextmanager
 def _writer(schema: Any, path: Path, **options: Any) -> Iterator[Any]:
-    usual = {"compression": "zstd", "write_batch_size": 1 << 14, "max_rows_per_page": _ROW_GROUP}
+    usual = {"compression": "zstd", "write_batch_size": _ROW_GROUP, "max_rows_per_page": _ROW_GROUP}
     # Without Arrow's own schema, every reader takes a dictionary for plain text.
     with (
         pa.OSFile(os.fsencode(path), "wb") as file,
@@ -118,7 +119,8 @@ def write(table: Model, frame: Columns, stamp: Stamp, path: Path) -> None:
 def write_row(table: Model, values: Mapping[str, object], stamp: Stamp, path: Path) -> None:
     """Write a run's table that has one row."""
     row = (*stamp, *(values[column.name] for column in table.own_columns))
-    rows = pl.DataFrame([row], types(table), orient="row").to_arrow()
+    frame = pl.DataFrame([row], types(table), orient="row")
+    rows = pa.Table.from_arrays([column.to_arrow() for column in frame], frame.columns)
     with _writer(rows.schema, path, use_dictionary=False, compression="none") as writer:
         writer.write_table(rows)
 
@@ -129,10 +131,15 @@ def write_pieces(
     """Write one file for other tools, a piece at a time, in the encodings that they all read."""
     empty = _arrays(table, pl.DataFrame(schema=types(table)), Stamp("", "", ""))
     texts = _quick_encodings(table)["use_dictionary"]
-    with _writer(pa.Table.from_pydict(empty).schema, path, use_dictionary=texts) as writer:
+    # A piece's codes are only as wide as its own dictionary needs.
+    schema = pa.schema(
+        (name, _ANY_CODES if name in texts and name not in Stamp._fields else each.type)
+        for name, each in empty.items()
+    )
+    with _writer(schema, path, use_dictionary=texts) as writer:
         for stamp, frame in pieces:
             if (rows := pa.Table.from_pydict(_arrays(table, frame, stamp))).num_rows:
-                writer.write_table(rows, _ROW_GROUP)
+                writer.write_table(rows.cast(schema), _ROW_GROUP)
         writer.add_key_value_metadata(metadata)
 
 
