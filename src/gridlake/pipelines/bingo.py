@@ -74,9 +74,9 @@ def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[st
 
 def _patterns(lines: dict[str, list[int]], width: int) -> bingo.Columns:
     order = pl.Series(np.arange(len(lines)).repeat([len(line) for line in lines.values()]))
-    place = pl.Series([at for line in lines.values() for at in line])
+    row, col = map(pl.Series, np.divmod([at for line in lines.values() for at in line], width))
     line = dense.as_text(order, list(lines))
-    return {"line": line, "line_order": order + 1, "row": place // width, "col": place % width}
+    return {"line": line, "line_order": order + 1, "row": row, "col": col}
 
 
 @PIPELINE.step(writes=["parameters", "draws", "patterns"])

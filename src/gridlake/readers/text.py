@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
 from itertools import chain
 
 from gridlake.errors import InputError
@@ -21,11 +22,9 @@ def _filled_lines(chunks: Iterable[Chunk], seen: list[Chunk]) -> Iterator[Line]:
     for chunk in chunks:
         if not chunk.data.isspace():
             seen.append(chunk)
-            number, at = chunk.first, 0
-            for found in re.finditer(rb"[^\n]+", chunk.data):
-                number, at = number + found.start() - at, found.end()
-                if not found[0].isspace():
-                    yield Line(number, found[0].decode())
+            for number, line in enumerate(BytesIO(chunk.data), chunk.first):
+                if not line.isspace():
+                    yield Line(number, line.removesuffix(b"\n").decode())
 
 
 class Text:

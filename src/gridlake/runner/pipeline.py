@@ -7,6 +7,7 @@ another step returned. A step returns nothing, one value, or a tuple of values.
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 from gridlake.options.declaring import Options
@@ -36,7 +37,7 @@ class Step:
     writes: Sequence[str] = ()
     engine: Engine | None = None  # None if both engines use it
 
-    @property
+    @cached_property
     def needs(self) -> dict[str, type]:
         """The type of each parameter."""
         hints = get_type_hints(self.function)
