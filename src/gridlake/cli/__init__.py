@@ -12,11 +12,11 @@ from typing import NoReturn
 
 import click
 
-from gridlake import allocator
 from gridlake._version import VERSION
 from gridlake.cli import outputs, pipelines, projects, queries, upkeep
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.terminal import printable
+from gridlake.tuning import tune_memory
 
 _SECONDS_TO_TIDY = 1.5
 
@@ -74,8 +74,7 @@ def _run() -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
-    gc.set_threshold(100_000)  # imports make many objects and no garbage
-    allocator.reuse_freed_memory()
+    tune_memory()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     warnings = logging.StreamHandler()
     warnings.setFormatter(_Warnings("warning: %(message)s"))

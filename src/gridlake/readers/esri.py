@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def _key(line: Line) -> str:
 
 
 def recognised(sample: list[Line]) -> bool:
-    keys = [_key(line) for line in sample if not re.match(COMMENT, line.text)][:12]
+    keys = islice((_key(line) for line in sample if not re.match(COMMENT, line.text)), 12)
     return sum(key in _KEYS for key in keys if key not in ("rows:", "cols:", "type:")) >= 2
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from gridlake.errors import InputError
 from gridlake.options.pipelines import SEPARATORS, GridOptions
@@ -94,7 +94,7 @@ class Layout:
     def _learn_from(self, lines: list[Line]) -> None:
         rows = [self._cells(text) for text in _surest(lines)]
         self.width = commonest(map(len, rows))
-        self.values = {cell for row in rows for cell in row}
+        self.values = set(chain.from_iterable(rows))
         if self.separator and any("#" in self._cells(line.text)[1:] for line in lines):
             self.values.add("#")
 

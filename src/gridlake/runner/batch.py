@@ -23,7 +23,7 @@ from gridlake.runner.request import JobInputs
 from gridlake.threads import interruptible
 
 _SMALL_FILE = 1 << 20
-_GROUP = 128  # small inputs for each that can be worked on at once
+_GROUP = 256  # small inputs for each that can be worked on at once
 _REFRESH_SECONDS = 10
 
 

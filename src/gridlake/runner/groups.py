@@ -24,7 +24,7 @@ ProcessGroup = Callable[[Runs, Executor], Iterable[Manifest | Exception]]
 
 Prepared = Done | Exception | None
 
-_LOT = 32  # runs that share their queries
+_LOT = 64  # runs that share their queries
 _WORTH_HELPERS = 100  # runs; a process takes as long to start as thirty of them take to run
 
 
@@ -77,7 +77,7 @@ class InLots:
         cores = executor.concurrency()
         prepare: Callable[[Runs], Sequence[Prepared]]
         if cores > 1 and len(runs) >= _WORTH_HELPERS and runs[0].memory > 2 * budget.LEAST:
-            while len(self.helpers) < min(cores, len(runs) // _LOT):
+            while len(self.helpers) < min(cores, math.ceil(len(runs) / _LOT)):
                 self.helpers.append(Helper())
                 self.idle.put(self.helpers[-1])
             prepare = self._by_a_helper

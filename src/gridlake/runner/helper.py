@@ -4,7 +4,6 @@ It writes only in the runs' scratch folders, publishes nothing, and ends when it
 is not one of `multiprocessing`, which would import the user's script again.
 """
 
-import gc
 import os
 import pickle
 import subprocess
@@ -13,12 +12,12 @@ import threading
 from contextlib import suppress
 from queue import SimpleQueue
 
-from gridlake import allocator
 from gridlake.runner import together
 from gridlake.runner.executor import Executor
 from gridlake.runner.stages import Done
 from gridlake.runner.together import Runs
 from gridlake.threads import on_interrupt
+from gridlake.tuning import tune_memory
 
 
 class Helper:
@@ -47,8 +46,7 @@ class Helper:
 
 
 def _serve() -> None:
-    allocator.reuse_freed_memory()
-    gc.freeze()  # so that no collection walks the imported modules
+    tune_memory()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing that is printed mixes with the answers
     requests: SimpleQueue[Runs] = SimpleQueue()
