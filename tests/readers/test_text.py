@@ -32,6 +32,20 @@ def test_an_encoding_holds_across_blocks(encoding):
         assert rows[-1] == list("é€é" * 200)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_block_may_end_inside_an_emoji(encoding):
+    row = "🌲🌊" * 300
+    rows, _, notes = read(("\ufeff" + f"{row}\r\n" * 500).encode(encoding))
+    assert (rows, notes) == ([list(row)] * 500, [])
+
+
+def test_a_long_stretch_with_no_line_feed_is_still_utf8():
+    word = "森" * 200
+    for title in ("# abc", "# abcd", "# abcde"):  # each moves the block's end by a byte
+        rows, _, _ = read((f"{title}\r" + f"{word},{word}\r" * 15_000).encode())
+        assert rows == [[word, word]] * 15_000
+
+
 def test_an_inferred_code_page_is_noted_and_can_be_named():
     content = "лес,лес\nлес,луг\n".encode("cp1251")
     assert "give --encoding" in solve("regions", content).notes[0]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridlake.errors import InputError
-from gridlake.readers.reading import Reading
+from gridlake.readers.reading import BLOCK, Reading
 
 # In order of preference, each with its name in `runs.form`.
 _ENCODINGS = {"utf_8": "utf-8", "utf_32": "utf-32", "utf_16": "utf-16", "cp1252": "windows-1252"}
@@ -46,9 +46,14 @@ class Chunk(NamedTuple):
 def _inferred_encoding(block: bytes, reading: Reading) -> str:
     from charset_normalizer import from_bytes  # slow to import, and most files are ASCII
 
+    # A block that stops within a line may stop within a character, which has up to four bytes.
+    is_cut = len(block) >= BLOCK and not block.endswith(b"\n")
+    fitting: set[str] = set()
+    for less in range(4 if is_cut else 1):
+        sample = block[: len(block) - less]
+        matches = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=math.inf)
+        fitting.update(match.encoding for match in matches)
     # Its ranking is for prose, and would put Windows-1252 before a valid UTF-8 grid.
-    matches = from_bytes(block, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-    fitting = {match.encoding for match in matches}
     encoding = next((name for each, name in _ENCODINGS.items() if each in fitting), "utf-8")
     if encoding == "windows-1252":
         reading.notes.append("it was read as Windows-1252; if its letters differ, give --encoding")
