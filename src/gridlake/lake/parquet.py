@@ -119,8 +119,7 @@ def write(table: Model, frame: Columns, stamp: Stamp, path: Path) -> None:
 def write_row(table: Model, values: Mapping[str, object], stamp: Stamp, path: Path) -> None:
     """Write a run's table that has one row."""
     row = (*stamp, *(values[column.name] for column in table.own_columns))
-    frame = pl.DataFrame([row], types(table), orient="row")
-    rows = pa.Table.from_arrays([column.to_arrow() for column in frame], frame.columns)
+    rows = pl.DataFrame([row], types(table), orient="row").to_arrow()
     with _writer(rows.schema, path, use_dictionary=False, compression="none") as writer:
         writer.write_table(rows)
 
