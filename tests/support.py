@@ -1,5 +1,6 @@
 """What many tests need. Each test runs in a folder of its own, so the lake is ./lake."""
 
+import io
 import json
 import os
 import shutil
@@ -9,15 +10,17 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import numpy as np
 import psutil
 
 import gridlake
+import gridlake.cli
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
@@ -68,10 +71,22 @@ def query(text, lake="lake"):
         return connection.execute(text).fetchall()
 
 
-def cli(*arguments, code=0, **how):
-    done = subprocess.run(
-        [GRIDLAKE, *map(str, arguments)], capture_output=True, text=True, timeout=240, **how
-    )
+def _in_this_process(arguments, input=""):
+    out, error = io.StringIO(), io.StringIO()
+    stdin = io.TextIOWrapper(io.BytesIO(input.encode()))
+    with redirect_stdout(out), redirect_stderr(error), mock.patch("sys.stdin", stdin):
+        code = gridlake.cli.run(arguments)
+    return subprocess.CompletedProcess(arguments, code, out.getvalue(), error.getvalue())
+
+
+def cli(*arguments, code=0, own_process=False, **how):
+    """Run a command. Starting a process takes most of a test's time, so few commands get one."""
+    arguments = list(map(str, arguments))
+    if own_process or "env" in how:
+        command = [GRIDLAKE, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=240, **how)
+    else:
+        done = _in_this_process(arguments, **how)
     assert done.returncode == code, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done

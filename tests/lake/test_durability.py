@@ -74,6 +74,7 @@ def test_a_disk_that_takes_no_more(engine, limit):
     failed = cli(
         *("regions", "grid.txt", "--engine", engine),
         code=1,
+        own_process=True,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
     )
     assert "File too large" in failed.stderr
@@ -135,7 +136,7 @@ def test_a_copy_that_has_stalled():
     with open("grid.txt", "w") as copy:
         copy.write("@@\n")
         copy.flush()
-        assert "open for writing" in cli("peel", "grid.txt", code=1).stderr
+        assert "open for writing" in cli("peel", "grid.txt", code=1, own_process=True).stderr
         assert gridlake.peel("grid.txt").summary.removed == 2  # the writer itself knows best
 
 

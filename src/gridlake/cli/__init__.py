@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NoReturn
 
@@ -54,9 +55,24 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
     raise _Stopped(128 + number)
 
 
-def _run() -> int:
+@contextmanager
+def _printing_warnings() -> Iterator[None]:
+    log, handler = logging.getLogger("gridlake"), logging.StreamHandler()
+    handler.setFormatter(_Warnings("warning: %(message)s"))
+    log.addHandler(handler)
+    log.propagate = False
     try:
-        code = cli.main(prog_name="gridlake", standalone_mode=False)
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run a command in this process, and give its exit code."""
+    try:
+        with _printing_warnings():
+            code = cli.main(arguments, prog_name="gridlake", standalone_mode=False)
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()
@@ -76,14 +92,10 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
     tune_memory()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
-    warnings = logging.StreamHandler()
-    warnings.setFormatter(_Warnings("warning: %(message)s"))
-    logging.getLogger("gridlake").addHandler(warnings)
-    logging.getLogger("gridlake").propagate = False
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _on_signal)
-        code = _run()
+        code = run(sys.argv[1:])
     except _Stopped as stopped:
         click.echo("interrupted", err=True)
         os._exit(stopped.args[0])  # without waiting for threads that are inside an engine
