@@ -26,7 +26,7 @@ demo: setup
 	$(BIN)/gridlake sql --lake examples/lake "from models.largest_patches"
 
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,4 +1,12 @@
-"""Prefect flows and schedules. Each pipeline has a public flow, such as `peel_flow`."""
+"""The order of the work, and the Prefect flows that run it.
+
+project.py   a project's run: each job, then the models, the export and the alerts
+job.py       a job's run: find its inputs, and take those that have changed to the lake
+batch.py     a few inputs' runs: load, transform, audit and publish
+
+Those three are plain Python. They hand each piece of work to an executor, which makes it a call
+(executor.py), a Prefect task (tasks.py) or a task on Dask (cluster.py). pipelines.py has the flows.
+"""
 
 from typing import TYPE_CHECKING, Any
 
@@ -7,11 +15,12 @@ import gridlake.services  # noqa: F401  (turns telemetry off before Prefect is i
 if TYPE_CHECKING:
     from prefect import Flow
 
+    project_flow: Flow[..., Any]
     peel_flow: Flow[..., Any]
     regions_flow: Flow[..., Any]
     bingo_flow: Flow[..., Any]
 
-__all__ = ["bingo_flow", "peel_flow", "regions_flow"]
+__all__ = ["bingo_flow", "peel_flow", "project_flow", "regions_flow"]
 
 
 def __getattr__(name: str) -> "Flow[..., Any]":
@@ -20,4 +29,5 @@ def __getattr__(name: str) -> "Flow[..., Any]":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from gridlake.flows import pipelines
 
-    return pipelines.__getattr__(name)
+    found: Flow[..., Any] = getattr(pipelines, name)
+    return found

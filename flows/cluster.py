@@ -3,22 +3,18 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from gridlake.errors import ServiceError
+from gridlake.flows.executor import Batch, Item, Prepare, Value
 from gridlake.flows.tasks import TaskExecutor, named_task
-from gridlake.lake.manifest import Manifest
-from gridlake.lake.scratch import Saved
-from gridlake.lake.store import Lake
-from gridlake.options.settings import Settings
-from gridlake.runner import stages
-from gridlake.runner.executor import Item, Process, Value
-from gridlake.runner.observer import Observer
-from gridlake.runner.run import Run
+from gridlake.runner.failures import explained
 from gridlake.services import dask
+from gridlake.steps.run import Run
+from gridlake.steps.scratch import Saved
 from gridlake.threads import checkpoint
 
 
@@ -30,7 +26,7 @@ def _on_band(work: Saved[Callable[[Item], Value]], band: Item) -> Value:
 class DaskExecutor(TaskExecutor):
     cluster: dask.Cluster
 
-    def concurrency(self) -> int:
+    def _concurrency(self) -> int:
         return 2 * sum(int(worker["nthreads"]) for worker in self.cluster.workers)
 
     def _wait(self, future: Any) -> Any:
@@ -64,37 +60,41 @@ class DaskExecutor(TaskExecutor):
             if left := [each.wrapped_future for each in futures if not each.wrapped_future.done()]:
                 self.cluster.runner.client.cancel(left)
 
-    def band_results(
-        self, run: Run[Any], name: str, work: Callable[[Item], Value], bands: Sequence[Item]
+    def _band_results(
+        self, run: Run, name: str, work: Callable[[Item], Value], bands: Sequence[Item]
     ) -> Iterator[Value]:
         shared = run.save(work)  # what all bands need goes by the lake, not through the scheduler
         works: dict[str, Callable[[], Value]] = {
-            f"{run.manifest.input} ({number} of {len(bands)})": partial(_on_band, shared, band)
+            f"{run.stamp.input} ({number} of {len(bands)})": partial(_on_band, shared, band)
             for number, band in enumerate(bands, 1)
         }
         yield from self._results(f"{name} band", works)
         shared.discard()
 
-    def run_input(self, run: Run[Any], process: Process, alone: bool) -> Manifest:
+    def _place(
+        self, prepare: Prepare, batches: list[Batch], stack: ExitStack
+    ) -> Callable[[Batch], Batch]:
+        return partial(self._on_the_cluster, prepare, len(batches) == 1)
+
+    def _on_the_cluster(self, prepare: Prepare, is_alone: bool, batch: Batch) -> Batch:
+        """A small input goes whole to a worker. Any other is read here, and its bands go there."""
+        [attempt] = batch
+        run, source = attempt.run, attempt.source
         # Half of a worker's memory is left to Dask, Prefect and the libraries.
         shares = [
             worker["memory_limit"] // worker["nthreads"] // 2 * run.threads
             for worker in self.cluster.workers
             if worker["memory_limit"]
         ]
-        run = replace(run, memory=min([run.memory, *shares]))
-        needs_our_gdal = run.source.is_raster and not self.cluster.reads_rasters
-        needs_our_files = run.options.loads_other_files or not run.source.can_be_copied
-        if alone or needs_our_gdal or needs_our_files:
-            return process(run, self)
-        # A small input goes whole to a worker, which sees the lake and need not see the inputs.
-        run = replace(run, source=run.source.copied_to(run.folder / "input"))
-        prepare = partial(stages.prepare, run, TaskExecutor())
-        [done] = self._results("input", {run.manifest.input: prepare})
-        return stages.publish(run, self, done)
-
-
-@contextmanager
-def on_cluster(settings: Settings, lake: Lake, observer: Observer) -> Iterator[DaskExecutor]:
-    with dask.connected(settings, lake) as cluster:
-        yield DaskExecutor(observer, cluster=cluster)
+        attempt.run = replace(run, memory=min([run.memory, *shares]))
+        needs_our_gdal = source.is_raster and not self.cluster.reads_rasters
+        needs_our_files = attempt.job.options.loads_other_files or not source.can_be_copied
+        if is_alone or needs_our_gdal or needs_our_files:
+            return prepare(batch, self)
+        try:
+            attempt.source = source.copied_to(run.folder / "input")  # a worker sees only the lake
+            work = partial(prepare, batch, TaskExecutor())
+            [batch] = self._results("input", {run.stamp.input: work})
+        except Exception as error:
+            attempt.error = explained(error, run.stamp.input)
+        return batch

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -17,20 +16,22 @@ from prefect.types.entrypoint import EntrypointType
 
 from gridlake.flows.parameters import parameters_of
 from gridlake.flows.pipelines import flow_of
-from gridlake.project.config import Config, Job
+from gridlake.project import definition
+from gridlake.project.definition import Project
+from gridlake.runner.job import Job
 
 Item = TypeVar("Item")
 
 TAG = "gridlake"
 
 
-def _schedule(job: Job) -> Schedule | None:
-    if job.cron:
-        return Cron(job.cron, timezone=job.timezone)
-    if job.every:
+def _schedule(when: definition.Schedule) -> Schedule | None:
+    if when.cron:
+        return Cron(when.cron, timezone=when.timezone)
+    if when.every:
         # Prefect would count from each deployment, so that every restart postponed the job.
-        midnight = datetime(2020, 1, 1, tzinfo=ZoneInfo(job.timezone or "UTC"))
-        return Interval(timedelta(seconds=job.every), midnight, job.timezone or "UTC")
+        midnight = datetime(2020, 1, 1, tzinfo=ZoneInfo(when.timezone or "UTC"))
+        return Interval(timedelta(seconds=when.every), midnight, when.timezone or "UTC")
     return None
 
 
@@ -42,17 +43,16 @@ def _name(job: str, all_jobs: Collection[str]) -> str:
     return name
 
 
-def deploy(runner: Runner, config: Config, job: Job, lake: Path) -> UUID:
-    request = job.inputs.request
-    parameters = parameters_of(request, job.inputs.paths, lake) | {
+def deploy(runner: Runner, project: Project, job: Job) -> UUID:
+    parameters = parameters_of(job, project.lake) | {
         "unattended": True,
-        "models": str(config.models) if config.models else None,
-        "export": vars(config.export) if config.export else None,
+        "models": str(project.models) if project.models else None,
+        "export": vars(project.export) if project.export else None,
     }
     deployed = runner.add_flow(
-        flow_of(request.pipeline.name),
-        name=_name(request.job, config.jobs),
-        schedule=_schedule(job),
+        flow_of(job.pipeline.name),
+        name=_name(job.name, project.schedules),
+        schedule=_schedule(project.schedules[job.name]),
         paused=False,
         parameters=parameters,
         # A tick that meets a run is dropped, so that none waits in a backlog.

@@ -1,12 +1,11 @@
 """A flow's parameters, which follow from its pipeline's options."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
-from gridlake.runner.pipeline import Pipeline
-from gridlake.runner.request import Request
+from gridlake.runner.job import Job, Pipeline
 
 Inputs = str | Path | list[str | Path]
 
@@ -24,7 +23,7 @@ def _parameter(name: str, annotation: Any, default: Any = None) -> Parameter:
     return Parameter(name, kind, annotation=annotation, default=default)
 
 
-def _signature(pipeline: Pipeline) -> Signature:
+def signature_of(pipeline: Pipeline) -> Signature:
     options = pipeline.options.declared()
     parameters = [
         _parameter("inputs", Inputs, Parameter.empty),
@@ -40,9 +39,8 @@ def _signature(pipeline: Pipeline) -> Signature:
     return Signature(sorted(parameters, key=lambda each: each.kind))
 
 
-def with_parameters_of(pipeline: Pipeline, body: Callable[..., Any]) -> Callable[..., Any]:
+def with_signature(signature: Signature, body: Callable[..., Any]) -> Callable[..., Any]:
     """A function that calls `body` by keywords. Prefect's checks and its UI see each parameter."""
-    signature = _signature(pipeline)
 
     def function(*arguments: Any, **keywords: Any) -> Any:
         given = signature.bind(*arguments, **keywords)
@@ -56,10 +54,10 @@ def with_parameters_of(pipeline: Pipeline, body: Callable[..., Any]) -> Callable
     return function
 
 
-def parameters_of(request: Request, paths: Sequence[str], lake: Path) -> dict[str, Any]:
-    """The arguments with which a flow does what a request asks."""
-    own = {each.name for each in request.options.declared()}
-    options = {key: value for key, value in request.keys.items() if key in own}
-    settings = {key: value for key, value in request.keys.items() if key not in own}
-    where = {"inputs": list(paths), "lake": str(lake), "job": request.job}
+def parameters_of(job: Job, lake: Path) -> dict[str, Any]:
+    """The arguments with which a pipeline's flow runs a job."""
+    own = {each.name for each in job.options.declared()}
+    options = {key: value for key, value in job.keys.items() if key in own}
+    settings = {key: value for key, value in job.keys.items() if key not in own}
+    where = {"inputs": list(job.paths), "lake": str(lake), "job": job.name}
     return {**where, **options, "settings": settings}

@@ -1,48 +1,48 @@
-"""The flow of each pipeline. It runs a batch of inputs, with a task for each node of each."""
+"""The public flows: `project_flow`, and one for each pipeline, such as `peel_flow`."""
 
 import atexit
 import gc
-import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
-from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from prefect import Flow, get_run_logger
+from prefect import Flow, flow
 from prefect.client.schemas.objects import FlowRun, State
-from prefect.states import Completed, Failed
+from prefect.states import Completed
 
 from gridlake.errors import GridlakeError
-from gridlake.flows.cluster import on_cluster
-from gridlake.flows.parameters import Inputs, with_parameters_of
-from gridlake.flows.summary import Logged, first_error, publish_summary
-from gridlake.flows.tasks import Errors, TaskExecutor, update_export, update_models
+from gridlake.flows.parameters import Inputs, signature_of, with_signature
+from gridlake.flows.project import ProjectResult, run_project
+from gridlake.flows.reporting import Logged
+from gridlake.flows.subflows import FlowExecutor, final_state
 from gridlake.graph import files
 from gridlake.lake.location import locate
-from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.manifest import digest
 from gridlake.lake.store import Lake
 from gridlake.pipelines import pipeline_named
 from gridlake.project import alerts
-from gridlake.project.alerts import Troubles
-from gridlake.project.config import export_section
-from gridlake.project.models import follow_runs
-from gridlake.runner.batch import run_batch
-from gridlake.runner.executor import Executor
-from gridlake.runner.groups import one_by_one
-from gridlake.runner.observer import Observer, Observers
-from gridlake.runner.pipeline import Pipeline
-from gridlake.runner.request import JobInputs, Request
-from gridlake.runner.run import Run
-from gridlake.runner.stages import audit, load, publish, transform
-
-caller: ContextVar[Observer | None] = ContextVar("caller", default=None)
-"""The command that started the flow in this process, and wants its outcomes as they come."""
+from gridlake.project.config import export_section, load
+from gridlake.project.definition import Project
+from gridlake.runner.job import Job, Pipeline
+from gridlake.runner.observer import Observer
 
 
-def pipeline_body(
+@flow(name="gridlake-project", persist_result=False)
+def project_flow(config: str | Path = "gridlake.toml", jobs: str | list[str] | None = None) -> Any:
+    """Run the jobs of a config, or some of them, and then its models, export and alerts."""
+    log = Logged(Observer(), unattended=False)
+    only = [jobs] if isinstance(jobs, str) else jobs or []
+
+    def work() -> ProjectResult:
+        return run_project(load(Path(config).expanduser(), only=only), FlowExecutor(log))
+
+    return final_state(work, log, str(config))
+
+
+def _pipeline_flow(
     pipeline: Pipeline,
     inputs: Inputs,
     lake: str | Path | None,
@@ -54,72 +54,51 @@ def pipeline_body(
     raise_on_failure: bool,
     **options: Any,
 ) -> Any:
-    """The body of every pipeline's flow."""
+    """The body of every pipeline's flow: a project of one job. A tick of `serve` is one too."""
+    log, name = Logged(Observer(), unattended), job or pipeline.name
+    paths = [str(each) for each in ([inputs] if isinstance(inputs, str | Path) else inputs)]
 
-    def each_changed_input(run: Run[Any], tasks: Executor) -> Manifest:
-        loaded = load(run, tasks)
-        transformed = transform(run, tasks, loaded)  # a task for each node of the model graph
-        audited = audit(run, tasks, transformed)
-        return publish(run, tasks, audited)
+    def work() -> ProjectResult:
+        try:
+            project = Project(
+                lake=locate(lake),
+                jobs=[Job.of(pipeline, job, paths, {**options, **(settings or {})})],
+                models=None if models is None else Path(models).expanduser(),
+                export=None if export is None else export_section(export),
+                notify=alerts.from_environment(),
+            )
+        except Exception as error:
+            for warning in _alert_of_stop(lake, name, error):
+                log.tell("warning", warning)
+            raise
+        return run_project(project, FlowExecutor(log, own_job=name))
 
-    if unattended:  # a tick has its own process, which need not look for garbage as it ends
-        atexit.register(gc.freeze)
-    log, name = Logged(get_run_logger(), unattended), job or pipeline.name
-    errors: dict[str, Errors] = {}
-    try:
-        request = Request.of(pipeline, job, {**options, **(settings or {})})
-        paths = [inputs] if isinstance(inputs, str | Path) else inputs
-        given, opened = JobInputs(request, list(map(str, paths))), Lake.create(lake)
-        wanted = None if export is None else export_section(export)
-        with ExitStack() as stack:
-            turn = opened.lock(f"job-{digest(pipeline.name, name)}", wait=False)
-            if unattended and not stack.enter_context(turn):
+    with ExitStack() as stack:
+        if unattended:
+            atexit.register(gc.freeze)  # a tick's process need not look for garbage as it ends
+            if _is_running_already(lake, f"job-{digest(pipeline.name, name)}", stack):
                 message = "the job's last run is still going"
                 return Completed(name="Skipped", message=message, data=[])
-            tasks = _executor(stack, request, opened, log)
-            outcomes = run_batch(given, opened, tasks, partial(one_by_one, each_changed_input))
-        if models is not None:
-            errors["models"] = update_models(opened, models, log)
-        elif not caller.get():  # a command sees to that itself, once all of its jobs have run
-            follow_runs(opened)
-        if wanted:
-            errors["export"] = update_export(opened, wanted, request.settings.memory, log)
-    except Exception as error:
-        log.say(f"{name}: error: {error}", logging.ERROR)
-        _alert(lake, alerts.of_stopped_job(name, error), log)
-        if not isinstance(error, GridlakeError):
-            raise
-        return Failed(message=str(error), data=error)
-
-    troubles = {subject: alerts.of_errors(each) for subject, each in errors.items()}
-    _alert(lake, alerts.of_job(name, outcomes) | troubles, log)
-    counts = publish_summary(name, outcomes, unattended)
-    failures = [first_error(outcomes, unattended) if raise_on_failure else None]
-    failures += [error for each in errors.values() for error in each.values()]
-    if failure := next(filter(None, failures), None):
-        return Failed(message=f"{counts}. {failure}", data=failure)
-    return outcomes
+        return final_state(work, log, name, raise_on_failure)
 
 
-def _alert(lake: str | Path | None, troubles: dict[str, Troubles], log: Logged) -> None:
-    if not caller.get() and (urls := alerts.from_environment()):
-        for warning in alerts.update(locate(lake), urls, troubles):
-            log.note(warning)
+def _is_running_already(lake: str | Path | None, lock: str, stack: ExitStack) -> bool:
+    try:
+        return not stack.enter_context(Lake.create(lake).lock(lock, wait=False))
+    except GridlakeError:  # the run itself reports what is wrong with the lake
+        return False
+
+
+def _alert_of_stop(lake: str | Path | None, job: str, cause: object) -> list[str]:
+    urls = alerts.from_environment()
+    return alerts.update(locate(lake), urls, alerts.of_stopped_job(job, cause)) if urls else []
 
 
 def _alert_of_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """For a run whose process was killed. Prefect also calls this in a run that `serve` stops."""
-    if "PREFECT__FLOW_RUN_ID" not in os.environ and (urls := alerts.from_environment()):
+    if "PREFECT__FLOW_RUN_ID" not in os.environ:
         job = flow_run.parameters.get("job") or flow.name.removeprefix("gridlake-")
-        troubles = alerts.of_stopped_job(job, state.message)
-        alerts.update(locate(flow_run.parameters.get("lake")), urls, troubles)
-
-
-def _executor(stack: ExitStack, request: Request, lake: Lake, log: Logged) -> Executor:
-    observer = Observers(log, caller.get() or Observer())
-    if request.settings.dask:
-        return stack.enter_context(on_cluster(request.settings, lake, observer))
-    return TaskExecutor(observer)
+        _alert_of_stop(flow_run.parameters.get("lake"), job, state.message)
 
 
 class _PipelineFlow(Flow[..., Any]):
@@ -141,7 +120,7 @@ class _PipelineFlow(Flow[..., Any]):
 @cache
 def flow_of(name: str) -> Flow[..., Any]:
     pipeline = pipeline_named(name)
-    function = with_parameters_of(pipeline, partial(pipeline_body, pipeline))
+    function = with_signature(signature_of(pipeline), partial(_pipeline_flow, pipeline))
     # A deployment finds its flow again by these, through `__getattr__` below.
     function.__module__ = __name__
     function.__name__ = function.__qualname__ = f"{name}_flow"

@@ -17,7 +17,8 @@ from prefect.runner import Runner
 from gridlake.errors import GridlakeError
 from gridlake.flows import deployments
 from gridlake.project import alerts
-from gridlake.project.config import Config, load
+from gridlake.project.config import load
+from gridlake.project.definition import Project
 from gridlake.services.one_off import refusal, require_server
 
 _POLL_SECONDS = 2
@@ -47,27 +48,25 @@ class _Runner(Runner):
             os._exit(0)  # the runs' processes have had the signal too
 
 
-def main(config: Config, lake: Path, own_server: bool) -> None:
+def main(project: Project, own_server: bool) -> None:
     require_server()
     # For the flow runs' processes, which print their own lines in place of Prefect's tracebacks.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-    os.environ[alerts.VARIABLE] = "\n".join(config.notify)
+    os.environ[alerts.VARIABLE] = "\n".join(project.notify)
     runner = _Runner(own_server)
     signal.signal(signal.SIGTERM, runner.handle_sigterm)
     try:
-        for job in config.jobs.values():
-            runner.deployed.append(deployments.deploy(runner, config, job, lake))
+        for job in project.jobs:
+            runner.deployed.append(deployments.deploy(runner, project, job))
         with get_client(sync_client=True) as client:
             for deployment in runner.deployed:
                 deployments.recover(client, deployment)
             if own_server:
                 deployments.delete_others(client, runner.deployed)
-        for name, job in config.jobs.items():
-            when = job.cron or (
-                f"every {job.every:g} s" if job.every else "when started from the UI"
-            )
-            print(f"Serving {name} ({job.inputs.request.pipeline.name}): {when}", flush=True)
-        alerts.update(lake, config.notify, {"serve": {}})
+        for job in project.jobs:
+            when = project.schedules[job.name]
+            print(f"Serving {job.name} ({job.pipeline.name}): {when}", flush=True)
+        alerts.update(project.lake, project.notify, {"serve": {}})
         asyncio.run(runner.start())
     finally:
         runner.pause()
@@ -75,7 +74,7 @@ def main(config: Config, lake: Path, own_server: bool) -> None:
 
 if __name__ == "__main__":
     try:
-        main(load(Path(sys.argv[1])), Path(sys.argv[2]), sys.argv[3] == "own")
+        main(load(Path(sys.argv[1]), lake=sys.argv[2]), sys.argv[3] == "own")
     except GridlakeError as error:
         sys.exit(f"error: {error}")
     except (HTTPError, PrefectException, DeploymentApplyError) as error:

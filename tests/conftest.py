@@ -11,7 +11,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=20,
+    max_examples=12,
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=200)

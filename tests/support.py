@@ -26,6 +26,7 @@ ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 WORKED_EXAMPLE = (CASES / "peel_worked_example.txt").read_text()
 GRIDLAKE = str(Path(sys.executable).with_name("gridlake"))
+RELEASED = sorted((ROOT / "tests/lake/released").glob("format-*"))
 
 
 def write(name, content):
@@ -56,10 +57,11 @@ def rows_of(result, table):
 
 
 def solve(pipeline, content, **options):
-    """Run on some content, in a lake of its own."""
+    """Run on some content, in a lake of its own, whose catalog is left to its first query."""
     folder = Path(tempfile.mkdtemp(dir="."))
     source = write(folder / "input", content)
-    return getattr(gridlake, pipeline)(source, lake=folder / "lake", **options)
+    with mock.patch("gridlake.lake.catalog.refresh"):  # it takes half of a small run's time
+        return getattr(gridlake, pipeline)(source, lake=folder / "lake", **options)
 
 
 def manifest_of(result):
@@ -87,7 +89,7 @@ def cli(*arguments, code=0, own_process=False, **how):
         done = subprocess.run(command, capture_output=True, text=True, timeout=240, **how)
     else:
         done = _in_this_process(arguments, **how)
-    assert done.returncode == code, done.stderr
+    assert code in (None, done.returncode), done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 

@@ -1,4 +1,8 @@
-"""Tuned twins of the heavy SQL steps: frames in, frames out, no I/O.
+"""Twins: tuned stand-ins for the heavy queries, in polars and NumPy.
+
+<pipeline>/<table>.py is the twin of sql/<pipeline>/<table>.sql, and gives the same rows. Its steps
+say which tables they read and write: see gridlake/steps/step.py. The other modules hold arithmetic
+that several twins share, or that is an idea of its own.
 
 A grid here is one Series or array in reading order. On that dense index a join to a neighbour is
 a shift, and a join on a cell is a gather. The gathers are spelled `series[index]`, which skips

@@ -25,6 +25,13 @@ def count_so_far(marked: Array) -> Array:
     return counts.cumsum(out=counts)
 
 
+def divided(at: Array, width: int) -> tuple[Array, Array]:
+    """The rows and columns of some indices. NumPy's `//` is ten times as fast as its `%`."""
+    at = at.astype(np.int32, copy=False)
+    row = at // np.int32(width)
+    return row, at - row * np.int32(width)
+
+
 def numbered(chosen: pl.Series, count: int) -> pl.Series:
     """A lookup over `count` indices that gives each chosen one its rank, from 0."""
     ranks = np.zeros(count, np.uint32)
@@ -33,10 +40,7 @@ def numbered(chosen: pl.Series, count: int) -> pl.Series:
 
 
 def rows_and_cols(cells: pl.Series, width: int) -> tuple[Array, Array]:
-    """Of some indices into a band. NumPy's `//` is ten times as fast as its `%`."""
-    at = cells.to_numpy().view(np.int32)
-    row = at // width
-    return row, at - row * width
+    return divided(cells.to_numpy().view(np.int32), width)
 
 
 def positions(top: int, rows: int, width: int) -> dict[str, pl.Series]:

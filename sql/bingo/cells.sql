@@ -1,5 +1,6 @@
 -- One row per cell of each board.
 -- key: run_id, board, row, col
+-- in reading order
 create table bingo.cells (
     run_id varchar,
     board bigint,  -- from 1, by position in the file

@@ -1,6 +1,7 @@
 -- One row per removed cell.
 -- key: run_id, row, col
 -- stored
+-- not null: round
 --
 -- Each cell starts with the number of neighbours that it can spare. Each step of the recursion is
 -- a round: it takes the cells that have just left, and charges them to their neighbours.

@@ -1,6 +1,7 @@
 -- One row per run.
 -- key: run_id
 -- stored
+-- keeps runs apart
 with fates as (
     select
         run_id,

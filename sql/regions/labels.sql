@@ -1,6 +1,8 @@
 -- One row per cell that has a value, with its region.
 -- key: run_id, row, col
 -- stored
+-- not null: region
+-- in reading order
 --
 -- `spans` and `span_labels` come from the rounds in labelling/. Each span of equal cells starts as
 -- its own label, and spans that touch are linked. In a round, each label hooks on to the least

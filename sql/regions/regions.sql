@@ -1,6 +1,7 @@
 -- One row per region.
 -- key: run_id, region
 -- stored
+-- not null: area, perimeter, sides, min_row, max_row, min_col, max_col
 with bodies as (
     select
         run_id,

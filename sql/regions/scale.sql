@@ -37,7 +37,7 @@ select
     (map_height / map_width)::double as aspect,  -- a cell's height, in cell widths
     (map_area * metres ** 2 / 10000)::double as cell_area,  -- ha
     is_sheared::boolean as is_sheared,  -- whether the cells are no rectangles
-    coalesce(edge_depth, 1)::integer as edge_depth,  -- cells of edge that are not core
+    edge_depth::integer as edge_depth,  -- cells of edge that are not core
     case
         when map_unit is null then 'the grid has no unit, so the metrics take it to be in metres'
         when is_mercator then 'Mercator distorts areas, so the metrics with a unit are null'
@@ -46,4 +46,3 @@ select
         when is_sheared then 'the cells are no rectangles, so enn is null'
     end::varchar as caveat  -- null if all is well
 from converted
-left join regions.edge_depths using (run_id)

@@ -1,6 +1,7 @@
 -- One row per run.
 -- key: run_id
 -- stored
+-- keeps runs apart
 select
     run_id,
     count(region)::bigint as regions,

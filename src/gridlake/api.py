@@ -8,19 +8,21 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
 
-from gridlake import dispatch, globs
+from gridlake import globs
 from gridlake.errors import UsageError
+from gridlake.flows.launch import launch
 from gridlake.lake import catalog
+from gridlake.lake.location import locate
 from gridlake.lake.store import Lake
-from gridlake.options.kinds import StrPath
+from gridlake.options.declaring import StrPath
 from gridlake.options.settings import Engine
 from gridlake.pipelines import pipeline_named
-from gridlake.project import models
+from gridlake.project.definition import Project
 from gridlake.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
 from gridlake.runner import arrays
 from gridlake.runner.arrays import InMemory
+from gridlake.runner.job import Job
 from gridlake.runner.observer import Observer
-from gridlake.runner.request import JobInputs, Request
 
 
 class Common(TypedDict, total=False):
@@ -71,11 +73,8 @@ def batch(
 ) -> list[Result[Any] | Failure]:
     """Run a pipeline on files, folders and patterns. A bad input gives a Failure, not an error."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    request = Request.of(pipeline_named(pipeline), job, options)
-    inputs, opened = JobInputs(request, [os.fspath(path) for path in given]), Lake.create(lake)
-    outcomes = dispatch.execute([inputs], opened, Observer())
-    models.follow_runs(opened)
-    return outcomes
+    only_job = Job.of(pipeline_named(pipeline), job, [os.fspath(path) for path in given], options)
+    return launch(Project(locate(lake), [only_job]), Observer()).outcomes
 
 
 def _one(pipeline: str, path: object, **options: Any) -> Result[Any]:

@@ -1,4 +1,7 @@
-"""The cores and memory that this process may use, container limits included."""
+"""The cores and memory that this process may use, and what `--memory` leaves of that for data.
+
+A container's limits count too.
+"""
 
 import math
 import os
@@ -8,6 +11,10 @@ from pathlib import Path
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+
+LEAST_MEMORY = 300_000_000  # bytes; the interpreter and its libraries take most of that
+_OVERHEAD = 450_000_000  # the same, with a reader's buffers and the allocators' slack
+_LEAST_FOR_SQL = 128_000_000
 
 
 def _words(path: Path) -> list[str]:
@@ -52,3 +59,23 @@ def available_memory() -> int:
         free = psutil.virtual_memory().available
     limits = [*_cgroup_values("", "memory.max"), *_cgroup_values("memory", "memory.limit_in_bytes")]
     return min([free, *(int(limit[0]) for limit in limits if limit[0].isdigit())])
+
+
+def memory_for_data(allowed: int | None) -> int:
+    """With no budget, it is half of what is available."""
+    allowed = allowed or available_memory() // 2
+    return max(allowed - _OVERHEAD, allowed // 4)
+
+
+def least_budget(data: int) -> int:
+    """The smallest budget that leaves so much for data, in whole tens of megabytes."""
+    return math.ceil(max(min(data + _OVERHEAD, 4 * data), LEAST_MEMORY) / 1e7) * 10**7
+
+
+def budget_too_small(least: int) -> str:
+    return f"--memory cannot be met; the least that would do is {least // 10**6}MB"
+
+
+def sql_memory_limit(data: int) -> str:
+    """DuckDB's `memory_limit`, which does not count all that it allocates."""
+    return f"{max(data * 2 // 3, _LEAST_FOR_SQL)}B"

@@ -73,7 +73,7 @@ class Result(Generic[SummaryT]):
 
     def table(self, name: str) -> "pl.LazyFrame":
         """One of this run's tables, such as `rounds`. A view is computed by this call."""
-        from gridlake.twins.reading import read_table  # imports the engines
+        from gridlake.steps.published import read_table  # imports the engines
 
         return read_table(self.path, name)
 

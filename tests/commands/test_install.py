@@ -55,6 +55,8 @@ def test_installed(origin):
     for arguments in (["init", "p"], ["run", "p"]):
         shown = run(sys.executable, "-S", "-m", "gridlake", *arguments, env={"PYTHONPATH": path})
     assert "models.slowest: published" in shown
+    if origin == "git":
+        return  # it is built as the wheel is
     for pipeline, content, key in (
         ("peel", "@@\n", "removed"),
         ("regions", "AB\n", "regions"),

@@ -21,7 +21,6 @@ from support import (
 )
 
 import gridlake
-from gridlake.graph import builtin
 
 pytestmark = pytest.mark.usefixtures("api")
 DASK = Path(sys.executable).with_name("dask")
@@ -55,7 +54,7 @@ def tasks_done(client):
 
 def assert_as_local(result, source, **options):
     local = getattr(gridlake, result.pipeline)(source, lake="local", **options)
-    for table in builtin.tables(result.pipeline):
+    for table in manifest_of(local)["tables"]:
         found, expected = (each.table(table).drop("run_id").collect() for each in (result, local))
         # Bands change the order of a sum of decimals, and so its last digits.
         assert_frame_equal(found, expected, check_row_order=False, rel_tol=1e-12, abs_tol=0)
@@ -64,7 +63,7 @@ def assert_as_local(result, source, **options):
 def test_two_workers_share_the_work_and_one_may_die():
     grid = write("grid.txt", random_grid(60, 30, "@@."))
     with cluster(2) as (address, client, workers):
-        result = gridlake.regions(grid, connectivity=8, dask=address, band_rows=7)
+        result = gridlake.regions(grid, connectivity=8, dask=address, band_rows=15)
         assert_as_local(result, grid, connectivity=8)
         assert min(tasks_done(client)) > 0
         assert sum(tasks_done(client)) == 3 * manifest_of(result)["work"]["bands"]
@@ -141,6 +140,12 @@ def test_a_worker_that_differs_from_us_is_named():
 
 def test_a_local_cluster():
     [found] = records(
-        "peel", CASES / "peel_worked_example.txt", "--dask", "local", "--band-rows", 5
+        "peel",
+        CASES / "peel_worked_example.txt",
+        "--dask",
+        "local",
+        "--band-rows",
+        5,
+        own_process=True,
     )
     assert found["removed"] == 43

@@ -29,7 +29,7 @@ def config(*jobs):
 
 def deployed(project):
     runner = Runner()
-    return [deployments.deploy(runner, project, job, Path("lake")) for job in project.jobs.values()]
+    return [deployments.deploy(runner, project, job) for job in project.jobs]
 
 
 def test_jobs_that_differ_by_py_are_apart(api):
@@ -41,16 +41,16 @@ def test_jobs_that_differ_by_py_are_apart(api):
 def test_a_failed_start_pauses_what_it_had_deployed(api, monkeypatch):
     honest = deployments.deploy
 
-    def only_the_first(runner, project, job, lake):
+    def only_the_first(runner, project, job):
         if runner.deployed:
             raise ConnectionError
-        return honest(runner, project, job, lake)
+        return honest(runner, project, job)
 
     monkeypatch.setattr(deployments, "deploy", only_the_first)
     monkeypatch.setattr(schedules.signal, "signal", lambda *arguments: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     with pytest.raises(ConnectionError):
-        schedules.main(config("first", "second"), Path("lake"), own_server=False)
+        schedules.main(config("first", "second"), own_server=False)
     [first] = ask(api, "deployments", deployments={"name": {"any_": ["first", "second"]}})
     assert first["paused"]
 
@@ -70,10 +70,10 @@ def test_the_server_comes_from_prefect_s_own_settings(name, test_server, monkeyp
     write(name, SETTINGS[name].format(test_server))
     assert address.configured() == test_server
     if name.startswith("home"):
-        records("peel", write("grid.txt", "@"), "--job", "by profile")
+        records("peel", write("grid.txt", "@"), "--job", "by profile", own_process=True)
         latest = ask(test_server, "flow_runs", sort="START_TIME_DESC")
         assert "by profile" in [run["parameters"].get("job") for run in latest]
-        with running(GRIDLAKE, "serve", config("served").path, stdout=subprocess.PIPE) as process:
+        with running(GRIDLAKE, "serve", config("served").config, stdout=subprocess.PIPE) as process:
             assert test_server in process.stdout.readline()
     monkeypatch.setenv("PREFECT_API_URL", "")
     assert address.configured() is None
@@ -112,17 +112,18 @@ def lists_go_on_past_a_page():
         assert all(client.read_flow_run(run.id).state.is_crashed() for run in runs)
 
 
-def test_a_server_that_wants_credentials_and_has_short_pages(monkeypatch):
+def test_a_server_that_wants_credentials_and_has_short_pages(copy_database, monkeypatch):
     monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "admin:secret")
     monkeypatch.setenv("PREFECT_SERVER_API_DEFAULT_LIMIT", str(PAGE))
     grid = write("grid.txt", "@")
-    with server.started(Lake.create("server"), 0, serving=False) as locked:
+    copy_database(lake := Lake.create("server"))
+    with server.started(lake, 0, serving=False) as locked:
         url = f"{locked.address}/api"
         monkeypatch.setenv("PREFECT_API_URL", url)
-        for command in (["peel", grid], ["serve", config("job").path]):
-            error = cli(*command, code=1).stderr.splitlines()[0]
+        for command in (["peel", grid], ["serve", config("job").config]):
+            error = cli(*command, code=1, own_process=True).stderr.splitlines()[0]
             assert "401 Unauthorized; set PREFECT_API_AUTH_STRING" in error
         monkeypatch.setenv("PREFECT_API_AUTH_STRING", "admin:secret")
-        assert records("peel", grid)[0]["status"] == "ok"
+        assert records("peel", grid, own_process=True)[0]["status"] == "ok"
         with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: "admin:secret"}):
             lists_go_on_past_a_page()

@@ -34,11 +34,12 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from gridlake.options.declaring import Options, option
-from gridlake.options.kinds import whole
+from gridlake.options.declaring import Options, option, whole
 from gridlake.results import Summary
-from gridlake.runner.pipeline import Pipeline
-from gridlake.runner.run import Run
+from gridlake.runner.job import Pipeline
+from gridlake.runner.source import Source
+from gridlake.steps.run import Run
+from gridlake.steps.step import step
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +56,10 @@ class WordsSummary(Summary):
 PIPELINE = Pipeline("words", WordsOptions, WordsSummary)
 
 
-@PIPELINE.step(writes=["words"])
-def load(run: Run[WordsOptions]) -> None:
-    words = run.source.path.read_text().split(" ")
-    kept = [word for word in words if len(word) >= run.options.least]
+@step(writes=["words"])
+def load(run: Run, options: WordsOptions, source: Source) -> None:
+    words = source.path.read_text().split(" ")
+    kept = [word for word in words if len(word) >= options.least]
     run.write("words", pl.DataFrame({"word": kept}).with_row_index("place", 1))
 """,
 }
@@ -106,6 +107,19 @@ def test_a_fourth_pipeline_runs_from_the_config():
     assert "the audit has_letters failed" in cli("run", env=env, code=1).stderr
     write("gridlake.toml", f"{job}least = -1\n")
     assert "least must be a whole number" in cli("run", env=env, code=2).stderr
+
+
+def test_a_query_that_may_mix_runs_is_not_shared_and_a_new_pipeline_has_no_picture():
+    mixing = """-- stored
+        select distinct run_id, count(*) over () as words, 0 as longest from words.words"""
+    env = with_added_files({**TOY, "sql/words/summary.sql": mixing})
+    for number in range(6):
+        write(f"inbox/{number}.txt", "one two three")
+    write("gridlake.toml", '[jobs.a]\npipeline = "words"\ninputs = "inbox"\nsettle = 0\n')
+    found = records("run", env=env)
+    assert [each["words"] for each in found] == [3] * 6
+    refusal = cli("plot", found[0]["run_id"], "-o", "words.png", env=env, code=2)
+    assert "a words run has no picture" in refusal.stderr
 
 
 def test_a_fourth_pipeline_runs_as_a_flow(api):

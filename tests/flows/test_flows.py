@@ -1,6 +1,9 @@
 import errno
+import re
+from itertools import pairwise
 from pathlib import Path
 
+import polars as pl
 import pytest
 from support import (
     CASES,
@@ -9,6 +12,7 @@ from support import (
     cli,
     eventually,
     free_port,
+    project,
     query,
     records,
     tasks_of,
@@ -17,7 +21,7 @@ from support import (
 )
 
 import gridlake
-from gridlake.flows import bingo_flow, peel_flow, regions_flow
+from gridlake.flows import bingo_flow, peel_flow, project_flow, regions_flow
 from gridlake.lake import parquet
 from gridlake.lake.manifest import digest
 from gridlake.lake.store import Lake
@@ -103,10 +107,10 @@ def test_a_job_that_cannot_start_is_one_alert(monkeypatch):
 def test_a_passing_fault_is_retried(api, monkeypatch):
     honest, faults = parquet.write, [OSError(errno.EIO, "Input/output error")]
 
-    def flaky(*arguments):
-        if faults:
+    def flaky(table, *arguments):
+        if table.name == "cells" and faults:
             raise faults.pop()
-        honest(*arguments)
+        honest(table, *arguments)
 
     monkeypatch.setattr(parquet, "write", flaky)
     state = peel_flow(write("grid.txt", "@\n"), return_state=True)
@@ -132,7 +136,7 @@ def test_commands_use_the_server_that_is_set(api, monkeypatch):
     write("good.txt", "AB\n")
     good, bad = records("regions", "good.txt", write("bad.txt", ""), "--job", "set", code=1)
     assert (good["regions"], bad["status"]) == (2, "failed")
-    [run] = [each for each in ask(api, "flow_runs") if each["parameters"]["job"] == "set"]
+    [run] = [each for each in ask(api, "flow_runs") if each["parameters"].get("job") == "set"]
     assert run["state_type"] == "FAILED"
     monkeypatch.setenv("PREFECT_API_URL", f"http://127.0.0.1:{free_port()}/api")
     assert "cannot reach the Prefect server" in cli("regions", "good.txt", code=1).stderr
@@ -192,3 +196,37 @@ def test_a_flow_publishes_a_folder_of_models():
     with pytest.raises(gridlake.ModelError, match=r"models/typo\.sql"):
         peel_flow(write("c.txt", "@\n"), models="models")
     assert query("from models.total") == [(4,)]
+
+
+@pytest.mark.parametrize("start", ["flow", "command"])
+def test_a_project_is_its_jobs_then_its_models_then_its_export(api, start):
+    models = {"total": "-- stored\nselect sum(removed) from peel.summary"}
+    first = '[jobs.first]\npipeline = "regions"\ninputs = ["inbox", "absent.txt"]\nsettle = 0'
+    project(models, more=f'[export]\nto = "out"\ntables = ["total"]\n{first}')
+    config = str(Path("gridlake.toml").absolute())
+    if start == "flow":
+        with pytest.raises(gridlake.InputError, match=r"absent\.txt"):
+            project_flow(config)
+    else:
+        assert "exported 1 file" in cli("run", code=1).stdout
+    assert pl.read_parquet("out/models/total.parquet").item() == 43
+
+    runs = ask(api, "flow_runs", flows={"name": {"any_": ["gridlake-project"]}})
+    [run] = [each for each in runs if each["parameters"]["config"] == config]
+    assert run["state_type"] == "FAILED"
+
+    def all_ended():
+        tasks = [each for each in tasks_of(api, run["id"]) if each["end_time"]]
+        return len(tasks) == 4 and sorted(tasks, key=lambda each: each["start_time"])
+
+    steps = eventually(all_ended, 60, pause=0.3)
+    names = [re.split(r"-\w+$|:", each["name"])[0] for each in steps]
+    assert names == ["gridlake-regions", "gridlake-peel", "models", "export"]
+    assert [each["state_type"] for each in steps] == ["FAILED", *["COMPLETED"] * 3]
+    for earlier, later in pairwise(steps):
+        assert earlier["end_time"] <= later["start_time"]
+    assert [each["id"] for each in steps[3]["task_inputs"]["wait_for"]] == [steps[2]["id"]]
+    [job] = ask(api, "flow_runs", flow_runs={"parent_task_run_id": {"any_": [steps[1]["id"]]}})
+    assert job["parameters"]["job"] == "peel"
+    if start == "flow":
+        assert [each.status for each in project_flow(jobs=["peel"])] == ["unchanged"]

@@ -144,7 +144,7 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages):
     api = f"http://127.0.0.1:{port}/api"
 
     # A one-off flow needs nothing set up, and its history is there for `serve` to show.
-    [once] = records("regions", "garden.txt", "--prefect", "--lake", LAKE)
+    [once] = records("regions", "garden.txt", "--prefect", "--lake", LAKE, own_process=True)
     assert once["regions"] == 2
 
     with serving(port) as process:

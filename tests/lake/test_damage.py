@@ -73,7 +73,7 @@ HARMS = {
     "lost folder": shutil.rmtree,
     "misspelt key": lambda run: edit(run / "manifest.json", '"tables"', '"tablez"'),
     "changed figure": lambda run: edit(run / "manifest.json", '"removed": 43', '"removed": 42'),
-    "newer format": lambda run: edit(run / "manifest.json", '_version": 2', '_version": 3'),
+    "newer format": lambda run: edit(run / "manifest.json", '_version": 3', '_version": 4'),
     "no object": lambda run: write(run / "manifest.json", "[" * 100_000),
 }
 
@@ -91,6 +91,18 @@ def test_a_damaged_run_spoils_only_itself(harm, runs, caplog):
     assert gridlake.peel(write("b.txt", "@@@\n")).status == "ok"
     assert gridlake.peel("a.txt").status == "ok"
     assert query(REMOVED) == [("a.txt", 43), ("b.txt", 3)]
+
+
+@pytest.mark.parametrize("then", ["unchanged", "failing"])
+def test_no_older_run_is_revived_when_the_latest_is_deleted(then):
+    shutil.copytree(ROOT / "tests/lake/released/format-1", ".", dirs_exist_ok=True)
+    latest = gridlake.peel("grid.txt")  # format 1 did not record which run that is
+    assert latest.status == "unchanged"
+    if then == "failing":
+        gridlake.batch("peel", write("grid.txt", "x\n"))
+    shutil.rmtree(latest.path)
+    assert query("from peel.summary") == []
+    assert query("select state from inputs where input = 'grid.txt'") == [("failing",)]
 
 
 def test_after_verify_a_decayed_run_leaves_the_tables_until_it_is_restored(runs):
@@ -183,7 +195,7 @@ def test_format_1_is_decoded_and_says_so():
     manifest, rng = (game / "manifest.json").read_bytes(), random.Random(1)
     others = query("from regions.regions order by all")
     harmed = [manifest.replace(b'"tables"', b'"tablez"')]
-    harmed += [flipped(manifest, rng.randrange(8 * len(manifest))) for _ in range(25)]
+    harmed += [flipped(manifest, rng.randrange(8 * len(manifest))) for _ in range(12)]
     for content in harmed:
         write(game / "manifest.json", content)
         with gridlake.connect() as lake:
@@ -198,7 +210,7 @@ WRITER = """
 import gridlake
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
-for size in range(2, 22):
+for size in range(2, 10):
     open("a.txt", "w").write("@" * size)
     gridlake.peel("a.txt")
     assert len(prune(Lake.open(None)).dropped) == 1

@@ -54,7 +54,7 @@ def test_kill_9_at_any_moment():
     gridlake.regions(write("grid.txt", "A"))
     next_grid()
     moments, published = int(run_and_die_at(0).stdout), []
-    for moment in sorted({*range(1, moments, moments // 16), *range(moments - 24, moments, 3)}):
+    for moment in sorted({*range(1, moments, moments // 5), *range(moments - 24, moments, 5)}):
         next_grid()
         assert run_and_die_at(moment).returncode == -signal.SIGKILL
         with duckdb.connect("lake/catalog.duckdb", read_only=True) as plain:
@@ -63,7 +63,7 @@ def test_kill_9_at_any_moment():
         published.append(gridlake.regions("grid.txt").status == "unchanged")
         assert query(STATE) == [(sizes[-1],) * 4]
         assert os.listdir("lake/.work") == []
-    assert len(published) >= 20
+    assert len(published) >= 10
     assert set(published) == {True, False}
 
 

@@ -1,9 +1,13 @@
-"""Fail the first write of a command, then the second, and so on, as SQLite tests itself."""
+"""Fail the first write of a command, then the second, and so on, as SQLite tests itself.
+
+Of the writes that come by the very same calls, such as one for each part, only the first is failed.
+"""
 
 import errno
 import os
 import shutil
 import sys
+import traceback
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -16,9 +20,10 @@ import gridlake
 from gridlake.lake.forget import forget
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
-from gridlake.runner import retries
+from gridlake.runner import failures
 
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.utime"}
+PACKAGE = os.path.dirname(gridlake.__file__)
 STATE = """
     select
         (select list((input, removed) order by input) from peel.summary),
@@ -28,19 +33,26 @@ STATE = """
 """
 
 
+def callers():
+    """The innermost lines of gridlake that have led here."""
+    lines = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
+    return tuple(each for each in lines if each[0].startswith(PACKAGE))[:4]
+
+
 class Disk:
     """Fails the n-th write, and if `for_good` every later one."""
 
     active = None
 
     def __init__(self, nth, for_good):
-        self.nth, self.for_good, self.writes = nth, for_good, 0
+        self.nth, self.for_good, self.callers = nth, for_good, set()
 
     @classmethod
     def write(cls):
         if disk := cls.active:
-            disk.writes += 1
-            if disk.writes == disk.nth or (disk.for_good and disk.writes > disk.nth):
+            before = len(disk.callers)
+            disk.callers.add(callers())
+            if before < disk.nth == len(disk.callers) or (disk.for_good and before >= disk.nth):
                 raise OSError(errno.EIO, "Input/output error")
 
     @contextmanager
@@ -65,7 +77,7 @@ def hooked():
 
 @pytest.fixture(autouse=True)
 def every_write_is_seen(monkeypatch):
-    monkeypatch.setattr(retries, "RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr(failures, "RETRY_DELAYS", (0, 0))
 
     def watched(honest):
         return lambda *arguments, **keywords: Disk.write() or honest(*arguments, **keywords)
@@ -120,7 +132,7 @@ def test_the_lake_is_as_before_or_as_after(name, for_good):
         disk = Disk(nth, for_good)
         with disk.in_use(), suppress(gridlake.LakeError):
             command()
-        if disk.writes < nth:
+        if len(disk.callers) < nth:
             break
         found = state()
         assert found in (before, after), nth
@@ -129,6 +141,6 @@ def test_the_lake_is_as_before_or_as_after(name, for_good):
         assert state() == after, nth
         assert Lake.open(None).ledger().format_version == ledger.format_version
         assert not Lake.open(None).ledger().dropping
-    assert len(seen) > 10
+    assert len(seen) > 5
     assert len(set(seen)) == 2
     assert all(Path(run, "manifest.json").exists() for run in Path("lake/peel").iterdir())

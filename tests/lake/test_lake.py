@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
-from support import CASES, WORKED_EXAMPLE, cli, contents, query, write
+from support import CASES, RELEASED, WORKED_EXAMPLE, cli, contents, query, write
 
 import gridlake
 from gridlake.graph import builtin
@@ -90,11 +90,15 @@ def test_plain_duckdb_and_plain_polars_read_the_lake(filled, monkeypatch):
 def test_views_keep_runs_apart(filled):
     gridlake.peel(CASES / "peel_in_place.txt", neighbours=4, threshold=2)
     gridlake.bingo(CASES / "bingo_diagonal.txt", win="diagonals")
-    for run_id, pipeline in query("select run_id, pipeline from runs"):
+    lake = gridlake.connect()
+    for run_id, pipeline in lake.execute("select run_id, pipeline from runs").fetchall():
         for table in builtin.tables(pipeline).values():
             alone = gridlake.Result("", "", "", "", "ok", filled / pipeline / run_id, None)
             expected = set(alone.table(table.name).collect().rows())
-            assert set(query(f"from {table.full_name} where run_id = '{run_id}'")) == expected
+            assert (
+                set(lake.execute(f"from {table.full_name} where run_id = '{run_id}'").fetchall())
+                == expected
+            )
 
 
 def test_each_query_runs_as_it_stands(filled):
@@ -128,10 +132,10 @@ def test_the_catalog_is_rebuilt(harm):
 
 def test_a_newer_format_is_refused():
     gridlake.peel(write("grid.txt", "@\n"))
-    write("lake/lake.json", '{"format_version": 3}')
+    write("lake/lake.json", '{"format_version": 4}')
     before = contents("lake")
     for command in (["sql", "from runs"], ["peel", "grid.txt"], ["verify"], ["prune"]):
-        assert "lake format 3, which is newer" in cli(*command, code=1).stderr
+        assert "lake format 4, which is newer" in cli(*command, code=1).stderr
     assert contents("lake") == before
 
 
@@ -227,21 +231,19 @@ def test_a_folder_whose_files_would_be_overwritten_does_not_become_a_lake(name):
     assert own.read_text() == "mine"
 
 
-RELEASED = sorted((Path(__file__).parent / "released").glob("format-*"))
-
-
 @pytest.mark.parametrize("project", RELEASED, ids=lambda path: path.name)
 def test_released_lakes_open_whole(project):
     """Never regenerate these: each stands for the lakes that users already have."""
     shutil.copytree(project, "project")
-    for name, rows in json.loads((project / "tables.json").read_text()).items():
-        columns = ", ".join(f"{column}::varchar" for column in rows[0])
-        found = query(f"select {columns} from {name}", "project/lake")
-        assert sorted(map(list, found), key=str) == sorted(rows[1:], key=str), name
+    with gridlake.connect("project/lake") as lake:
+        for name, rows in json.loads((project / "tables.json").read_text()).items():
+            columns = ", ".join(f"{column}::varchar" for column in rows[0])
+            found = lake.execute(f"select {columns} from {name}").fetchall()
+            assert sorted(map(list, found), key=str) == sorted(rows[1:], key=str), name
     assert gridlake.peel("project/grid.txt", lake="project/lake").status == "unchanged"
     gridlake.regions("project/grid.txt", lake="project/lake")
     assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]
-    assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 2
+    assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 3
 
     cli("forget", "project/grid.txt", "--job", "peel", "--lake", "project/lake")
     assert query("from peel.cells where input = 'grid.txt'", "project/lake") == []

@@ -7,8 +7,11 @@ import pytest
 from support import WORKED_EXAMPLE, cli, contents, project, query, records, write
 
 import gridlake
-from gridlake.lake import moments
-from gridlake.runner import stages
+from gridlake.flows import batch
+from gridlake.lake import timestamps
+from gridlake.lake.forget import forget
+from gridlake.lake.store import Lake
+from gridlake.pipelines import peel
 
 STATES = "select input, state from inputs"
 TOTAL = "select sum(removed) from peel.summary"
@@ -142,11 +145,11 @@ def test_one_run_or_an_earlier_time_shows_in_every_table():
 
 
 def test_age_counts_from_when_a_run_was_superseded(monkeypatch):
-    honest = moments.ago
+    honest = timestamps.ago
 
     def run_days_ago(days, name, content, **options):
-        monkeypatch.setattr(moments, "ago", lambda seconds: honest(seconds + days * 86_400))
-        monkeypatch.setattr(stages, "now", lambda: str(datetime.now(UTC) - timedelta(days)))
+        monkeypatch.setattr(timestamps, "ago", lambda seconds: honest(seconds + days * 86_400))
+        monkeypatch.setattr(batch, "now", lambda: str(datetime.now(UTC) - timedelta(days)))
         return gridlake.peel(write(name, content), **options).run_id
 
     oldest = run_days_ago(100, "a.txt", "@\n")
@@ -174,3 +177,49 @@ def test_a_moved_project_keeps_its_retirements():
     cli("forget", "p/a.txt", "--lake", "p/lake")
     shutil.copytree("p", "q", copy_function=shutil.copy)  # which gives every file a new time
     assert query(STATES, "q/lake") == [("a.txt", "retired"), ("b.txt", "ok")]
+
+
+def test_as_of_a_time_during_a_run_shows_the_run_before_it():
+    for content in ("@\n", "@@\n"):
+        gridlake.peel(write("a.txt", content))
+    [(started, finished)] = query("select started_at, finished_at from runs where is_current")
+    for time, removed in ((started + (finished - started) / 2, 1), (finished, 2)):
+        with gridlake.connect(as_of=time) as lake:
+            assert lake.execute(TOTAL).fetchall() == [(removed,)]
+
+
+def test_since_is_when_an_input_came_into_its_state():
+    def tick(content):
+        """The state after a run, and whether its `since` lies within that run."""
+        write("in/a.txt", content) if content else Path("in/a.txt").unlink(missing_ok=True)
+        before = datetime.now(UTC).replace(tzinfo=None)
+        gridlake.batch("peel", "in", on_missing="keep")
+        [(state, since)] = query("select state, since from inputs")
+        return state, before <= since <= datetime.now(UTC).replace(tzinfo=None)
+
+    assert tick("@\n") == ("ok", True)
+    assert query("select since from inputs") == query("select finished_at from runs")
+    assert tick("@\n") == ("ok", False)
+    assert tick("x\n") == ("failing", True)
+    assert tick("y\n") == ("failing", False)  # it has been failing since the first of them
+    assert tick("@\n") == ("ok", True)
+    assert tick(None) == ("missing", True)
+    assert tick(None) == ("missing", False)
+    before = datetime.now(UTC).replace(tzinfo=None)
+    cli("forget", "in/a.txt")
+    assert query(f"select state, since >= '{before}' from inputs") == [("retired", True)]
+
+
+def test_an_input_that_is_retired_during_its_attempt_stays_retired(monkeypatch):
+    gridlake.peel(write("a.txt", "@\n"))
+    honest = peel.read_grid
+
+    def overtaken(*arguments, **options):
+        forget(Lake.open(None), ["a.txt"], job=None)
+        return honest(*arguments, **options)
+
+    monkeypatch.setattr(peel, "read_grid", overtaken)
+    gridlake.peel(write("a.txt", "@@\n"))
+    assert (query(STATES), query(TOTAL)) == ([("a.txt", "retired")], [(None,)])
+    [entry] = Lake.open(None).ledger().inputs.values()
+    assert entry.latest_run is None

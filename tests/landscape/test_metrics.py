@@ -112,3 +112,14 @@ def test_the_command_prints_hectares_and_classes_sort_as_numbers():
     assert "price" not in printed
     for table in ("classes", "patch_metrics", "class_metrics"):
         assert query(f"select value from regions.{table} where number >= 100") == [("100",)]
+
+
+@pytest.mark.parametrize("patches", [9, 10])
+def test_pafrac_needs_ten_patches(patches):
+    row = [value for length in range(1, patches + 1) for value in [1] * length + [NO_DATA]]
+    result = solve("regions", esri([row]), metrics=True)
+    lengths = np.arange(1, patches + 1)
+    slope = np.polyfit(np.log(2 * lengths + 2), np.log(lengths), 1)[0]
+    for level in ("class_metrics", "landscape_metrics"):
+        pafrac = result.table(level).collect()["pafrac"].item()
+        assert pafrac == (pytest.approx(2 / slope) if patches == 10 else None)

@@ -7,7 +7,7 @@ from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
 from gridlake.graph import checks, files
-from gridlake.runner.run import Run
+from gridlake.steps.run import Run
 
 INPUTS = {
     "peel": "peel_worked_example.txt",
@@ -99,3 +99,6 @@ def test_only_the_thorough_audits_see_a_cell_in_the_wrong_place(monkeypatch):
     assert gridlake.peel(write("grid.txt", WORKED_EXAMPLE)).status == "ok"
     with pytest.raises(gridlake.AuditError, match="cells_go_when_accessible"):
         gridlake.peel("grid.txt", audit=True)
+    several = [write(f"{number}.txt", WORKED_EXAMPLE) for number in range(6)]
+    for failure in gridlake.batch("peel", several, audit=True):
+        assert "cells_go_when_accessible" in str(failure.error)

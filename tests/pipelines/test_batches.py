@@ -4,20 +4,39 @@ import polars as pl
 import psutil
 import pytest
 import reference
-from support import grid_text, query, random_grid, solve, write
+from support import CASES, grid_text, query, random_grid, rows_of, solve, write
 
 import gridlake
-from gridlake import budget, machine
-from gridlake.runner import groups
-from gridlake.runner.helper import Helper
-from gridlake.runner.run import Run
+from gridlake import machine
+from gridlake.flows import executor
+from gridlake.graph import builtin, files
+from gridlake.services.helper import Helper
+from gridlake.steps.run import Run
+
+CONTENTS = {
+    "peel": [random_grid(4 + seed, 6, "@@.", seed) for seed in range(4)] + ["..\n"],
+    "regions": [random_grid(3 + seed, 5, "AAB", seed) for seed in range(5)],
+    "bingo": [path.read_text() for path in sorted(CASES.glob("bingo_*.txt"))[:5]],
+}
+
+
+@pytest.mark.parametrize("engine", ["polars", "sql"])
+@pytest.mark.parametrize("pipeline", files.pipelines())
+def test_a_batch_equals_its_inputs_run_alone(pipeline, engine):
+    paths = [write(f"inbox/{at}.txt", text) for at, text in enumerate(CONTENTS[pipeline])]
+    stored = [name for name, table in builtin.tables(pipeline).items() if table.stored]
+    for together, path in zip(gridlake.batch(pipeline, paths, engine=engine), paths, strict=True):
+        alone = solve(pipeline, path.read_text(), engine=engine)
+        assert together.summary == alone.summary
+        for table in stored:
+            assert rows_of(together, table) == rows_of(alone, table), table
 
 
 def test_a_run_that_fails_a_shared_audit_fails_alone(monkeypatch):
     honest = Run.write
 
     def spoilt(run, table, frame, part=0):
-        if (table, run.manifest.input) == ("labels", "inbox/3.txt"):
+        if (table, run.stamp.input) == ("labels", "inbox/3.txt"):
             frame = pl.DataFrame(frame).head(1)
         honest(run, table, frame, part)
 
@@ -32,19 +51,19 @@ def test_a_run_that_fails_a_shared_audit_fails_alone(monkeypatch):
 
 @pytest.mark.parametrize("helpers_die", [False, True])
 def test_helpers_give_each_input_its_own_outcome(helpers_die, monkeypatch):
-    monkeypatch.setattr(groups, "_WORTH_HELPERS", 4)
-    monkeypatch.setattr(groups, "_LOT", 3)
+    monkeypatch.setattr(executor, "_WORTH_HELPERS", 4)
+    monkeypatch.setattr(executor, "_BATCH_SIZE", 3)
     monkeypatch.setattr(machine, "cores", lambda: 2)
-    honest, prepared = Helper.prepare, []
+    honest, prepared = Helper.call, []
 
-    def watched(helper, runs):
+    def watched(helper, work):
         if helpers_die:
             helper.process.kill()
-        states = honest(helper, runs)
-        prepared.extend(filter(None, states))
-        return states
+        batch = honest(helper, work)
+        prepared.extend(each for each in batch or () if each.finished)
+        return batch
 
-    monkeypatch.setattr(Helper, "prepare", watched)
+    monkeypatch.setattr(Helper, "call", watched)
     grids = [random_grid(9, 9, "@@.", seed).split() for seed in range(8)]
     for number, grid in enumerate(grids):
         write(f"inbox/{number}.txt", grid_text(grid))
@@ -63,4 +82,4 @@ def test_a_budget_that_cannot_be_met_names_the_least_that_would_do():
     with pytest.raises(gridlake.InputError, match="the least that would do is 400MB"):
         solve("regions", wide, memory="399MB")
     assert solve("regions", wide, memory="400MB").notes == ()
-    assert solve("regions", "AB\n", memory="1MB").notes == (budget.too_small(300_000_000),)
+    assert solve("regions", "AB\n", memory="1MB").notes == (machine.budget_too_small(300_000_000),)

@@ -11,7 +11,7 @@ from skimage import measure
 from strategies import ROUTES, grids, spiral
 from support import grid_text, manifest_of, random_grid, rows_of, solve
 
-from gridlake.transforms import regions, seams
+from gridlake.transforms.regions import pieces, seams
 
 
 @settings(max_examples=settings.default.max_examples // 2)
@@ -81,7 +81,7 @@ def test_a_snake_is_labelled_in_logarithmic_rounds():
 def test_ids_and_counts_pass_32_bits():
     """Three bands that each claim billions of pieces, and of cells in the piece that they share."""
     codes = np.array([1, 2], np.uint8)
-    band = regions.label(codes, codes * 0, 0, 4, centroids=False)
+    band = pieces.label(codes, codes * 0, 0, 4, centroids=False)
     band.pieces[0, "area"] = 2**32 - 1
     rim = seams.rim(band, 2)
     rims = [seams.Rim(**{**vars(rim), "valued": 3_000_000_000})] * 3

@@ -11,10 +11,10 @@ from strategies import games, grids, spiral
 from support import ROOT, game_text, grid_text, query, rows_of, solve, write
 
 import gridlake
-from gridlake.graph import builtin
 from gridlake.lake.store import Lake
 from gridlake.project import exports
-from gridlake.twins import twin_of
+from gridlake.steps.run import Run
+from gridlake.steps.step import twin_of
 
 fewer = settings(max_examples=settings.default.max_examples // 3)
 
@@ -22,10 +22,14 @@ fewer = settings(max_examples=settings.default.max_examples // 3)
 def twins_equal_their_sql(pipeline, text, names, **options):
     plain = solve(pipeline, text, **options)
     lake = plain.path.parent.parent
-    expected = {name: {row[3:] for row in query(f"from {pipeline}.{name}", lake)} for name in names}
+    with gridlake.connect(lake) as sql:
+        expected = {
+            name: {row[3:] for row in sql.sql(f"from {pipeline}.{name}").fetchall()}
+            for name in names
+        }
     banded = [solve(pipeline, text, store=names, band_rows=rows, **options) for rows in (1, 2, 7)]
     for name in names:
-        assert twin_of(builtin.tables(pipeline)[name])
+        assert twin_of(pipeline, name)
         for result in (plain, *banded):
             assert rows_of(result, name) == expected[name], name
 
@@ -60,7 +64,7 @@ def test_bingo(game):
 
 @pytest.mark.parametrize("band_cells", [12, 1 << 20])
 def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
-    monkeypatch.setattr("gridlake.twins.reading.BAND_CELLS", band_cells)
+    monkeypatch.setattr(Run.bands, "__defaults__", (band_cells,))
     shutil.copytree(ROOT / "tests/lake/released/format-1/lake", "lake")
     gridlake.regions(write("new.txt", grid_text(spiral(9))), store="sides")
     lake = Lake.open(None)
@@ -68,8 +72,9 @@ def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
     assert {table.schema for table in tables} == {"peel", "regions", "bingo"}
     done = exports.write(lake, lake.root.with_name("out"), tables, (), None)
     assert done.errors == {}
+    sql = gridlake.connect()
     for table, path in zip(tables, done.written, strict=True):
-        expected = gridlake.connect().sql(f"from {table.sql_name}").pl()
+        expected = sql.sql(f"from {table.sql_name}").pl()
         assert pl.read_parquet(path).sort(table.key).equals(expected.sort(table.key)), table.name
 
 

@@ -40,9 +40,9 @@ def test_one_message_for_all_that_starts_failing_and_one_on_recovery(hook):
     ]
 
 
-def test_what_counts_as_news(hook):
+def test_what_counts_as_a_change(hook):
     url, messages = hook
-    for troubles, count in (
+    for failures, count in (
         ({}, 0),
         ({"a": None}, 0),  # still arriving
         ({"a": "bad"}, 1),
@@ -53,8 +53,8 @@ def test_what_counts_as_news(hook):
         ({}, 3),
         ({}, 3),
     ):
-        assert alerts.update(Path("lake"), [url], {"job": troubles}) == []
-        assert len(messages) == count, troubles
+        assert alerts.update(Path("lake"), [url], {"job": failures}) == []
+        assert len(messages) == count, failures
 
 
 def test_a_dead_endpoint_fails_nothing_shows_no_secret_and_hears_later(hook, monkeypatch):
@@ -100,3 +100,19 @@ def test_a_bad_url_is_refused_and_not_shown(url, message):
     error = cli("serve", code=2).stderr
     assert message in error
     assert "s3cret" not in error
+
+
+def test_an_alert_names_its_own_job_and_an_empty_inbox_is_none(hook):
+    url, messages = hook
+    write("good/a.txt", "@\n")
+    write("bad/a.txt", "x\n")
+    Path("empty").mkdir()
+    jobs = [
+        f'[jobs.{name}]\npipeline = "peel"\ninputs = "{name}"\nsettle = 0\n'
+        for name in ("empty", "bad", "good")
+    ]
+    write("gridlake.toml", f'notify = "{url}"\n{"".join(jobs)}')
+    cli("run", code=1)
+    [message] = messages
+    assert message["title"] == "gridlake: job bad failing"
+    assert message["message"].startswith("job bad: bad/a.txt: line 1")

@@ -2,13 +2,13 @@ import pytest
 from support import WORKED_EXAMPLE, cli, project, query, records, write
 
 import gridlake
-from gridlake.runner import judging
+from gridlake.runner import checking
 
 QUICK = "SELECT * FROM Peel.Rounds WHERE round > 4;"
 GRIDS = {"a": WORKED_EXAMPLE, "b": "@@\n"}
 
 
-def test_a_run_with_offending_rows_is_not_published():
+def test_a_run_with_failing_rows_is_not_published():
     project(checks={"peels_quickly": QUICK}, grids=GRIDS)
     for status in ("ok", "unchanged"):
         bad, good = records("run", code=1)
@@ -40,10 +40,10 @@ def test_a_warning_is_a_note_for_as_long_as_it_holds():
     assert gridlake.peel(source).notes == ()
 
 
-def test_a_new_or_changed_check_judges_unchanged_inputs_once(monkeypatch):
+def test_a_new_or_changed_check_checks_unchanged_inputs_once(monkeypatch):
     first = gridlake.peel(write("a.txt", WORKED_EXAMPLE))
-    judged, honest = [], judging.judge
-    monkeypatch.setattr(judging, "judge", lambda *given: judged.append(1) or honest(*given))
+    checked, honest = [], checking.results_of
+    monkeypatch.setattr(checking, "results_of", lambda *given: checked.append(1) or honest(*given))
     write("checks/quick.sql", QUICK)
     for _ in range(2):
         with pytest.raises(gridlake.CheckError, match="the check quick failed"):
@@ -53,7 +53,7 @@ def test_a_new_or_changed_check_judges_unchanged_inputs_once(monkeypatch):
     for _ in range(2):
         again = gridlake.peel("a.txt", checks="checks")
         assert (again.status, again.run_id) == ("unchanged", first.run_id)
-    assert len(judged) == 2
+    assert len(checked) == 2
 
 
 def test_a_check_that_reads_a_file_follows_that_file():

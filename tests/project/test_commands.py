@@ -1,9 +1,8 @@
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
-from support import GRIDLAKE, ROOT, cli, contents, project, query, records, write
+from support import ROOT, cli, contents, project, query, records, write
 
 import gridlake
 
@@ -92,7 +91,7 @@ def test_the_tutorial_works_as_written(monkeypatch):
                 if words[0] == "cd":
                     monkeypatch.chdir(words[1])
                 elif words[1] != "serve":
-                    done = subprocess.run([GRIDLAKE, *words[1:]], capture_output=True, text=True)
+                    done = cli(*words[1:], code=None)
                     shown = done.stderr + done.stdout
     assert compared >= 4
     assert gridlake.connect().sql("from models.slowest").fetchall()

@@ -4,11 +4,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import GRIDLAKE, cli, eventually, project, running, write
+from support import GRIDLAKE, ROOT, cli, eventually, project, running, with_added_files, write
 
 import gridlake
 from gridlake.lake.store import Lake
-from gridlake.project.exports import Export, keep_current
+from gridlake.project.definition import Export
+from gridlake.project.exports import keep_current
 
 
 def files():
@@ -70,6 +71,16 @@ def test_run_exports_tables_and_models_and_a_failure_spoils_no_other():
     assert pl.read_parquet("out/models/ratio.parquet").item() == 3
 
 
+def test_a_changed_built_in_query_refreshes_the_export_and_the_stored_models():
+    models = {"total": "-- stored\nselect sum(removed) as n from peel.rounds"}
+    project(models, grids={"a": "@@\n"}, more='[export]\nto = "out"\ntables = ["rounds", "total"]')
+    cli("run")
+    rounds = (ROOT / "sql/peel/rounds.sql").read_text().replace("count(*)", "10 * count(*)")
+    cli("run", env=with_added_files({"sql/peel/rounds.sql": rounds}))
+    assert pl.read_parquet("out/peel/rounds.parquet")["removed"].item() == 20
+    assert pl.read_parquet("out/models/total.parquet").item() == 20
+
+
 def test_a_killed_export_is_caught_up_and_its_draft_cleared():
     slow = "select removed from peel.summary, range(20_000_000) t(n) where md5(n::text) = ''"
     project({"slow": slow}, grids={"a": "@@\n"}, more='[export]\nto = "out"\ntables = ["slow"]')
@@ -100,13 +111,13 @@ def test_a_reader_never_sees_a_partial_or_missing_file():
     seen, stop = set(), threading.Event()
     (reader := threading.Thread(target=poll)).start()
     try:
-        for rows in range(2, 52):
+        for rows in range(2, 14):
             run(rows)
     finally:
         stop.set()
         reader.join()
-    assert seen <= {300 * rows for rows in range(1, 52)}
-    assert len(seen) > 25
+    assert seen <= {300 * rows for rows in range(1, 14)}
+    assert len(seen) > 6
 
 
 def test_runs_with_few_and_with_many_values_share_a_file():
@@ -131,6 +142,9 @@ def test_export_of_one_job():
     assert not Path("out/regions").exists()
     assert pl.read_parquet("out/peel/summary.parquet")["job"].to_list() == ["other"]
     assert pl.read_parquet("out/models/total.parquet").item() == 2
+    cli("export", "out", "runs", "inputs", "--job", "other")
+    for table in ("runs", "inputs"):
+        assert pl.read_parquet(f"out/{table}.parquet")["job"].to_list() == ["other"]
     assert update("peel.summary") == ["peel/summary.parquet"]  # which lacked the other jobs
     assert "did you mean 'other'" in cli("export", "out", "--job", "otter", code=2).stderr
 

@@ -206,3 +206,12 @@ def test_a_damaged_index_spoils_no_other_table():
     write(index, index.read_text().replace("sum(", "max("))
     assert "is damaged" in cli("sql", "from peel.summary").stderr
     assert publish()[0] == {"models.total": "published"}
+
+
+def test_a_query_that_is_under_way_keeps_the_previous_file_of_a_stored_model():
+    project({"total": TOTAL})
+    publish()
+    with gridlake.connect() as earlier:
+        gridlake.peel(write("inbox/a.txt", "@@\n"))
+        assert earlier.execute("from models.total").fetchall() == [(43,)]
+    assert query("from models.total") == [(2,)]

@@ -163,3 +163,7 @@ def test_boards_across_chunks():
     assert (values.to_numpy() == boards.ravel()).all()
     with pytest.raises(gridlake.InputError, match=r"line 99998, .* it has 5 row"):
         solve("bingo", text + "1 2 3 4\n")
+
+
+def test_an_undrawn_zero_may_repeat_where_other_numbers_do():
+    assert solve("bingo", "1,2,3\n\n0 0 7\n1 2 3\n7 7 9\n").summary.first_score == 90

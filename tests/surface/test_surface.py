@@ -35,9 +35,11 @@ def test_a_loss_is_noticed():
     assert len(list(losses(released, present))) == 3
 
 
-@pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
-def test_every_name_flag_key_table_and_column_is_still_there(release):
-    assert list(losses(json.loads(release.read_text()), surface())) == []
+def test_every_name_flag_key_table_and_column_is_still_there():
+    present = surface()
+    assert len(RELEASES) >= 2
+    for release in RELEASES:
+        assert list(losses(json.loads(release.read_text()), present)) == [], release.stem
 
 
 def test_every_released_config_key_still_works():

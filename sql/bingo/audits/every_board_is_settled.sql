@@ -1,4 +1,5 @@
 -- Each board that was read has all its cells, and a row in wins.
+-- keeps runs apart
 with in_cells as (
     select
         run_id,

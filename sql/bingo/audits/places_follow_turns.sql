@@ -1,4 +1,5 @@
 -- The winners of a turn take the next places in order, and all share the first of them.
+-- keeps runs apart
 with turns as (
     select
         run_id,

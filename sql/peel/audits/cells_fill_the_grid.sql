@@ -1,4 +1,5 @@
 -- There are as many cells as the grid's height times its width.
+-- keeps runs apart
 with counted as (
     select
         run_id,

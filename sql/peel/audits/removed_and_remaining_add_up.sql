@@ -1,4 +1,5 @@
 -- Every occupied cell is removed or remains, and the summary counts the removals that are stored.
+-- keeps runs apart
 with counted as (
     select
         run_id,

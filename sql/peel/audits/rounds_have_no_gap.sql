@@ -1,4 +1,5 @@
 -- Rounds run from 1 to the summary's last, and each removes something.
+-- keeps runs apart
 with seen as (
     select
         run_id,

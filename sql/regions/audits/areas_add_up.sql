@@ -1,4 +1,5 @@
 -- The regions' areas, the labelled cells and the cells with a value are equally many.
+-- keeps runs apart
 with in_labels as (
     select
         run_id,

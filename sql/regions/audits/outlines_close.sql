@@ -1,4 +1,5 @@
 -- A closed outline of cells has an even length, and an even number of sides from 4 up.
+-- keeps runs apart
 select
     run_id,
     regions,

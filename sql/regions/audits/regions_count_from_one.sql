@@ -1,4 +1,5 @@
 -- Regions are numbered from 1 to their count.
+-- keeps runs apart
 select
     run_id,
     count(*) as regions,

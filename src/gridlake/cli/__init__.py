@@ -17,7 +17,6 @@ from gridlake._version import VERSION
 from gridlake.cli import outputs, pipelines, projects, queries, upkeep
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.terminal import printable
-from gridlake.tuning import tune_memory
 
 _SECONDS_TO_TIDY = 1.5
 
@@ -90,7 +89,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
-    tune_memory()
+    gc.set_threshold(100_000)  # imports and runs make many objects and little garbage
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
@@ -101,7 +100,7 @@ def main() -> NoReturn:
         os._exit(stopped.args[0])  # without waiting for threads that are inside an engine
     except click.Abort:
         os._exit(130)
-    if "gridlake.runner.batch" in sys.modules and "prefect" not in sys.modules:
+    if "gridlake.flows.job" in sys.modules and "prefect" not in sys.modules:
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(code)  # all is written, and unloading the engines takes a while

@@ -5,10 +5,9 @@ from typing import Any, TypeVar
 
 import click
 
-from gridlake import budget
+from gridlake import machine
 from gridlake.errors import UsageError
-from gridlake.options.declaring import Option, Options
-from gridlake.options.kinds import SIZE, SWITCH
+from gridlake.options.declaring import SIZE, SWITCH, Option, Options
 from gridlake.options.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -53,8 +52,8 @@ def of(options: type[Options]) -> Callable[[Command], Command]:
 
 def _budget(context: object, flag: object, given: str | None) -> int | None:
     size: int | None = None if given is None else SIZE.checked("memory", given)
-    if size is not None and size < budget.LEAST:
-        raise UsageError(budget.too_small(budget.LEAST))
+    if size is not None and size < machine.LEAST_MEMORY:
+        raise UsageError(machine.budget_too_small(machine.LEAST_MEMORY))
     return size
 
 

@@ -42,8 +42,8 @@ def export(
 
 
 def _write(writer: Callable[..., None], run_id: str, output: Path, lake: str | None) -> None:
-    from gridlake.lake.export import check_target
     from gridlake.lake.history import History
+    from gridlake.lake.result_files import check_target
     from gridlake.lake.store import Lake
 
     opened = Lake.open(lake)

@@ -21,19 +21,16 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     def command(
         paths: list[str], job: str | None, lake: str | None, as_json: bool, **keys: Any
     ) -> int:
-        from gridlake.cli.report import exit_code, run_and_report
-        from gridlake.lake.store import Lake
+        from gridlake.cli.report import run_and_report
+        from gridlake.lake.location import locate
         from gridlake.pipelines import pipeline_named
-        from gridlake.project import models
-        from gridlake.runner import queries
-        from gridlake.runner.request import JobInputs, Request
+        from gridlake.project.definition import Project
+        from gridlake.runner.job import Job
+        from gridlake.steps import querying
 
-        queries.start_early(name)
-        inputs = JobInputs(Request.of(pipeline_named(name), job, keys), paths)
-        opened = Lake.create(lake)
-        outcomes = run_and_report([inputs], opened, as_json)
-        models.follow_runs(opened)
-        return exit_code(outcomes)
+        querying.start_early(name)
+        only_job = Job.of(pipeline_named(name), job, paths, keys)
+        return run_and_report(Project(locate(lake), [only_job]), as_json)
 
     return command
 

@@ -20,7 +20,7 @@ from gridlake.cli.session import Session
 from gridlake.db.readonly_sql import is_complete
 from gridlake.errors import GridlakeError, UsageError, unknown
 from gridlake.graph import lineage
-from gridlake.lake import models
+from gridlake.lake import model_index
 from gridlake.terminal import printable
 
 _HELP = """\
@@ -43,7 +43,7 @@ class _Names(Completer):
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         word = re.split(r"[^\w.]", document.text_before_cursor)[-1].lower()
-        tables = models.with_builtin(self.lake)
+        tables = model_index.with_builtin(self.lake)
         named = [each for name, each in tables.items() if name.lower() in document.text.lower()]
         columns = sorted(
             {column.name for each in named or tables.values() for column in each.columns}
@@ -74,7 +74,7 @@ def _is_command(text: str) -> bool:
 
 def _obey(session: Session, text: str) -> None:
     command, *names = text.strip(" ;\n").split()
-    tables = models.with_builtin(session.lake)
+    tables = model_index.with_builtin(session.lake)
     if command == ".help":
         print(_HELP)
     elif command == ".tables":

@@ -77,13 +77,13 @@ def _as_record(table: Model) -> dict[str, object]:
 @flags.lake
 def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> None:
     """List the tables and the lake's models, or give the grain, columns and inputs of one."""
-    from gridlake.lake import models
+    from gridlake.lake import model_index
     from gridlake.lake.location import locate
     from gridlake.lake.store import Lake
 
     if graph and as_json:
         raise UsageError("give only one of --graph and --json")
-    known = models.with_builtin(Lake(locate(lake)))
+    known = model_index.with_builtin(Lake(locate(lake)))
     chosen = lineage.named(known, [table]) if table else lineage.in_listing_order(known.values())
     if graph:
         print(lineage.mermaid(lineage.upstream(known, chosen)))

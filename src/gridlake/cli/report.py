@@ -5,17 +5,16 @@ import sys
 import threading
 import time
 from decimal import Decimal
-from itertools import groupby
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from gridlake import dispatch
-from gridlake.lake.store import Lake
+from gridlake.flows.launch import launch
 from gridlake.pipelines import pipeline_named
+from gridlake.project.definition import Project
 from gridlake.results import Failure, Outcome, Result
-from gridlake.runner.observer import Observer
-from gridlake.runner.request import JobInputs
+from gridlake.runner.job import Job
+from gridlake.runner.observer import Level, Observer
 from gridlake.terminal import printable, show_table
 
 if TYPE_CHECKING:
@@ -107,13 +106,10 @@ def _show(results: list[Result[Any]]) -> None:
 
 
 class Report(Observer):
-    """Errors, notes and JSON go out as they come; people's tables at the end."""
+    """Errors, notes and JSON go out as they come; people's tables after each job."""
 
-    def __init__(self, as_json: bool, measuring: set[str]) -> None:
-        """`measuring` are the jobs that have `--metrics`."""
-        self.measuring = measuring
+    def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
-        self.results: list[Result[Any]] = []
         self.inputs = self.done = 0
         self.due = time.monotonic() + (
             _SECONDS_BEFORE_BAR if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES
@@ -121,15 +117,11 @@ class Report(Observer):
         self.bar: Progress | None = None
         self.lock = threading.Lock()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.due = float("inf")
-        if self.bar:
-            self.bar.stop()
-        for (_, job), results in groupby(self.results, lambda each: (each.pipeline, each.job)):
-            (_show_classes if job in self.measuring else _show)(list(results))
+    def close_bar(self) -> None:
+        with self.lock:
+            if self.bar:
+                self.bar.stop()
+            self.bar = None
 
     def found(self, inputs: int) -> None:
         self.inputs += inputs
@@ -170,8 +162,11 @@ class Report(Observer):
                 print(text, file=sys.stderr)
                 self.due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
-    def note(self, text: str) -> None:
-        print(printable(f"note: {text}"), file=sys.stderr)
+    def tell(self, level: Level, text: str) -> None:
+        if level != "info":
+            print(f"{level}: {printable(text, lines=level == 'error')}", file=sys.stderr)
+        elif not self.as_json:
+            print(printable(text))
 
     def finished(self, outcome: Outcome) -> None:
         self.done += 1
@@ -182,15 +177,19 @@ class Report(Observer):
                 print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
         if self.as_json:
             print(json.dumps(as_record(outcome)), flush=True)
-        elif isinstance(outcome, Result):
-            self.results.append(outcome)
+
+    def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
+        self.close_bar()
+        results = [each for each in outcomes if isinstance(each, Result)]
+        if results and not self.as_json:
+            (_show_classes if job.keys.get("metrics") else _show)(results)
 
 
-def run_and_report(jobs: list[JobInputs], lake: Lake, as_json: bool) -> list[Outcome]:
-    measuring = {job.request.job for job in jobs if job.request.keys.get("metrics")}
-    with Report(as_json, measuring) as report:
-        return dispatch.execute(jobs, lake, report)
-
-
-def exit_code(outcomes: list[Outcome]) -> int:
-    return 1 if any(outcome.status == "failed" for outcome in outcomes) else 0
+def run_and_report(project: Project, as_json: bool) -> int:
+    """Gives the exit code."""
+    report = Report(as_json)
+    try:
+        result = launch(project, report)
+    finally:
+        report.close_bar()
+    return 1 if result.errors or any(each.status == "failed" for each in result.outcomes) else 0

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import duckdb
 
-from gridlake import budget
+from gridlake import machine
 from gridlake.db import readonly_sql
 from gridlake.db.connection import Relation, lock_settings, querying
 from gridlake.errors import QueryError
-from gridlake.lake import catalog, export
+from gridlake.lake import catalog, result_files
 from gridlake.lake.manifest import RUN_ID
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -32,7 +32,7 @@ def _show(rows: Relation, most_rows: int | None) -> None:
 
 
 def _lines(rows: Relation, form: str) -> Iterator[str]:
-    return export.json_lines(rows) if form == "json" else export.csv_lines(rows)
+    return result_files.json_lines(rows) if form == "json" else result_files.csv_lines(rows)
 
 
 def _print(rows: Relation, form: str, most_rows: int | None) -> None:
@@ -56,7 +56,7 @@ class Session:
     ) -> None:
         self.lake = Lake.open(lake)
         self.follows_the_lake = run is None and as_of is None
-        limit = budget.sql_limit(budget.for_data(memory))
+        limit = machine.sql_memory_limit(machine.memory_for_data(memory))
         self.connection, self.snapshot = interruptible(
             lambda: catalog.connect(self.lake, run, as_of, memory_limit=limit)
         )
@@ -80,7 +80,7 @@ class Session:
     def answer(
         self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
     ) -> None:
-        target = output and export.check_target(self.lake, output)
+        target = output and result_files.check_target(self.lake, output)
 
         def work() -> None:
             with querying(self.connection):
@@ -91,9 +91,9 @@ class Session:
                 elif not (found := list(results)):
                     raise QueryError("the statement gives no rows to write")
                 elif form == "parquet":
-                    export.save_parquet(found[-1], target)
+                    result_files.save_parquet(found[-1], target)
                 else:
-                    export.save_text(_lines(found[-1], form), target)
+                    result_files.save_text(_lines(found[-1], form), target)
 
         self._note_other_runs(text)
         try:

@@ -11,7 +11,7 @@ import click
 from gridlake.cli import flags
 from gridlake.db.quoting import literal
 from gridlake.errors import LakeError
-from gridlake.options.kinds import DURATION
+from gridlake.options.declaring import DURATION
 from gridlake.terminal import counted, printable
 from gridlake.threads import interruptible
 
@@ -28,6 +28,7 @@ def _open(lake: str | None, dry_run: bool) -> "Lake":
 
 
 def _update_models(lake: "Lake") -> None:
+
     from gridlake.project import models
 
     if not lake.dry_run:
@@ -85,7 +86,7 @@ def verify(as_json: bool, lake: str | None) -> int:
 
     A damaged run leaves the tables, and its input is computed again the next time that it runs.
     """
-    from gridlake.lake import catalog, models
+    from gridlake.lake import catalog, model_index
     from gridlake.lake import verify as verifying
     from gridlake.lake.integrity import damage_message
 
@@ -107,7 +108,7 @@ def verify(as_json: bool, lake: str | None) -> int:
         print(f"verified {counted(len(findings), 'run')}: {len(damaged):,} damaged")
 
     verifying.record(opened, findings)
-    damaged_models = models.remove_damaged(opened, models.read_index(opened))
+    damaged_models = model_index.remove_damaged(opened, model_index.read_index(opened))
     for name in damaged_models:
         print(printable(f"error: {name}: its file was damaged, and is rebuilt"), file=sys.stderr)
     _update_models(opened)

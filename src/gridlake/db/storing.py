@@ -1,16 +1,17 @@
-"""Storing a query's rows as Parquet, so that a cast to their types gives them back exactly."""
+"""Writing the result of a user's query as Parquet, whatever types it has."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from duckdb.sqltypes import DuckDBPyType
 
-from gridlake.db.connection import Connection
+from gridlake.db.connection import Relation
 from gridlake.db.quoting import identifier, literal
 
-# DuckDB would write these as a double, in whole milliseconds, or without the offset.
-_STAND_INS = {
+# DuckDB would write these as a double, in whole milliseconds, or without the offset. With these
+# stand-ins, a cast to the column's type gives every value back exactly.
+EXACT = {
     "hugeint": "decimal(38, 0)",
     "uhugeint": "decimal(38, 0)",
     "interval": "varchar",
@@ -18,14 +19,14 @@ _STAND_INS = {
 }
 
 
-def with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
+def _with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
     """A type as SQL, with some types replaced wherever they stand in it."""
     if kind.id not in ("list", "array", "map", "struct"):
         return stand_ins.get(str(kind).lower(), str(kind))
     children: dict[str, Any] = dict(kind.children)
     if kind.id == "array":
         del children["size"]
-    inner = {name: with_stand_ins(child, stand_ins) for name, child in children.items()}
+    inner = {name: _with_stand_ins(child, stand_ins) for name, child in children.items()}
     if kind.id == "map":
         return f"map({inner['key']}, {inner['value']})"
     if kind.id == "struct":
@@ -33,14 +34,29 @@ def with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
     return f"{inner['child']}[]"
 
 
-def store(connection: Connection, query: str, types: Mapping[str, str], path: Path) -> None:
-    """`types` are those of the query's columns, by name."""
-    casts = (
-        f"{identifier(name)}::{with_stand_ins(connection.sqltype(kind), _STAND_INS)} "
-        f"as {identifier(name)}"
-        for name, kind in types.items()
-    )
-    connection.execute(
-        f"copy (select {', '.join(casts)} from ({query}\n)) "
-        f"to {literal(path)} (format parquet, compression zstd)"
+def columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
+    """Each column's position as SQL, its type, and a name that no earlier column has."""
+    taken: set[str] = set()
+    for place, (name, kind) in enumerate(zip(rows.columns, rows.types, strict=True), 1):
+        while name.lower() in taken:
+            name += "_1"
+        taken.add(name.lower())
+        yield f"#{place}", kind, name
+
+
+def write_parquet(
+    rows: Relation, path: Path, stand_ins: Mapping[str, str], metadata: Mapping[str, str]
+) -> None:
+    """`stand_ins` are the types to write in place of some others."""
+    selected = []
+    for value, kind, name in columns(rows):
+        if (stand_in := _with_stand_ins(kind, stand_ins)) != _with_stand_ins(kind, {}):
+            value = f"{value}::{stand_in}"
+        selected.append(f"{value} as {identifier(name)}")
+    options = "format parquet, compression zstd"
+    if metadata:
+        pairs = ", ".join(f"{key}: {literal(value)}" for key, value in metadata.items())
+        options += f", kv_metadata {{{pairs}}}"
+    rows.project(", ".join(selected)).query(
+        "rows_to_write", f"copy rows_to_write to {literal(path)} ({options})"
     )

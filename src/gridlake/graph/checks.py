@@ -1,11 +1,11 @@
-"""Queries for offending rows: the built-in audits, and a job's own checks."""
+"""Queries for failing rows: the built-in audits, and a job's own checks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from gridlake import globs
-from gridlake.db.connection import Connection, lock_settings, new_connection
+from gridlake.db.connection import Connection
 from gridlake.errors import ModelError
 from gridlake.graph import builtin, comments, files, loader
 
@@ -20,6 +20,7 @@ class Check:
     reads: tuple[str, ...]
     reads_files: bool = False
     only_warns: bool = False
+    keeps_runs_apart: bool = False
 
 
 _audits: dict[tuple[str, bool], list[Check]] = {}
@@ -27,7 +28,7 @@ _audits: dict[tuple[str, bool], list[Check]] = {}
 
 def _parse(connection: Connection, pipeline: str, path: Path, shown_as: str) -> Check:
     file = loader.read(pipeline, path, shown_as)
-    severity = comments.header(file.text).severity
+    severity = comments.header(file.text).value("severity", "error").lower()
     if severity not in _SEVERITIES:
         raise ModelError(f"{shown_as}: severity must be error or warn, not {severity!r}")
     model = loader.parse(connection, file, builtin.all_tables())
@@ -36,7 +37,13 @@ def _parse(connection: Connection, pipeline: str, path: Path, shown_as: str) -> 
             raise ModelError(f"{shown_as}: a check of {pipeline} cannot read {name}")
     assert model.query is not None
     return Check(
-        file.name, shown_as, model.query, model.reads, model.reads_files, severity == "warn"
+        name=file.name,
+        path=shown_as,
+        query=model.query,
+        reads=model.reads,
+        reads_files=model.reads_files,
+        only_warns=severity == "warn",
+        keeps_runs_apart=model.keeps_runs_apart,
     )
 
 
@@ -50,7 +57,7 @@ def audits(connection: Connection, pipeline: str, thorough: bool) -> list[Check]
     found = [_parse(connection, pipeline, path, files.shown(path)) for path in paths]
     if thorough:
         found += [
-            Check(f"key_of_{name}", each.path, each.key_offenders(each.sql_name), (each.full_name,))
+            Check(f"key_of_{name}", each.path, each.bad_keys(each.sql_name), (each.full_name,))
             for name, each in builtin.tables(pipeline).items()
             if each.key
         ]
@@ -58,10 +65,8 @@ def audits(connection: Connection, pipeline: str, thorough: bool) -> list[Check]
     return found
 
 
-def load(pipeline: str, patterns: Sequence[str]) -> tuple[Check, ...]:
-    """A job's checks, from files, folders and globs. Raises ModelError if one cannot be run."""
-    if not patterns:
-        return ()
+def read(connection: Connection, pipeline: str, patterns: Sequence[str]) -> tuple[Check, ...]:
+    """A job's checks, from files, folders and globs."""
     paths: list[Path] = []
     for pattern in patterns:
         path = Path(pattern).expanduser().absolute()
@@ -69,15 +74,4 @@ def load(pipeline: str, patterns: Sequence[str]) -> tuple[Check, ...]:
         if not found:
             raise ModelError(f"{pattern}: no check file matches")
         paths += found
-    with new_connection() as connection:
-        lock_settings(connection)
-        checks = [_parse(connection, pipeline, path, str(path)) for path in dict.fromkeys(paths)]
-        # Bound against empty tables, a typo shows before any input is read.
-        connection.execute(f"create schema {pipeline}; use {pipeline}")
-        for table in builtin.tables(pipeline).values():
-            connection.execute(f"create view {table.sql_name} as {table.no_rows()}")
-        for check in checks:
-            if not check.reads_files:
-                with loader.naming(check.path):
-                    connection.sql(check.query)
-    return tuple(checks)
+    return tuple(_parse(connection, pipeline, path, str(path)) for path in dict.fromkeys(paths))

@@ -1,29 +1,40 @@
-"""What a SQL file says in its comments."""
+"""What a SQL file says in its comments. docs/architecture.md lists the settings."""
 
 from dataclasses import dataclass
 
-_MARKS = ("stored", "optional")
+_SETTINGS = ("key", "nullable", "not null", "default", "severity")
+_MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
 
 
 @dataclass(frozen=True)
 class Header:
+    """The comments above the query. Those before the first setting or mark are the grain."""
+
     grain: str
-    key: tuple[str, ...]
-    stored: bool
-    severity: str
-    optional: bool
-    nullable: tuple[str, ...]
+    settings: list[tuple[str, str]]
 
+    def has(self, mark: str) -> bool:
+        return any(name == mark for name, _ in self.settings)
 
-def _columns(listed: str | None) -> tuple[str, ...]:
-    return () if listed is None else tuple(name.strip().strip('"') for name in listed.split(","))
+    def value(self, setting: str, default: str = "") -> str:
+        return dict(self.settings).get(setting, default)
+
+    def columns(self, setting: str) -> tuple[str, ...]:
+        if not self.has(setting):
+            return ()
+        return tuple(name.strip().strip('"') for name in self.value(setting).split(","))
+
+    @property
+    def defaults(self) -> tuple[tuple[str, str], ...]:
+        """The two sides of each `default: column = SQL`."""
+        sides = (value.partition("=") for name, value in self.settings if name == "default")
+        return tuple((column.strip(), sql.strip()) for column, _, sql in sides)
 
 
 def header(text: str) -> Header:
-    """Read the comments above the query. Those before the first setting are the grain."""
     lines = (line.strip() for line in text.splitlines() if line.strip())
     grain: list[str] = []
-    settings: dict[str, str] = {}
+    settings: list[tuple[str, str]] = []
     in_block = False
     for line in lines:
         if in_block or line.startswith("/*"):
@@ -35,18 +46,11 @@ def header(text: str) -> Header:
             break
         name, colon, value = comment.partition(":")
         name = name.strip().lower()
-        if (colon and name in ("key", "nullable", "severity")) or comment.lower() in _MARKS:
-            settings[name] = value.strip()
+        if (colon and name in _SETTINGS) or comment.lower() in _MARKS:
+            settings.append((name, value.strip()))
         elif comment and not settings:
             grain.append(comment)
-    return Header(
-        grain=" ".join(grain),
-        key=_columns(settings.get("key")),
-        nullable=_columns(settings.get("nullable")),
-        optional="optional" in settings,
-        stored="stored" in settings,
-        severity=settings.get("severity", "error").lower(),
-    )
+    return Header(" ".join(grain), settings)
 
 
 def column_remarks(text: str, declared: bool) -> dict[str, str]:

@@ -8,8 +8,8 @@ from pathlib import Path
 import duckdb
 
 from gridlake.db.connection import Connection, new_connection
-from gridlake.errors import ModelError
-from gridlake.graph import comments, files, loader
+from gridlake.errors import ModelError, unknown
+from gridlake.graph import files, loader
 from gridlake.graph.model import LAKE_SCHEMA, STAMP, Model, SqlFile
 
 
@@ -26,6 +26,10 @@ def _stamped(model: Model) -> Model:
     """A pipeline's table as the lake has it, with `job` and `input` after `run_id`."""
     if "run_id" not in [column.name.lower() for column in model.columns]:
         raise ModelError(f"{model.path}: a table of a pipeline needs the column run_id")
+    names = [column.name for column in model.columns]
+    for name in (*model.not_null, *dict(model.defaults)):
+        if name not in names:
+            raise ModelError(f"{model.path}: {unknown('column', name, names)}")
     stamp = [column.name for column in STAMP]
     own = [column for column in model.columns if column.name.lower() not in stamp]
     return replace(model, columns=(*STAMP, *own))
@@ -64,18 +68,9 @@ class _Compiler:
             self.broken[file] = error
 
     def _parse(self, file: SqlFile, known: list[str]) -> Model:
-        if not _is_create_table(file):
-            return loader.parse(self.connection, file, known)
-        header = comments.header(file.text)
-        return Model(
-            **vars(file),
-            query=None,
-            grain=header.grain,
-            key=header.key,
-            stored=not header.optional,
-            optional=header.optional,
-            reads=(),
-        )
+        if _is_create_table(file):
+            return loader.declared(file, query=None)
+        return loader.parse(self.connection, file, known)
 
     def _see_through(self, model: Model, working: dict[str, Path], known: list[str]) -> Model:
         """Make the temporary tables that a model reads, and have it read what they read."""

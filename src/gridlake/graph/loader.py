@@ -47,22 +47,34 @@ def _resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
     raise ModelError(f"{file.path}: {unknown('table', name, list(by_lower_case.values()))}")
 
 
-def parse(connection: Connection, file: SqlFile, known: Iterable[str]) -> Model:
-    """The model of a SELECT that may read the `known` tables, as yet without its columns."""
+def declared(file: SqlFile, query: str | None) -> Model:
+    """A file's model as far as its header tells it."""
     header = comments.header(file.text)
-    with naming(file.path):
-        query = parser.parse(connection, file.text)
     return Model(
         **vars(file),
-        query=query.text,
+        query=query,
+        reads=(),
         grain=header.grain,
-        key=header.key,
-        stored=header.stored,
+        key=header.columns("key"),
+        stored=header.has("stored") if query else not header.has("optional"),
+        optional=header.has("optional"),
+        nullable=header.columns("nullable"),
+        not_null=header.columns("not null"),
+        defaults=header.defaults,
+        in_reading_order=header.has("in reading order"),
+        keeps_runs_apart=header.has("keeps runs apart"),
+    )
+
+
+def parse(connection: Connection, file: SqlFile, known: Iterable[str]) -> Model:
+    """The model of a SELECT that may read the `known` tables, as yet without its columns."""
+    with naming(file.path):
+        query = parser.parse(connection, file.text)
+    return replace(
+        declared(file, query.text),
         reads=tuple(sorted({_resolve(file, name, known) for name in query.tables})),
         reads_files=query.reads_files,
         is_ordered=query.is_ordered,
-        nullable=header.nullable,
-        optional=header.optional,
     )
 
 

@@ -1,6 +1,7 @@
 """A model is one SQL file that defines one table."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from gridlake.db.quoting import identifier
@@ -52,14 +53,18 @@ class Model(SqlFile):
     columns: tuple[Column, ...] = ()  # known once the query is bound
     nullable: tuple[str, ...] = ()  # the columns of the key that may be null
     optional: bool = False  # not stored, nor exported unasked, unless a run's options call for it
+    not_null: tuple[str, ...] = ()  # further columns that are never null
+    defaults: tuple[tuple[str, str], ...] = ()  # SQL by column, for runs from before that column
+    in_reading_order: bool = False  # nearly every cell has a row, and they come row after row
+    keeps_runs_apart: bool = False  # so that one query may serve a whole batch
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Model":
         """The reverse of `dataclasses.asdict`."""
-        columns = tuple(Column(**column) for column in fields["columns"])
-        lists = {"key": tuple(fields["key"]), "reads": tuple(fields["reads"]), "columns": columns}
-        lists["nullable"] = tuple(fields.get("nullable", ()))
-        return cls(**{**fields, **lists})
+        tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        tuples["columns"] = tuple(Column(**column) for column in fields["columns"])
+        tuples["defaults"] = tuple(map(tuple, fields.get("defaults", ())))
+        return cls(**{**fields, **tuples})
 
     @property
     def kind(self) -> str:
@@ -67,22 +72,18 @@ class Model(SqlFile):
             return "stored"
         return "view" if self.query else "optional"
 
-    @property
+    @cached_property
     def own_columns(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column not in STAMP)
-
-    @property
-    def types(self) -> dict[str, str]:
-        return {column.name: column.type for column in self.columns}
 
     def no_rows(self) -> str:
         """A query with this table's columns and types."""
         nulls = (f"null::{column.type} as {identifier(column.name)}" for column in self.columns)
         return f"select {', '.join(nulls)} where false"
 
-    def key_offenders(self, rows: str) -> str:
+    def bad_keys(self, rows: str) -> str:
         """A query for the keys that are null or repeated in a table of this model's `rows`."""
         key = list(map(identifier, self.key))
         nulls = (f"{identifier(name)} is null" for name in self.key if name not in self.nullable)
-        offends = " or ".join(["count(*) > 1", *nulls])
-        return f"select {', '.join(key)} from {rows} group by all having {offends}"
+        is_bad = " or ".join(["count(*) > 1", *nulls])
+        return f"select {', '.join(key)} from {rows} group by all having {is_bad}"

@@ -1,15 +1,19 @@
-"""Flushing, locking and checksums."""
+"""Using the disk safely: flushing, checksums, locks, and folders to work in."""
 
 import fcntl
 import hashlib
 import os
+import re
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from gridlake.threads import checkpoint
 
 DRAFTS = ".draft-" + "[0-9a-f]" * 16  # a pattern for the names that `replacing` gives
+_WORKSPACE = re.compile(r"gridlake-[0-9a-f]{24}")  # no other folder is ever cleared
+_OWNER_LOCK = "owner"
 
 
 def flush(path: Path) -> None:
@@ -81,3 +85,33 @@ def _try_lock(handle: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def _clear_if_abandoned(folder: Path) -> None:
+    # Any error means that its owner has just removed it, or that it is not ours.
+    with suppress(OSError):
+        with locked(folder / _OWNER_LOCK, wait=False) as abandoned:
+            pass
+        if abandoned:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def workspace(parent: Path, making: AbstractContextManager[object]) -> Iterator[Path]:
+    """A new folder that is locked by its process, so that a dead process's can be cleared.
+
+    `making` is a lock, under which no folder is seen between its making and its own locking.
+    """
+    folder = parent / f"gridlake-{os.urandom(12).hex()}"
+    with ExitStack() as stack:
+        # Runs last, once the lock is closed: NFS cannot remove a folder that has an open file.
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with making:
+            parent.mkdir(exist_ok=True)
+            for other in parent.iterdir():
+                if _WORKSPACE.fullmatch(other.name) and not other.is_symlink():
+                    _clear_if_abandoned(other)
+            folder.mkdir()
+            folder.chmod(parent.stat().st_mode)  # Dask workers may be other users
+            stack.enter_context(locked(folder / _OWNER_LOCK))
+        yield folder

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gridlake.errors import UsageError, unknown
-from gridlake.lake import catalog, events
+from gridlake.lake import catalog
 from gridlake.lake.history import History, InputState
 from gridlake.lake.store import Lake
 
@@ -52,6 +52,6 @@ def forget(
     chosen = [each for each in states if each.state != "retired"]
     if chosen and not lake.dry_run:
         with lake.changing() as ledger:
-            events.retire(ledger, history, chosen)
+            history.retire(ledger, chosen)
         catalog.refresh(lake)
     return sorted(chosen, key=lambda each: (each.job, each.input))

@@ -5,18 +5,19 @@ current. The search ends there, or at the input's last retirement: no older run 
 place of one that is retired or damaged.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
 from gridlake.errors import LakeError
 from gridlake.graph.files import pipelines
-from gridlake.lake import moments
+from gridlake.lake import timestamps
 from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
 from gridlake.lake.ledger import Entry, Ledger
 from gridlake.lake.manifest import Manifest, digest
-from gridlake.lake.moments import Moment
 from gridlake.lake.store import Lake
+from gridlake.lake.timestamps import Moment
 
 State = Literal["ok", "failing", "missing", "retired"]
 
@@ -49,7 +50,7 @@ class InputHistory:
 
     @property
     def last_moment(self) -> Moment:
-        newest = moments.of_run(self.run_ids[0]) if self.run_ids else ""
+        newest = timestamps.of_run(self.run_ids[0]) if self.run_ids else ""
         return max(newest, self.entry.seen_at, *self.entry.retired_at)
 
     @property
@@ -66,7 +67,7 @@ class InputHistory:
         for run_id in self.run_ids:
             if run_id < retired_at:
                 break
-            if until is not None and moments.of_run(run_id) > until:
+            if until is not None and timestamps.of_run(run_id) > until:
                 continue
             run = read_run(self.lake, self.pipeline, run_id)
             if run is None or (until is not None and run.published_at > until):
@@ -174,8 +175,8 @@ class History:
         for start, end in self.ledger.pruned:
             if start <= moment < end:
                 raise LakeError(
-                    f"the lake cannot be shown as of {moments.as_iso(moment)} UTC, because runs "
-                    f"that were current then have been pruned; it can from {moments.as_iso(end)}"
+                    f"the lake cannot be shown as of {timestamps.as_iso(moment)} UTC, because runs "
+                    f"that were current then have been pruned; it can from {timestamps.as_iso(end)}"
                 )
         current = []
         for history in self.inputs.values():
@@ -185,6 +186,31 @@ class History:
             elif run and run.manifest:
                 current.append(run.manifest)
         return current
+
+    def _now(self, entry: Entry, key: str) -> Moment:
+        last = max(self.inputs[key].last_moment, entry.seen_at, *entry.retired_at)
+        return timestamps.now_but_after(last)
+
+    def retire(self, ledger: Ledger, inputs: Iterable[InputState]) -> None:
+        for each in inputs:
+            entry = ledger.entry(each.key, each.job, each.input)
+            entry.retired_at.append(self._now(entry, each.key))
+            entry.seen, entry.seen_at, entry.latest_run = None, "", None
+
+    def note_missing(self, ledger: Ledger, inputs: Iterable[InputState]) -> None:
+        for each in inputs:
+            entry = ledger.entry(each.key, each.job, each.input)
+            entry.seen, entry.seen_at = "missing", self._now(entry, each.key)
+
+
+def note_current(ledger: Ledger, run: Manifest, confirmed_at: Moment | None) -> None:
+    """Name an input's current run, and when an attempt found it still right, if it had not been."""
+    entry = ledger.entry(key_of(run.pipeline, run.job, run.input), run.job, run.input)
+    if run.run_id < max(entry.retired_at, default=""):  # it was retired during the attempt
+        return
+    entry.latest_run = max(run.run_id, entry.latest_run or "")
+    if confirmed_at and confirmed_at > entry.seen_at:
+        entry.seen, entry.seen_at = "ok", confirmed_at
 
 
 def key_of(pipeline: str, job: str, input: str) -> str:

@@ -12,12 +12,12 @@ import duckdb
 from gridlake.db.connection import Connection, new_connection
 from gridlake.db.quoting import path_list
 from gridlake.errors import LakeError
-from gridlake.lake import moments
+from gridlake.lake import timestamps
 from gridlake.lake.disk import checksum, read_with_time
 from gridlake.lake.ledger import Ledger
 from gridlake.lake.manifest import FILE_NAME, Manifest
-from gridlake.lake.moments import Moment
 from gridlake.lake.store import Lake
+from gridlake.lake.timestamps import Moment
 
 
 @dataclass
@@ -41,10 +41,10 @@ class RunFolder:
 
     @property
     def published_at(self) -> Moment:
-        started = moments.of_run(self.run_id)
+        started = timestamps.of_run(self.run_id)
         if self.manifest is None:
             return started
-        return max(started, moments.of(datetime.fromisoformat(self.manifest.finished_at)))
+        return max(started, timestamps.of(datetime.fromisoformat(self.manifest.finished_at)))
 
 
 def read_run(lake: Lake, pipeline: str, run_id: str) -> RunFolder | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from gridlake.lake import sealed
-from gridlake.lake.moments import Moment
+from gridlake.lake.timestamps import Moment
 
 FILE_NAME = "lake.json"
 
@@ -32,6 +32,10 @@ class Ledger:
     dropping: list[str] = field(default_factory=list)  # pruned, though the folders may be left
     pruned: list[list[Moment]] = field(default_factory=list)  # when a dropped run was current
     prunes: int = 0  # tells a reader that runs may have gone while it read
+
+    def entry(self, key: str, job: str, input: str) -> Entry:
+        """An input's entry, which is added if it has none."""
+        return self.inputs.setdefault(key, Entry(job, input))
 
     def as_bytes(self) -> bytes:
         inputs = {key: vars(entry) for key, entry in self.inputs.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gridlake.errors import UsageError
-from gridlake.options.kinds import StrPath
+from gridlake.options.declaring import StrPath
 
 CONFIG_NAME = "gridlake.toml"
 _URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # one slash, which is all that Path keeps

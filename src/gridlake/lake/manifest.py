@@ -11,8 +11,8 @@ from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from gridlake._version import VERSION
-from gridlake.lake import moments, sealed
-from gridlake.lake.moments import Moment
+from gridlake.lake import sealed, timestamps
+from gridlake.lake.timestamps import Moment
 
 FILE_NAME = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
@@ -26,7 +26,7 @@ def digest(*parts: str) -> str:
 
 def new_run_id(job: str, input: str, after: Moment) -> str:
     """An id that sorts after all that has happened to this input, whatever the clock says."""
-    return f"{moments.now_but_after(after)}-{digest(job, input)}"
+    return f"{timestamps.now_but_after(after)}-{digest(job, input)}"
 
 
 def now() -> str:
@@ -43,7 +43,7 @@ class Stamp(NamedTuple):
 
 @dataclass(kw_only=True)
 class Manifest:
-    """Never changed, but not frozen either, which would slow the opening of a large lake."""
+    """Never changed once it is published. To freeze it would slow the opening of a large lake."""
 
     format_version: int = sealed.FORMAT_VERSION
     run_id: str
@@ -68,10 +68,15 @@ class Manifest:
     tables: dict[str, dict[str, int]] = field(default_factory=dict)
     checks: dict[str, str | None] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)  # by `table/part`
+    columns: dict[str, int] = field(default_factory=dict)  # how many each table had
 
     @property
     def stamp(self) -> Stamp:
         return Stamp(self.run_id, self.job, self.input)
+
+    @property
+    def column_counts(self) -> dict[str, int]:
+        return self.columns or _COLUMNS_UNTIL_FORMAT_2.get(self.pipeline, {})
 
     def write(self, path: Path) -> None:
         path.write_bytes(sealed.dumps(vars(self)))
@@ -89,6 +94,23 @@ class Manifest:
 
 
 _KEYS = {each.name for each in fields(Manifest)}
+# Manifests of those formats do not count their tables' columns.
+_COLUMNS_UNTIL_FORMAT_2 = {
+    "bingo": {
+        "cells": 8, "draws": 5, "lines": 7, "marks": 7, "parameters": 7, "patterns": 7,
+        "summary": 9, "wins": 11,
+    },
+    "peel": {
+        "cells": 6, "neighbour_counts": 6, "occupied": 5, "offsets": 5, "parameters": 16,
+        "removals": 6, "rounds": 6, "summary": 8,
+    },
+    "regions": {
+        "adjacency": 6, "cells": 6, "class_adjacency": 8, "class_metrics": 40, "classes": 8,
+        "common_metrics": 34, "cores": 5, "edge_cells": 10, "edge_depths": 4, "fences": 7,
+        "labels": 6, "landscape_metrics": 44, "nearest": 5, "parameters": 14, "patch_metrics": 15,
+        "region_zones": 5, "regions": 17, "scale": 10, "sides": 8, "summary": 9, "zone_cells": 6,
+    },
+}  # fmt: skip
 _FORMAT_1: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("run_id", "pipeline", "job", "input", "engine", "version"), (str,)),
     **dict.fromkeys(("started_at", "finished_at", "status"), (str,)),

@@ -1,10 +1,14 @@
-"""Writing frames as Parquet files of a table, and reading parts back."""
+"""Writing the pipelines' tables as Parquet, and reading their parts back.
+
+`write` writes every part of every run, on either engine, and those tables' exports. Only the result
+of a user's own query, which may hold any type, is written by DuckDB: see `db.storing`.
+"""
 
 import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import cache, lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +17,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from gridlake.db.connection import new_connection
+from gridlake.errors import ModelError
 from gridlake.graph.model import STAMP, Model
 from gridlake.lake.manifest import Stamp
 
@@ -26,9 +31,9 @@ _USUAL_TYPES: dict[str, type[pl.DataType]] = {
     "varchar": pl.String,
 }
 _ROW_GROUP = 1 << 18
-_ANY_CODES = pa.dictionary(pa.uint32(), pa.large_string(), ordered=True)
-_WITH_NO_NULL_INTEGER = ("labels", "regions", "removals")
-_IN_READING_ORDER = ("cells", "labels")
+# Text goes as codes and a dictionary, which is several times faster to write.
+_STAMP_TEXT = pa.dictionary(pa.int8(), pa.large_string())
+_TEXT = pa.dictionary(pa.uint32(), pa.large_string())
 
 
 @cache
@@ -39,6 +44,20 @@ def types(table: Model) -> pl.Schema:
         return pl.DataFrame(connection.sql(table.no_rows())).schema
 
 
+@cache
+def _schema(table: Model, is_part: bool) -> Any:
+    """A column with no nulls is quicker to write. All parts agree on those, for other tools."""
+    never_null = {*table.key, *table.not_null, *Stamp._fields} - set(table.nullable)
+    fields = []
+    for name, kind in types(table).items():
+        if kind != pl.String:
+            arrow_type = pl.Series(dtype=kind).to_arrow().type
+        else:
+            arrow_type = _STAMP_TEXT if name in Stamp._fields else _TEXT
+        fields.append(pa.field(name, arrow_type, nullable=not (is_part and name in never_null)))
+    return pa.schema(fields)
+
+
 @lru_cache(maxsize=64)
 def _dictionary(*texts: str) -> Any:
     # Through polars, because pyarrow's own conversions would import pandas.
@@ -46,100 +65,76 @@ def _dictionary(*texts: str) -> Any:
 
 
 def _as_arrow(values: pl.Series, kind: pl.DataType) -> Any:
-    """Text goes as codes and a dictionary, which is several times faster to write."""
     if kind != pl.String:
         return values.cast(kind).to_arrow()
     if not isinstance(values.dtype, pl.Enum):
         values = values.cast(pl.String)
         values = values.cast(pl.Enum(values.unique().drop_nulls()))
-    return values.to_arrow()
+    codes, texts = values.to_physical().cast(pl.UInt32), values.to_arrow().dictionary
+    return pa.DictionaryArray.from_arrays(codes.to_arrow(), texts, safe=False)
 
 
-def _arrays(table: Model, frame: Columns, stamp: Stamp) -> dict[str, Any]:
+def _rows(table: Model, stamp: Stamp, frame: Columns, schema: Any) -> Any:
     """The table's columns in their declared types. A value that does not fit is an error."""
-    kinds = types(table)
-    own = {name: _as_arrow(frame[name], kinds[name]) for name in kinds.names()[len(STAMP) :]}
-    rows = len(next(iter(own.values())))
-    codes = pa.Array.from_buffers(pa.int8(), rows, [None, pa.py_buffer(bytes(rows))])
-    stamped = {
-        column.name: pa.DictionaryArray.from_arrays(codes, _dictionary(text), safe=False)
-        for column, text in zip(STAMP, stamp, strict=True)
-    }
-    return stamped | own
+    kinds, own = types(table), []
+    for column in table.own_columns:
+        if column.name not in frame:
+            raise ModelError(f"{table.path}: the step that writes it gave no {column.name}")
+        own.append(_as_arrow(frame[column.name], kinds[column.name]))
+    count = len(own[0])
+    zeros = pa.Array.from_buffers(pa.int8(), count, [None, pa.py_buffer(bytes(count))])
+    first = [pa.DictionaryArray.from_arrays(zeros, _dictionary(text), safe=False) for text in stamp]
+    return pa.Table.from_arrays([*first, *own], schema=schema)
 
 
-@cache
-def _quick_encodings(table: Model) -> dict[str, Any]:
+def _quick_encodings(table: Model, rows: Any) -> dict[str, Any]:
     """Integers are written as differences, or as they are where zstd finds them repeated."""
-    encodings = {
-        name: "DELTA_BINARY_PACKED" for name, kind in types(table).items() if kind.is_integer()
-    }
-    if table.name in _IN_READING_ORDER:
-        encodings |= {name: "PLAIN" for name in ("row", "col") if name in encodings}
-    texts = [name for name, kind in types(table).items() if kind == pl.String]
+    kinds = types(table)
+    encodings = {name: "DELTA_BINARY_PACKED" for name, kind in kinds.items() if kind.is_integer()}
+    if table.in_reading_order:
+        encodings |= {"row": "PLAIN", "col": "PLAIN"}
     codecs = {column.name: "none" for column in STAMP}  # one repeated code takes a few bytes anyway
     codecs |= {column.name: "zstd" for column in table.own_columns}
-    return {"column_encoding": encodings, "use_dictionary": texts, "compression": codecs}
+    # A text's least and greatest cost much to find, and only its count of nulls spares a scan.
+    measured = [
+        name
+        for name, kind in kinds.items()
+        if kind != pl.String or name in (*Stamp._fields, *table.key) or rows[name].null_count
+    ]
+    return {"column_encoding": encodings, "compression": codecs, "write_statistics": measured}
 
 
-@contextmanager
-def _writer(schema: Any, path: Path, **options: Any) -> Iterator[Any]:
-    usual = {"compression": "zstd", "write_batch_size": _ROW_GROUP, "max_rows_per_page": _ROW_GROUP}
-    # Without Arrow's own schema, every reader takes a dictionary for plain text.
+def write(
+    table: Model,
+    frames: Iterable[tuple[Stamp, Columns]],
+    path: Path,
+    export_metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Write a part of one frame; or an export of any number, in encodings that all tools read."""
+    schema = _schema(table, is_part=export_metadata is None)
+    every = (_rows(table, stamp, frame, schema) for stamp, frame in frames)
+    options: dict[str, Any] = {"compression": "zstd"}
+    first = []
+    if export_metadata is None:
+        first = [next(every)]
+        options = _quick_encodings(table, first[0])
     with (
         pa.OSFile(os.fsencode(path), "wb") as file,
-        ParquetWriter(file, schema, store_schema=False, **usual | options) as writer,
+        ParquetWriter(
+            file,
+            schema,
+            store_schema=False,  # so that every reader takes a dictionary for plain text
+            use_dictionary=[name for name, kind in types(table).items() if kind == pl.String],
+            write_batch_size=_ROW_GROUP,
+            max_rows_per_page=_ROW_GROUP,
+            **options,
+        ) as writer,
     ):
-        yield writer
-
-
-@cache
-def _never_null(table: Model) -> set[str]:
-    """Such columns are quicker to write. All parts must agree on them, for other tools' sake."""
-    integers = {name for name, kind in types(table).items() if kind.is_integer()}
-    if table.name not in _WITH_NO_NULL_INTEGER:
-        integers &= set(table.key) - set(table.nullable)
-    return integers | {column.name for column in STAMP}
-
-
-def write(table: Model, frame: Columns, stamp: Stamp, path: Path) -> None:
-    """Write a part of a run's table."""
-    arrays = _arrays(table, frame, stamp)
-    required = _never_null(table)
-    schema = pa.schema(
-        pa.field(name, each.type, name not in required) for name, each in arrays.items()
-    )
-    measured = list(arrays)
-    if types(table).get("value") == pl.String and not arrays["value"].null_count:
-        measured.remove("value")  # its least and greatest cost much to find, and spare no scan
-    with _writer(schema, path, write_statistics=measured, **_quick_encodings(table)) as writer:
-        writer.write_table(pa.Table.from_arrays(list(arrays.values()), schema=schema), _ROW_GROUP)
-
-
-def write_row(table: Model, values: Mapping[str, object], stamp: Stamp, path: Path) -> None:
-    """Write a run's table that has one row."""
-    row = (*stamp, *(values[column.name] for column in table.own_columns))
-    rows = pl.DataFrame([row], types(table), orient="row").to_arrow()
-    with _writer(rows.schema, path, use_dictionary=False, compression="none") as writer:
-        writer.write_table(rows)
-
-
-def write_pieces(
-    table: Model, pieces: Iterable[tuple[Stamp, Columns]], path: Path, metadata: dict[str, str]
-) -> None:
-    """Write one file for other tools, a piece at a time, in the encodings that they all read."""
-    empty = _arrays(table, pl.DataFrame(schema=types(table)), Stamp("", "", ""))
-    texts = _quick_encodings(table)["use_dictionary"]
-    # A piece's codes are only as wide as its own dictionary needs.
-    schema = pa.schema(
-        (name, _ANY_CODES if name in texts and name not in Stamp._fields else each.type)
-        for name, each in empty.items()
-    )
-    with _writer(schema, path, use_dictionary=texts) as writer:
-        for stamp, frame in pieces:
-            if (rows := pa.Table.from_pydict(_arrays(table, frame, stamp))).num_rows:
-                writer.write_table(rows.cast(schema), _ROW_GROUP)
-        writer.add_key_value_metadata(metadata)
+        for rows in chain(first, every):
+            if rows.num_rows:
+                writer.write_table(rows, _ROW_GROUP)
+        if export_metadata:
+            writer.add_key_value_metadata(export_metadata)
 
 
 def only_row(parts: list[str]) -> dict[str, Any]:
@@ -166,7 +161,7 @@ def extent(part: str, column: str) -> tuple[float, float]:
     return least, max((each.max for each in known), default=-math.inf)
 
 
-def batches(parts: list[str], columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
+def frames(parts: list[str], columns: list[str], rows: int) -> Iterator[pl.DataFrame]:
     for part in parts:
         with pa.OSFile(os.fsencode(part)) as file:
             reader = ParquetFile(file)

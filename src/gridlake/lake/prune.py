@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gridlake.lake import catalog, moments, verdicts, verify
+from gridlake.lake import catalog, timestamps, verify
 from gridlake.lake.disk import flush
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
 from gridlake.lake.ledger import Ledger
-from gridlake.lake.moments import Moment
 from gridlake.lake.store import Lake
+from gridlake.lake.timestamps import Moment
 
 _FOR_EVER = "9" * 21
 
@@ -46,7 +46,7 @@ def _ended(history: InputHistory, cutoff: Moment) -> Iterator[Ended]:
 
     waiting: list[RunFolder] = []
     for run_id in reversed(history.run_ids):
-        if moments.of_run(run_id) > cutoff:
+        if timestamps.of_run(run_id) > cutoff:
             break
         if run := read_run(history.lake, history.pipeline, run_id):
             if run.succeeded:
@@ -98,7 +98,7 @@ def _remove_folders(lake: Lake, names: list[str]) -> None:
             folder = lake.root / name
             if folder.exists():
                 folder.rename(bin_folder / name.replace("/", "-"))
-            verdicts.path_of(lake, folder.name).unlink(missing_ok=True)
+            lake.check_results_path(folder.name).unlink(missing_ok=True)
         for pipeline in {name.partition("/")[0] for name in names}:
             flush(lake.root / pipeline)
         ledger.dropping = sorted(set(ledger.dropping) - set(names))
@@ -112,7 +112,7 @@ def prune(
     `only` is a pipeline and a job.
     """
     history = History(lake)
-    cutoff = _FOR_EVER if older_than is None else moments.ago(older_than)
+    cutoff = _FOR_EVER if older_than is None else timestamps.ago(older_than)
     doomed, damaged = [], []
     for each in history.inputs.values():
         if (len(each.run_ids) < 2 and each.key not in history.ledger.inputs) or (

@@ -10,11 +10,11 @@ from gridlake.graph import files
 from gridlake.lake.history import History, InputState
 from gridlake.lake.integrity import damage_message
 from gridlake.lake.manifest import Manifest, digest
-from gridlake.lake.models import Index, Versions, read_index
-from gridlake.lake.moments import Moment
+from gridlake.lake.model_index import Index, Versions, read_index
 from gridlake.lake.store import Lake
+from gridlake.lake.timestamps import Moment
 
-_LAYOUT = 3  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 4  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
 @dataclass(frozen=True)

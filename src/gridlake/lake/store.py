@@ -10,12 +10,13 @@ from pathlib import Path
 
 from gridlake.errors import LakeError
 from gridlake.graph.files import pipelines
-from gridlake.lake import ledger, manifest, sealed, workspaces
-from gridlake.lake.disk import flush, locked, replacing
+from gridlake.lake import ledger, manifest, sealed
+from gridlake.lake.disk import flush, locked, replacing, workspace
 from gridlake.lake.ledger import Ledger
 from gridlake.lake.location import locate
 from gridlake.lake.manifest import RUN_ID, Manifest
-from gridlake.options.kinds import StrPath
+from gridlake.lake.views import RunFiles
+from gridlake.options.declaring import StrPath
 
 log = logging.getLogger("gridlake")
 
@@ -129,7 +130,7 @@ class Lake:
         """A folder to work in, on the lake's file system."""
         with ExitStack() as stack:
             with self.writing():
-                made = workspaces.workspace(self.root / ".work", self.lock("work"))
+                made = workspace(self.root / ".work", self.lock("work"))
                 folder = stack.enter_context(made)
             yield folder
 
@@ -145,10 +146,17 @@ class Lake:
     def folder(self, run: Manifest) -> Path:
         return self.root / run.pipeline / run.run_id
 
-    def parts(self, run: Manifest, table: str) -> list[str]:
-        """The files of a table, which are none if this run did not store it."""
-        names = run.tables.get(table, ())
-        return [f"{self.root}/{run.pipeline}/{run.run_id}/{table}/{name}" for name in names]
+    def files(self, run: Manifest) -> RunFiles:
+        folder = f"{self.root}/{run.pipeline}/{run.run_id}"
+        parts = {
+            table: [f"{folder}/{table}/{name}" for name in names]
+            for table, names in run.tables.items()
+        }
+        return RunFiles(run.stamp, parts, run.column_counts, run.parameters)
+
+    def check_results_path(self, run_id: str) -> Path:
+        """Where to keep what checks have found in a run since it was published."""
+        return self.root / ".checks" / f"{run_id}.json"
 
     def run_ids(self, pipeline: str) -> list[str]:
         try:

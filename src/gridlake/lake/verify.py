@@ -8,7 +8,7 @@ from typing import Literal
 from gridlake import machine
 from gridlake.errors import LakeError
 from gridlake.graph.model import PROJECT_SCHEMA, Model
-from gridlake.lake import models
+from gridlake.lake import model_index
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import damage_message, full_damage, part_damage, read_run
 from gridlake.lake.manifest import Manifest
@@ -102,10 +102,10 @@ def require_sound(lake: Lake, tables: Iterable[Model]) -> None:
     ]
     read = {
         name: entry
-        for name, entry in models.read_index(lake).items()
+        for name, entry in model_index.read_index(lake).items()
         if entry.source.name in by_schema.get(PROJECT_SCHEMA, ())
     }
-    for name in models.remove_damaged(lake, read):
+    for name in model_index.remove_damaged(lake, read):
         problems.append(f"{name}: its file is damaged; `gridlake verify` rebuilds it")
     if problems:
         with suppress(LakeError):  # the lake may be read-only

@@ -1,83 +1,69 @@
-"""The queries behind a table's view: its stored parts, its own SQL, or some of each."""
+"""The view of each table over some runs: their stored parts, the table's own SQL, or some of each.
+
+The catalog, a run in the making and a batch all get their views from `Views`.
+"""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from gridlake.db.connection import Connection
 from gridlake.db.quoting import identifier, literal, path_list
+from gridlake.graph import builtin
 from gridlake.graph.model import Column, Model, SqlFile
-from gridlake.lake.manifest import Manifest
-from gridlake.lake.store import Lake
+from gridlake.lake.manifest import Stamp
 
 _SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
 
 
-def columns_to_cast(table: Model) -> list[Column]:
-    """The columns that Parquet may hold in another type. See `db.storing`."""
-    return [column for column in table.columns if column.type not in _SAME_IN_PARQUET]
+@dataclass(frozen=True)
+class RunFiles:
+    """The Parquet files of one run, published or not."""
+
+    stamp: Stamp
+    parts: Mapping[str, list[str]]  # by table
+    column_counts: Mapping[str, int] = field(default_factory=dict)  # else a table has them all
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def _default(self, table: Model, column: Column) -> str | None:
+        if table.name == "parameters" and self.options.get(column.name) is not None:
+            return literal(self.options[column.name])  # an option that the run was given
+        return dict(table.defaults).get(column.name, None if table.query else "null")
+
+    def defaults(self, table: Model) -> tuple[str, ...] | None:
+        """SQL for each column that a table has gained since the run stored it.
+
+        None if the table's query must answer instead, because the run did not store the table
+        or a new column has no default.
+        """
+        if table.name not in self.parts:
+            return None
+        selected = []
+        for column in table.columns[self.column_counts.get(table.name, len(table.columns)) :]:
+            if (default := self._default(table, column)) is None:
+                return None
+            selected.append(f"({default})::{column.type} as {identifier(column.name)}")
+        return tuple(selected)
+
+    def holds(self, table: Model) -> bool:
+        """Whether the parts can be read as they are, with no help from SQL."""
+        return self.defaults(table) == () and not _columns_to_cast(table.columns)
 
 
-def own_names(table: Model, alias: str) -> str:
-    return ", ".join(f"{alias}.{identifier(column.name)}" for column in table.own_columns)
+def _columns_to_cast(columns: Sequence[Column]) -> list[Column]:
+    """The columns that Parquet may hold in another type."""
+    return [column for column in columns if column.type not in _SAME_IN_PARQUET]
 
 
-def over_parts(table: Model, parts: list[str]) -> str:
-    """A query for the rows of some Parquet files, typed even if there are none."""
-    if not parts:
-        return table.no_rows()
+def over_parts(table: Model, parts: list[str], defaults: Sequence[str] = ()) -> str:
+    """A query for the rows of some Parquet files, with `defaults` for their last columns."""
     casts = [
         f"{identifier(column.name)}::{column.type} as {identifier(column.name)}"
-        for column in columns_to_cast(table)
+        for column in _columns_to_cast(table.columns[: len(table.columns) - len(defaults)])
     ]
-    columns = f"* replace ({', '.join(casts)})" if casts else "*"
+    columns = ", ".join([f"* replace ({', '.join(casts)})" if casts else "*", *defaults])
     return f"select {columns} from read_parquet({path_list(parts)}, hive_partitioning = false)"
-
-
-def _by_run(pipeline: str, values: Sequence[str | int], kind: str) -> str:
-    """An expression that looks up a value for `run_id`, in the order of the pipeline's runs.
-
-    DuckDB takes a comparison with such an expression to every scan in a view, as with `run_id`.
-    A join to `current_runs`, or a list of ids, would reach only one side of the view's own joins.
-    """
-    place = f"enum_code(try_cast(run_id as internal.{pipeline}_runs))"
-    return (
-        f"""from_json({literal(json.dumps(values, ensure_ascii=False))}, '["{kind}"]')[{place}]"""
-    )
-
-
-def stamp_macros(pipeline: str, runs: list[Manifest]) -> Iterator[str]:
-    """Statements that define a run's job and its input as functions of its id."""
-    # DuckDB moves no filter that could fail, as arithmetic could. So the enum has a dummy first
-    # value, and its codes then count from 1, as the places of a list do.
-    ids = literal(" ".join(["-", *(run.run_id for run in runs)]))
-    yield f"create type internal.{pipeline}_runs as enum (select unnest(string_split({ids}, ' ')))"
-    for name in ("job", "input"):
-        lookup = _by_run(pipeline, [getattr(run, name) for run in runs], "varchar")
-        yield f"create macro internal.{pipeline}_{name}(run_id) as {lookup}"
-
-
-def _computed(table: Model) -> str:
-    """A table's query, with the columns that the SQL files leave out to stay readable."""
-    stamp = (f"internal.{table.schema}_{name}(run_id) as {name}" for name in ("job", "input"))
-    return (
-        f"select run_id, {', '.join(stamp)}, {own_names(table, 'defined')}\n"
-        f"from ({table.query}\n) as defined"
-    )
-
-
-def over_runs(lake: Lake, table: Model, runs: list[Manifest]) -> str:
-    """A pipeline's table. Its query answers for each run that did not store it."""
-    parts = [part for run in runs for part in lake.parts(run, table.name)]
-    lacking = [int(table.name not in run.tables) for run in runs]
-    if not any(lacking) or table.query is None:
-        query = over_parts(table, parts)
-    elif not parts:
-        query = _computed(table)
-    else:
-        only_those = f"where {_by_run(table.schema, lacking, 'integer')} = 1"
-        query = f"{over_parts(table, parts)}\nunion all\n{_computed(table)}\n{only_those}"
-    if table.is_ordered and table.key:  # a join or a union would lose the file's order
-        query += f"\norder by {', '.join(map(identifier, table.key))}"
-    return query
 
 
 def create(table: SqlFile, query: str, bind: bool = True) -> str:
@@ -90,3 +76,87 @@ def create(table: SqlFile, query: str, bind: bool = True) -> str:
 def failing(table: SqlFile, message: str) -> str:
     """A view that gives an error, so that a query of a broken table says what is wrong."""
     return create(table, f"select null as broken where error({literal(message)})")
+
+
+def _stamped(table: Model, rows: str, stamp: Sequence[str]) -> str:
+    """Some rows with the stamp's three columns, two of which the SQL files leave out."""
+    first = [f"{value} as {name}" for name, value in zip(Stamp._fields, stamp, strict=True)]
+    own = [f"own.{identifier(column.name)}" for column in table.own_columns]
+    return f"select {', '.join([*first, *own])}\nfrom ({rows}\n) as own"
+
+
+@dataclass
+class Views:
+    """Makes a connection show a pipeline's tables with the rows of some runs."""
+
+    connection: Connection
+    pipeline: str
+    runs: Sequence[RunFiles]
+    alone: bool = False  # for one run: its id is a constant, and so costs nothing to join or sort
+    bind: bool = False  # read the first file of each stored table at once
+    _made: set[str] = field(default_factory=set)
+    _has_macros: bool = False
+
+    def _by_run(self, values: Sequence[str | int], kind: str) -> str:
+        """An expression that looks up a value for `run_id`, in the order of the runs.
+
+        DuckDB takes a comparison with it to every scan in a view, as it does with `run_id`. A join
+        to `current_runs`, or a list of ids, would reach only one side of the view's own joins.
+        """
+        place = f"enum_code(try_cast(run_id as internal.{self.pipeline}_runs))"
+        listed = literal(json.dumps(values, ensure_ascii=False))
+        return f"""from_json({listed}, '["{kind}"]')[{place}]"""
+
+    def _macros(self) -> Iterator[str]:
+        """Statements that define a run's job and its input as functions of its id."""
+        self._has_macros = True
+        # DuckDB moves no filter that could fail, as arithmetic could. So the enum has a dummy
+        # first value, and its codes then count from 1, as the places of a list do.
+        ids = literal(" ".join(["-", *(run.stamp.run_id for run in self.runs)]))
+        values = f"select unnest(string_split({ids}, ' '))"
+        yield f"create type internal.{self.pipeline}_runs as enum ({values})"
+        for name in ("job", "input"):
+            lookup = self._by_run([getattr(run.stamp, name) for run in self.runs], "varchar")
+            yield f"create macro internal.{self.pipeline}_{name}(run_id) as {lookup}"
+
+    def _computed(self, table: Model, lacking: list[int]) -> str:
+        """The table's own query, for the runs that `lacking` marks with 1."""
+        assert table.query
+        if self.alone:
+            return table.query
+        job, input = (f"internal.{self.pipeline}_{name}(run_id)" for name in ("job", "input"))
+        rows = _stamped(table, table.query, ["run_id", job, input])
+        return rows if all(lacking) else f"{rows}\nwhere {self._by_run(lacking, 'integer')} = 1"
+
+    def _statements(self, table: Model) -> Iterator[str]:
+        if table.full_name in self._made:
+            return
+        self._made.add(table.full_name)
+        parts: dict[tuple[str, ...], list[str]] = {}  # by the defaults that they need
+        lacking = []
+        for run in self.runs:
+            defaults = run.defaults(table)
+            lacking.append(int(defaults is None))
+            if defaults is not None:
+                parts.setdefault(defaults, []).extend(run.parts[table.name])
+        selects = [over_parts(table, parts[defaults], defaults) for defaults in parts]
+        if table.query and any(lacking):
+            if not self.alone and not self._has_macros:
+                yield from self._macros()
+            for name in table.reads:
+                yield from self._statements(builtin.all_tables()[name])
+            selects.append(self._computed(table, lacking))
+
+        query = "\nunion all\n".join(selects) or table.no_rows()
+        if self.alone:
+            run_id, job, input = map(literal, self.runs[0].stamp)
+            query = _stamped(table, query, [f"{run_id}::enum({run_id})", job, input])
+        elif table.is_ordered and table.key:  # a join or a union would lose the file's order
+            query += f"\norder by {', '.join(map(identifier, table.key))}"
+        yield create(table, query, bind=self.bind and table.stored and bool(self.runs))
+
+    def provide(self, names: Iterable[str]) -> None:
+        """Make the views of some tables, by their full names, and of all that those read."""
+        tables = builtin.all_tables()
+        if statements := [each for name in names for each in self._statements(tables[name])]:
+            self.connection.execute(";".join(statements))

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gridlake.errors import UsageError
-from gridlake.options.declaring import Options, option
-from gridlake.options.kinds import (
+from gridlake.options.declaring import (
     CELL_VALUE,
     CELL_VALUES,
     COLUMNS,
@@ -15,7 +14,9 @@ from gridlake.options.kinds import (
     SHAPE,
     SWITCH,
     YES_OR_NO,
+    Options,
     one_of,
+    option,
     some_of,
     text,
     whole,

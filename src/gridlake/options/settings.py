@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gridlake.options.declaring import Options, option
-from gridlake.options.kinds import (
+from gridlake.options.declaring import (
     DURATION,
     FILES,
     NAMES,
     SECONDS,
     SIZE,
     SWITCH,
+    Options,
     one_of,
+    option,
     text,
     whole,
 )
@@ -35,7 +36,7 @@ class Limits(Options):
 class Settings(Limits):
     engine: Engine = option("polars", one_of("polars", "sql"), "Same tables; polars is faster.")
     store: Sequence[str] = option((), NAMES, "Views to store as Parquet too, such as sides,fences.")
-    checks: Sequence[str] = option((), FILES, "SQL files that judge each run. Repeatable.")
+    checks: Sequence[str] = option((), FILES, "SQL files that check each run. Repeatable.")
     audit: bool = option(False, SWITCH, "Run the thorough audits too.")
     force: bool = option(False, SWITCH, "Compute again even if nothing has changed.")
     prefect: bool = option(

@@ -1,10 +1,13 @@
-"""Each pipeline has a module that is named after its folder in sql/, and declares a `PIPELINE`."""
+"""Each pipeline has a module that is named after its folder in sql/.
+
+It declares a `PIPELINE`, and the steps that load an input into the tables that have no query.
+"""
 
 import importlib
 
 from gridlake.errors import UsageError, unknown
 from gridlake.graph import files
-from gridlake.runner.pipeline import Pipeline
+from gridlake.runner.job import Pipeline
 
 
 def pipeline_named(name: str) -> Pipeline:

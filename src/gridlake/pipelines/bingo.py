@@ -1,7 +1,7 @@
 """bingo: settle every board over the draw order."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,21 +10,18 @@ import numpy as np
 import polars as pl
 
 from gridlake.errors import InputError
-from gridlake.lake.scratch import Saved
 from gridlake.options.pipelines import BingoOptions
 from gridlake.options.settings import Limits
 from gridlake.readers.bingo import Game, read_game
 from gridlake.readers.masks import read_masks
 from gridlake.results import BingoSummary
-from gridlake.runner import bands
-from gridlake.runner.executor import Executor
-from gridlake.runner.pipeline import ManifestUpdate, Pipeline
-from gridlake.runner.run import Run
-from gridlake.transforms import bingo, dense
-from gridlake.transforms.bands import Band
-from gridlake.transforms.dense import Array
-
-_BYTES_PER_CELL = 80
+from gridlake.runner.job import Job, Pipeline
+from gridlake.runner.source import Source
+from gridlake.steps.bands import Band, check_budget
+from gridlake.steps.run import Run
+from gridlake.steps.step import ManifestUpdate, step
+from gridlake.transforms import dense
+from gridlake.transforms.bingo.wins import BYTES_PER_CELL, Columns, Rules
 
 
 def _parameters(options: BingoOptions) -> dict[str, Any]:
@@ -42,16 +39,10 @@ PIPELINE = Pipeline(
 )
 
 
-@dataclass(frozen=True)
-class Lines:
-    """Each line that can win: its places on a board in reading order, by its name."""
-
-    places: dict[str, list[int]]
-
-
-def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[str, list[int]]]:
+def _lines(
+    win: Sequence[str], masks: list[list[str]], height: int, width: int
+) -> Iterator[tuple[str, list[int]]]:
     places = np.arange(height * width).reshape(height, width)
-    win = run.options.win
     if "rows" in win:
         yield from ((f"row {at}", row) for at, row in enumerate(places.tolist()))
     if "columns" in win:
@@ -65,83 +56,56 @@ def _lines(run: Run[BingoOptions], height: int, width: int) -> Iterator[tuple[st
         yield "corners", np.unique(places[np.ix_([0, -1], [0, -1])]).tolist()
     if "full" in win:
         yield "full", places.ravel().tolist()
-    for number, shape in enumerate(run.request.parameters["masks"], 1):
+    for number, shape in enumerate(masks, 1):
         if (len(shape), len(shape[0])) != (height, width):
             size = f"{len(shape)} x {len(shape[0])}"
             raise InputError(f"mask {number} is {size}, but the boards are {height} x {width}")
         yield f"mask {number}", [at for at, cell in enumerate("".join(shape)) if cell == "X"]
 
 
-def _patterns(lines: dict[str, list[int]], width: int) -> bingo.Columns:
+def _patterns(lines: dict[str, list[int]], width: int) -> Columns:
     order = pl.Series(np.arange(len(lines)).repeat([len(line) for line in lines.values()]))
     row, col = map(pl.Series, np.divmod([at for line in lines.values() for at in line], width))
     line = dense.as_text(order, list(lines))
     return {"line": line, "line_order": order + 1, "row": row, "col": col}
 
 
-@PIPELINE.step(writes=["parameters", "draws", "patterns"])
-def load(run: Run[BingoOptions]) -> tuple[Game, Lines, ManifestUpdate]:
-    reading = run.source.reading(run.settings)
-    game, form, notes = read_game(reading, run.folder, run.options), reading.form, reading.notes
-    lines = dict(_lines(run, game.height, game.width))
-    if run.options.need > len(lines):
-        notes.append(f"no board can win: it needs {run.options.need} lines and has {len(lines)}")
-    notes += bands.check_budget(run, game.boards, _board_size(run, game), _BYTES_PER_CELL)
+@step(writes=["parameters", "draws", "patterns"])
+def load(
+    run: Run, job: Job, options: BingoOptions, source: Source
+) -> tuple[Game, Rules, ManifestUpdate]:
+    reading = source.reading(run.settings)
+    game, form, notes = read_game(reading, run.folder, options), reading.form, reading.notes
+    lines = dict(_lines(options.win, job.parameters["masks"], game.height, game.width))
+    if options.need > len(lines):
+        notes.append(f"no board can win: it needs {options.need} lines and has {len(lines)}")
+    rules = Rules(lines, options.need)
+    notes += check_budget(run.settings.memory, game.boards, rules.board_size(game), BYTES_PER_CELL)
     shape = {"boards": game.boards, "height": game.height, "width": game.width}
-    run.write_row("parameters", need=run.options.need, **shape)
+    run.write_row("parameters", need=options.need, **shape)
     run.write("draws", {"turn": dense.indices(len(game.draws)) + 1, "value": pl.Series(game.draws)})
     run.write("patterns", _patterns(lines, game.width))
     form["board"] = [game.height, game.width]
-    return game, Lines(lines), ManifestUpdate(form=form, notes=notes)
+    return game, rules, ManifestUpdate(form=form, notes=notes)
 
 
-def _board_size(run: Run[BingoOptions], game: Game) -> int:
-    """In cells. Ten of the masks that a board needs take as much memory as a cell."""
-    held = min(run.options.need, len(run.request.parameters["masks"]))
-    return game.height * game.width + held // 10
+def _write_cells(run: Run, game: Game, band: Band) -> None:
+    values = pl.Series(game.values(band.top, band.bottom))
+    is_number = values >= 0
+    if is_number.all():
+        kind = dense.repeated("number", len(values))
+    else:
+        kind = dense.as_text((-values).clip(0), ["number", "free", "blank"])
+        values = values.set(~is_number, None)
+    board = np.arange(band.top + 1, band.bottom + 1).repeat(game.height * game.width)
+    on_a_board = dense.positions(0, game.height, game.width)
+    places = {name: pl.Series(np.tile(at, band.rows)) for name, at in on_a_board.items()}
+    columns = {"board": pl.Series(board), **places, "value": values, "kind": kind}
+    run.write("cells", columns, band.number)
 
 
-def _batches(run: Run[BingoOptions], game: Game) -> list[Band]:
-    return bands.cut(
-        run, game.boards, _board_size(run, game), _BYTES_PER_CELL, 2 * bands.CACHED_CELLS
-    )
-
-
-def _write_cells(run: Run[BingoOptions], game: Game, batch: Band) -> None:
-    values = pl.Series(game.values(batch.top, batch.bottom))
-    run.write("cells", bingo.cells(values, batch.top + 1, game.height, game.width), batch.number)
-
-
-@PIPELINE.step(writes=["cells"])
-def cells(run: Run[BingoOptions], executor: Executor, game: Game) -> ManifestUpdate:
-    batches = _batches(run, game)
-    executor.each(run, "cells", partial(_write_cells, run, game), batches)
-    return ManifestUpdate(work={"bands": len(batches)})
-
-
-def _settle(
-    run: Run[BingoOptions], game: Game, lines: Lines, batch: Band
-) -> tuple[Saved[bingo.Columns], tuple[Array, Array]]:
-    """A batch's settled boards, and its count of winners by turn."""
-    values, size = game.values(batch.top, batch.bottom), game.height * game.width
-    settled = bingo.settle(values, size, game.draws, list(lines.places.values()), run.options.need)
-    return run.save(settled), bingo.winners_by_turn(settled)
-
-
-def _write_wins(
-    run: Run[BingoOptions], lines: Lines, task: tuple[Band, Saved[bingo.Columns], bingo.Standing]
-) -> None:
-    batch, settled, standing = task
-    ranked = bingo.ranked(settled.load(), standing, batch.top + 1)
-    line = dense.as_text(ranked["line"], list(lines.places))
-    run.write("wins", {**ranked, "line": line}, batch.number)
-
-
-@PIPELINE.twin(reads=["cells", "draws", "parameters", "patterns"], writes=["wins"])
-def wins(run: Run[BingoOptions], executor: Executor, game: Game, lines: Lines) -> None:
-    """Settle each batch of boards alone, and then rank the winners across the batches."""
-    batches = _batches(run, game)
-    results = executor.each(run, "settle", partial(_settle, run, game, lines), batches)
-    settled, winners = zip(*results, strict=True)
-    tasks = list(zip(batches, settled, bingo.standings(winners), strict=True))
-    executor.each(run, "wins", partial(_write_wins, run, lines), tasks)
+@step(writes=["cells"])
+def cells(run: Run, game: Game) -> ManifestUpdate:
+    bands = run.bands(game.boards, game.height * game.width, BYTES_PER_CELL)
+    run.each("cells", partial(_write_cells, run, game), bands)
+    return ManifestUpdate(work={"bands": len(bands)})

@@ -10,18 +10,19 @@ import polars as pl
 from gridlake import zones
 from gridlake.graph import files
 from gridlake.options.pipelines import RegionsOptions
-from gridlake.pipelines import grids, labelling
+from gridlake.pipelines import grids
 from gridlake.readers import classes
 from gridlake.readers.builder import Grid
 from gridlake.readers.grid import read_grid
 from gridlake.results import RegionsSummary
-from gridlake.runner import bands
-from gridlake.runner.executor import Executor
-from gridlake.runner.pipeline import ManifestUpdate, Pipeline
-from gridlake.runner.queries import views_of, write_table
-from gridlake.runner.run import Run
+from gridlake.runner.job import Job, Pipeline
+from gridlake.runner.source import Source
+from gridlake.steps.bands import CACHED_CELLS, Band, check_budget
+from gridlake.steps.querying import views_of, write_table
+from gridlake.steps.run import Run
+from gridlake.steps.step import ManifestUpdate, step
 from gridlake.transforms import dense
-from gridlake.transforms.bands import Band
+from gridlake.transforms.regions.labels import BYTES_PER_CELL
 from gridlake.zones import ZonedGrid
 
 _METRICS = (
@@ -45,8 +46,6 @@ def _stores(options: RegionsOptions) -> list[str]:
     tables = list(_METRICS) if options.metrics else []
     if options.zones is not None or options.zone_size:
         tables += ["zone_cells", "region_zones"]
-    if options.edge_depth != 1:
-        tables.append("edge_depths")
     return tables
 
 
@@ -60,19 +59,21 @@ PIPELINE = Pipeline(
 )
 
 
-def _unit_notes(run: Run[RegionsOptions]) -> list[str]:
-    with views_of(run) as views:
+def _unit_notes(run: Run) -> list[str]:
+    with views_of([run]) as views:
         views.provide(["regions.scale"])
         [(caveat,)] = views.connection.execute("select caveat from regions.scale").fetchall()
     return [caveat] if caveat else []
 
 
-@PIPELINE.step(writes=["parameters", "edge_depths"])
-def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
-    options, given, reading = run.options, run.request.parameters, run.source.reading(run.settings)
+@step(writes=["parameters"])
+def load(
+    run: Run, job: Job, options: RegionsOptions, source: Source
+) -> tuple[Grid, ManifestUpdate]:
+    given, reading = job.parameters, source.reading(run.settings)
     grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
-    reading.notes += bands.check_budget(
-        run, grid.height, grid.width, labelling.BYTES_PER_CELL, least_rows=5
+    reading.notes += check_budget(
+        run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
     )
     if given["classes"]:
         grid = classes.reclassified(grid, [classes.Entry(*each) for each in given["classes"]])
@@ -81,9 +82,9 @@ def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
     notes = [*reading.notes, *grid.nodata_doubts]
     if caveat := grid.georeference.caveat():
         notes.append(caveat)
-    grids.write_parameters(run, grid, connectivity=options.connectivity)
-    if run.stores("edge_depths"):
-        run.write_row("edge_depths", edge_depth=options.edge_depth)
+    grids.write_parameters(
+        run, grid, connectivity=options.connectivity, edge_depth=options.edge_depth
+    )
     if options.metrics:
         notes += _unit_notes(run)
     if grid.palette:
@@ -91,10 +92,12 @@ def load(run: Run[RegionsOptions]) -> tuple[Grid, ManifestUpdate]:
     return grid, ManifestUpdate(form=reading.form, notes=notes)
 
 
-PIPELINE.step(writes=["cells"])(grids.cells)
+@step(writes=["cells"])
+def cells(run: Run, grid: Grid) -> None:
+    grids.write_cells(run, grid)
 
 
-def _write_zone_cells(run: Run[RegionsOptions], grid: ZonedGrid, band: Band) -> None:
+def _write_zone_cells(run: Run, grid: ZonedGrid, band: Band) -> None:
     codes = pl.Series(grid.zones.codes(band.top, band.bottom).ravel())
     zone = dense.as_text(codes, grid.zones.values)
     cells = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "zone": zone})
@@ -102,26 +105,19 @@ def _write_zone_cells(run: Run[RegionsOptions], grid: ZonedGrid, band: Band) -> 
     run.write("zone_cells", cells.filter(has_value), band.number)
 
 
-@PIPELINE.step(writes=["zone_cells"])
-def zone_cells(run: Run[RegionsOptions], executor: Executor, grid: Grid) -> None:
+@step(writes=["zone_cells"])
+def zone_cells(run: Run, grid: Grid) -> None:
     if isinstance(grid, ZonedGrid):
-        cut = bands.cut(run, grid.height, grid.width, labelling.BYTES_PER_CELL, bands.CACHED_CELLS)
-        executor.each(run, "zone_cells", partial(_write_zone_cells, run, grid), cut)
+        bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, CACHED_CELLS)
+        run.each("zone_cells", partial(_write_zone_cells, run, grid), bands)
     else:
         run.write("zone_cells", pl.DataFrame(schema=["row", "col", "zone"]))
 
 
-PIPELINE.twin(reads=["cells", "zone_cells", "parameters"])(labelling.pieces)
-PIPELINE.twin()(labelling.seams)
-PIPELINE.twin(writes=["labels", "regions", "region_zones"])(labelling.labels)
-
-
-@PIPELINE.step(
-    name="labels", engine="sql", reads=["cells", "zone_cells", "parameters"], writes=["labels"]
-)
-def labels_in_sql(run: Run[RegionsOptions]) -> ManifestUpdate:
+@step(reads=["cells", "zone_cells", "parameters"], writes=["labels"])
+def labels(run: Run) -> ManifestUpdate:
     """The loop around the queries of sql/regions/labelling/, which labels.sql explains."""
-    with views_of(run) as views:
+    with views_of([run]) as views:
         views.provide(["regions.cells", "regions.zone_cells", "regions.parameters"])
 
         def query(name: str) -> str:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from gridlake.errors import UsageError, optional
-from gridlake.lake.export import replacing_output
 from gridlake.lake.manifest import Manifest
+from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
 from gridlake.plots.stored import StoredRun
 from gridlake.plots.vectors import write_polygons

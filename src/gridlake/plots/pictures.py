@@ -15,7 +15,7 @@ from matplotlib.patches import Circle, Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from gridlake.errors import GridlakeError
+from gridlake.errors import GridlakeError, UsageError
 from gridlake.plots.stored import EMPTY, SURVIVOR, StoredRun, Window
 from gridlake.readers.fields import NUMBER
 from gridlake.readers.symbols import plain_number
@@ -35,7 +35,7 @@ def _short(text: str, most: int) -> str:
 
 def _windows(run: StoredRun) -> list[Window]:
     """The whole grid, thinned out if need be; and its middle, if the cells would be specks."""
-    sides = run.parameters["height"], run.parameters["width"]
+    sides = run.tables.parameters["height"], run.tables.parameters["width"]
     whole = Window(*(range(0, side, -(-side // _PIXELS)) for side in sides))
     middle = (
         range(max(0, side - _DETAIL) // 2, min(side, (side + _DETAIL) // 2)) for side in sides
@@ -99,7 +99,7 @@ def _in_order(value: str) -> tuple[float, str]:
 
 
 def _regions(figure: Figure, run: StoredRun) -> str:
-    regions, summary = run.table("regions"), run.manifest.summary
+    regions, summary = run.tables.scan("regions"), run.manifest.summary
     classes = regions.group_by("value").agg(pl.col("area").sum())
     values = classes.sort("area", "value", descending=[True, False]).collect()["value"]
     palette, own_colours = _palette(len(values)), run.manifest.form.get("palette", {})
@@ -123,7 +123,7 @@ def _regions(figure: Figure, run: StoredRun) -> str:
     _show_maps(figure, run, paint)
     listed = sorted(enumerate(values[:_LEGEND_ENTRIES]), key=lambda pair: _in_order(pair[1]))
     entries: dict[str, Any] = {_short(value, 32): palette[at] for at, value in listed}
-    if summary["area"] != run.parameters["height"] * run.parameters["width"]:
+    if summary["area"] != run.tables.parameters["height"] * run.tables.parameters["width"]:
         entries["no data"] = _NO_DATA
     more = len(values) > _LEGEND_ENTRIES
     _legend(
@@ -131,7 +131,7 @@ def _regions(figure: Figure, run: StoredRun) -> str:
         entries,
         f"value\n(largest {_LEGEND_ENTRIES} of {len(values):,})" if more else "value",
     )
-    return f"{summary['regions']:,} regions, {run.parameters['connectivity']}-connected"
+    return f"{summary['regions']:,} regions, {run.tables.parameters['connectivity']}-connected"
 
 
 def _peel(figure: Figure, run: StoredRun) -> str:
@@ -159,23 +159,25 @@ def _peel(figure: Figure, run: StoredRun) -> str:
 def _bingo(figure: Figure, run: StoredRun) -> str:
     axes = figure.add_subplot()
     board = run.manifest.summary["first_board"] or 1
-    tied = run.table("wins").filter(pl.col("place") == 1).sort("board").collect()
+    tied = run.tables.scan("wins").filter(pl.col("place") == 1).sort("board").collect()
     win = tied.row(0, named=True) if tied.height else {}
-    draws = run.table("draws").filter(pl.col("turn") <= win.get("turn", 2**31 - 1))
+    draws = run.tables.scan("draws").filter(pl.col("turn") <= win.get("turn", 2**31 - 1))
     called = set(draws.collect()["value"])
     cells = (
-        run.table("cells").filter(pl.col("board") == board).select("row", "col", "value", "kind")
+        run.tables.scan("cells")
+        .filter(pl.col("board") == board)
+        .select("row", "col", "value", "kind")
     )
     rows = cells.collect().rows()
     blank = {(row, col) for row, col, _, kind in rows if kind == "blank"}
     marked = {(row, col) for row, col, value, kind in rows if kind == "free" or value in called}
     drawn = {(row, col) for row, col, value, _ in rows if value in called}
     complete: set[tuple[int, int]] = set()
-    for line in run.table("patterns").collect().partition_by("line") if win else ():
+    for line in run.tables.scan("patterns").collect().partition_by("line") if win else ():
         places = set(line.select("row", "col").rows()) - blank
         complete |= places if places <= marked and places & drawn else set()
 
-    height, width = run.parameters["height"], run.parameters["width"]
+    height, width = run.tables.parameters["height"], run.tables.parameters["width"]
     digits = max(4, *(len(str(value)) for _, _, value, _ in rows))
     size = 560 / max(height, width) / digits
     for row, col, value, kind in rows:
@@ -199,8 +201,10 @@ def _bingo(figure: Figure, run: StoredRun) -> str:
 
 
 def draw(run: StoredRun, path: Path, kind: str) -> None:
-    painter = {"peel": _peel, "regions": _regions, "bingo": _bingo}[run.manifest.pipeline]
-    shape = run.parameters["height"] / run.parameters["width"]
+    painter = {"peel": _peel, "regions": _regions, "bingo": _bingo}.get(run.manifest.pipeline)
+    if painter is None:
+        raise UsageError(f"a {run.manifest.pipeline} run has no picture; try `gridlake sql --grid`")
+    shape = run.tables.parameters["height"] / run.tables.parameters["width"]
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 12}):
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         width = 10 if painter is _bingo else 2 + 8 * len(_windows(run))

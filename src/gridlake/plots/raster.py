@@ -19,10 +19,10 @@ def write_raster(run: StoredRun, path: Path) -> None:
     elif run.manifest.pipeline == "peel":
         layer, nodata, kind, name = run.rounds, EMPTY, "int32", "round"
     else:
-        raise UsageError(f"a {run.manifest.pipeline} run has no raster; draw it as .png")
+        raise UsageError(f"a {run.manifest.pipeline} run has no raster")
     rasterio = optional("rasterio", "geo", "Writing GeoTIFF")
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    grid = run.parameters
+    grid = run.tables.parameters
     height, width = grid["height"], grid["width"]
     profile = {
         "driver": "GTiff",

@@ -2,20 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
-from gridlake.lake import parquet
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
+from gridlake.steps.tables import StoredTables
+from gridlake.transforms.dense import Array
 
 EMPTY = -1
 SURVIVOR = 0
-
-Array = NDArray[Any]
 
 
 class Window(NamedTuple):
@@ -28,12 +26,9 @@ class StoredRun:
     lake: Lake
     manifest: Manifest
 
-    def table(self, name: str) -> pl.LazyFrame:
-        return parquet.scan(self.lake.parts(self.manifest, name))
-
     @cached_property
-    def parameters(self) -> dict[str, Any]:
-        return self.table("parameters").collect().row(0, named=True)
+    def tables(self) -> StoredTables:
+        return StoredTables(self.lake.files(self.manifest).parts)
 
     def _laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: int) -> Array:
         for name, span in zip(("row", "col"), window, strict=True):
@@ -47,11 +42,13 @@ class StoredRun:
 
     def labels(self, window: Window) -> Array:
         """Regions, and 0 for no-data."""
-        return self._laid_out(self.table("labels"), pl.col("region"), window, 0)
+        return self._laid_out(self.tables.scan("labels"), pl.col("region"), window, 0)
 
     def rounds(self, window: Window) -> Array:
         """The round that removes each cell, or SURVIVOR or EMPTY."""
-        occupied = self.table("cells").filter(pl.col("value") == self.parameters["occupied"])
+        occupied = self.tables.scan("cells").filter(
+            pl.col("value") == self.tables.parameters["occupied"]
+        )
         standing = self._laid_out(occupied, pl.lit(SURVIVOR), window, EMPTY)
-        removed = self._laid_out(self.table("removals"), pl.col("round"), window, EMPTY)
+        removed = self._laid_out(self.tables.scan("removals"), pl.col("round"), window, EMPTY)
         return np.where(removed == EMPTY, standing, removed)

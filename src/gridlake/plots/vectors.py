@@ -20,11 +20,11 @@ from gridlake.errors import GridlakeError, UsageError, optional
 from gridlake.georeference import Georeference
 from gridlake.graph.model import STAMP
 from gridlake.plots.stored import StoredRun
+from gridlake.steps.bands import Band, evenly
+from gridlake.steps.tables import StoredTables
 from gridlake.threads import checkpoint
-from gridlake.transforms.bands import Band, evenly
 from gridlake.transforms.dense import Array
-from gridlake.twins.patches import Patches
-from gridlake.twins.twin import StoredTables
+from gridlake.transforms.regions.patches import Patches
 
 _BAND_CELLS = 1 << 21
 
@@ -132,9 +132,7 @@ def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str) -> None:
 def write_polygons(run: StoredRun, path: Path, kind: str) -> None:
     if run.manifest.pipeline != "regions":
         raise UsageError(f"a {run.manifest.pipeline} run has no regions")
-    tables = StoredTables(
-        {name: run.lake.parts(run.manifest, name) for name in run.manifest.tables}
-    )
+    tables = run.tables
     place = Georeference.of_columns(tables.parameters)
     crs = place.as_crs(_geo("rasterio")) if place.crs and place.transform else None
     warnings.filterwarnings("ignore", category=_geo("rasterio").errors.NotGeoreferencedWarning)

@@ -1,1 +1,1 @@
-"""A user's project: its config file, its models, and the template of a new one."""
+"""A user's project: its config file, its models, its export and its alerts."""

@@ -1,6 +1,6 @@
 """Telling people, through Apprise, when something starts to fail and when all is well again.
 
-The lake remembers what each endpoint has been told, so that a lasting failure is one message and
+The lake records which alerts were sent to each URL, so that a lasting failure is one message and
 an endpoint that was down hears of it later. The URLs hold secrets, and are never shown or stored.
 """
 
@@ -21,7 +21,7 @@ from gridlake.terminal import printable
 VARIABLE = "GRIDLAKE_NOTIFY"
 """How a flow gets the URLs, one to a line. Its parameters would be stored on the server."""
 
-Troubles = Mapping[str, str | None]
+Failures = Mapping[str, str | None]
 """The cause of each thing that fails, by its name. None if that cannot be told just now."""
 
 _MOST_CAUSES = 10
@@ -82,40 +82,38 @@ def _send(url: str, title: str, body: str, is_failure: bool) -> bool:
     return False
 
 
-def of_job(job: str, outcomes: Sequence[Outcome]) -> dict[str, Troubles]:
-    """An empty inbox is no trouble, and a file that is still arriving is as it was."""
-    troubles = {
+def of_job(job: str, outcomes: Sequence[Outcome]) -> dict[str, Failures]:
+    """An empty inbox is no failure, and a file that is still arriving is as it was."""
+    failures = {
         each.input: None if isinstance(each.error, InputBusyError) else str(each.error)
         for each in outcomes
-        if isinstance(each, Failure)
-        and each.job == job
-        and not isinstance(each.error, NoInputError)
+        if isinstance(each, Failure) and not isinstance(each.error, NoInputError)
     }
-    return {f"job {job}": troubles}
+    return {f"job {job}": failures}
 
 
-def of_errors(errors: Mapping[str, Exception]) -> Troubles:
+def of_errors(errors: Mapping[str, Exception]) -> Failures:
     return {name: str(error) for name, error in errors.items()}
 
 
-def of_stopped_job(job: str, cause: object) -> dict[str, Troubles]:
+def of_stopped_job(job: str, cause: object) -> dict[str, Failures]:
     return {f"job {job}": {"": f"the whole job: {cause}"}}
 
 
 def _message(
-    told: Mapping[str, list[str]], found: Mapping[str, Troubles]
+    told: Mapping[str, list[str]], found: Mapping[str, Failures]
 ) -> tuple[str, str] | None:
-    """A title and a body, if there is news."""
+    """A title and a body, if anything has changed."""
     titles, lines = [], []
-    for subject, troubles in found.items():
+    for subject, failures in found.items():
         known = told.get(subject, [])
-        new = [cause for name, cause in troubles.items() if cause and name not in known]
+        new = [cause for name, cause in failures.items() if cause and name not in known]
         if new:
             titles.append(f"{subject} failing")
             lines += [f"{subject}: {cause[:_LONGEST_CAUSE]}" for cause in new[:_MOST_CAUSES]]
             if len(new) > _MOST_CAUSES:
                 lines.append(f"{subject}: and {len(new) - _MOST_CAUSES:,} more")
-        elif known and not _still_failing(known, troubles):
+        elif known and not _still_failing(known, failures):
             titles.append(f"{subject} recovered")
             names = ", ".join(name or "the whole job" for name in known[:_MOST_CAUSES])
             lines.append(f"{subject}: no longer failing: {names}")
@@ -124,8 +122,8 @@ def _message(
     return printable(f"gridlake: {', '.join(titles)}"), "\n".join(map(printable, lines))
 
 
-def _still_failing(known: list[str], troubles: Troubles) -> list[str]:
-    return [name for name, cause in troubles.items() if cause or name in known]
+def _still_failing(known: list[str], failures: Failures) -> list[str]:
+    return [name for name, cause in failures.items() if cause or name in known]
 
 
 @contextmanager
@@ -158,8 +156,8 @@ def _memory(lake: Path) -> Iterator[dict[str, dict[str, list[str]]]]:
                 return
 
 
-def update(lake: Path, urls: Sequence[str], found: Mapping[str, Troubles]) -> list[str]:
-    """Send each endpoint one message, if it has news. Gives a warning for each that failed.
+def update(lake: Path, urls: Sequence[str], found: Mapping[str, Failures]) -> list[str]:
+    """Send each URL one message about what has changed. Gives a warning for each that failed.
 
     `found` is by subject, such as a job or the models. A subject that is absent is as it was.
     """
@@ -170,7 +168,7 @@ def update(lake: Path, urls: Sequence[str], found: Mapping[str, Troubles]) -> li
         for number, url in enumerate(urls, 1):
             told = memory.get(str(number), {})
             if message := _message(told, found):
-                is_failure = any(any(troubles.values()) for troubles in found.values())
+                is_failure = any(any(failures.values()) for failures in found.values())
                 if not _send(url, *message, is_failure):
                     warnings.append(f"notify: URL number {number} failed; it is tried again later")
                     continue

@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gridlake.db import storing
 from gridlake.db.connection import Connection, querying
-from gridlake.db.storing import store
 from gridlake.errors import ModelError
 from gridlake.graph import builtin, loader
 from gridlake.graph.model import Model, SqlFile
-from gridlake.lake import models, views
+from gridlake.lake import model_index, views
 from gridlake.lake.disk import checksum, replacing
-from gridlake.lake.models import Part, Published
+from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
 
 
@@ -31,7 +31,7 @@ class ModelBuilder:
         self.parsed: dict[str, Model] = {}
         self.errors: dict[str, ModelError] = {}
 
-    def build(self, sources: list[SqlFile]) -> models.Index:
+    def build(self, sources: list[SqlFile]) -> model_index.Index:
         self.waiting = {source.full_name: source for source in sources}
         known = [*builtin.all_tables(), *self.waiting]
         for name, source in self.waiting.items():
@@ -61,7 +61,7 @@ class ModelBuilder:
             with suppress(ModelError):
                 if not last.part:
                     self._require(last.model)
-                self._show(last.model, models.rows_of(self.lake, last.model, last.part))
+                self._show(last.model, model_index.rows_of(self.lake, last.model, last.part))
                 entry = replace(last, source=source, error=str(error))
         self.built[name] = entry
 
@@ -78,7 +78,7 @@ class ModelBuilder:
 
     def _new_form(self, source: SqlFile, model: Model) -> Published:
         self._require(model)
-        self._show(model, models.rows_of(self.lake, model, None))
+        self._show(model, model_index.rows_of(self.lake, model, None))
         model = loader.bind(self.connection, model, model.sql_name)
         # The lake must answer without the project's folder, so it keeps what was read from files.
         if not (model.stored or model.reads_files):
@@ -89,24 +89,25 @@ class ModelBuilder:
             if self.scratch is None:
                 return Published(source, model, Part("not yet built", 0, "", ""))
             part = self._store(model, self.scratch)
-        self._show(model, models.rows_of(self.lake, model, part))
+        self._show(model, model_index.rows_of(self.lake, model, part))
         return Published(source, model, part)
 
     def _store(self, model: Model, scratch: Path) -> Part:
         version = self.versions.of_query(model)
-        path = models.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
+        path = model_index.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
         path.parent.mkdir(exist_ok=True)
         with replacing(path, scratch) as draft, loader.naming(model.path):
             with querying(self.connection):
-                store(self.connection, f"from {model.sql_name}", model.types, draft)
+                rows = self.connection.sql(f"from {model.sql_name}")
+                storing.write_parquet(rows, draft, storing.EXACT, {})
             self._check_key(model, draft)
         return Part(path.name, path.stat().st_size, checksum(path), version)
 
     def _check_key(self, model: Model, part: Path) -> None:
         if not model.key:
             return
-        offenders = model.key_offenders(f"({views.over_parts(model, [str(part)])})")
-        first = f"select columns(*)::varchar from ({offenders} order by all limit 1)"
+        bad_keys = model.bad_keys(f"({views.over_parts(model, [str(part)])})")
+        first = f"select columns(*)::varchar from ({bad_keys} order by all limit 1)"
         if row := self.connection.execute(first).fetchone():
             fault = "null" if None in row else "repeated"
             values = ", ".join(

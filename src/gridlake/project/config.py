@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -13,15 +12,17 @@ from gridlake import globs
 from gridlake.errors import UsageError, unknown
 from gridlake.graph import builtin
 from gridlake.graph.model import PROJECT_SCHEMA
-from gridlake.lake.location import CONFIG_NAME, local_path, read_config
+from gridlake.lake.location import CONFIG_NAME, local_path, locate, read_config
+from gridlake.lake.result_files import check_target
+from gridlake.lake.store import Lake
 from gridlake.options.declaring import Option
 from gridlake.options.settings import Settings
 from gridlake.pipelines import pipeline_named
 from gridlake.project import alerts
 from gridlake.project.cron import checked
-from gridlake.project.exports import Export
+from gridlake.project.definition import Export, Project, Schedule
 from gridlake.project.models import MODEL_FILES
-from gridlake.runner.request import JobInputs, Request
+from gridlake.runner.job import Job
 
 _JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
 
@@ -75,25 +76,6 @@ class _Entry(BaseModel):
             raise ValueError(f"{timezone!r} is no time zone, such as 'Europe/Paris'") from error
 
 
-@dataclass(frozen=True)
-class Job:
-    inputs: JobInputs
-    cron: str | None
-    every: float | None
-    timezone: str | None
-
-
-@dataclass(frozen=True)
-class Config:
-    path: Path
-    lake: Path | None
-    models: Path | None
-    jobs: dict[str, Job]
-    pipelines: dict[str, str]  # by job, also of those that were left out
-    export: Export | None
-    notify: list[str] = field(repr=False)  # which holds secrets
-
-
 Section = TypeVar("Section", bound=BaseModel)
 
 
@@ -129,7 +111,9 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
     return value
 
 
-def _job(name: str, given: dict[str, Any], folder: Path, overrides: dict[str, Any]) -> Job:
+def _job(
+    name: str, given: dict[str, Any], folder: Path, overrides: dict[str, Any]
+) -> tuple[Job, Schedule]:
     entry = _validated(_Entry, given)
     if entry.cron and entry.every:
         raise UsageError("give key 'cron' or key 'every', not both")
@@ -138,9 +122,9 @@ def _job(name: str, given: dict[str, Any], folder: Path, overrides: dict[str, An
     for option in (*pipeline.options.declared(), *Settings.declared()):
         if option.name in keys:
             keys[option.name] = _anchored(folder, option, keys[option.name])
-    request = Request.of(pipeline, name, {**keys, **overrides}, list(_Entry.model_fields))
     paths = [str(_from(folder, "inputs", pattern)) for pattern in entry.inputs]
-    return Job(JobInputs(request, paths), entry.cron, entry.every, entry.timezone)
+    job = Job.of(pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields))
+    return job, Schedule(entry.cron, entry.every, entry.timezone)
 
 
 def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
@@ -164,16 +148,21 @@ def _check_exported_names(export: Export, models: Path | None) -> None:
         raise UsageError(f"[export]: {unknown('table', min(wrong), sorted(set(known)))}")
 
 
-def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str] = ()) -> Config:
+def load(
+    path: Path,
+    overrides: dict[str, Any] | None = None,
+    only: Sequence[str] = (),
+    lake: str | None = None,
+) -> Project:
     """Read a config file. If `only` names any jobs, the others are checked and left out.
 
-    `overrides` are settings from the command line, for every job that is not left out.
+    `overrides` and `lake` come from the command line, and overrule the file.
     """
     path = (path / CONFIG_NAME if path.is_dir() else path).absolute()
     folder, given = path.parent, read_config(path)
     try:
         file = _validated(_File, given)
-        lake = _from(folder, "lake", file.lake) if file.lake else None
+        own_lake = _from(folder, "lake", file.lake) if file.lake else None
         models = _from(folder, "models", file.models) if file.models else None
         export = None if file.export is None else export_section(file.export, folder)
         if export:
@@ -185,14 +174,17 @@ def load(path: Path, overrides: dict[str, Any] | None = None, only: Sequence[str
         raise UsageError(f"{path}: {unknown('job', min(wrong), list(file.jobs))}")
     if models and not models.is_dir():
         raise UsageError(f"{path}: key 'models': there is no folder {models}")
-    jobs = {}
+    jobs, schedules = [], {}
     for name, keys in file.jobs.items():
+        is_chosen = name in only or not only
         try:
-            if only and name not in only:
-                _job(name, keys, folder, {})
-            else:
-                jobs[name] = _job(name, keys, folder, overrides or {})
+            job, schedules[name] = _job(name, keys, folder, (overrides or {}) if is_chosen else {})
         except UsageError as error:
             raise UsageError(f"{path}: job {name!r}: {error}") from error
+        if is_chosen:
+            jobs.append(job)
+    root = locate(lake or own_lake)
+    if export:
+        check_target(Lake(root), Path(export.to))
     pipelines = {name: keys["pipeline"] for name, keys in file.jobs.items()}
-    return Config(path, lake, models, jobs, pipelines, export, notify)
+    return Project(root, jobs, models, export, notify, path, pipelines, schedules)

@@ -1,11 +1,7 @@
-"""Checking a cron schedule with the code that will run it, which is Prefect's copy of croniter."""
+"""Checking a cron schedule with croniter, of which Prefect runs a copy."""
 
-import importlib.util
 import re
 from datetime import datetime
-from functools import cache
-from pathlib import Path
-from types import ModuleType
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -21,19 +17,6 @@ _NUMBERS = {
     **{name: number for number, name in enumerate(_MONTHS, 1)},
     **{name: number for number, name in enumerate(_WEEKDAYS)},
 }
-
-
-@cache
-def _croniter() -> ModuleType:
-    """Loaded from its file, because importing Prefect would add over a second to every `run`."""
-    prefect = importlib.util.find_spec("prefect")
-    assert prefect and prefect.origin
-    path = Path(prefect.origin).parent / "_vendor" / "croniter" / "croniter.py"
-    spec = importlib.util.spec_from_file_location("croniter", path)
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
 
 
 def _number(text: str) -> int | None:
@@ -55,11 +38,15 @@ def _for_croniter(item: str, last_value: str) -> str:
 
 def checked(cron: str) -> str:
     """The schedule as Prefect must be given it. Raises ValueError unless it runs as written."""
+    from croniter import croniter  # slow to import, and many configs have no cron
+
     fields = _NICKNAMES.get(cron, cron).split()
     if len(fields) != 5:
         raise ValueError(f"{cron!r} needs five fields: minute, hour, day, month, weekday")
     if re.search(r"\b[RH]\b", cron, re.I):
         raise ValueError(f"{cron!r} has a random time, which Prefect does not take")
+    if "W" in fields[2].upper():
+        raise ValueError(f"{cron!r} asks for the nearest weekday, which Prefect does not take")
     fields = [
         ",".join(_for_croniter(item, last_value) for item in field.split(","))
         for field, last_value in zip(fields, _LAST_VALUES, strict=True)
@@ -67,7 +54,7 @@ def checked(cron: str) -> str:
     if re.search("[#L]", fields[4], re.I) and fields[2] not in ("*", "?"):
         raise ValueError(f"{cron!r} has both a day and a weekday with # or L; use two jobs")
     try:
-        _croniter().croniter(" ".join(fields), datetime.now()).get_next()
+        croniter(" ".join(fields), datetime.now()).get_next()
     except ValueError as error:
         raise ValueError(f"{cron!r} names no time that Prefect can run ({error})") from error
     return " ".join(fields)

@@ -5,6 +5,7 @@ being current, and one that is missing, damaged or behind is simply written agai
 """
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -14,30 +15,27 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
-from gridlake import budget
+from gridlake import machine
 from gridlake.db.connection import lock_settings, querying
 from gridlake.db.quoting import literal
 from gridlake.errors import GridlakeError, LakeError, UsageError
 from gridlake.graph import builtin, files, lineage
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
-from gridlake.lake import catalog, export, models, parquet, verify
+from gridlake.lake import catalog, model_index, parquet, result_files, verify
 from gridlake.lake.disk import DRAFTS
 from gridlake.lake.history import History
-from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.manifest import Stamp, digest
+from gridlake.lake.parquet import Columns
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.lake.views import columns_to_cast
-from gridlake.threads import interruptible
-from gridlake.twins import twin_of
-from gridlake.twins.reading import RunReader, twinned_inputs
+from gridlake.lake.views import RunFiles
+from gridlake.project.definition import Export
+from gridlake.steps import published
+from gridlake.threads import checkpoint, in_threads, interruptible
 
-
-@dataclass(frozen=True)
-class Export:
-    """The section [export] of a config."""
-
-    to: str
-    tables: Sequence[str] = ()
+_STATE = "gridlake_state"
+_ROWS_AT_ONCE = 1 << 20
+_MOST_AT_ONCE = 4  # files
 
 
 @dataclass
@@ -53,7 +51,7 @@ def path_of(folder: Path, table: Model) -> Path:
 
 def named(lake: Lake, names: Sequence[str]) -> list[Model]:
     """A pipeline's name stands for an optional table only once a run in the lake has stored it."""
-    tables = lineage.named(models.with_builtin(lake), names)
+    tables = lineage.named(model_index.with_builtin(lake), names)
 
     def is_meant(table: Model) -> bool:
         if not table.optional or table.schema == PROJECT_SCHEMA:
@@ -77,7 +75,9 @@ def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
     if jobs:
         used = {each.pipeline for each in History(lake).states() if each.job in jobs}
         tables = [table for table in tables if table.schema in used]
-    own = (each for each in models.with_builtin(lake).values() if each.schema == PROJECT_SCHEMA)
+    own = (
+        each for each in model_index.with_builtin(lake).values() if each.schema == PROJECT_SCHEMA
+    )
     return [*tables, *lineage.in_listing_order(own)]
 
 
@@ -87,7 +87,7 @@ def _state(snapshot: Snapshot, table: Model, jobs: Sequence[str]) -> str:
 
 def _is_current(snapshot: Snapshot, table: Model, folder: Path) -> bool:
     with suppress(OSError, pl.exceptions.PolarsError), path_of(folder, table).open("rb") as file:
-        return pl.read_parquet_metadata(file).get(export.STATE) == _state(snapshot, table, ())
+        return pl.read_parquet_metadata(file).get(_STATE) == _state(snapshot, table, ())
     return False
 
 
@@ -98,52 +98,64 @@ def _clear_drafts(folder: Path) -> None:
             draft.unlink(missing_ok=True)
 
 
-def _goes_run_by_run(table: Model, runs: list[Manifest]) -> bool:
-    """Whether its rows are at hand without DuckDB, which takes several times as long to write."""
-    if table.schema not in files.pipelines() or len(table.key) < 2 or columns_to_cast(table):
+def _goes_run_by_run(table: Model, runs: list[RunFiles]) -> bool:
+    """Whether every run holds the table, or has a twin's help with it. DuckDB is slower then."""
+    if table.schema not in files.pipelines() or len(table.key) < 2:
         return False
-    return bool(twin_of(table)) or all(
-        table.name in run.tables or twinned_inputs(table, run) for run in runs
+    return all(
+        run.holds(table) or any(node.step for node in published.plan_for(run, table).values())
+        for run in runs
     )
 
 
-def _save_run_by_run(
-    lake: Lake, runs: list[Manifest], table: Model, target: Path, state: str, memory: int
-) -> None:
-    pieces = (
-        (run.stamp, piece) for run in runs for piece in RunReader(lake, run, memory).pieces(table)
-    )
-    try:
-        with export.replacing_output(target) as draft:
-            parquet.write_pieces(table, pieces, draft, {export.STATE: state})
-    except (pl.exceptions.PolarsError, pa.ArrowException, duckdb.Error) as error:
-        raise LakeError(str(error)) from error  # a run may have been pruned meanwhile
+def _frames(table: Model, runs: list[RunFiles], memory: int) -> Iterator[tuple[Stamp, Columns]]:
+    columns = [each.name for each in table.own_columns]
+    for run in runs:
+        with published.parts_of(run, table, memory, machine.cores()) as parts:
+            for frame in parquet.frames(parts, columns, _ROWS_AT_ONCE):
+                checkpoint()
+                yield run.stamp, frame
 
 
 def _write(
     lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str], allowed: int | None
 ) -> Exported:
-    verify.require_sound(lake, lineage.upstream(models.with_builtin(lake), tables))
-    memory = budget.for_data(allowed)
-    connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=budget.sql_limit(memory))
+    verify.require_sound(lake, lineage.upstream(model_index.with_builtin(lake), tables))
+    at_once = min(machine.cores(), _MOST_AT_ONCE)
+    memory = machine.memory_for_data(allowed)
+    limit = machine.sql_memory_limit(memory)
+    connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=limit)
     lock_settings(connection)
+    runs: dict[str, list[RunFiles]] = defaultdict(list)
+    for run in snapshot.current:
+        runs[run.pipeline].append(lake.files(run))
     done = Exported()
-    for table in tables:
-        target, state = path_of(folder, table), _state(snapshot, table, jobs)
-        resolved = export.check_target(lake, target)
-        runs = [run for run in snapshot.current if run.pipeline == table.schema]
+
+    def write_table(table: Model) -> None:
+        target = result_files.check_target(lake, path_of(folder, table))
+        metadata = {_STATE: _state(snapshot, table, jobs)}
         query = f"from {table.sql_name}"
         if jobs and table.schema == LAKE_SCHEMA:
             query += f" where job in ({', '.join(map(literal, jobs))})"
         try:
-            if _goes_run_by_run(table, runs):
-                _save_run_by_run(lake, runs, table, resolved, state, memory)
+            if table in run_by_run:
+                frames = _frames(table, runs[table.schema], memory // at_once)
+                with result_files.replacing_output(target) as draft:
+                    parquet.write(table, frames, draft, metadata)
             else:
                 with querying(connection):
-                    export.save_parquet(connection.sql(query), resolved, state)
-            done.written.append(target)
-        except GridlakeError as error:
-            done.errors[table.full_name] = type(error)(f"cannot export {table.full_name}: {error}")
+                    result_files.save_parquet(connection.sql(query), target, metadata)
+        except (GridlakeError, pl.exceptions.PolarsError, pa.ArrowException, duckdb.Error) as error:
+            kind = type(error) if isinstance(error, GridlakeError) else LakeError
+            done.errors[table.full_name] = kind(f"cannot export {table.full_name}: {error}")
+
+    # One file is one thread's work, so several are written at once. DuckDB has its own threads.
+    run_by_run = [table for table in tables if _goes_run_by_run(table, runs[table.schema])]
+    list(in_threads(write_table, run_by_run, at_once))
+    for table in tables:
+        if table not in run_by_run:
+            write_table(table)
+    done.written = [path_of(folder, each) for each in tables if each.full_name not in done.errors]
     return done
 
 
@@ -179,7 +191,7 @@ def _chosen(snapshot: Snapshot, wanted: Export, done: Exported) -> Iterator[Mode
 
 def keep_current(lake: Lake, wanted: Export, memory: int | None = None) -> Exported:
     """Write the files whose rows may have changed. A table that fails spoils no other."""
-    folder, done = export.check_target(lake, Path(wanted.to)), Exported()
+    folder, done = result_files.check_target(lake, Path(wanted.to)), Exported()
 
     def work() -> None:
         with lake.lock("export"):  # or an older state could be written over a newer one

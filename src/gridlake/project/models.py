@@ -10,7 +10,7 @@ from gridlake.db.connection import lock_settings, new_connection
 from gridlake.errors import ModelError, UsageError
 from gridlake.graph import builtin, loader
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, SqlFile
-from gridlake.lake import catalog, definitions, models
+from gridlake.lake import catalog, model_index
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.building import ModelBuilder
@@ -54,7 +54,7 @@ def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile]) -> bool:
     )
 
 
-def _changes(before: models.Index, after: models.Index) -> ModelChanges:
+def _changes(before: model_index.Index, after: model_index.Index) -> ModelChanges:
     done = dict.fromkeys(before.keys() - after.keys(), "removed")
     for name, entry in after.items():
         if entry.error:
@@ -67,7 +67,7 @@ def _changes(before: models.Index, after: models.Index) -> ModelChanges:
     return ModelChanges(done, errors)
 
 
-def _build(snapshot: Snapshot, folder: Path | None, scratch: Path | None) -> models.Index:
+def _build(snapshot: Snapshot, folder: Path | None, scratch: Path | None) -> model_index.Index:
     lake = snapshot.lake
     sources = [entry.source for entry in snapshot.models.values()]
     unreadable: dict[str, ModelError] = {}
@@ -79,7 +79,7 @@ def _build(snapshot: Snapshot, folder: Path | None, scratch: Path | None) -> mod
     project = lake.root.parent if folder is None else folder.parent
     spill = {"temp_directory": str(scratch / "spill")} if scratch else {}
     with new_connection(file_search_path=str(project), **spill) as connection:
-        definitions.in_memory(connection, replace(snapshot, models={}))
+        catalog.show_in_memory(connection, replace(snapshot, models={}))
         lock_settings(connection)
         builder = ModelBuilder(connection, snapshot, scratch)
         builder.errors |= unreadable
@@ -94,10 +94,10 @@ def publish(lake: Lake, folder: Path | None) -> ModelChanges:
             snapshot = Snapshot.of(lake)
             before, after = snapshot.models, _build(snapshot, folder, scratch)
             if after != before:
-                models.write_index(lake, after, scratch)
+                model_index.write_index(lake, after, scratch)
                 catalog.refresh(lake)
                 # The files of the last index stay for now, for the queries that are under way.
-                models.remove_parts(lake, keep=[*before.values(), *after.values()])
+                model_index.remove_parts(lake, keep=[*before.values(), *after.values()])
         return _changes(before, after)
 
     return interruptible(work)
@@ -121,6 +121,6 @@ def preview(lake: Lake, folder: Path | None, changing: Collection[str]) -> Model
 
 def follow_runs(lake: Lake) -> None:
     """Rebuild the stored models that new runs have outdated, for a command with no project."""
-    if any(entry.part for entry in models.read_index(lake).values()):
+    if any(entry.part for entry in model_index.read_index(lake).values()):
         for error in publish(lake, None).errors.values():
             log.warning("%s", error)

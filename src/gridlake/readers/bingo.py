@@ -14,7 +14,7 @@ from gridlake import machine
 from gridlake.errors import InputError
 from gridlake.options.pipelines import SEPARATORS, BingoOptions
 from gridlake.readers import boards
-from gridlake.readers.boards import is_row, separator_of, trimmed
+from gridlake.readers.boards import BLANK, FREE, is_row, separator_of, trimmed
 from gridlake.readers.decoding import Line
 from gridlake.readers.fields import Fields, split
 from gridlake.readers.layout import commonest
@@ -24,7 +24,6 @@ from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import plain_number
 from gridlake.readers.text import Text
 from gridlake.threads import in_threads
-from gridlake.transforms.bingo import BLANK, FREE
 
 _LABEL = re.compile(r'^\s*"?(draws?|drawn|calls?|called|numbers)( numbers)?"?\s*[:=,;\t]', re.I)
 _CHECKED_CELLS = 1 << 22
@@ -143,15 +142,20 @@ def _refuse_rules_between_rows(sample: list[Line]) -> None:
 
 
 def _refuse_zero_for_no_number(game: Game, line: int) -> None:
-    """An undrawn 0 that is repeated on a card, or is at every card's centre, gives itself away."""
+    """An undrawn 0 gives itself away if it alone is repeated on cards, or is at every centre."""
     size, step = game.height * game.width, max(1, _CHECKED_CELLS // (game.height * game.width))
     at_every_centre = size > 1 and size % 2 == 1
+    zero_repeats = others_repeat = False
     for start in range(0, game.boards, step):
-        is_zero = game.values(start, min(start + step, game.boards)).reshape(-1, size) == 0
-        if (is_zero.sum(axis=1) > 1).any():
-            cause = "0 is never drawn, and is repeated on a card; for a blank, give --blank 0"
-            raise InputError(f"{cause}. If 0 is a number, give --blank -", line)
-        at_every_centre &= bool(is_zero[:, size // 2].all())
+        cards = game.values(start, min(start + step, game.boards)).reshape(-1, size)
+        at_every_centre &= not cards[:, size // 2].any()
+        in_order = np.sort(cards, axis=1)
+        repeated = in_order[:, 1:][in_order[:, 1:] == in_order[:, :-1]]
+        zero_repeats |= bool((repeated == 0).any())
+        others_repeat |= bool((repeated > 0).any())
+    if zero_repeats and not others_repeat:
+        cause = "0 is never drawn, and is repeated on a card; for a blank, give --blank 0"
+        raise InputError(f"{cause}. If 0 is a number, give --blank -", line)
     if at_every_centre:
         cause = "0 is never drawn, and is at every card's centre; for a free cell, give --free 0"
         raise InputError(f"{cause}. If 0 is a number, give --free FREE", line)

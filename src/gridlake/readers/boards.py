@@ -10,7 +10,10 @@ from numpy.typing import NDArray
 from gridlake.readers.decoding import Chunk, Line
 from gridlake.readers.fields import COMMENT, Fields
 from gridlake.terminal import quoted
-from gridlake.transforms.bingo import BLANK, FREE
+
+# A board's cells are integers, among which these stand for the cells with no number.
+FREE = -1
+BLANK = -2
 
 _SPECIAL = {
     **dict.fromkeys(("free", "free_space", "f", "*"), FREE),

@@ -1,7 +1,6 @@
 """From bytes in any encoding, with any line ends, to chunks of whole UTF-8 lines."""
 
 import codecs
-import math
 import re
 from collections.abc import Iterator
 from itertools import chain
@@ -12,8 +11,15 @@ import numpy as np
 from gridlake.errors import InputError
 from gridlake.readers.reading import BLOCK, Reading
 
-# In order of preference, each with its name in `runs.form`.
-_ENCODINGS = {"utf_8": "utf-8", "utf_32": "utf-32", "utf_16": "utf-16", "cp1252": "windows-1252"}
+# Their names in `runs.form`. Any other file is read as UTF-8, and refused where it is not that.
+_ENCODINGS: dict[str | None, str] = {
+    "utf-16le": "utf-16",
+    "utf-16be": "utf-16",
+    "utf-32le": "utf-32",
+    "utf-32be": "utf-32",
+    "windows-1252": "windows-1252",
+}
+_NOT_ASCII = bytes(range(128, 256))
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
 _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
@@ -44,17 +50,13 @@ class Chunk(NamedTuple):
 
 
 def _inferred_encoding(block: bytes, reading: Reading) -> str:
-    from charset_normalizer import from_bytes  # slow to import, and most files are ASCII
+    from bs4.dammit import UnicodeDammit  # slow to import, and most files are ASCII
 
-    # A block that stops within a line may stop within a character, which has up to four bytes.
-    is_cut = len(block) >= BLOCK and not block.endswith(b"\n")
-    fitting: set[str] = set()
-    for less in range(4 if is_cut else 1):
-        sample = block[: len(block) - less]
-        matches = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-        fitting.update(match.encoding for match in matches)
-    # Its ranking is for prose, and would put Windows-1252 before a valid UTF-8 grid.
-    encoding = next((name for each, name in _ENCODINGS.items() if each in fitting), "utf-8")
+    if len(block) >= BLOCK:
+        block = block.rstrip(_NOT_ASCII)  # it may stop within a character
+    # A byte order mark decides, or else the first of these that fits. Latin-1 fits anything.
+    found = UnicodeDammit(block, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    encoding = _ENCODINGS.get(found.detector.sniffed_encoding or found.original_encoding, "utf-8")
     if encoding == "windows-1252":
         reading.notes.append("it was read as Windows-1252; if its letters differ, give --encoding")
     return encoding

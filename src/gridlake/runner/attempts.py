@@ -1,174 +1,179 @@
-"""Taking one input from its fingerprint to a published run, or to a recorded failure."""
+"""The start and the end of an attempt on an input: whether it must run, and how it is recorded."""
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections import Counter
 from contextlib import AbstractContextManager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from gridlake import budget, machine
+from gridlake import machine
 from gridlake.db.connection import Connection
 from gridlake.errors import GridlakeError, InputBusyError, NoInputError
-from gridlake.lake import events, moments, verdicts
-from gridlake.lake.history import History, InputHistory, InputState
+from gridlake.lake import timestamps
+from gridlake.lake.history import History, InputHistory, note_current
 from gridlake.lake.manifest import Manifest, now
-from gridlake.lake.moments import Moment
-from gridlake.lake.run_views import RunViews
+from gridlake.lake.timestamps import Moment
 from gridlake.results import Failure, Outcome, Result
-from gridlake.runner import changes, judging
-from gridlake.runner.executor import Executor
-from gridlake.runner.failures import explained
-from gridlake.runner.groups import ProcessGroup
+from gridlake.runner import checking, reasons
+from gridlake.runner.checking import CheckResults
+from gridlake.runner.corrections import CORRECTIONS
+from gridlake.runner.failures import explained, with_retries
 from gridlake.runner.inputs import Input
-from gridlake.runner.queries import connection_for
-from gridlake.runner.request import Request
-from gridlake.runner.retries import with_retries
-from gridlake.runner.run import Run
+from gridlake.runner.job import Job
 from gridlake.runner.source import Source
+from gridlake.steps.querying import connection_for, views_in
+from gridlake.steps.run import Run
+from gridlake.terminal import counted
 
 
-class _Attempt(NamedTuple):
-    """An input that has to run."""
+class StepResult:
+    """Not a dataclass, because Prefect would walk through all that its values hold."""
 
-    manifest: Manifest
+    def __init__(self, returned: object, seconds: float) -> None:
+        self.values = returned if type(returned) is tuple else (returned,)
+        self.seconds = round(seconds, 4)
+
+
+StepResults = dict[str, StepResult]
+
+
+@dataclass
+class Attempt:
+    """An input that has to run, and how far it has come."""
+
+    job: Job
     source: Source
-    history: InputHistory
-    state: InputState | None
+    manifest: Manifest  # as far as it is known before the first step
+    run: Run
+    steps: StepResults = field(default_factory=dict)
+    finished: Manifest | None = None  # once all its steps are taken
+    error: GridlakeError | None = None
 
 
 class Attempts:
-    """What the inputs of one batch share."""
+    """Begins and ends the attempts of one job."""
 
-    def __init__(
-        self,
-        request: Request,
-        history: History,
-        workspace: Path,
-        executor: Executor,
-        process: ProcessGroup,
-    ) -> None:
-        self.request = request
+    def __init__(self, job: Job, history: History, workspace: Path) -> None:
+        self.job = replace(job, paths=())  # every batch that is sent elsewhere carries it
         self.history = history
         self.lake = history.lake
         self.workspace = workspace
-        self.executor = executor
-        self.process = process
-        self.news: list[tuple[Manifest, Moment | None]] = []  # for `events.note_current`
-        self.memory = budget.for_data(request.settings.memory)
+        self.memory = machine.memory_for_data(job.settings.memory)
+        self.reasons: Counter[str] = Counter()
+        # For the ledger: current runs, each with the moment at which its input recovered.
+        self.changes: list[tuple[Manifest, Moment | None]] = []
 
-    def _begin(self, item: Input) -> Outcome | _Attempt:
+    def begin(self, item: Input) -> Outcome | Attempt:
         """Fingerprint an input. Gives its outcome if it needs no run."""
-        request = self.request
+        job = self.job
         if item.problem:
             error = NoInputError(item.problem, file=item.name)
-            return Failure(item.name, request.pipeline.name, request.job, None, None, error)
-        history = self.history.of(request.pipeline.name, request.job, item.name)
-        manifest = changes.new_attempt(request, item.name, history.last_moment)
+            return Failure(item.name, job.pipeline.name, job.name, None, None, error)
+        history = self._history_of(item.name)
+        manifest = reasons.new_attempt(job, item.name, history.last_moment)
         state = history.state()
         current = state.current if state else None
         try:
-            source = with_retries(
-                partial(Source.inspect, item.path, request, request.settings.settle)
-            )
-            manifest = changes.with_content(manifest, source)
-            if current is None or changes.reason_to_run(request, manifest, current):
-                return _Attempt(manifest, source, history, state)
-            result = self._result(current, "unchanged", self._judged(current))
+            source = with_retries(partial(Source.inspect, item.path, job, job.settings.settle))
+            manifest = reasons.with_content(manifest, source)
+            if reason := reasons.reason_to_run(job, source, manifest, current):
+                self.reasons[reason] += 1
+                return Attempt(job, source, manifest, self._new_run(manifest))
+            assert state and current
+            result = self._result(current, "unchanged", self._check_results(current))
         except Exception as error:
-            return self._failure(manifest, explained(error, item.name), state)
-        if state and state.state != "ok":
-            self.news.append((current, moments.of_run(manifest.run_id)))
+            return self._failure(manifest, explained(error, item.name))
+        if state.state != "ok":
+            self.changes.append((current, timestamps.of_run(manifest.run_id)))
         else:
-            self._note_if_superseding(current, history)
+            self._note_if_superseding(current)
         return result
 
-    def _note_if_superseding(self, run: Manifest, history: InputHistory) -> None:
-        supersedes = bool(history.run_ids) and history.run_ids[-1] < run.run_id
-        if supersedes and history.entry.latest_run != run.run_id:
-            self.news.append((run, None))
+    def end(self, attempt: Attempt) -> Outcome:
+        """The outcome of an attempt that has been published, or has failed."""
+        shutil.rmtree(attempt.run.folder, ignore_errors=True)
+        if attempt.error:
+            return self._failure(attempt.manifest, attempt.error)
+        assert attempt.finished
+        self._note_if_superseding(attempt.finished)
+        return self._result(attempt.finished, "ok", attempt.finished.checks)
 
-    def _end(self, attempt: _Attempt, computed: Manifest | Exception) -> Outcome:
-        if isinstance(computed, Exception):
-            error = explained(computed, attempt.manifest.input)
-            return self._failure(attempt.manifest, error, attempt.state)
-        self._note_if_superseding(computed, attempt.history)
-        return self._result(computed, "ok", computed.checks)
-
-    def outcomes(self, items: Sequence[Input]) -> Iterator[Outcome]:
-        """Those of a group of inputs, which share the machine."""
-        # In one thread, since most inputs are unchanged, and threads would fight over the GIL.
-        begun = [self._begin(item) for item in items]
-        attempts = [each for each in begun if isinstance(each, _Attempt)]
-        share = self._share(min(self.executor.concurrency(), len(attempts)) or 1)
-        request, options = self.request, self.request.options
-        runs = [
-            Run(request, options, each.manifest, each.source, self.lake, self._new_folder(), *share)
-            for each in attempts
-        ]
-        computed = zip(runs, self.process(runs, self.executor) if runs else (), strict=True)
-        for each in begun:
-            if isinstance(each, _Attempt):
-                run, manifest = next(computed)
-                shutil.rmtree(run.folder, ignore_errors=True)
-                yield self._end(each, manifest)
-            else:
-                yield each
-
-    def record_news(self) -> None:
-        """Tell the ledger of the inputs that have recovered, and of runs that supersede others."""
-        if self.news:
+    def record_changes(self) -> None:
+        """Record the inputs that have recovered, and the runs that supersede others."""
+        if self.changes:
             with self.lake.changing() as ledger:
-                while self.news:
-                    events.note_current(ledger, *self.news.pop())
+                while self.changes:
+                    note_current(ledger, *self.changes.pop())
 
-    def _share(self, concurrency: int) -> tuple[int, int]:
-        """One input's bytes and threads."""
-        cores = machine.cores()
-        return self.memory // min(concurrency, cores), max(1, cores // concurrency)
+    def notes_of_corrections(self) -> list[str]:
+        return [
+            f"{self.job.name}: {counted(count, 'input')} ran again, because {each.reason}"
+            for each in CORRECTIONS
+            if (count := self.reasons[each.reason])
+        ]
 
     def connection(self) -> AbstractContextManager[Connection]:
-        return connection_for(self.workspace, *self._share(1))
+        return connection_for(self.workspace, self.memory, machine.cores())
+
+    def _history_of(self, input: str) -> InputHistory:
+        return self.history.of(self.job.pipeline.name, self.job.name, input)
 
     def _new_folder(self) -> Path:
-        """A name in the workspace, which goes with the batch at the latest."""
+        """A name in the workspace, which goes with the job at the latest."""
         return self.workspace / os.urandom(8).hex()
 
-    def _judged(self, run: Manifest) -> verdicts.Verdicts:
-        """A published run's verdicts, with those of the checks that have come since."""
-        found = verdicts.read(self.lake, run) if self.request.checks else {}
-        if new_checks := judging.unjudged(self.request.checks, found):
+    def _new_run(self, manifest: Manifest) -> Run:
+        return Run(
+            pipeline=manifest.pipeline,
+            stamp=manifest.stamp,
+            folder=self._new_folder(),
+            memory=self.memory,
+            threads=machine.cores(),
+            stores=frozenset(table for node in self.job.plan.values() for table in node.writes),
+            settings=self.job.settings,
+        )
+
+    def _note_if_superseding(self, run: Manifest) -> None:
+        history = self._history_of(run.input)
+        supersedes = bool(history.run_ids) and history.run_ids[-1] < run.run_id
+        if supersedes and history.entry.latest_run != run.run_id:
+            self.changes.append((run, None))
+
+    def _check_results(self, run: Manifest) -> CheckResults:
+        """A published run's, with those of the checks that have come since."""
+        results = checking.kept_results(self.lake, run) if self.job.checks else {}
+        if new_checks := checking.without_results(self.job.checks, results):
             with self.connection() as connection:
-                views = RunViews(connection, run.pipeline, run.stamp, partial(self.lake.parts, run))
-                found |= judging.judge(views, new_checks)
-            verdicts.write(self.lake, run, found, self.workspace)
-        return found
+                views = views_in(connection, run.pipeline, [self.lake.files(run)], alone=True)
+                results |= checking.results_of(views, new_checks)
+            checking.keep_results(self.lake, run, results, self.workspace)
+        return results
 
     def _result(
-        self, run: Manifest, status: Literal["ok", "unchanged"], found: verdicts.Verdicts
+        self, run: Manifest, status: Literal["ok", "unchanged"], results: CheckResults
     ) -> Result[Any]:
-        notes = (*run.notes, *judging.enforce(self.request.checks, found))
-        summary, path = self.request.pipeline.summary(**run.summary), self.lake.folder(run)
+        notes = (*run.notes, *checking.enforce(self.job.checks, results))
+        kind, path = self.job.pipeline.summary, self.lake.folder(run)
+        summary = kind(*(run.summary[each.name] for each in fields(kind)))
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)
 
-    def _record(self, failed: Manifest, state: InputState | None) -> Manifest:
+    def _record(self, failed: Manifest) -> Manifest:
         """Record a failure, unless the input is already failing in just this way."""
-        last = changes.repeated_failure(self.request, failed, state)
+        last = reasons.repeated_failure(self.job, failed, self._history_of(failed.input).state())
         if last and last.error == failed.error:
             return last
         (draft := self._new_folder()).mkdir()
         self.lake.publish(draft, failed)
         return failed
 
-    def _failure(
-        self, attempt: Manifest, error: GridlakeError, state: InputState | None
-    ) -> Failure:
+    def _failure(self, attempt: Manifest, error: GridlakeError) -> Failure:
         run_id, path = None, None
         if not isinstance(error, InputBusyError):
             failed = replace(attempt, status="failed", error=str(error), finished_at=now())
             with suppress(OSError):  # the disk may be what failed
-                record = self._record(failed, state)
+                record = self._record(failed)
                 run_id, path = record.run_id, self.lake.folder(record)
         return Failure(attempt.input, attempt.pipeline, attempt.job, run_id, path, error)

@@ -1,15 +1,38 @@
-"""Turning whatever went wrong with an input into an error that names it."""
+"""What to do when work on an input fails: try again if that may help, and then name the cause."""
 
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
 import duckdb
+import polars as pl
 
 from gridlake.errors import GridlakeError, InputError, LakeError
-from gridlake.runner.retries import is_io_fault
+from gridlake.threads import checkpoint
 
 log = logging.getLogger("gridlake")
 
+Value = TypeVar("Value")
+
+RETRY_DELAYS = (0.5, 2.0)
 _MEMORY_HINT = "raise --memory, or leave out --engine sql and --audit, which work on whole tables"
+
+
+def is_io_fault(error: BaseException) -> bool:
+    if isinstance(error, pl.exceptions.ComputeError):  # how polars reports a failed write
+        return "os error" in str(error)
+    return isinstance(error, OSError | duckdb.IOException)
+
+
+def with_retries(work: Callable[[], Value]) -> Value:
+    for delay in RETRY_DELAYS:
+        try:
+            return work()
+        except Exception as error:
+            if not is_io_fault(error):
+                raise
+        checkpoint(pause=delay)
+    return work()
 
 
 def explained(error: Exception, name: str) -> GridlakeError:

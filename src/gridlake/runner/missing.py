@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridlake import globs
-from gridlake.lake import events
 from gridlake.lake.history import History, InputState, key_of
 from gridlake.runner.inputs import Input
-from gridlake.runner.request import JobInputs
+from gridlake.runner.job import Job
 from gridlake.terminal import counted
 
 _MOST_NAMES = 5
@@ -33,14 +32,13 @@ def _searched_folder(pattern: str) -> Path:
     return next(each for each in path.parents if each.is_dir() or not globs.is_many(each))
 
 
-def without_the_gone(history: History, job: JobInputs, items: list[Input]) -> list[Input]:
+def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Input]:
     """A path that the job names outright, and that the lake knows, is missing and not failing."""
-    request = job.request
 
     def is_gone(item: Input) -> bool:
         if item.problem or os.path.lexists(item.path):
             return False
-        own = history.of(request.pipeline.name, request.job, item.name)
+        own = history.of(job.pipeline.name, job.name, item.name)
         state = own.state()
         return bool(state and (state.current or state.state != "failing"))
 
@@ -50,21 +48,21 @@ def without_the_gone(history: History, job: JobInputs, items: list[Input]) -> li
     ]
 
 
-def find(history: History, job: JobInputs, items: list[Input]) -> Gone:
-    request, lake, gone = job.request, history.lake, Gone()
-    pipeline = request.pipeline.name
-    found = {key_of(pipeline, request.job, item.name) for item in items if not item.problem}
+def find(history: History, job: Job, items: list[Input]) -> Gone:
+    lake, gone = history.lake, Gone()
+    pipeline = job.pipeline.name
+    found = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
     searched_all = all(_is_readable(_searched_folder(pattern)) for pattern in job.paths)
     for key, each in history.inputs.items():
         state = each.state() if each.pipeline == pipeline and key not in found else None
-        if state is None or state.job != request.job or state.state == "retired":
+        if state is None or state.job != job.name or state.state == "retired":
             continue
         path = lake.input_path(state.input)
         # A folder that is absent or unreadable may be a share that is not mounted.
         is_certain = _is_readable(path.parent) and (searched_all or not os.path.lexists(path))
         if state.current is None and path.is_dir():  # it failed as a file, while it was absent
             gone.retired.append(state)
-        elif request.settings.on_missing == "keep":
+        elif job.settings.on_missing == "keep":
             gone.kept.append(state)
         elif is_certain:
             gone.retired.append(state)
@@ -75,11 +73,11 @@ def find(history: History, job: JobInputs, items: list[Input]) -> Gone:
 
 def record(history: History, gone: Gone) -> None:
     missing = [*gone.kept, *gone.out_of_reach]
-    news = [each for each in missing if not history.inputs[each.key].is_noted_missing]
-    if news or gone.retired:
+    newly_missing = [each for each in missing if not history.inputs[each.key].is_noted_missing]
+    if newly_missing or gone.retired:
         with history.lake.changing() as ledger:
-            events.note_missing(ledger, history, news)
-            events.retire(ledger, history, gone.retired)
+            history.note_missing(ledger, newly_missing)
+            history.retire(ledger, gone.retired)
 
 
 def _listed(inputs: list[InputState]) -> str:

@@ -1,6 +1,11 @@
-"""Hearing of a batch's progress."""
+"""Hearing how a project's run is going."""
+
+from typing import Literal
 
 from gridlake.results import Outcome
+from gridlake.runner.job import Job
+
+Level = Literal["info", "note", "warning", "error"]
 
 
 class Observer:
@@ -12,28 +17,7 @@ class Observer:
 
     def finished(self, outcome: Outcome) -> None: ...
 
-    def note(self, text: str) -> None:
-        """Hear of something about the job as a whole."""
+    def job_finished(self, job: Job, outcomes: list[Outcome]) -> None: ...
 
-
-class Observers(Observer):
-    """Tells each of several."""
-
-    def __init__(self, *observers: Observer) -> None:
-        self.observers = observers
-
-    def found(self, inputs: int) -> None:
-        for observer in self.observers:
-            observer.found(inputs)
-
-    def progress(self, input: str, step: str, done: int, total: int) -> None:
-        for observer in self.observers:
-            observer.progress(input, step, done, total)
-
-    def finished(self, outcome: Outcome) -> None:
-        for observer in self.observers:
-            observer.finished(outcome)
-
-    def note(self, text: str) -> None:
-        for observer in self.observers:
-            observer.note(text)
+    def tell(self, level: Level, text: str) -> None:
+        """Hear of something that is not about one input."""

@@ -15,7 +15,7 @@ from gridlake.errors import InputBusyError
 from gridlake.options.settings import Limits
 from gridlake.readers import sidecars
 from gridlake.readers.reading import BLOCK, Reading, lasting_faults
-from gridlake.runner.request import Request
+from gridlake.runner.job import Job
 from gridlake.threads import checkpoint
 
 _COARSEST_CLOCK_NS = 2_000_000_000
@@ -80,19 +80,19 @@ class Source:
     is_raster: bool
 
     @classmethod
-    def inspect(cls, path: Path, request: Request, settle: float) -> "Source":
+    def inspect(cls, path: Path, job: Job, settle: float) -> "Source":
         """Fingerprint an input whose files have stayed as they are for `settle` seconds."""
         with lasting_faults():
             states = _states(path)
-            input_format = request.parameters.get("input_format", "auto")
-            beside, is_raster = sidecars.find(Reading(path, request.settings), input_format)
+            input_format = job.parameters.get("input_format", "auto")
+            beside, is_raster = sidecars.find(Reading(path, job.settings), input_format)
             states += _states(*beside)
             changed_at = max(state.changed_at for state in states)
             if (rest := min(settle, settle - (time.time_ns() - changed_at) / 1e9)) > 0:
                 checkpoint(pause=rest)
             if _states(path, *beside) != states:
                 raise InputBusyError("the file is still being written")
-            if not request.settings.force and any(map(_has_writer, (path, *beside))):
+            if not job.settings.force and any(map(_has_writer, (path, *beside))):
                 raise InputBusyError(
                     "another program has the file open for writing; wait for it, or give --force"
                 )

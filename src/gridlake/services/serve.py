@@ -10,8 +10,8 @@ from gridlake.errors import GridlakeError, ServiceError
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, models
-from gridlake.project.config import Config
-from gridlake.project.departed import departed_jobs
+from gridlake.project.definition import Project
+from gridlake.project.removed_jobs import removed_jobs
 from gridlake.services import address, server
 from gridlake.services.tether import tethered
 from gridlake.terminal import printable
@@ -25,9 +25,9 @@ def port_in_use(lake: Lake) -> int | None:
     return port if port and server.answers(port) else None
 
 
-def serve(config: Config, lake: Lake, port: int) -> NoReturn:
+def serve(project: Project, lake: Lake, port: int) -> NoReturn:
     """Serve until interrupted, or until a child process ends."""
-    alerts.require_known(config.notify)
+    alerts.require_known(project.notify)
     with ExitStack() as stack:
         # Twice, in case port_in_use holds the lock for its instant.
         for pause in (0, 0.5):
@@ -37,18 +37,18 @@ def serve(config: Config, lake: Lake, port: int) -> NoReturn:
         else:
             raise ServiceError(f"another `gridlake serve` is running on {lake.root}")
         try:
-            _serve(config, lake, port, stack)
+            _serve(project, lake, port, stack)
         except GridlakeError as error:
-            alerts.update(lake.root, config.notify, {"serve": {"the schedules": str(error)}})
+            alerts.update(lake.root, project.notify, {"serve": {"the schedules": str(error)}})
             raise
 
 
-def _serve(config: Config, lake: Lake, port: int, stack: ExitStack) -> NoReturn:
+def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoReturn:
     catalog.refresh(lake)
-    for note in departed_jobs(lake, config):
+    for note in removed_jobs(lake, project):
         print(printable(f"note: {note}"), file=sys.stderr, flush=True)
-    if config.models:
-        for error in models.publish(lake, config.models).errors.values():  # each tick tries again
+    if project.models:
+        for error in models.publish(lake, project.models).errors.values():  # each tick tries again
             print(f"error: {printable(str(error), lines=True)}", file=sys.stderr, flush=True)
     noted = server.home(lake) / "port"
     noted.unlink(missing_ok=True)
@@ -63,7 +63,7 @@ def _serve(config: Config, lake: Lake, port: int, stack: ExitStack) -> NoReturn:
         settings["PREFECT_API_URL"] = f"{own.address}/api"
         settings["PREFECT_HOME"] = str(server.home(lake))
         print(f"Prefect UI: {own.address}", flush=True)
-    command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(config.path)]
+    command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(project.config)]
     command += [str(lake.root), "own" if own else "shared"]
     grace = 0.4 if own else 5
     runner = stack.enter_context(tethered(command, {**os.environ, **settings}, grace))

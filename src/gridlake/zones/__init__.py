@@ -11,9 +11,8 @@ from gridlake.options.pipelines import RegionsOptions
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import Reading
 from gridlake.terminal import counted, quoted
-from gridlake.transforms.dense import Array
 from gridlake.zones import files, polygons, rasters
-from gridlake.zones.kinds import Squares, Zones
+from gridlake.zones.kinds import Array, Squares, Zones
 
 _MOST_NAMED = 5
 

@@ -3,12 +3,14 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gridlake.readers.spool import Spool
-from gridlake.transforms.dense import Array
+
+Array = NDArray[Any]
 
 
 class Zones(Protocol):

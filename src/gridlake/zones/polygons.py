@@ -14,9 +14,8 @@ from gridlake.readers.reading import Reading
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import plain_number
 from gridlake.terminal import quoted
-from gridlake.transforms.dense import Array
 from gridlake.zones.files import VECTOR
-from gridlake.zones.kinds import Spooled
+from gridlake.zones.kinds import Array, Spooled
 
 _BAND_CELLS = 1 << 22
 

@@ -1,0 +1,156 @@
+"""The runs of a batch of inputs: load, transform, audit and publish.
+
+A batch takes each step together, so that its runs can share a query. A large input is a batch of
+one. A run that fails drops out, and the others go on.
+"""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+
+from gridlake.flows.executor import Executor
+from gridlake.graph import builtin
+from gridlake.lake import parquet
+from gridlake.lake.manifest import Manifest, now
+from gridlake.lake.store import Lake
+from gridlake.runner import checking, shared_queries
+from gridlake.runner.attempts import Attempt, StepResult
+from gridlake.runner.failures import explained, with_retries
+from gridlake.runner.job import LOAD
+from gridlake.steps.plan import Node, build
+from gridlake.steps.querying import views_of
+from gridlake.steps.run import Run
+from gridlake.steps.step import ManifestUpdate
+from gridlake.threads import checkpoint
+
+Alone = Callable[[Attempt], object]
+Shared = Callable[[Sequence[Run]], set[str]]
+
+
+def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
+    """All but publishing. It writes only in the runs' own folders, so it can be done anywhere."""
+    job = batch[0].job
+    for attempt in batch:
+        attempt.run = replace(attempt.run, map_bands=executor.bands)
+    take = partial(_take_step, batch, executor)
+
+    take(LOAD, (), _load)
+    for name, node in job.plan.items():
+        if name != LOAD:
+            take(name, node.after, partial(_build, node), partial(shared_queries.write_table, node))
+    awaited = {name for node in job.plan.values() for name in node.after}
+    take("audit", [name for name in job.plan if name not in awaited], _audit, shared_queries.audit)
+    if job.checks:
+        take("checks", ["audit"], _check)
+
+    for attempt in batch:
+        if not attempt.error:
+            with _failing_alone(attempt):
+                attempt.finished = with_retries(partial(_manifest, attempt))
+    return batch
+
+
+def publish(attempt: Attempt, lake: Lake, executor: Executor) -> Attempt:
+    """Make a prepared run appear in the lake, whole."""
+    if manifest := attempt.finished:
+        manifest.finished_at = now()
+        last_step = list(attempt.steps.values())[-1]
+        with _failing_alone(attempt):
+            work = partial(lake.publish, attempt.run.draft, manifest)
+            executor.step("publish", manifest.input, work, after=[last_step])
+    return attempt
+
+
+@contextmanager
+def _failing_alone(attempt: Attempt) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        attempt.error = explained(error, attempt.manifest.input)
+
+
+def _take_step(
+    batch: list[Attempt],
+    executor: Executor,
+    name: str,
+    after: Sequence[str],
+    alone: Alone,
+    shared: Shared | None = None,
+) -> None:
+    """Take one step for every run that has not failed: by a shared query, or else one by one."""
+    going = [attempt for attempt in batch if not attempt.error]
+    started = time.perf_counter()
+    served = shared([attempt.run for attempt in going]) if shared and len(going) > 1 else set()
+    seconds = time.perf_counter() - started
+    for attempt in going:
+        checkpoint()
+        if attempt.manifest.run_id in served:
+            attempt.steps[name] = StepResult(None, seconds / len(going))
+            continue
+        with _failing_alone(attempt):
+            work, awaited = partial(_timed, alone, attempt), [attempt.steps[each] for each in after]
+            attempt.steps[name] = executor.step(name, attempt.manifest.input, work, awaited)
+
+
+def _timed(work: Alone, attempt: Attempt) -> StepResult:
+    started = time.perf_counter()
+    return StepResult(work(attempt), time.perf_counter() - started)
+
+
+def _build(node: Node, attempt: Attempt) -> object:
+    job, earlier = attempt.job, (attempt.steps[name].values for name in node.after)
+    given = [job, job.options, attempt.source, *(value for values in earlier for value in values)]
+    return build(node, attempt.run, given)
+
+
+def _load(attempt: Attempt) -> object:
+    """Read the input file, and make sure that it is still the one that was fingerprinted."""
+    attempt.run.draft.mkdir(parents=True, exist_ok=True)
+    try:
+        returned = _build(attempt.job.plan[LOAD], attempt)
+    except Exception:
+        attempt.source.confirm()  # a file that is being written is not a bad file
+        raise
+    attempt.source.confirm()
+    return returned
+
+
+def _audit(attempt: Attempt) -> None:
+    checking.audit(attempt.run)
+
+
+def _check(attempt: Attempt) -> ManifestUpdate:
+    with views_of([attempt.run]) as views:
+        results = checking.results_of(views, attempt.job.checks)
+    checking.enforce(attempt.job.checks, results)
+    return ManifestUpdate(checks=results)
+
+
+def _manifest(attempt: Attempt) -> Manifest:
+    run, tables = attempt.run, attempt.run.files().parts
+    values = [value for result in attempt.steps.values() for value in result.values]
+    updates = [value for value in values if isinstance(value, ManifestUpdate)]
+    definitions = builtin.tables(run.pipeline)
+    return replace(
+        attempt.manifest,
+        audited=run.settings.audit,
+        form={key: value for update in updates for key, value in update.form.items()},
+        notes=[note for update in updates for note in update.notes],
+        work={key: value for update in updates for key, value in update.work.items()},
+        checks={key: value for update in updates for key, value in update.checks.items()},
+        steps={name: result.seconds for name, result in attempt.steps.items()},
+        summary=parquet.only_row(tables["summary"]),
+        tables={
+            table: {os.path.basename(part): os.path.getsize(part) for part in parts}
+            for table, parts in tables.items()
+        },
+        checksums={
+            f"{table}/{os.path.basename(part)}": run.checksum(table, part)
+            for table, parts in tables.items()
+            for part in parts
+        },
+        columns={table: len(definitions[table].columns) for table in tables},
+    )

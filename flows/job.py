@@ -1,0 +1,110 @@
+"""A job's run: find its inputs, take those that have changed to the lake, and tidy up."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+
+from gridlake import machine
+from gridlake.errors import LakeError
+from gridlake.flows.batch import prepare, publish
+from gridlake.flows.executor import Executor
+from gridlake.lake import catalog
+from gridlake.lake.history import History
+from gridlake.lake.prune import prune
+from gridlake.lake.store import Lake
+from gridlake.results import Outcome
+from gridlake.runner import inputs, missing
+from gridlake.runner.attempts import Attempt, Attempts
+from gridlake.runner.inputs import Input
+from gridlake.runner.job import Job
+from gridlake.runner.observer import Observer
+from gridlake.steps import querying
+from gridlake.threads import in_threads, interruptible
+
+_SMALL_FILE = 1 << 20
+_REFRESH_SECONDS = 10
+
+
+def run_job(job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
+    """Run every input, whatever becomes of the others, and bring the lake up to date."""
+    querying.start_early(job.pipeline.name)
+
+    def work(workspace: Path) -> list[Outcome]:
+        history, observer = History(lake), executor.observer
+        found = _find_inputs(job, history, workspace, observer)
+        attempts = Attempts(job, history, workspace)
+        outcomes = _attempt_all(found, attempts, executor)
+        attempts.record_changes()
+        for note in attempts.notes_of_corrections():
+            observer.tell("note", note)
+        if job.settings.retain is not None:
+            only = job.pipeline.name, job.name
+            for error in prune(lake, older_than=job.settings.retain, only=only).errors:
+                observer.tell("note", f"{job.name}: older runs were kept, because {error}")
+        with attempts.connection() as connection:
+            catalog.refresh(lake, connection)
+        return outcomes
+
+    with lake.workspace() as workspace:
+        outcomes = interruptible(partial(work, workspace))
+    executor.observer.job_finished(job, outcomes)
+    return outcomes
+
+
+def _find_inputs(job: Job, history: History, workspace: Path, observer: Observer) -> list[Input]:
+    """The inputs to attempt. Those that have gone are dealt with first, so none counts twice."""
+    found = inputs.expand(job.paths, history.lake, workspace)
+    if job.settings.on_missing:
+        found = missing.without_the_gone(history, job, found)
+        gone = missing.find(history, job, found)
+        missing.record(history, gone)
+        for note in missing.notes(job.name, gone):
+            observer.tell("note", note)
+    observer.found(len(found))
+    return found
+
+
+def _attempt_all(found: list[Input], attempts: Attempts, executor: Executor) -> list[Outcome]:
+    outcomes = []
+    due = time.monotonic() + _REFRESH_SECONDS
+    for sharing in _sharing_the_machine(found):
+        for outcome in _attempt(sharing, attempts, executor):
+            outcomes.append(outcome)
+            executor.observer.finished(outcome)
+            # A long job shows its results on the way, but spends at most a fiftieth on that.
+            if (started := time.monotonic()) > due and len(outcomes) < len(found):
+                with suppress(LakeError):  # the last refresh reports it
+                    catalog.refresh(attempts.lake)
+                due = time.monotonic() + max(_REFRESH_SECONDS, 50 * (time.monotonic() - started))
+    return outcomes
+
+
+def _attempt(sharing: list[Input], attempts: Attempts, executor: Executor) -> Iterator[Outcome]:
+    """Fingerprint some inputs, and prepare and publish those that have changed."""
+    # In one thread, since most inputs are unchanged, and threads would fight over the GIL.
+    begun = [attempts.begin(each) for each in sharing]
+    changed = [each for each in begun if isinstance(each, Attempt)]
+    with closing(executor.in_batches(prepare, changed)) as prepared:
+        to_the_lake = partial(publish, lake=attempts.lake, executor=executor)
+        published = in_threads(to_the_lake, prepared, machine.cores())
+        for each in begun:
+            yield attempts.end(next(published)) if isinstance(each, Attempt) else each
+
+
+def _sharing_the_machine(found: list[Input]) -> Iterator[list[Input]]:
+    """Small inputs in a row are worked on together. A large one has the machine to itself."""
+
+    def is_small(item: Input) -> bool:
+        try:
+            return item.path.stat().st_size < _SMALL_FILE
+        except OSError:
+            return True
+
+    for are_small, alike in groupby(found, is_small):
+        if are_small:
+            yield list(alike)
+        else:
+            yield from ([each] for each in alike)

@@ -1,0 +1,42 @@
+"""Starting a project's run from a command or a call: as plain calls, or as a Prefect flow."""
+
+from contextlib import ExitStack
+
+from gridlake.errors import GridlakeError, optional
+from gridlake.flows.executor import Executor
+from gridlake.flows.project import ProjectResult, run_project
+from gridlake.lake.store import Lake
+from gridlake.project import alerts
+from gridlake.project.definition import Project
+from gridlake.runner.observer import Observer
+from gridlake.services import address
+
+
+def launch(project: Project, observer: Observer) -> ProjectResult:
+    """Prefect takes seconds to import, so it is used only if it is asked for or has a server."""
+    is_asked_for = any(job.settings.prefect or job.settings.dask for job in project.jobs)
+    if is_asked_for or address.configured():
+        return _as_a_flow(project, observer)
+    return run_project(project, Executor(observer))
+
+
+def _as_a_flow(project: Project, observer: Observer) -> ProjectResult:
+    from gridlake.flows.subflows import FlowExecutor, FlowRun
+    from gridlake.services.one_off import some_server
+
+    if project.config:
+        shown = {"config": str(project.config), "jobs": [job.name for job in project.jobs]}
+        flow_run, own_job = FlowRun("gridlake-project", project.config.name, shown), None
+    else:
+        [job] = project.jobs
+        flow_run, own_job = FlowRun.of_job(job, project.lake), job.name
+    with ExitStack() as stack:
+        try:
+            if any(job.settings.dask for job in project.jobs):
+                optional("prefect_dask", "dask", "--dask")
+            stack.enter_context(some_server(Lake.create(project.lake)))
+        except GridlakeError as error:
+            for job in project.jobs:
+                alerts.update(project.lake, project.notify, alerts.of_stopped_job(job.name, error))
+            raise
+        return flow_run.run(lambda log: run_project(project, FlowExecutor(log, own_job)), observer)

@@ -1,0 +1,124 @@
+"""What a flow run tells Prefect: its log lines and its summary artifact."""
+
+import logging
+import re
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from prefect import get_run_logger
+from prefect.artifacts import create_markdown_artifact
+
+from gridlake.errors import GridlakeError, InputBusyError, NoInputError
+from gridlake.lake.manifest import digest
+from gridlake.results import Failure, Outcome
+from gridlake.runner.job import Job
+from gridlake.runner.observer import Level, Observer
+from gridlake.terminal import printable
+
+_MOST_ROWS = 200
+_PROGRESS_SECONDS = 10
+_LEVELS = {
+    "info": logging.INFO,
+    "note": logging.WARNING,
+    "warning": logging.WARNING,
+    "error": logging.ERROR,
+}
+
+
+def _is_failure(outcome: Outcome, unattended: bool) -> bool:
+    """On a schedule, an empty inbox or a file that is still arriving is nothing wrong."""
+    return isinstance(outcome, Failure) and not (
+        unattended and isinstance(outcome.error, NoInputError | InputBusyError)
+    )
+
+
+def first_error(outcomes: list[Outcome], unattended: bool) -> GridlakeError | None:
+    for outcome in outcomes:
+        if isinstance(outcome, Failure) and _is_failure(outcome, unattended):
+            return outcome.error
+    return None
+
+
+def _figures(outcome: Outcome) -> str:
+    if isinstance(outcome, Failure):
+        return str(outcome.error)
+    return ", ".join(f"{name} {value}" for name, value in outcome.summary.items())
+
+
+@dataclass
+class Logged(Observer):
+    """Writes the log of the flow run in which it is made, and tells the flow's `caller` too."""
+
+    caller: Observer
+    unattended: bool
+    logger: "logging.Logger | logging.LoggerAdapter[logging.Logger]" = field(
+        default_factory=get_run_logger
+    )
+    due: float = 0
+
+    def log(self, level: Level, text: str) -> None:
+        self.logger.log(_LEVELS[level], "%s", printable(text))
+        if self.unattended:  # on the console of `serve`
+            print(f"{datetime.now():%H:%M:%S} {printable(text)}", flush=True)
+
+    def found(self, inputs: int) -> None:
+        self.caller.found(inputs)
+        self.due = time.monotonic() + _PROGRESS_SECONDS
+
+    def progress(self, input: str, step: str, done: int, total: int) -> None:
+        self.caller.progress(input, step, done, total)
+        if total and time.monotonic() > self.due:
+            self.due = time.monotonic() + _PROGRESS_SECONDS
+            self.log("info", f"{input}: {step}, band {done} of {total}")
+
+    def finished(self, outcome: Outcome) -> None:
+        self.caller.finished(outcome)
+        if _is_failure(outcome, self.unattended):
+            self.log("error", f"{outcome.job}: error: {_figures(outcome)}")
+        elif isinstance(outcome, Failure):
+            self.log("info", f"{outcome.job}: {outcome.error}")
+        elif outcome.status == "ok":
+            line = f"{outcome.job}: {outcome.input}: {_figures(outcome)}"
+            self.log("info", "; ".join([line, *outcome.notes]))
+
+    def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
+        self.caller.job_finished(job, outcomes)
+        _publish_summary(job.name, outcomes, self.unattended)
+        self.logger.info("%s", counts(outcomes, self.unattended))
+
+    def tell(self, level: Level, text: str) -> None:
+        self.caller.tell(level, text)
+        self.log(level, f"error: {text}" if level == "error" else text)
+
+
+def _as_text(text: str) -> str:
+    """Markdown shows a character reference as that character, and never as markup or a link."""
+    return re.sub(r"[^A-Za-z0-9 ,\x80-\U0010ffff]", lambda c: f"&#{ord(c[0])};", printable(text))
+
+
+def _by_status(outcomes: list[Outcome], unattended: bool) -> dict[str, list[Outcome]]:
+    found: dict[str, list[Outcome]] = {"failed": [], "ok": [], "skipped": [], "unchanged": []}
+    for each in outcomes:
+        skipped = isinstance(each, Failure) and not _is_failure(each, unattended)
+        found["skipped" if skipped else each.status].append(each)
+    return found
+
+
+def counts(outcomes: list[Outcome], unattended: bool) -> str:
+    by_status = _by_status(outcomes, unattended)
+    return ", ".join(f"{len(some)} {status}" for status, some in by_status.items() if some)
+
+
+def _publish_summary(job: str, outcomes: list[Outcome], unattended: bool) -> None:
+    """Make the artifact, failures first."""
+    by_status, title = _by_status(outcomes, unattended), counts(outcomes, unattended)
+    listed = [(status, each) for status, some in by_status.items() for each in some]
+    rows = [
+        f"| {_as_text(each.input)} | {status} | {_as_text(_figures(each))} |"
+        for status, each in listed[:_MOST_ROWS]
+    ]
+    lines = [f"**{_as_text(job)}**: {title}", "", "| input | status | result |", "|---|---|---|"]
+    more = ["", f"And {len(listed) - len(rows)} more."] if len(listed) > len(rows) else []
+    markdown = "\n".join([*lines, *rows, *more])
+    create_markdown_artifact(markdown, key=f"summary-{digest(job)}", description=title)

@@ -1,0 +1,93 @@
+"""Query results as Parquet, CSV and JSON."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import duckdb
+
+from gridlake.db import storing
+from gridlake.db.connection import Relation
+from gridlake.db.quoting import literal
+from gridlake.errors import GridlakeError, UsageError
+from gridlake.lake.disk import replacing
+from gridlake.lake.location import local_path
+from gridlake.lake.store import Lake
+
+_ROWS_AT_ONCE = 10_000
+
+
+def _fetched(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
+    coming = rows.iter_rows()
+    while some := list(islice(coming, _ROWS_AT_ONCE)):
+        yield some
+
+
+def json_lines(rows: Relation) -> Iterator[str]:
+    pairs = []
+    for value, kind, name in storing.columns(rows):
+        finite = f"if(isfinite({value}), {value}, null)"  # JSON has no NaN
+        pairs.append(f"{literal(name)}, {finite if str(kind) in ('FLOAT', 'DOUBLE') else value}")
+    for some in _fetched(rows.project(f"json_object({', '.join(pairs)})")):
+        yield "".join(f"{line}\n" for (line,) in some)
+
+
+def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
+    import polars as pl  # slow to import, and only CSV needs it
+
+    from gridlake import spreadsheet
+
+    names = [str(place) for place in range(len(rows[0]))]
+    texts = pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
+    texts = texts.select(map(spreadsheet.guarded, names))
+    # A spreadsheet may also split at a semicolon or a tab, and find a formula behind it.
+    may_split = texts.select(pl.any_horizontal(pl.all().str.contains("[;\t]").any())).item()
+    quoting: Literal["non_numeric", "necessary"] = "non_numeric" if may_split else "necessary"
+    return texts.write_csv(include_header=False, quote_style=quoting)
+
+
+def csv_lines(rows: Relation) -> Iterator[str]:
+    yield _as_csv([rows.columns])
+    texts = rows.project(", ".join(f"{value}::varchar" for value, _, _ in storing.columns(rows)))
+    yield from map(_as_csv, _fetched(texts))
+
+
+def check_target(lake: Lake, path: Path) -> Path:
+    target = local_path("the output", path).expanduser().resolve()
+    if target.is_relative_to(lake.root):
+        raise UsageError(f"{path} is inside the lake; choose a place outside {lake.root}")
+    return target
+
+
+@contextmanager
+def replacing_output(target: Path) -> Iterator[Path]:
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as draft:
+            yield draft
+    except OSError as error:
+        raise GridlakeError(f"cannot write {target}: {error.strerror or error}") from error
+
+
+def save_parquet(rows: Relation, target: Path, metadata: Mapping[str, str] | None = None) -> None:
+    """The file is replaced whole or not at all."""
+
+    def write(wide: str, draft: Path) -> None:
+        # DuckDB would write a 128-bit sum as a double, and JSON so that polars reads bytes.
+        stand_ins = {"hugeint": wide, "uhugeint": wide, "json": "varchar"}
+        storing.write_parquet(rows, draft, stand_ins, metadata or {})
+
+    with replacing_output(target) as draft:
+        try:
+            write("bigint", draft)
+        except duckdb.ConversionException:
+            draft.unlink(missing_ok=True)
+            write("decimal(38, 0)", draft)
+
+
+def save_text(lines: Iterable[str], target: Path) -> None:
+    """The file is replaced whole or not at all."""
+    with replacing_output(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        file.writelines(lines)

@@ -1,0 +1,150 @@
+"""Looking for failing rows in one run, with the built-in audits and a job's own checks."""
+
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from gridlake.db.connection import lock_settings, new_connection, querying
+from gridlake.db.quoting import identifier
+from gridlake.errors import AuditError, CheckError, QueryError
+from gridlake.graph import builtin, checks, loader
+from gridlake.graph.checks import Check
+from gridlake.graph.model import STAMP
+from gridlake.lake.disk import replacing
+from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.store import Lake
+from gridlake.lake.views import Views
+from gridlake.steps.querying import views_in, views_of
+from gridlake.steps.run import Run
+from gridlake.terminal import counted
+
+CheckResults = dict[str, str | None]
+"""By a check's fingerprint: its failing rows in words, or None if there were none."""
+
+_SAMPLE_ROWS = 3
+_LONGEST_VALUE = 80
+
+
+def load(pipeline: str, patterns: Sequence[str]) -> tuple[Check, ...]:
+    """A job's checks. Raises ModelError if one cannot be run."""
+    if not patterns:
+        return ()
+    with new_connection() as connection:
+        lock_settings(connection)
+        found = checks.read(connection, pipeline, patterns)
+        views = views_in(connection, pipeline, [], alone=False)
+        for check in found:  # bound against empty tables, a typo shows before any input is read
+            if not check.reads_files:
+                views.provide(check.reads)
+                with loader.naming(check.path):
+                    connection.sql(check.query)
+    return found
+
+
+def _fingerprint(check: Check) -> str:
+    return digest(check.query)
+
+
+def _failing_rows(views: Views, check: Check) -> str | None:
+    """The count of a check's rows and the first of them, in the same words for the same data."""
+    views.provide(check.reads)
+    rows = f"({check.query}\n)"
+    first = views.connection.execute(f"from {rows} limit 1")
+    if not first.fetchall():
+        return None
+    stamp = [column.name for column in STAMP]
+    names = [name for name, *_ in first.description if name not in stamp]
+    if not names:
+        [(count,)] = views.connection.execute(f"select count(*) from {rows}").fetchall()
+        return counted(count, "row")
+    columns = [identifier(name) for name in names]
+    texts = [f"left({column}::varchar, {_LONGEST_VALUE})" for column in columns]
+    sample = views.connection.execute(
+        f"select count(*) over (), {', '.join(texts)} from {rows} "
+        f"order by {', '.join(columns)} limit {_SAMPLE_ROWS}"
+    ).fetchall()
+    shown = [
+        ", ".join(f"{name}={value}" for name, value in zip(names, values, strict=True))
+        for _, *values in sample
+    ]
+    count = sample[0][0] if sample else 0
+    return f"{counted(count, 'row')}: {'; '.join(shown)}{'; ...' if count > len(shown) else ''}"
+
+
+def can_be_shared(check: Check) -> bool:
+    """Whether one query can check many runs."""
+    return check.keeps_runs_apart and all(builtin.all_tables()[name].stored for name in check.reads)
+
+
+def _audit_with(views: Views, audits: Sequence[Check]) -> None:
+    for each in audits:
+        tables = (builtin.all_tables()[name] for name in each.reads)
+        if all(table.optional and table.name not in views.runs[0].parts for table in tables):
+            continue  # the run was not asked for them, and they are costly to compute
+        if rows := _failing_rows(views, each):
+            raise AuditError(
+                f"the audit {each.name} failed ({rows}), so nothing was published; "
+                "this is a fault in gridlake"
+            )
+
+
+def audit(run: Run) -> None:
+    """Run the built-in audits on the Parquet that a run has written."""
+    # DuckDB counts rows fastest by the stored run_id, and joins them fastest by a constant.
+    with views_of([run], alone=False) as views:
+        audits = checks.audits(views.connection, run.pipeline, thorough=run.settings.audit)
+        _audit_with(views, [each for each in audits if can_be_shared(each)])
+    if others := [each for each in audits if not can_be_shared(each)]:
+        with views_of([run]) as views:
+            _audit_with(views, others)
+
+
+def _result(views: Views, check: Check) -> str | None:
+    with ExitStack() as stack:
+        if check.reads_files:  # by paths that start at the folder above its own, as for a model
+            project = str(Path(check.path).parent.parent)
+            connection = stack.enter_context(new_connection(file_search_path=project))
+            lock_settings(connection)
+            views = views_in(connection, views.pipeline, views.runs, alone=True)
+        try:
+            with querying(views.connection):
+                return _failing_rows(views, check)
+        except QueryError as error:
+            cause = str(error).splitlines()[0]
+            raise CheckError(f"the check {check.path} could not be run: {cause}") from error
+
+
+def results_of(views: Views, job_checks: Sequence[Check]) -> CheckResults:
+    return {_fingerprint(check): _result(views, check) for check in job_checks}
+
+
+def without_results(job_checks: Sequence[Check], results: CheckResults) -> list[Check]:
+    """The checks that are new or changed, and those that read files, which may have changed."""
+    return [each for each in job_checks if each.reads_files or _fingerprint(each) not in results]
+
+
+def enforce(job_checks: Sequence[Check], results: CheckResults) -> list[str]:
+    """Raise CheckError for the checks that found rows. Gives notes for those that only warn."""
+    found = [(check, rows) for check in job_checks if (rows := results[_fingerprint(check)])]
+    errors = [
+        f"the check {check.name} failed ({rows})" for check, rows in found if not check.only_warns
+    ]
+    if errors:
+        raise CheckError(", and ".join(errors))
+    return [f"the check {check.name} warns ({rows})" for check, rows in found]
+
+
+def kept_results(lake: Lake, run: Manifest) -> CheckResults:
+    """Those in a run's manifest, and those of the checks that have come since."""
+    with suppress(OSError, ValueError, TypeError):
+        return {**json.loads(lake.check_results_path(run.run_id).read_bytes()), **run.checks}
+    return dict(run.checks)
+
+
+def keep_results(lake: Lake, run: Manifest, results: CheckResults, scratch: Path) -> None:
+    """A run never changes, so these go beside it. If they are lost, the checks run again."""
+    path = lake.check_results_path(run.run_id)
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path, scratch, durable=False) as draft:
+        draft.write_text(json.dumps(results))

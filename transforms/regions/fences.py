@@ -1,0 +1,34 @@
+"""The twin of regions/fences.sql."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from gridlake.steps.bands import Band
+from gridlake.steps.run import Run
+from gridlake.steps.step import step
+from gridlake.transforms.dense import divided
+from gridlake.transforms.regions.patches import BEYOND, OWN, labels_of
+
+_FACING = pl.Enum(list(BEYOND))
+
+
+def facing_column(name: str, rows: int) -> pl.Series:
+    return pl.Series([name], dtype=_FACING).new_from_index(0, rows)
+
+
+def _write_band(run: Run, band: Band) -> None:
+    labels = labels_of(run.tables, band)
+    own, frames = np.ascontiguousarray(labels[OWN, OWN]), []
+    for facing, beyond in BEYOND.items():
+        at = np.flatnonzero((own != labels[beyond]) & (own > 0))
+        row, col = divided(at, own.shape[1])
+        columns = {"row": row + band.top, "col": col, "facing": facing_column(facing, len(at))}
+        frames.append(pl.DataFrame({**columns, "region": own.take(at)}))
+    run.write("fences", pl.concat(frames, rechunk=True), band.number)
+
+
+@step(reads=["labels", "parameters"], writes=["fences"])
+def fences(run: Run) -> None:
+    run.each("fences", partial(_write_band, run), run.bands(*run.tables.shape, bytes_per_cell=250))
