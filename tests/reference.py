@@ -149,8 +149,9 @@ def bingo(draws, boards, win=("rows", "columns"), masks=(), need=1):
         marks, complete, won = play(cells, draws, lines, need)
         for cell, value in cells.items():
             kind = {"FREE": "free", "-": "blank"}.get(value, "number")
-            tables["cells"].add((number, *cell, value if kind == "number" else None, kind))
-            tables["marks"].add((number, *cell, marks.get(cell)))
+            printed = value if kind == "number" else None
+            tables["cells"].add((number, *cell, printed, kind))
+            tables["marks"].add((number, *cell, marks.get(cell), printed, kind))
         tables["lines"] |= {
             (number, name, complete.get(name), at) for at, name in enumerate(lines, 1)
         }

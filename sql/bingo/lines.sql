@@ -4,21 +4,28 @@ with progress as (
     select
         run_id,
         board,
-        line,
         line_order,
-        -- Blanks are in no line, and free cells alone do not make one.
-        bool_and(turn is not null or kind = 'blank') and bool_or(kind = 'number') as completed,
-        max(turn) as last_mark
+        -- A blank holds no line back, and a number that is never drawn holds it back for ever.
+        max(case when kind = 'blank' then 0 else coalesce(turn, 2147483647) end) as last_mark
     from bingo.marks
-    inner join bingo.cells using (run_id, board, row, col)
     inner join bingo.patterns using (run_id, row, col)
-    group by run_id, board, line, line_order
+    group by run_id, board, line_order
+),
+
+names as (
+    select distinct
+        run_id,
+        line_order,
+        line
+    from bingo.patterns
 )
 
 select
     run_id,
     board::bigint as board,
     line::varchar as line,
-    (case when completed then last_mark end)::integer as turn,  -- null if never complete
+    -- Free cells and blanks alone make no line.
+    nullif(nullif(last_mark, 2147483647), 0)::integer as turn,  -- null if never complete
     line_order::integer as line_order
 from progress
+inner join names using (run_id, line_order)

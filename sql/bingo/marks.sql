@@ -15,6 +15,8 @@ select
     board::bigint as board,
     row::integer as row,
     col::integer as col,
-    (case kind when 'free' then 0 else turn end)::integer as turn  -- 0 if free, null if never
+    (case kind when 'free' then 0 else turn end)::integer as turn,  -- 0 if free, null if never
+    value::bigint as value,  -- null if free or blank
+    kind::varchar as kind  -- number, free or blank
 from bingo.cells
 left join first_draws using (run_id, value)

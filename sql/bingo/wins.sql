@@ -29,8 +29,7 @@ boards as (
         run_id,
         board,
         sum(if(marks.turn <= winners.turn, 0, coalesce(value, 0))) as unmarked
-    from bingo.cells
-    inner join bingo.marks using (run_id, board, row, col)
+    from bingo.marks
     left join winners using (run_id, board)
     group by run_id, board
 )

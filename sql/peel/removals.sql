@@ -9,42 +9,48 @@ with recursive steps as materialized (
     select * from peel.offsets
 ),
 
-peeling (run_id, row, col, spare, leaving, round) using key (run_id, row, col) as (
-    -- A cell can lose `spare` neighbours and stay. It is `leaving` in the round that removes it.
+peeling (run_id, row, col, spare, round) using key (run_id, row, col) as (
+    -- A cell can lose `spare` neighbours and stay. It gets a `round` when that falls below zero.
     select
         run_id,
         row,
         col,
         counted.neighbours - threshold as spare,
-        spare < 0 as leaving,
-        if(leaving, 1, null) as round
+        if(spare < 0, 1, null) as round
     from peel.neighbour_counts as counted
     inner join peel.parameters using (run_id)
 
     union all
 
     -- `peeling` holds the rows that the last round changed, and `recurring.peeling` all rows.
-    -- With no filter on that join DuckDB looks cells up by key, so a round costs only its front.
     select
         run_id,
         row,
         col,
-        cell.spare - lost as spare,
-        cell.round is null and cell.spare < lost as leaving,
-        coalesce(cell.round, if(cell.spare < lost, this_round, null)) as round
+        had - lost as spare,
+        if(had < lost, this_round, null) as round
     from (
         select
-            run_id,
-            row + down as row,
-            col + across as col,
-            max(round) + 1 as this_round,
-            count(*)::integer as lost
-        from peeling
-        inner join steps using (run_id)
-        where leaving
-        group by all
-    ) as exposed
-    inner join recurring.peeling as cell using (run_id, row, col)
+            exposed.*,
+            cell.spare as had
+        from (
+            select
+                run_id,
+                row + down as row,
+                col + across as col,
+                max(round) + 1 as this_round,
+                count(*)::integer as lost
+            from peeling
+            inner join steps using (run_id)
+            where spare < 0
+            group by all
+        ) as exposed
+        inner join recurring.peeling as cell using (run_id, row, col)
+        -- This keeps the filter below out of the join. With no filter on it, DuckDB looks cells up
+        -- by key, so that a round costs only its front.
+        offset 0
+    ) as charged
+    where had >= 0
 )
 
 select

@@ -4,18 +4,18 @@
 -- not null: region
 -- in reading order
 --
--- `spans` and `span_labels` come from the rounds in labelling/. Each span of equal cells starts as
--- its own label, and spans that touch are linked. In a round, each label hooks on to the least
--- label that it is linked to, the hooks jump to the ends of their chains, and spans and links take
--- the labels there. The rounds end when no link joins two labels.
+-- `seeds` and `seed_labels` come from the rounds in labelling/. Each cell has a seed, each seed
+-- starts as its own label, and seeds whose cells touch are linked. In a round, each label hooks on
+-- to the least label that it is linked to, the hooks jump to the ends of their chains, and seeds
+-- and links take the labels there. The rounds end when no link joins two labels.
 --
 -- A label ends as the place of its region's first cell, so ranking the labels numbers the regions
 -- in reading order.
 with numbered as (
     select
-        span,
+        seed,
         dense_rank() over (order by label) as region
-    from span_labels
+    from seed_labels
 )
 
 select
@@ -23,6 +23,6 @@ select
     row::integer as row,
     col::integer as col,
     region::bigint as region  -- from 1, by first cell in reading order
-from spans
-inner join numbered using (span)
+from seeds
+inner join numbered using (seed)
 cross join regions.parameters

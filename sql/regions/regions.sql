@@ -2,31 +2,50 @@
 -- key: run_id, region
 -- stored
 -- not null: area, perimeter, sides, min_row, max_row, min_col, max_col
-with bodies as (
+--
+-- An outline has as many south fences as north ones, as many east fences as west ones, and as many
+-- flat sides as upright ones. So only half of it is counted, for which a cell needs no more than
+-- the cell above it. The audits compare this with the merged fences of `sides`.
+with in_rows as (
     select
         run_id,
         region,
-        any_value(value) as value,
-        count(*) as area,
-        min(row) as min_row,
-        max(row) as max_row,
-        min(col) as min_col,
-        max(col) as max_col,
-        sum(row)::double / area + 0.5 as mid_row,
-        sum(col)::double / area + 0.5 as mid_col
+        row,
+        col,
+        (lag(region) over along != region or lag(col) over along != col - 1) is not false as west,
+        (lead(region) over along != region or lead(col) over along != col + 1) is not false as east
     from regions.labels
-    inner join regions.cells using (run_id, row, col)
-    group by run_id, region
+    window along as (partition by run_id, row order by col)
 ),
 
-outlines as (
+fenced as (
+    -- An upright fence starts a side, unless the cell above is of the region and has one too.
+    select
+        *,
+        (lag(region) over down != region or lag(row) over down != row - 1) is not false as north,
+        west and (north or not lag(west) over down) as starts_west,
+        east and (north or not lag(east) over down) as starts_east
+    from in_rows
+    window down as (partition by run_id, col order by row)
+),
+
+bodies as (
     select
         run_id,
         region,
-        count(*) as sides,
-        sum(length) filter (where facing in ('north', 'south')) as flat,
-        sum(length) filter (where facing in ('east', 'west')) as upright
-    from regions.sides
+        count(*) as area,
+        2 * sum(north::integer) as flat,
+        2 * sum(west::integer) as upright,
+        2 * sum(starts_west::integer + starts_east::integer) as sides,
+        min(fenced.row) as min_row,
+        max(fenced.row) as max_row,
+        min(fenced.col) as min_col,
+        max(fenced.col) as max_col,
+        min_row as row,
+        arg_min(fenced.col, fenced.row) as col,  -- with `row`, one of its cells
+        sum(fenced.row)::double / area + 0.5 as mid_row,
+        sum(fenced.col)::double / area + 0.5 as mid_col
+    from fenced
     group by run_id, region
 ),
 
@@ -56,5 +75,5 @@ select
     (origin_y + mid_col * y_per_col + mid_row * y_per_row)::double as centroid_y,
     map_unit::varchar as map_unit  -- such as metre or degree; null if the file names none
 from bodies
-inner join outlines using (run_id, region)
+inner join regions.cells using (run_id, row, col)
 inner join scales using (run_id)

@@ -50,6 +50,11 @@ def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
         | grown("cores", "as core_cells", "as core_cells, 7 as rim", "-- default: rim = -region\n")
         | grown("region_zones", "as zone\n", "as zone, length(zone) as letters\n")
     )
+    twin = (ROOT / "transforms/regions/cores.py").read_text()
+    twin = twin.replace("counts[1:])", "counts[1:], rim=7)").replace(
+        'sort("region")', "with_columns(rim=7)"
+    )
+    write("site/gridlake/transforms/regions/cores.py", twin)
     shutil.copytree(project, ".", dirs_exist_ok=True)
     write("new.txt", "AAAB\n" * 3)
     tables = ["regions", "cores", "region_zones"]
@@ -89,7 +94,11 @@ def test_the_first_release_s_esri_run_is_corrected_and_its_plain_grid_is_not():
     header = "ncols 2\nnrows 1\nxllcorner 0\nyllcorner 0\ncellsize 1\n"
     source = write("map.asc", f"{header}1 2\n")
     path = Path("lake/regions", run_id, "manifest.json")
-    manifest = {**json.loads(path.read_text()), "content_hash": checksum(source)}
+    manifest = {
+        **json.loads(path.read_text()),
+        "content_hash": checksum(source),
+        "sidecar_hash": None,
+    }
     path.write_text(json.dumps(manifest))  # the lake was kept without that input
     jobs = (
         '[jobs.regions]\npipeline = "regions"\ninputs = "map.asc"\nconnectivity = 8\nsettle = 0\n'

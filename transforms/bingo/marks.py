@@ -39,14 +39,18 @@ def marked_cells(tables: StoredTables, band: Band) -> tuple[pl.DataFrame, Array]
     """A band's cells, and the turn that marks each."""
     no_number = pl.when(pl.col("kind") == "free").then(FREE).otherwise(BLANK)
     cells = tables.between("cells", "board", band.top + 1, band.bottom)
-    found = cells.select("board", "row", "col", pl.col("value").fill_null(no_number)).collect()
+    found = (
+        cells.with_columns(code=pl.col("value").fill_null(no_number))
+        .drop("run_id", "job", "input")
+        .collect()
+    )
     draws = tables.scan("draws").sort("turn").collect()["value"]
-    return found, marking_turns(found["value"].to_numpy(), draws.to_numpy())
+    return found, marking_turns(found["code"].to_numpy(), draws.to_numpy())
 
 
 def _write_band(run: Run, band: Band) -> None:
     cells, turn = marked_cells(run.tables, band)
-    is_marked = (pl.col("turn") != NEVER) & (pl.col("value") != BLANK)
+    is_marked = (pl.col("turn") != NEVER) & (pl.col("code") != BLANK)
     marked = cells.with_columns(turn=turn).with_columns(pl.when(is_marked).then("turn"))
     run.write("marks", marked, band.number)
 

@@ -1,6 +1,6 @@
--- Spans take the label at the end of their chain.
+-- Seeds take the label at the end of their chain.
 select
-    span,
+    seed,
     coalesce(parent, label) as label
-from span_labels
+from seed_labels
 left join hooks using (label)

@@ -128,8 +128,8 @@ def labels(run: Run) -> ManifestUpdate:
             [(rows,)] = views.connection.execute(statement).fetchall()
             return int(rows)
 
-        fill("spans", "spans")
-        fill("span_labels", "span_labels")
+        fill("seeds", "seeds")
+        fill("seed_labels", "seed_labels")
         links = fill("links", "links")
         hooks = jumps = 0
         while links:
@@ -138,9 +138,9 @@ def labels(run: Run) -> ManifestUpdate:
             while views.connection.execute(query("unsettled")).fetchall():
                 fill("hooks", "jump")
                 jumps += 1
-            fill("span_labels", "relabel")
+            fill("seed_labels", "relabel")
             links = fill("links", "relink")
         write_table(run, "labels", views)
-        for table in ("spans", "span_labels", "links", "hooks"):
+        for table in ("seeds", "seed_labels", "links", "hooks"):
             views.connection.execute(f"drop table if exists {table}")
     return ManifestUpdate(work={"hooks": hooks, "jumps": jumps})

@@ -31,7 +31,9 @@ def plan_for(files: RunFiles, table: Model) -> Plan:
         return {}
     tables = builtin.tables(table.schema)
     # The twin of a table that every run stores works on the input itself, which is not at hand.
-    views = [name for name, each in tables.items() if not each.stored]
+    views = [
+        name for name, each in tables.items() if not each.stored and files.defaults(each) is None
+    ]
     twins = {name: steps for name in views if (steps := twin_of(table.schema, name))}
     planner = Planner(
         table.schema,

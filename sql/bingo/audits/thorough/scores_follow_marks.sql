@@ -2,10 +2,9 @@
 select
     board,
     score,
-    sum(if(marks.turn <= wins.turn, 0, coalesce(cells.value, 0))) * draws.value as due
+    sum(if(marks.turn <= wins.turn, 0, coalesce(marks.value, 0))) * draws.value as due
 from bingo.wins
 inner join bingo.draws using (run_id, turn)
-inner join bingo.cells using (run_id, board)
-inner join bingo.marks using (run_id, board, row, col)
+inner join bingo.marks using (run_id, board)
 group by board, score, draws.value
 having score is distinct from due

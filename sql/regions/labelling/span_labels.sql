@@ -1,5 +1,0 @@
--- Each span starts as its own label.
-select distinct
-    span,
-    span as label
-from spans
