@@ -20,10 +20,16 @@ $(BIN)/uv: | $(BIN)/python
 	touch $@
 
 demo: setup
-	$(BIN)/gridlake run examples/gridlake.toml
-	$(BIN)/gridlake sql --lake examples/lake \
-		"select input, round, removed, remaining from peel.rounds where input like '%small%'"
-	$(BIN)/gridlake sql --lake examples/lake "from models.largest_patches"
+	@echo "\n# The example project as a Prefect flow. Its server takes half a minute to start."
+	$(BIN)/gridlake run examples/gridlake.toml --prefect
+	@echo "\n# One job used the twins, and one SQL alone."
+	$(BIN)/gridlake sql --lake examples/lake "from models.engines_agree"
+	@echo "\n# Every intermediate table answers SQL. This is each cell's count of neighbours."
+	$(BIN)/gridlake sql --lake examples/lake --grid \
+		"select row, col, neighbours from peel.neighbour_counts where input like '%small%'"
+	@echo "\n# The export is plain Parquet, which needs nothing of gridlake."
+	@find examples/out -name '*.parquet' | sort
+	$(BIN)/python -c "import polars; print(polars.read_parquet('examples/out/models/largest_patches.parquet'))"
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup

@@ -196,6 +196,12 @@ def project(models=None, checks=None, grids=None, more=""):
     write("gridlake.toml", f'lake = "lake"\nmodels = "models"\n{more}\n[jobs.peel]\n{job}')
 
 
+def example_project():
+    """A copy of the example project, without what running it may have left. Gives its config."""
+    leftovers = shutil.ignore_patterns("lake", "out", "landcover")
+    return Path(shutil.copytree(ROOT / "examples", "examples", ignore=leftovers), "gridlake.toml")
+
+
 def contents(folder):
     """Each file's bytes below a folder, and None for each folder."""
     return {path: path.read_bytes() if path.is_file() else None for path in Path(folder).rglob("*")}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
-from support import ROOT, WORKED_EXAMPLE, cli, contents, records, write
+from support import ROOT, WORKED_EXAMPLE, cli, contents, example_project, records, write
 
 import gridlake
 from gridlake.cli.session import Session
@@ -149,14 +149,14 @@ def test_tables_runs_and_export():
 
 
 def test_the_generated_files_are_up_to_date():
-    for name, page in runpy.run_path(ROOT / "docs" / "generate.py")["PAGES"].items():
-        assert page() == (ROOT / "docs" / name).read_text(), "run: make generate"
+    page = runpy.run_path(ROOT / "docs" / "generate.py")["tables_page"]()
+    assert page == (ROOT / "docs" / "tables.md").read_text(), "run: make generate"
     assert builtin.COMPILED.read_text() == builtin.as_json() + "\n", "run: make generate"
     assert builtin.all_tables() == compile_all()[0]
 
 
 def test_the_documented_queries_give_rows():
-    cli("run", ROOT / "examples" / "gridlake.toml", "--lake", "lake")
+    cli("run", example_project(), "--lake", "lake")
     blocks = (ROOT / "docs" / "queries.md").read_text().split("```sql\n")[1:]
     assert blocks
     with gridlake.connect() as connection:

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CASES, ROOT, WORKED_EXAMPLE, cli, query, records, write
+from support import CASES, WORKED_EXAMPLE, cli, example_project, query, records, write
 
 import gridlake
 from gridlake.cli import cli as group
@@ -81,10 +81,11 @@ def test_where_the_lake_is(monkeypatch):
 
 
 def test_the_example_jobs():
-    config = ROOT / "examples" / "gridlake.toml"
+    config = example_project()
     assert len(records("run", config, "--lake", "lake", "--job", "garden")) == 2
     statuses = [each["status"] for each in records("run", config, "--lake", "lake")]
-    assert statuses == ["ok", "ok", "unchanged", "unchanged", "ok", "ok"]
+    assert statuses == ["ok", "ok", "unchanged", "unchanged", *["ok"] * 4]
+    assert query("select engines_agree from models.engines_agree") == [(True,)] * 2
     assert query("select max(area) from regions.summary") == [(140 * 140,)]
 
 

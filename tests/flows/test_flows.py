@@ -161,9 +161,9 @@ def test_commands_use_the_server_that_is_set(api, monkeypatch):
             {
                 "labels": {"load", "cells"},
                 "sides": {"labels"},
-                "regions": {"load", "cells", "labels", "sides"},
+                "regions": {"load", "cells", "labels"},
                 "summary": {"load", "regions"},
-                "audit": {"summary"},
+                "audit": {"sides", "summary"},
             },
         ),
     ],
