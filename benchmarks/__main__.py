@@ -12,6 +12,7 @@ from benchmarks.bounded import shapes, tables, winding
 from benchmarks.idle import idle
 from benchmarks.landscape import country, landscape
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
+from benchmarks.release import release
 from benchmarks.workloads import PIPELINE
 
 Rows = Iterator[Sequence[object]]
@@ -49,6 +50,17 @@ def sql(scratch: Path) -> Rows:
     """--engine sql against the array baselines."""
     cases = [("rolls", 1000), ("patches", 1000), ("snake", 1000), ("boards", 100_000)]
     return _against_baseline(scratch, cases, "--engine", "sql")
+
+
+def sql_shape(scratch: Path) -> Rows:
+    """--engine sql on a map of 50 x 20,000, beside the same patches in a square."""
+    yield "wide s", "square s", "ratio"
+    wide, square = (
+        partial(gridlake, name, source(scratch, name, 1000), "--engine", "sql")
+        for name in ("ribbon", "patches")
+    )
+    ours, theirs, ratio = race(wide, square, same_answers=False)
+    yield ours.seconds, theirs.seconds, ratio
 
 
 def peers(scratch: Path) -> Rows:
@@ -162,34 +174,27 @@ def memory(scratch: Path) -> Rows:
 
 
 def history(scratch: Path) -> Rows:
-    """A lake of 10,000 runs, beside the first release on the same runs in its own format."""
-    yield "inputs", "runs each", "command", "gridlake s", "first release s", "ratio"
+    """A lake of 10,000 runs, beside a lake of one."""
+    yield "inputs", "runs each", "command", "s", "with one run, s", "ratio"
     file = source(scratch, "rolls", 140)
-    programs = [
-        [*lakes.installed(scratch, commit), "-m", "gridlake"]
-        for commit in (None, lakes.FIRST_RELEASE)
-    ]
     for inputs in (10_000, 5_000, 100):
-        filled = [lakes.filled(each, file, inputs, 10_000 // inputs) for each in programs]
+        both = lakes.filled(file, inputs, 10_000 // inputs), lakes.filled(file, 0, 0)
         for name, arguments in (
             ("one more run", ("peel", file, "--force")),
             ('sql "select 1"', ("sql", "select 1")),
         ):
-            new, old = [
-                partial(timed, *program, *arguments, "--json", "--lake", lake)
-                for program, lake in zip(programs, filled, strict=True)
-            ]
-            ours, theirs, ratio = race(new, old, pairs=21, same_answers=False)
+            many, one = (partial(timed, GRIDLAKE, *arguments, "--lake", lake) for lake in both)
+            ours, theirs, ratio = race(many, one, same_answers=False)
             yield inputs, 10_000 // inputs, name, ours.seconds, theirs.seconds, ratio
-        for lake in filled:
+        for lake in both:
             shutil.rmtree(lake)
 
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(large, small, sql, peers, growth, bands, winding, batches, idle),
-        *(history, tables, views, memory, shapes, landscape, country),
+        *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
+        *(history, tables, views, memory, shapes, landscape, country, release),
     )
 }
 

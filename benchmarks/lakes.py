@@ -1,4 +1,4 @@
-"""Lakes of many runs, for this checkout and for an earlier release."""
+"""Lakes of many runs, and installs of a release to race against."""
 
 import json
 import os
@@ -9,14 +9,14 @@ import tempfile
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from benchmarks.measure import timed
+from benchmarks.measure import GRIDLAKE, timed
 from gridlake.lake import sealed
 from gridlake.lake.history import key_of
 from gridlake.lake.ledger import Entry
 from gridlake.lake.manifest import digest
 from gridlake.lake.store import Lake
 
-FIRST_RELEASE = "e7d60d0"
+LAST_RELEASE = "cac0346"
 _ROOT = Path(__file__).parent.parent
 
 
@@ -34,12 +34,12 @@ def installed(scratch: Path, commit: str | None) -> list[str]:
     return ["env", f"PYTHONPATH={site}", sys.executable, "-P"]
 
 
-def filled(program: list[str], source: Path, inputs: int, runs_each: int) -> Path:
-    """A lake in the program's format. Its runs are one real run, linked under many names."""
+def filled(source: Path, inputs: int, runs_each: int) -> Path:
+    """A lake whose runs are one real run, linked under many names."""
     lake = Path(tempfile.mkdtemp(dir=source.parent))
-    first = Path(timed(*program, "peel", source, "--json", "--lake", lake).records[0]["path"])
+    first = Path(timed(GRIDLAKE, "peel", source, "--json", "--lake", lake).records[0]["path"])
     body = json.loads((first / "manifest.json").read_bytes())
-    is_sealed = body.pop("checksum", None) is not None
+    del body["checksum"]
     parts = [path.relative_to(first) for path in first.glob("*/*.parquet")]
     latest = {}
     for number in range(inputs * runs_each):
@@ -51,9 +51,8 @@ def filled(program: list[str], source: Path, inputs: int, runs_each: int) -> Pat
             (folder / part).parent.mkdir(parents=True, exist_ok=True)
             os.link(first / part, folder / part)
         own = {**body, "run_id": run_id, "input": input}
-        data = sealed.dumps(own) if is_sealed else json.dumps(own, indent=2).encode()
-        (folder / "manifest.json").write_bytes(data)
-    if is_sealed and runs_each > 1:  # as real runs would have left it
+        (folder / "manifest.json").write_bytes(sealed.dumps(own))
+    if runs_each > 1:  # as real runs would have left it
         with Lake(lake).changing() as ledger:
             for input, run_id in latest.items():
                 ledger.inputs[key_of("peel", "peel", input)] = Entry(

@@ -19,6 +19,7 @@ PIPELINE = {
     "strip": "peel",
     "path": "peel",
     "wide": "regions",
+    "ribbon": "regions",
     "cover": "regions",
     "masks": "bingo",
 }
@@ -40,6 +41,9 @@ def make(workload: str, size: int, seed: int = 0) -> bytes:
         at = np.arange(size, dtype="i4")
         down, across = rng.integers(0, 3, (2, size, size), dtype="u1")
         return grid_text(blobs[(at[:, None] + down) // 12, (at + across) // 12])
+    if workload == "ribbon":  # the patches, cut into twenty strips that lie side by side
+        rows = np.frombuffer(make("patches", size, seed), "u1").reshape(size, -1)[:, :-1]
+        return grid_text(np.hstack(np.split(rows, 20)))
     if workload == "noise":  # very many small regions
         return grid_text(rng.integers(65, 68, (size, size), dtype="u1"))
     if workload == "snake":  # one region whose length is half the grid's area
