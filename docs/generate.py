@@ -1,11 +1,11 @@
-"""Write the parts of the manual that follow from the SQL files. `make generate` runs this."""
+"""Write tables.md, which follows from the SQL files. `make generate` runs this."""
 
 from pathlib import Path
 
 from gridlake.graph import builtin, lineage
 from gridlake.graph.model import Model
 
-DOCS = Path(__file__).parent
+PAGE = Path(__file__).with_name("tables.md")
 INTRODUCTION = """# Tables
 
 Generated from [sql/](../sql) by `make generate`; `gridlake tables [TABLE]` prints the same.
@@ -14,7 +14,9 @@ Each table of a pipeline starts with `run_id`, `job` and `input`, and holds the 
 every job and input. Keys are in bold. A *stored* table is Parquet that every run writes. A *view*
 is computed when it is queried, at [these costs](performance.md#views), unless a run has stored it
 with [`--store`](lake.md#stored-or-computed). An *optional* one is stored only by the runs whose
-[options](landscape.md) call for it."""
+[options](landscape.md) call for it.
+
+The chart is `gridlake tables --graph`. Cylinders are stored."""
 
 
 def _kind(table: Model) -> str:
@@ -22,8 +24,9 @@ def _kind(table: Model) -> str:
 
 
 def tables_page() -> str:
-    lines = [INTRODUCTION]
-    for table in lineage.in_listing_order(builtin.all_tables().values()):
+    tables = lineage.in_listing_order(builtin.all_tables().values())
+    lines = [INTRODUCTION, "", "```mermaid", lineage.mermaid(tables), "```"]
+    for table in tables:
         reads = f" Reads {', '.join(table.reads)}." if table.reads else ""
         lines += [
             "",
@@ -38,15 +41,5 @@ def tables_page() -> str:
     return "\n".join(lines) + "\n"
 
 
-def architecture_page() -> str:
-    """The page as it is, with today's lineage in its Mermaid block."""
-    before, start, rest = (DOCS / "architecture.md").read_text().partition("```mermaid\n")
-    chart = lineage.mermaid(lineage.in_listing_order(builtin.all_tables().values()))
-    return f"{before}{start}{chart}\n{rest[rest.index('```') :]}"
-
-
-PAGES = {"tables.md": tables_page, "architecture.md": architecture_page}
-
 if __name__ == "__main__":
-    for name, page in PAGES.items():
-        (DOCS / name).write_text(page())
+    PAGE.write_text(tables_page())
