@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -27,7 +28,15 @@ for name in (
     os.environ.pop(name, None)
 
 
+def is_roomy(folder):
+    status = os.statvfs(folder)
+    return status.f_bavail * status.f_frsize > 4e9 and not status.f_flag & os.ST_NOEXEC
+
+
 def pytest_configure(config):
+    if os.path.isdir("/dev/shm") and is_roomy("/dev/shm"):  # flushing takes a sixth of the time
+        tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
+    gc.set_threshold(100_000)  # as the command does
     home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name

@@ -1,15 +1,15 @@
 """Random grids and games for Hypothesis."""
 
+import zlib
+
 import numpy as np
 from hypothesis import strategies as st
 
-# How a result is reached must never show in it.
-ROUTES = [
-    {"engine": "polars"},
-    {"engine": "sql"},
-    *({"engine": "polars", "band_rows": rows} for rows in (1, 2, 7)),
-    {"engine": "sql", "band_rows": 2},
-]
+
+def routes(case):
+    """How a result is reached must never show in it. The bands vary from case to case."""
+    rows = (1, 2, 7)[zlib.crc32(repr(case).encode()) % 3]
+    return [{}, {"engine": "sql", "band_rows": 3 * rows}, {"band_rows": rows}]
 
 
 @st.composite

@@ -9,7 +9,7 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, example_project, query, records, write
+from support import ROOT, cli, project, query, records, write
 
 UV = Path(sys.executable).with_name("uv")
 
@@ -77,7 +77,10 @@ def test_installed(origin):
 
 
 def test_duckdb_1_reads_the_catalog():
-    cli("run", example_project(), "--lake", "lake")
+    project({"total": "-- stored\nselect sum(removed) from peel.summary"})
+    cli("run")
+    cli("regions", "inbox/a.txt")
+    cli("bingo", write("game.txt", "1\n\n1 2\n"))
     run(UV, "pip", "install", "-q", "--python", sys.executable, "--target", "old", "duckdb==1.5.6")
     cli("regions", write("more.txt", "AB\n"), "--store", "sides,classes")
     names = [each["table"] for each in records("tables")]

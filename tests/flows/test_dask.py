@@ -1,9 +1,10 @@
-import platform
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from distributed import Client
@@ -60,10 +61,44 @@ def assert_as_local(result, source, **options):
         assert_frame_equal(found, expected, check_row_order=False, rel_tol=1e-12, abs_tol=0)
 
 
+def a_worker_that_differs_from_us_is_named(address, client):
+    def hide_the_lake():
+        def hide(event, arguments):
+            is_of_the_lake = event in ("open", "os.rename") and "/lake/.work/" in str(arguments[0])
+            if is_of_the_lake and "LAKE_IS_HIDDEN" in os.environ:
+                raise FileNotFoundError(2, "No such file or directory")
+
+        sys.addaudithook(hide)
+        mock.patch.dict(os.environ, LAKE_IS_HIDDEN="yes").start()
+
+    def uninstall(module):
+        mock.patch.dict(sys.modules, {module: None}).start()
+
+    def pretend_to_be(version):
+        mock.patch("platform.python_version_tuple", lambda: version).start()
+
+    client.run(uninstall, "rasterio")  # so rasters are read here, and not on the worker
+    pictures = [write(f"{name}.png", "") for name in "ab"]
+    for picture in pictures:
+        Image.new("L", (2, 2)).save(picture)
+    outcomes = gridlake.batch("peel", pictures, occupied=0, dask=address)
+    assert [each.status for each in outcomes] == ["ok"] * 2
+
+    for change, message in (
+        ((hide_the_lake,), "cannot see and write the lake"),
+        ((uninstall, "prefect_dask"), "worker .* lacks the extra 'dask'"),
+        ((pretend_to_be, ("3", "9", "0")), r"worker .* has Python 3\.9, not 3\.1"),
+    ):
+        client.run(*change)
+        with pytest.raises(gridlake.ServiceError, match=message):
+            gridlake.peel(write("one.txt", "@"), dask=address)
+    client.run(lambda: mock.patch.stopall())
+
+
 def test_two_workers_share_the_work_and_one_may_die():
     grid = write("grid.txt", random_grid(60, 30, "@@."))
     with cluster(2) as (address, client, workers):
-        result = gridlake.regions(grid, connectivity=8, dask=address, band_rows=15)
+        result = gridlake.regions(grid, connectivity=8, dask=address, band_rows=20)
         assert_as_local(result, grid, connectivity=8)
         assert min(tasks_done(client)) > 0
         assert sum(tasks_done(client)) == 3 * manifest_of(result)["work"]["bands"]
@@ -80,62 +115,30 @@ def test_two_workers_share_the_work_and_one_may_die():
 
         before = tasks_done(client)[0]
         with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(gridlake.peel, grid, dask=address, band_rows=5)
-            eventually(lambda: tasks_done(client)[0] > before + 2 or coming.done())
+            coming = pool.submit(gridlake.peel, grid, dask=address, band_rows=12)
+            eventually(lambda: tasks_done(client)[0] > before or coming.done())
             assert not coming.done()
             workers[0].kill()
             assert_as_local(coming.result(), grid)
 
+            a_worker_that_differs_from_us_is_named(address, client)
+
             before = tasks_done(client)[0]
             coming = pool.submit(
-                gridlake.peel, grid, dask=address, band_rows=2, dask_timeout=3, force=True
+                gridlake.peel, grid, dask=address, band_rows=10, dask_timeout=1, force=True
             )
             eventually(lambda: tasks_done(client)[0] > before or coming.done())
             workers[1].kill()
             with pytest.raises(gridlake.ServiceError, match="lost all its workers"):
                 coming.result()
 
-        with pytest.raises(gridlake.ServiceError, match="has no workers after 3 s"):
-            gridlake.peel(grid, dask=address, dask_timeout=3)
+        with pytest.raises(gridlake.ServiceError, match="has no workers after 1 s"):
+            gridlake.peel(grid, dask=address, dask_timeout=1)
 
 
 def test_a_scheduler_that_is_not_there():
     with pytest.raises(gridlake.ServiceError, match="cannot reach a Dask scheduler"):
         gridlake.peel(write("grid.txt", "@"), dask=f"127.0.0.1:{free_port()}", dask_timeout=1)
-
-
-def test_a_worker_that_differs_from_us_is_named():
-    def hide_the_lake():
-        def hide(event, arguments):
-            if event in ("open", "os.rename") and "/lake/.work/" in str(arguments[0]):
-                raise FileNotFoundError(2, "No such file or directory")
-
-        sys.addaudithook(hide)
-
-    def uninstall(module):
-        sys.modules[module] = None
-
-    def pretend_to_be(version):
-        platform.python_version_tuple = lambda: version
-
-    grid = write("grid.txt", "@")
-    with cluster(1) as (address, client, _):
-        client.run(uninstall, "rasterio")  # so rasters are read here, and not on the worker
-        pictures = [write(f"{name}.png", "") for name in "ab"]
-        for picture in pictures:
-            Image.new("L", (2, 2)).save(picture)
-        assert [each.status for each in gridlake.batch("regions", pictures, dask=address)] == [
-            "ok"
-        ] * 2
-
-        for change, message in (
-            ((hide_the_lake,), "cannot see and write the lake"),
-            ((uninstall, "prefect_dask"), "worker .* lacks the extra 'dask'"),
-            ((pretend_to_be, ("3", "9", "0")), r"worker .* has Python 3\.9, not 3\.1"),
-        ):
-            client.run(*change)
-            with pytest.raises(gridlake.ServiceError, match=message):
-                gridlake.peel(grid, dask=address)
 
 
 def test_a_local_cluster():

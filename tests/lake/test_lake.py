@@ -6,6 +6,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from support import CASES, RELEASED, WORKED_EXAMPLE, cli, contents, query, write
 
 import gridlake
@@ -91,14 +92,14 @@ def test_views_keep_runs_apart(filled):
     gridlake.peel(CASES / "peel_in_place.txt", neighbours=4, threshold=2)
     gridlake.bingo(CASES / "bingo_diagonal.txt", win="diagonals")
     lake = gridlake.connect()
-    for run_id, pipeline in lake.execute("select run_id, pipeline from runs").fetchall():
+    runs = lake.execute("select pipeline, list(run_id) from runs where job != 'sql' group by 1")
+    for pipeline, ids in runs.fetchall():
         for table in builtin.tables(pipeline).values():
-            alone = gridlake.Result("", "", "", "", "ok", filled / pipeline / run_id, None)
-            expected = set(alone.table(table.name).collect().rows())
-            assert (
-                set(lake.execute(f"from {table.full_name} where run_id = '{run_id}'").fetchall())
-                == expected
-            )
+            together = lake.sql(f"from {table.full_name}").pl()
+            for run_id in ids:
+                alone = gridlake.Result("", "", "", "", "ok", filled / pipeline / run_id, None)
+                found, expected = together.filter(run_id=run_id), alone.table(table.name).collect()
+                assert_frame_equal(found, expected, check_row_order=False)
 
 
 def test_each_query_runs_as_it_stands(filled):

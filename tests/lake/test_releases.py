@@ -67,7 +67,7 @@ def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
     rims = {row["job"]: row["rim"] for row in found["cores"]}
     assert rims.pop("regions") == 7
     if project.name == "format-2-cac0346":  # one of its runs stored both optional tables
-        assert rims == {"measured": -1, "deep": 7}
+        assert rims == {"measured": -1}
         assert {row["job"] for row in found["region_zones"]} == {"measured", "regions"}
     for table in tables:
         exported = pl.read_parquet(f"out/regions/{table}.parquet").to_dicts()

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from maps import LEVELS, NO_DATA, about, esri, maps, metric_rows
 from rasterio import CRS
 from scipy.spatial.distance import cdist
+from strategies import routes
 from support import cli, manifest_of, query, solve, write
 
 import gridlake
 
-ROUTES = [{"engine": "sql"}, {}, *({"band_rows": rows} for rows in (1, 2, 7))]
 FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
 
 
@@ -31,7 +31,7 @@ def test_every_route_gives_the_metrics_of_the_reference(grid, connectivity, cell
     values = [[None if value == NO_DATA else str(value) for value in row] for row in grid]
     expected = reference_metrics.metrics(values, connectivity, *cell, edge_depth)
     options = {"metrics": True, "connectivity": connectivity, "edge_depth": edge_depth}
-    for route in ROUTES:
+    for route in routes(grid):
         result = solve("regions", esri(grid, *cell), **options, **route)
         for level in LEVELS:
             rows = [{**row, "zone": None} for row in expected[level]]

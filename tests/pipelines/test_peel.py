@@ -3,7 +3,7 @@ import pytest
 import reference
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from strategies import ROUTES, grids, spiral
+from strategies import grids, routes, spiral
 from support import grid_text, manifest_of, random_grid, rows_of, solve
 
 
@@ -17,7 +17,7 @@ from support import grid_text, manifest_of, random_grid, rows_of, solve
 def test_tables_equal_the_reference_by_every_route(grid, threshold, neighbours):
     rules = {"threshold": threshold, "neighbours": neighbours}
     expected = reference.peel(grid, **rules)
-    for at, route in enumerate(ROUTES):
+    for at, route in enumerate(routes(grid)):
         result = solve("peel", grid_text(grid), audit=at < 2, **rules, **route)
         for table in expected if at == 0 else ("cells", "removals", "summary"):
             assert rows_of(result, table) == expected[table], (table, route)

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rasterio import Affine, features
 from skimage import measure
-from strategies import ROUTES, grids, spiral
+from strategies import grids, routes, spiral
 from support import grid_text, manifest_of, random_grid, rows_of, solve
 
 from gridlake.transforms.regions import pieces, seams
@@ -25,7 +25,7 @@ from gridlake.transforms.regions import pieces, seams
 def test_tables_equal_the_reference_by_every_route(grid, connectivity, nodata):
     rules = {"connectivity": connectivity, "nodata": nodata}
     expected = reference.regions(grid, **rules)
-    for at, route in enumerate(ROUTES):
+    for at, route in enumerate(routes(grid)):
         result = solve("regions", grid_text(grid), audit=at == 0, **rules, **route)
         for table in expected if at == 0 else ("cells", "labels", "regions", "summary"):
             assert rows_of(result, table) == expected[table], (table, route)
@@ -63,7 +63,7 @@ def test_map_measures_equal_those_of_rasterio_polygons():
             sides += (flat != np.roll(flat, 1)).sum()
         expected.append((value, area, length, sides, moment_x / area, moment_y / area))
     columns = "value", "map_area", "map_perimeter", "sides", "centroid_x", "centroid_y"
-    results = [solve("regions", text, **route) for route in ROUTES]
+    results = [solve("regions", text, **route) for route in routes(text)]
     found = results[0].table("regions").select(pl.col(*columns).cast(float)).collect().rows()
     assert sorted(map(tuple, np.round(found, 4))) == sorted(map(tuple, np.round(expected, 4)))
     assert all(rows_of(each, "regions") == rows_of(results[0], "regions") for each in results)

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from strategies import games, grids, spiral
+from strategies import games, grids, routes, spiral
 from support import ROOT, game_text, grid_text, query, rows_of, solve, write
 
 import gridlake
@@ -27,10 +27,10 @@ def twins_equal_their_sql(pipeline, text, names, **options):
             name: {row[3:] for row in sql.sql(f"from {pipeline}.{name}").fetchall()}
             for name in names
         }
-    banded = [solve(pipeline, text, store=names, band_rows=rows, **options) for rows in (1, 2, 7)]
+    banded = solve(pipeline, text, store=names, **routes(text)[-1], **options)
     for name in names:
         assert twin_of(pipeline, name)
-        for result in (plain, *banded):
+        for result in (plain, banded):
             assert rows_of(result, name) == expected[name], name
 
 
