@@ -7,6 +7,7 @@ from typing import TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+from croniter import croniter
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import actions, filters, objects, sorting
 from prefect.runner import Runner
@@ -14,8 +15,8 @@ from prefect.schedules import Cron, Interval, Schedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
-from gridlake.flows.parameters import parameters_of
 from gridlake.flows.pipelines import flow_of
+from gridlake.flows.ticks import deployed_parameters
 from gridlake.project import definition
 from gridlake.project.definition import Project
 from gridlake.runner.job import Job
@@ -25,14 +26,30 @@ Item = TypeVar("Item")
 TAG = "gridlake"
 
 
+def _first_tick(when: definition.Schedule) -> datetime:
+    return datetime(2020, 1, 1, tzinfo=ZoneInfo(when.timezone or "UTC"))
+
+
 def _schedule(when: definition.Schedule) -> Schedule | None:
     if when.cron:
         return Cron(when.cron, timezone=when.timezone)
     if when.every:
         # Prefect would count from each deployment, so that every restart postponed the job.
-        midnight = datetime(2020, 1, 1, tzinfo=ZoneInfo(when.timezone or "UTC"))
-        return Interval(timedelta(seconds=when.every), midnight, when.timezone or "UTC")
+        return Interval(timedelta(seconds=when.every), _first_tick(when), when.timezone or "UTC")
     return None
+
+
+def has_ticked(when: definition.Schedule, since: datetime, until: datetime) -> bool:
+    """Whether a schedule has a tick between two times."""
+    if when.cron:
+        start = since.astimezone(ZoneInfo(when.timezone or "UTC"))
+        return bool(croniter(when.cron, start).get_next(datetime) <= until)
+    if when.every:
+        every, first = timedelta(seconds=when.every), _first_tick(when)
+        if when.every >= 86_400:  # whole days are counted on the wall clock
+            since, until = since.astimezone(first.tzinfo), until.astimezone(first.tzinfo)
+        return (since - first) // every < (until - first) // every
+    return False
 
 
 def _name(job: str, all_jobs: Collection[str]) -> str:
@@ -44,17 +61,12 @@ def _name(job: str, all_jobs: Collection[str]) -> str:
 
 
 def deploy(runner: Runner, project: Project, job: Job) -> UUID:
-    parameters = parameters_of(job, project.lake) | {
-        "unattended": True,
-        "models": str(project.models) if project.models else None,
-        "export": vars(project.export) if project.export else None,
-    }
     deployed = runner.add_flow(
         flow_of(job.pipeline.name),
         name=_name(job.name, project.schedules),
         schedule=_schedule(project.schedules[job.name]),
         paused=False,
-        parameters=parameters,
+        parameters=deployed_parameters(project, job),
         # A tick that meets a run is dropped, so that none waits in a backlog.
         concurrency_limit=objects.ConcurrencyLimitConfig(
             limit=1, collision_strategy=objects.ConcurrencyLimitStrategy.CANCEL_NEW

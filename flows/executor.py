@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -10,8 +10,8 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from gridlake import machine
-from gridlake.errors import GridlakeError
 from gridlake.lake.store import Lake
+from gridlake.project.definition import StageResult
 from gridlake.results import Outcome
 from gridlake.runner.attempts import Attempt
 from gridlake.runner.failures import with_retries
@@ -19,12 +19,12 @@ from gridlake.runner.job import Job
 from gridlake.runner.observer import Observer
 from gridlake.services.helper import Helper
 from gridlake.steps.run import Run
-from gridlake.threads import in_threads
+from gridlake.threads import in_threads, interruptible
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
+Stage = TypeVar("Stage", bound=StageResult)
 
-Errors = Mapping[str, GridlakeError]
 Batch = list[Attempt]
 Prepare = Callable[[Batch, "Executor"], Batch]
 
@@ -42,12 +42,16 @@ class Executor:
         """Run a job. `work` is given the executor for the job's own steps."""
         return work(self)
 
-    def stage(self, name: str, about: str, work: Callable[[], Errors]) -> Errors:
-        """Do a stage that comes after the jobs. It gives its errors by name, and is not stopped."""
-        errors = work()
-        for error in errors.values():
+    def stage(self, name: str, about: str, work: Callable[[], Stage]) -> Stage:
+        """Do a stage that comes after the jobs, and tell how it went."""
+        result = interruptible(work)
+        for change in result.changes():
+            self.observer.tell("info", change)
+        for note in result.notes:
+            self.observer.tell("note", note)
+        for error in result.errors.values():
             self.observer.tell("error", str(error))
-        return errors
+        return result
 
     def step(
         self, name: str, input: str, work: Callable[[], Value], after: Sequence[object]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -13,14 +13,16 @@ from gridlake.flows.batch import prepare, publish
 from gridlake.flows.executor import Executor
 from gridlake.lake import catalog
 from gridlake.lake.history import History
+from gridlake.lake.manifest import digest
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
+from gridlake.project import finding
+from gridlake.project.definition import Project
 from gridlake.results import Outcome
-from gridlake.runner import inputs, missing
+from gridlake.runner import missing
 from gridlake.runner.attempts import Attempt, Attempts
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
-from gridlake.runner.observer import Observer
 from gridlake.steps import querying
 from gridlake.threads import in_threads, interruptible
 
@@ -28,13 +30,17 @@ _SMALL_FILE = 1 << 20
 _REFRESH_SECONDS = 10
 
 
-def run_job(job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
+def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
     """Run every input, whatever becomes of the others, and bring the lake up to date."""
     querying.start_early(job.pipeline.name)
 
     def work(workspace: Path) -> list[Outcome]:
         history, observer = History(lake), executor.observer
-        found = _find_inputs(job, history, workspace, observer)
+        found, gone = finding.find(project, job, history, workspace)
+        missing.record(history, gone)  # first, so that a renamed input never counts twice
+        for note in missing.notes(job.name, gone):
+            observer.tell("note", note)
+        observer.found(len(found))
         attempts = Attempts(job, history, workspace)
         outcomes = _attempt_all(found, attempts, executor)
         attempts.record_changes()
@@ -48,23 +54,12 @@ def run_job(job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
             catalog.refresh(lake, connection)
         return outcomes
 
-    with lake.workspace() as workspace:
+    # Two ticks may lead to one follower. The later must not be undone by the earlier.
+    turn = lake.lock(f"feed-{digest(job.pipeline.name, job.name)}") if job.model else nullcontext()
+    with lake.workspace() as workspace, turn:
         outcomes = interruptible(partial(work, workspace))
     executor.observer.job_finished(job, outcomes)
     return outcomes
-
-
-def _find_inputs(job: Job, history: History, workspace: Path, observer: Observer) -> list[Input]:
-    """The inputs to attempt. Those that have gone are dealt with first, so none counts twice."""
-    found = inputs.expand(job.paths, history.lake, workspace)
-    if job.settings.on_missing:
-        found = missing.without_the_gone(history, job, found)
-        gone = missing.find(history, job, found)
-        missing.record(history, gone)
-        for note in missing.notes(job.name, gone):
-            observer.tell("note", note)
-    observer.found(len(found))
-    return found
 
 
 def _attempt_all(found: list[Input], attempts: Attempts, executor: Executor) -> list[Outcome]:

@@ -6,8 +6,8 @@ from gridlake.errors import GridlakeError, optional
 from gridlake.flows.executor import Executor
 from gridlake.flows.project import ProjectResult, run_project
 from gridlake.lake.store import Lake
-from gridlake.project import alerts
 from gridlake.project.definition import Project
+from gridlake.project.recording import record_stop
 from gridlake.runner.observer import Observer
 from gridlake.services import address
 
@@ -26,7 +26,7 @@ def _as_a_flow(project: Project, observer: Observer) -> ProjectResult:
 
     if project.config:
         shown = {"config": str(project.config), "jobs": [job.name for job in project.jobs]}
-        flow_run, own_job = FlowRun("gridlake-project", project.config.name, shown), None
+        flow_run, own_job = FlowRun("gridlake-project", "project", shown), None
     else:
         [job] = project.jobs
         flow_run, own_job = FlowRun.of_job(job, project.lake), job.name
@@ -36,7 +36,7 @@ def _as_a_flow(project: Project, observer: Observer) -> ProjectResult:
                 optional("prefect_dask", "dask", "--dask")
             stack.enter_context(some_server(Lake.create(project.lake)))
         except GridlakeError as error:
-            for job in project.jobs:
-                alerts.update(project.lake, project.notify, alerts.of_stopped_job(job.name, error))
+            for warning in record_stop(project, [job.name for job in project.jobs], error):
+                observer.tell("warning", warning)
             raise
         return flow_run.run(lambda log: run_project(project, FlowExecutor(log, own_job)), observer)

@@ -35,6 +35,7 @@ def signature_of(pipeline: Pipeline) -> Signature:
         _parameter("models", str | Path),
         _parameter("export", dict[str, Any]),
         _parameter("raise_on_failure", bool, True),
+        _parameter("config", dict[str, Any]),
     ]
     return Signature(sorted(parameters, key=lambda each: each.kind))
 

@@ -9,14 +9,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from prefect import Flow, flow
+from prefect import Flow, flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Completed
 
 from gridlake.errors import GridlakeError
+from gridlake.flows import ticks
 from gridlake.flows.parameters import Inputs, signature_of, with_signature
 from gridlake.flows.project import ProjectResult, run_project
-from gridlake.flows.reporting import Logged
+from gridlake.flows.reporting import Logged, run_name
 from gridlake.flows.subflows import FlowExecutor, final_state
 from gridlake.graph import files
 from gridlake.lake.location import locate
@@ -26,13 +27,18 @@ from gridlake.pipelines import pipeline_named
 from gridlake.project import alerts
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
+from gridlake.project.recording import record_stop
 from gridlake.runner.job import Job, Pipeline
 from gridlake.runner.observer import Observer
 
 
-@flow(name="gridlake-project", persist_result=False)
+def _job_run_name(pipeline: str) -> str:
+    return run_name(runtime.flow_run.parameters.get("job") or pipeline)
+
+
+@flow(name="gridlake-project", flow_run_name=partial(run_name, "project"), persist_result=False)
 def project_flow(config: str | Path = "gridlake.toml", jobs: str | list[str] | None = None) -> Any:
-    """Run the jobs of a config, or some of them, and then its models, export and alerts."""
+    """Run the jobs of a config, or some of them, and then its models, checks, export and alerts."""
     log = Logged(Observer(), unattended=False)
     only = [jobs] if isinstance(jobs, str) else jobs or []
 
@@ -52,26 +58,35 @@ def _pipeline_flow(
     models: str | Path | None,
     export: dict[str, Any] | None,
     raise_on_failure: bool,
+    config: dict[str, Any] | None,
     **options: Any,
 ) -> Any:
-    """The body of every pipeline's flow: a project of one job. A tick of `serve` is one too."""
+    """The body of every pipeline's flow: a project of one job, or a tick of `serve`."""
     log, name = Logged(Observer(), unattended), job or pipeline.name
     paths = [str(each) for each in ([inputs] if isinstance(inputs, str | Path) else inputs)]
 
+    def project() -> Project:
+        if config:
+            given = {"inputs": paths, "lake": lake, "job": name, "settings": settings}
+            given |= {"models": models, "export": export, **options}
+            return ticks.project_of(pipeline, config, given, log)
+        return Project(
+            lake=locate(lake),
+            jobs=[Job.of(pipeline, job, paths, {**options, **(settings or {})})],
+            models=None if models is None else Path(models).expanduser(),
+            export=None if export is None else export_section(export),
+            notify=alerts.from_environment(),
+            flow=name,
+        )
+
     def work() -> ProjectResult:
         try:
-            project = Project(
-                lake=locate(lake),
-                jobs=[Job.of(pipeline, job, paths, {**options, **(settings or {})})],
-                models=None if models is None else Path(models).expanduser(),
-                export=None if export is None else export_section(export),
-                notify=alerts.from_environment(),
-            )
+            to_run = project()
         except Exception as error:
-            for warning in _alert_of_stop(lake, name, error):
+            for warning in _record_stop(lake, name, error):
                 log.tell("warning", warning)
             raise
-        return run_project(project, FlowExecutor(log, own_job=name))
+        return run_project(to_run, FlowExecutor(log, own_job=name))
 
     with ExitStack() as stack:
         if unattended:
@@ -89,16 +104,16 @@ def _is_running_already(lake: str | Path | None, lock: str, stack: ExitStack) ->
         return False
 
 
-def _alert_of_stop(lake: str | Path | None, job: str, cause: object) -> list[str]:
-    urls = alerts.from_environment()
-    return alerts.update(locate(lake), urls, alerts.of_stopped_job(job, cause)) if urls else []
+def _record_stop(lake: str | Path | None, job: str, cause: object) -> list[str]:
+    project = Project(locate(lake), [], notify=alerts.from_environment(), flow=job)
+    return record_stop(project, [job], cause)
 
 
-def _alert_of_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
+def _record_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
     """For a run whose process was killed. Prefect also calls this in a run that `serve` stops."""
     if "PREFECT__FLOW_RUN_ID" not in os.environ:
         job = flow_run.parameters.get("job") or flow.name.removeprefix("gridlake-")
-        _alert_of_stop(flow_run.parameters.get("lake"), job, state.message)
+        _record_stop(flow_run.parameters.get("lake"), job, state.message)
 
 
 class _PipelineFlow(Flow[..., Any]):
@@ -126,7 +141,11 @@ def flow_of(name: str) -> Flow[..., Any]:
     function.__name__ = function.__qualname__ = f"{name}_flow"
     function.__doc__ = f"Run {name} on each new or changed input."
     return _PipelineFlow(
-        function, name=f"gridlake-{name}", persist_result=False, on_crashed=[_alert_of_crash]
+        function,
+        name=f"gridlake-{name}",
+        flow_run_name=partial(_job_run_name, name),
+        persist_result=False,
+        on_crashed=[_record_crash],
     )
 
 

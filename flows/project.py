@@ -5,69 +5,61 @@ from functools import partial
 from pathlib import Path
 
 from gridlake.errors import GridlakeError
-from gridlake.flows.executor import Errors, Executor
+from gridlake.flows.executor import Executor
 from gridlake.flows.job import run_job
 from gridlake.lake.store import Lake
-from gridlake.project import alerts, exports, models
-from gridlake.project.definition import Export, Project
+from gridlake.project import exports, models
+from gridlake.project.definition import Project
+from gridlake.project.project_checks import run_checks
+from gridlake.project.recording import Recorder
 from gridlake.project.removed_jobs import removed_jobs
 from gridlake.results import Outcome
-from gridlake.runner.observer import Observer
-from gridlake.terminal import counted
 
 
 @dataclass
 class ProjectResult:
-    outcomes: list[Outcome] = field(default_factory=list)
-    errors: list[GridlakeError] = field(default_factory=list)  # of the models and the export
+    outcomes: list[Outcome]
+    errors: list[GridlakeError] = field(default_factory=list)  # of the stages after the jobs
 
 
 def run_project(project: Project, executor: Executor) -> ProjectResult:
-    """Each job, then the models, the export and the alerts. What fails stops nothing after it."""
-    result, observer = ProjectResult(), executor.observer
-    failures: dict[str, alerts.Failures] = {}
-
-    def record(subject: str, errors: Errors) -> None:
-        result.errors += errors.values()
-        failures[subject] = alerts.of_errors(errors)
-
+    """Each job, upstream first, and then the models, the checks, the export and the alerts."""
+    recorder, observer = Recorder(project), executor.observer
+    outcomes: list[Outcome] = []
     try:
         lake = Lake.create(project.lake)
+        recorder.declare()
+
         for job in project.jobs:
-            outcomes = executor.job(job, lake, partial(run_job, job, lake))
-            result.outcomes += outcomes
-            failures |= alerts.of_job(job.name, outcomes)
-        for note in removed_jobs(lake, project, result.outcomes):
+            own = executor.job(job, lake, partial(run_job, project, job, lake))
+            recorder.job(job, own)
+            outcomes += own
+        for note in removed_jobs(lake, project, outcomes):
             observer.tell("note", note)
 
         if project.models:
-            work = partial(_publish_models, lake, project.models, observer)
-            record("models", executor.stage("models", f"{project.models.name}/", work))
+            publish = partial(models.publish, lake, project.folders, project.memory)
+            recorder.models(executor.stage("models", f"{project.models.name}/", publish).errors)
         else:
-            models.follow_runs(lake)
+            models.follow_runs(lake, project.memory)
 
-        if project.export:
-            work = partial(_export, lake, project.export, project.memory, observer)
-            record("export", executor.stage("export", f"{Path(project.export.to).name}/", work))
+        checked = None
+        if project.checks:
+            checked = executor.stage("checks", "project", partial(run_checks, project, lake))
+            recorder.checks(checked)
+
+        if project.export and checked and checked.errors:
+            observer.tell("note", "the export is held back until the project's checks pass")
+        elif project.export:
+            only = checked.results if checked else None
+            export = partial(exports.keep_current, lake, project.export, project.memory, only)
+            exported = executor.stage("export", f"{Path(project.export.to).name}/", export)
+            if not exported.is_overtaken:
+                recorder.export(exported)
     except Exception as error:
-        for job in project.jobs:
-            failures |= alerts.of_stopped_job(job.name, error)
+        recorder.stopped([job.name for job in project.jobs], error)
         raise
     finally:
-        for warning in alerts.update(project.lake, project.notify, failures):
+        for warning in recorder.finish():
             observer.tell("warning", warning)
-    return result
-
-
-def _publish_models(lake: Lake, folder: Path, observer: Observer) -> Errors:
-    changes = models.publish(lake, folder)
-    for name, what in changes.done.items():
-        observer.tell("info", f"{name}: {what}")
-    return changes.errors
-
-
-def _export(lake: Lake, export: Export, memory: int | None, observer: Observer) -> Errors:
-    exported = exports.keep_current(lake, export, memory)
-    if exported.written:
-        observer.tell("info", f"exported {counted(len(exported.written), 'file')} to {export.to}")
-    return exported.errors
+    return ProjectResult(outcomes, recorder.errors)

@@ -26,6 +26,16 @@ _LEVELS = {
 }
 
 
+def say(text: str) -> None:
+    """Print a line on the console of `serve`."""
+    print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {printable(text)}", flush=True)
+
+
+def run_name(what: str) -> str:
+    """A flow run's name in the UI, in place of a random one."""
+    return f"{what} {datetime.now():%Y-%m-%d %H:%M:%S}"
+
+
 def _is_failure(outcome: Outcome, unattended: bool) -> bool:
     """On a schedule, an empty inbox or a file that is still arriving is nothing wrong."""
     return isinstance(outcome, Failure) and not (
@@ -59,8 +69,8 @@ class Logged(Observer):
 
     def log(self, level: Level, text: str) -> None:
         self.logger.log(_LEVELS[level], "%s", printable(text))
-        if self.unattended:  # on the console of `serve`
-            print(f"{datetime.now():%H:%M:%S} {printable(text)}", flush=True)
+        if self.unattended:
+            say(text)
 
     def found(self, inputs: int) -> None:
         self.caller.found(inputs)

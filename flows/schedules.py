@@ -4,8 +4,11 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
+from threading import Thread
 from uuid import UUID
 
 from httpx import HTTPError
@@ -15,13 +18,20 @@ from prefect.exceptions import PrefectException
 from prefect.runner import Runner
 
 from gridlake.errors import GridlakeError
-from gridlake.flows import deployments
+from gridlake.flows import deployments, ticks
+from gridlake.flows.reporting import say
+from gridlake.lake import health
+from gridlake.lake.store import Lake
 from gridlake.project import alerts
 from gridlake.project.config import load
 from gridlake.project.definition import Project
+from gridlake.project.recording import Recorder
 from gridlake.services.one_off import refusal, require_server
 
 _POLL_SECONDS = 2
+_WATCH_SECONDS = 0.5
+_RETRY_SECONDS = 10
+_REFUSALS = (HTTPError, PrefectException, DeploymentApplyError)
 
 
 class _Runner(Runner):
@@ -32,13 +42,13 @@ class _Runner(Runner):
             deployments.TAG, query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None
         )
         self.own_server = own_server
-        self.deployed: list[UUID] = []
+        self.deployed: set[UUID] = set()
 
     def pause(self) -> None:
         """A shared server goes on scheduling without us, and the late runs would pile up."""
         if not self.own_server:
             with suppress(HTTPError), get_client(sync_client=True) as client:
-                for deployment in self.deployed:
+                for deployment in list(self.deployed):
                     client.pause_deployment(deployment)
 
     def handle_sigterm(self, *arguments: object, **keywords: object) -> None:
@@ -48,25 +58,89 @@ class _Runner(Runner):
             os._exit(0)  # the runs' processes have had the signal too
 
 
-def main(project: Project, own_server: bool) -> None:
+def _deploy(runner: _Runner, project: Project) -> dict[str, UUID]:
+    """Make the deployments those of a config. Gives them by job."""
+    before, by_job = set(runner.deployed), {}
+    os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
+    for job in project.jobs:
+        by_job[job.name] = deployments.deploy(runner, project, job)
+        runner.deployed.add(by_job[job.name])
+    runner.deployed = set(by_job.values())
+    with get_client(sync_client=True) as client:
+        if runner.own_server:
+            deployments.delete_others(client, runner.deployed)
+        else:
+            for deployment in before - runner.deployed:
+                client.pause_deployment(deployment)
+    Recorder(project).declare()
+    for job in project.jobs:
+        when = project.schedules[job.name]
+        shown = f"after {', '.join(job.after)}" if job.after and not when.is_set else when
+        print(f"Serving {job.name} ({job.pipeline.name}): {shown}", flush=True)
+    return by_job
+
+
+def _missed_a_tick(project: Project, job: str) -> bool:
+    record = health.read(Lake(project.lake)).get(health.key_of("job", job))
+    last = record and (record.checked_at or record.declared_at)
+    if not last:
+        return False
+    return deployments.has_ticked(
+        project.schedules[job], datetime.fromisoformat(last), datetime.now(UTC)
+    )
+
+
+def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> None:
+    """Deploy the config again whenever it has changed. While it does not load, nothing changes."""
+    assert project.config
+    path, refused, retry_at = project.config, None, 0.0
+    while True:
+        time.sleep(_WATCH_SECONDS)
+        try:
+            content = path.read_bytes()
+        except OSError:  # an editor may be replacing it
+            continue
+        if content == (refused or deployed) and not (refused and time.monotonic() > retry_at):
+            continue
+        try:
+            changed = load(path, lake=project.lake, content=content)
+            alerts.require_known(changed.notify)
+            ticks.keep_as_last_good(content)
+            _deploy(runner, changed)
+        except (GridlakeError, *_REFUSALS) as error:
+            if content != refused:
+                say(f"error: the last good config holds, because {error}")
+            # What it lacks, such as a file of checks, may come with no further change to it.
+            refused, retry_at, failures = (
+                content,
+                time.monotonic() + _RETRY_SECONDS,
+                {"": str(error)},
+            )
+        else:
+            project, deployed, refused, failures = changed, content, None, {}
+        alerts.update(project.lake, project.notify, {"the config": failures})
+
+
+def main(config: Path, lake: Path, own_server: bool) -> None:
+    content = config.read_bytes()
+    project = load(config, lake=lake, content=content)
     require_server()
     # For the flow runs' processes, which print their own lines in place of Prefect's tracebacks.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-    os.environ[alerts.VARIABLE] = "\n".join(project.notify)
+    ticks.keep_as_last_good(content)
     runner = _Runner(own_server)
     signal.signal(signal.SIGTERM, runner.handle_sigterm)
     try:
-        for job in project.jobs:
-            runner.deployed.append(deployments.deploy(runner, project, job))
+        missed = [job.name for job in project.jobs if _missed_a_tick(project, job.name)]
+        by_job = _deploy(runner, project)
         with get_client(sync_client=True) as client:
-            for deployment in runner.deployed:
+            for deployment in by_job.values():
                 deployments.recover(client, deployment)
-            if own_server:
-                deployments.delete_others(client, runner.deployed)
-        for job in project.jobs:
-            when = project.schedules[job.name]
-            print(f"Serving {job.name} ({job.pipeline.name}): {when}", flush=True)
-        alerts.update(project.lake, project.notify, {"serve": {}})
+            for name in missed:
+                say(f"{name}: it has missed a tick, and runs now")
+                client.create_flow_run_from_deployment(by_job[name])
+        alerts.update(project.lake, project.notify, {"serve": {}, "the config": {}})
+        Thread(target=_follow_the_config, args=(runner, project, content), daemon=True).start()
         asyncio.run(runner.start())
     finally:
         runner.pause()
@@ -74,8 +148,8 @@ def main(project: Project, own_server: bool) -> None:
 
 if __name__ == "__main__":
     try:
-        main(load(Path(sys.argv[1]), lake=sys.argv[2]), sys.argv[3] == "own")
+        main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3] == "own")
     except GridlakeError as error:
         sys.exit(f"error: {error}")
-    except (HTTPError, PrefectException, DeploymentApplyError) as error:
+    except _REFUSALS as error:
         sys.exit(f"error: {refusal(error)}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from prefect.states import Failed
 
 from gridlake.errors import GridlakeError
 from gridlake.flows.cluster import DaskExecutor
-from gridlake.flows.executor import Errors, Executor
+from gridlake.flows.executor import Executor, Stage
 from gridlake.flows.parameters import parameters_of, with_signature
 from gridlake.flows.project import ProjectResult
-from gridlake.flows.reporting import Logged, counts, first_error
+from gridlake.flows.reporting import Logged, counts, first_error, run_name
 from gridlake.flows.tasks import LocalWork, TaskExecutor, named_task
 from gridlake.lake.store import Lake
 from gridlake.results import Outcome
@@ -80,7 +81,13 @@ class FlowRun:
         signature = Signature([Parameter(key, Parameter.KEYWORD_ONLY) for key in self.parameters])
         local = LocalWork(body)
         function = with_signature(signature, lambda **shown: local())
-        flow = Flow(function, name=self.flow, validate_parameters=False, persist_result=False)
+        flow = Flow(
+            function,
+            name=self.flow,
+            flow_run_name=partial(run_name, self.name),
+            validate_parameters=False,
+            persist_result=False,
+        )
         self.state = flow(**self.parameters, wait_for=after, return_state=True)
         if not results:
             self.state.result()
@@ -113,16 +120,16 @@ class FlowExecutor(Executor):
         self._after = [allow_failure(subflow.state)]
         return result.outcomes
 
-    def stage(self, name: str, about: str, work: Callable[[], Errors]) -> Errors:
-        errors: dict[str, GridlakeError] = {}
+    def stage(self, name: str, about: str, work: Callable[[], Stage]) -> Stage:
+        results: list[Stage] = []
 
         def failing_on_errors() -> None:
-            errors.update(Executor.stage(self, name, about, work))
-            if errors:
-                raise next(iter(errors.values()))
+            results.append(Executor.stage(self, name, about, work))
+            for error in results[0].errors.values():
+                raise error
 
         state = named_task(name, about)(failing_on_errors, wait_for=self._after, return_state=True)
-        if not errors:
-            state.result()  # raises whatever else has gone wrong
+        if not results:
+            state.result()  # raises what has stopped it
         self._after = [allow_failure(state)]
-        return errors
+        return results[0]

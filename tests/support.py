@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from unittest import mock
@@ -21,11 +22,14 @@ import psutil
 
 import gridlake
 import gridlake.cli
+from gridlake.lake import health
+from gridlake.lake.store import Lake
 
 ROOT = Path(__file__).parent.parent
 CASES = ROOT / "tests" / "cases"
 WORKED_EXAMPLE = (CASES / "peel_worked_example.txt").read_text()
 GRIDLAKE = str(Path(sys.executable).with_name("gridlake"))
+_HTTP = httpx.Client(timeout=60, trust_env=False, headers={"Connection": "close"})
 RELEASED = sorted((ROOT / "tests/lake/released").glob("format-*"))
 
 
@@ -134,7 +138,7 @@ def post(url, body):
     """Ask again, as Prefect's own client does, while the server says that its database is busy."""
 
     def answered():
-        response = httpx.post(url, json=body, timeout=60, trust_env=False)
+        response = _HTTP.post(url, json=body)
         return response.status_code != 503 and [response]
 
     [response] = eventually(answered, pause=0.3)
@@ -183,7 +187,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def project(models=None, checks=None, grids=None, more=""):
+def project(models=None, checks=None, grids=None, more="", job="peel"):
     """Write a project with one peel job, in the working folder. `more` stands above the job."""
     Path("models").mkdir(exist_ok=True)
     for folder, texts in (("models", models), ("checks", checks)):
@@ -191,9 +195,9 @@ def project(models=None, checks=None, grids=None, more=""):
             write(f"{folder}/{name}.sql", text)
     for name, text in (grids or {"a": WORKED_EXAMPLE}).items():
         write(f"inbox/{name}.txt", text)
-    job = 'pipeline = "peel"\ninputs = ["inbox"]\nsettle = 0\n'
-    job += 'checks = ["checks/*.sql"]\n' if checks else ""
-    write("gridlake.toml", f'lake = "lake"\nmodels = "models"\n{more}\n[jobs.peel]\n{job}')
+    keys = 'pipeline = "peel"\ninputs = ["inbox"]\nsettle = 0\n'
+    keys += 'checks = ["checks/*.sql"]\n' if checks else ""
+    write("gridlake.toml", f'lake = "lake"\nmodels = "models"\n{more}\n[jobs.{job}]\n{keys}')
 
 
 def example_project():
@@ -205,6 +209,30 @@ def example_project():
 def contents(folder):
     """Each file's bytes below a folder, and None for each folder."""
     return {path: path.read_bytes() if path.is_file() else None for path in Path(folder).rglob("*")}
+
+
+def decay(path, content):
+    """Change a file as a failing disk does, which leaves its time as it was."""
+    status = path.stat()
+    path.write_bytes(content)
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def flipped(data, bit):
+    changed = bytearray(data)
+    changed[bit // 8] ^= 1 << bit % 8
+    return bytes(changed)
+
+
+def decay_a_bit(path):
+    decay(path, flipped(path.read_bytes(), 800))
+
+
+def last_attempt_at(job, hours_ago, lake="lake"):
+    """Put back the time at which the lake says that a job was last attempted."""
+    with health.changing(Lake.open(lake)) as attempts:
+        then = datetime.now(UTC) - timedelta(hours=hours_ago)
+        attempts[health.key_of("job", job)].checked_at = then.isoformat()
 
 
 def with_added_files(files):

@@ -146,11 +146,12 @@ def bingo(
     blank: str | int | None = None,
     free: str | int | None = None,
     card: str | Sequence[int] | None = None,
+    cards: StrPath | None = None,
     **common: Unpack[Common],
 ) -> Result[BingoSummary]:
     """Find when each board wins, with which line and with what score."""
     own = {"win": win, "masks": masks, "need": need, "blank": blank, "free": free, "card": card}
-    return _one("bingo", path, **own, **common)
+    return _one("bingo", path, cards=cards, **own, **common)
 
 
 def connect(

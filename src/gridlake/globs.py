@@ -2,6 +2,7 @@
 
 import glob
 import os
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 
@@ -22,3 +23,16 @@ def matching(path: Path, in_folder: str = "*") -> list[Path]:
     pattern = in_folder if root == path else str(path.relative_to(root))
     found = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))
     return sorted(each for each in found if each.is_file())
+
+
+def matches(name: str, pattern: str) -> bool:
+    """As `matching` would find it: a * stays within a folder, and a ** stands for any folders."""
+
+    def fit(parts: list[str], wanted: list[str]) -> bool:
+        if not wanted or not parts:
+            return not wanted and not parts
+        if wanted[0] == "**":
+            return len(wanted) == 1 or fit(parts, wanted[1:]) or fit(parts[1:], wanted)
+        return fnmatchcase(parts[0], wanted[0]) and fit(parts[1:], wanted[1:])
+
+    return fit(name.split("/"), pattern.split("/"))

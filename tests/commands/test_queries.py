@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import runpy
 from pathlib import Path
 
@@ -162,3 +163,20 @@ def test_the_documented_queries_give_rows():
     with gridlake.connect() as connection:
         for block in blocks:
             assert connection.execute(block.partition("```")[0]).fetchall(), block
+
+
+def test_json_has_no_nan_at_any_depth():
+    text = "select ['nan'::double, 1] as a, {'b': ['-inf'::float]} as c, 'NaN \" Infinity' as text"
+    shown = cli("sql", "--json", text).stdout
+    assert json.loads(shown, parse_constant=pytest.fail) == {
+        "a": [None, 1],
+        "c": {"b": [None]},
+        "text": 'NaN " Infinity',
+    }
+
+
+@pytest.mark.parametrize("value", ["interval '-90 minutes'", "[interval '2000 hours']"])
+def test_an_interval_that_parquet_cannot_hold_is_written_as_text(value):
+    cli("sql", f"select {value} as took", "-o", "took.parquet")
+    same = f"select cast_to_type(took, {value}) = {value} as same from 'took.parquet'"
+    assert records("sql", same) == [{"same": True}]

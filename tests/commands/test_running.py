@@ -147,3 +147,16 @@ def test_the_python_api_takes_one_file_or_a_batch():
             call()
     with pytest.raises(gridlake.UsageError, match="did you mean 'threshold'"):
         gridlake.peel("in/a.txt", treshold=3)
+
+
+def test_many_unchanged_inputs_are_counted_and_not_listed():
+    for number in range(22):
+        write(f"in/{number}.txt", "@\n")
+    assert cli("peel", "in").stdout.count(".txt") == 22
+    write("in/7.txt", "@@\n")
+    shown = cli("peel", "in").stdout
+    assert ("21 are unchanged" in shown, "in/7.txt" in shown, shown.count(".txt")) == (
+        True,
+        True,
+        1,
+    )

@@ -50,7 +50,7 @@ def test_a_failed_start_pauses_what_it_had_deployed(api, monkeypatch):
     monkeypatch.setattr(schedules.signal, "signal", lambda *arguments: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     with pytest.raises(ConnectionError):
-        schedules.main(config("first", "second"), own_server=False)
+        schedules.main(config("first", "second").config, Lake.create(None).root, own_server=False)
     [first] = ask(api, "deployments", deployments={"name": {"any_": ["first", "second"]}})
     assert first["paused"]
 

@@ -228,5 +228,6 @@ def test_a_project_is_its_jobs_then_its_models_then_its_export(api, start):
     assert [each["id"] for each in steps[3]["task_inputs"]["wait_for"]] == [steps[2]["id"]]
     [job] = ask(api, "flow_runs", flow_runs={"parent_task_run_id": {"any_": [steps[1]["id"]]}})
     assert job["parameters"]["job"] == "peel"
+    assert re.fullmatch(r"project 20.* peel 20\d\d-.*", f"{run['name']} {job['name']}")
     if start == "flow":
         assert [each.status for each in project_flow(jobs=["peel"])] == ["unchanged"]

@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from support import (
     cli,
     eventually,
     free_port,
+    last_attempt_at,
     post,
     query,
     records,
@@ -27,6 +29,7 @@ from support import (
 
 from gridlake.services import server
 
+ENDED = {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}}
 SECRET = "s3cret-of-the-hook"
 LAKE = "it's [1] k=5 é?"
 CONFIG = f"""
@@ -36,20 +39,32 @@ notify = ["json://127.0.0.1:${{HOOK_PORT}}/${{HOOK_SECRET}}"]
 
 [export]
 to = "out"
-tables = ["peel.summary", "models.total"]
+tables = ["peel.summary", "models.total", "regions.summary"]
 
 [jobs.warehouse]
 pipeline = "peel"
 inputs = ["inbox/*.txt"]
-every = 2
+threshold = 4
 checks = ["checks"]
 on_missing = "retire"
-settle = 0.5
+settle = 0
+
+[jobs.rounds]
+pipeline = "regions"
+after = ["warehouse"]
+model = "rounds"
+
+[jobs.again]
+pipeline = "peel"
+after = ["rounds"]
+model = "first_round"
+occupied = 1
 
 [jobs.garden]
 pipeline = "regions"
 inputs = ["garden.txt"]
 every = 86400
+settle = 0
 
 [jobs.nightly]
 pipeline = "bingo"
@@ -81,22 +96,20 @@ def serving(port):
             print(log.read_text())
 
 
-def shows(text, expected):
-    return eventually(lambda: query(text, LAKE) == expected, pause=0.5)
+def exported(table, column, job):
+    return pl.read_parquet(f"out/{table}/summary.parquet").filter(job=job)[column].to_list()
 
 
-def exports(removed):
-    """Wait until the exported table and model hold these figures."""
+def logs(text, times=1):
+    eventually(lambda: Path("serve.log").read_text().count(text) >= times)
 
-    def holds():
-        if not Path("out/models/total.parquet").exists():
-            return False
-        summary, total = map(
-            pl.read_parquet, ("out/peel/summary.parquet", "out/models/total.parquet")
-        )
-        return summary["removed"].to_list() == removed and (total.item() or 0) == sum(removed)
 
-    eventually(holds, pause=0.3)
+def tick(api, job):
+    """Start a job as the UI does, and give its flow run once that has ended."""
+    [deployment] = ask(api, "deployments", deployments={"name": {"any_": [job]}})
+    started = post(f"{api}/deployments/{deployment['id']}/create_flow_run", {})
+    ended = {"id": {"any_": [started["id"]]}, **ENDED}
+    return eventually(lambda: ask(api, "flow_runs", flow_runs=ended), pause=0.5)[0]
 
 
 def next_run(api, job):
@@ -118,27 +131,45 @@ def messages(monkeypatch):
         yield received
 
 
-def follow_the_life_of_a_file(messages):
-    exports([])
-    write("inbox/a.txt", "@@\n")
-    exports([2])
-    write("inbox/a.txt", "@x\n")
-    eventually(lambda: Path("serve.log").read_text().count("unknown symbol") >= 2)  # two ticks
-    exports([2])
-    write("inbox/a.txt", "@@@\n")
-    exports([3])
-    Path("inbox/a.txt").unlink()
-    exports([])
-    broken, mended = messages
-    assert (broken["type"], mended["type"]) == ("failure", "success")
-    assert "inbox/a.txt: line 1, column 2: unknown symbol" in broken["message"]
-    assert "job warehouse recovered" in mended["title"]
+def a_chain_runs_in_one_tick(api):
+    write("inbox/a.txt", WORKED_EXAMPLE)
+    run = tick(api, "warehouse")
+    assert (run["state_type"], run["name"][:12]) == ("COMPLETED", "warehouse 20")
+    assert exported("peel", "removed", "warehouse") == exported("regions", "area", "rounds") == [43]
+    assert exported("peel", "occupied", "again") == [13]
+    assert pl.read_parquet("out/models/total.parquet").item() == 43
+    line = r"20\d\d-\d\d-\d\d \d\d:\d\d:\d\d warehouse: inbox/a.txt: .* the check slow warns"
+    assert re.search(line, Path("serve.log").read_text())
+
+
+def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
+    """From here on the job has a schedule, and no followers."""
+    write("inbox/bad.txt", "@x\n")
+    changed = CONFIG.replace("threshold = 4", "threshold = 2\nevery = 2")
+    write("gridlake.toml", changed.replace('after = ["warehouse"]', 'after = ["nightly"]'))
+    logs("Serving warehouse (peel): every 2 s")
+    write("gridlake.toml", "[jobs")
+    logs("warehouse: the last good config holds")
+    logs("unknown symbol", times=2)
+    assert exported("peel", "removed", "warehouse") == [1]
+    assert [each["title"] for each in messages] == [
+        "gridlake: the config failing",
+        "gridlake: job warehouse failing",
+    ]
+    assert "inbox/bad.txt: line 1, column 2: unknown symbol" in messages[1]["message"]
+    ticks = {"deployments": {"name": {"any_": ["warehouse"]}}, "sort": "START_TIME_ASC"}
+    done = ask(api, "flow_runs", flow_runs=ENDED, **ticks)
+    assert done[1]["state_type"] == "FAILED"
+    assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(done))
 
 
 def test_serve_from_start_through_kill_9_to_sigterm(messages):
     write("gridlake.toml", CONFIG)
     write("garden.txt", "AB\n")
-    write("models/total.sql", "-- stored\nselect sum(removed) from peel.summary")
+    write("models/total.sql", "-- stored\nselect max(removed) from peel.summary")
+    cells = "select run_id, input, row, col, round as value from peel.removals"
+    write("models/rounds.sql", cells)
+    write("models/first_round.sql", "from regions.cells")
     write("checks/slow.sql", "-- severity: warn\nfrom peel.rounds where round = 9")
     port = free_port()
     api = f"http://127.0.0.1:{port}/api"
@@ -154,44 +185,31 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages):
             f"http://127.0.0.1:{port}/", follow_redirects=True, trust_env=False
         ).is_success
         assert "another `gridlake serve`" in cli("serve", "--port", 0, code=1).stderr
-        eventually(lambda: "no file matches" in Path("serve.log").read_text())
-        follow_the_life_of_a_file(messages)
+        a_chain_runs_in_one_tick(api)
         daily = next_run(api, "garden")
-
-        write("inbox/bad.txt", "x\n")
-        write("inbox/first.txt", WORKED_EXAMPLE)
-        shows("select removed from peel.summary", [(43,)])
-        shows("from models.total", [(43,)])
-        assert "the check slow warns" in Path("serve.log").read_text()
-        assert len(records("sql", "from peel.rounds", "--lake", LAKE)) == 9
-
-        [garden] = ask(api, "deployments", deployments={"name": {"any_": ["garden"]}})
-        post(f"{api}/deployments/{garden['id']}/create_flow_run", {})
-        shows("select count(*) from regions.summary where job = 'garden'", [(1,)])
-
-        ticks = {"deployments": {"name": {"any_": ["warehouse"]}}, "sort": "START_TIME_ASC"}
-        ended = {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}}
-        done = ask(api, "flow_runs", flow_runs=ended, **ticks)
-        assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(done))
+        a_changed_config_holds_and_a_broken_one_does_not(api, messages)
 
         write("inbox/long.txt", ("@" * 2_000_000 + "\n") * 2)
-        eventually(lambda: list(Path(LAKE).glob(".work/*/*/draft/cells/*")))
+        eventually(lambda: list(Path(LAKE).glob(".work/*/*/draft/cells/*")), pause=0.01)
         family = psutil.Process(process.pid).children(recursive=True)
-        [tick] = [each for each in family if any(".work" in f.path for f in each.open_files())]
-        tick.kill()
+        [busy] = [each for each in family if any(".work" in f.path for f in each.open_files())]
+        busy.kill()
         eventually(lambda: "the whole job" in messages[-1]["message"])
         family = psutil.Process(process.pid).children(recursive=True)
         process.kill()
         eventually(lambda: not alive(family), 30)
 
-    write("inbox/long.txt", "@@\n")
+    for name in ("long", "bad"):
+        Path(f"inbox/{name}.txt").unlink()
+    write("gridlake.toml", CONFIG.replace("threshold = 4", "threshold = 9\nevery = 604800"))
+    last_attempt_at("warehouse", hours_ago=200, lake=LAKE)
     with serving(port) as process:
-        shows("select sum(removed) from peel.summary", [(45,)])
-        failed = query("select input from runs where status = 'failed'", LAKE)
-        assert failed == [("inbox/a.txt",), ("inbox/bad.txt",)]
+        logs("warehouse: it has missed a tick")
+        eventually(lambda: "job warehouse recovered" in messages[-1]["title"])
+        assert "garden: it has missed" not in Path("serve.log").read_text()
+        assert exported("regions", "area", "rounds") == [71]
+        assert query("select input from inputs where state != 'ok'", LAKE) == [("inbox/bad.txt",)]
         assert next_run(api, "garden") == daily
-        states = {run["state_type"] for run in ask(api, "flow_runs", flow_runs=ended, **ticks)}
-        assert "FAILED" in states
         family = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(signal.SIGTERM)
         assert process.wait(30) == 143

@@ -1,3 +1,4 @@
+import errno
 import os
 import random
 import shutil
@@ -8,30 +9,26 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support import ROOT, WORKED_EXAMPLE, cli, project, query, records, running, write
+from support import (
+    ROOT,
+    WORKED_EXAMPLE,
+    cli,
+    contents,
+    decay,
+    decay_a_bit,
+    flipped,
+    project,
+    query,
+    records,
+    running,
+    write,
+)
 
 import gridlake
 from gridlake.lake import verify
 from gridlake.lake.store import Lake
 
 REMOVED = "select input, count(*) from peel.removals group by input order by input"
-
-
-def decay(path, content):
-    """Change a file as a failing disk does, which leaves its time as it was."""
-    status = path.stat()
-    path.write_bytes(content)
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-
-
-def flipped(data, bit):
-    changed = bytearray(data)
-    changed[bit // 8] ^= 1 << bit % 8
-    return bytes(changed)
-
-
-def decay_a_bit(path):
-    decay(path, flipped(path.read_bytes(), 800))
 
 
 def removals_of(run):
@@ -236,3 +233,32 @@ def test_readers_beside_a_writer_and_prune(caplog):
     assert answers == sorted(answers)
     assert len(set(answers)) > 1
     assert "damaged" not in caplog.text
+
+
+def test_nothing_is_built_on_a_decayed_part():
+    stored = "-- stored\nselect count(*) as n from peel.removals"
+    project({"first": "select 1"})
+    [run] = records("run")
+    part = removals_of(Path(run["path"]))
+    sound = part.read_bytes()
+    decay_a_bit(part)
+    project({"removed": stored, "reader": "-- stored\nselect n + 1 from models.removed"})
+    assert "models/removed.sql: nothing was written, because of damage" in cli("run", code=1).stderr
+    decay(part, sound)
+    cli("verify")
+    assert cli("run").stdout.count("unchanged") == 1
+    assert query("from models.removed, models.reader") == [(43, 44)]
+
+
+def test_a_decayed_part_of_a_read_only_lake_spoils_only_its_run(runs, monkeypatch):
+    def refuse(path, wait):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    decay(part := removals_of(runs[1]), bytes(part.stat().st_size))
+    Path("lake/catalog.duckdb").unlink()
+    monkeypatch.setattr("gridlake.lake.store.locked", refuse)  # root can write to any folder
+    before = contents("lake")
+    done = cli("sql", "--csv", REMOVED)
+    assert done.stdout.split()[1:] == ["b.txt,2"]
+    assert "a.txt is left out of the tables" in done.stderr
+    assert contents("lake") == before

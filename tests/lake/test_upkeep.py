@@ -109,7 +109,8 @@ def test_forget_takes_paths_names_folders_and_patterns():
         return lines[:-1]
 
     assert would_go(Path("in/a.txt").absolute()) == would_go("in/*.txt") == ["peel: in/a.txt"]
-    assert len(would_go("./in/")) == 3
+    assert len(would_go("./in/")) == len(would_go("in/**")) == 3
+    assert would_go("in/**/*.txt") == ["peel: in/a.txt", "peel: in/deep/c.txt"]
     assert would_go("d.txt") == ["peel: d.txt", "regions: d.txt"]
     assert would_go("--job", "regions") == ["regions: d.txt"]
     assert "did you mean 'd.txt'" in cli("forget", "in", "e.txt", code=2).stderr

@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 import reference
 from hypothesis import example, given, settings
-from strategies import ROUTES, games
+from strategies import games, routes
 from support import game_text, grid_text, rows_of, solve, write
 
 import gridlake
@@ -22,7 +22,7 @@ def test_tables_equal_the_reference_by_every_route(game):
     drawn = "\n".join(map(grid_text, rules["masks"]))
     options = {**rules, "masks": write("masks.txt", drawn) if drawn else None}
     options["blank"] = "-"  # which says that 0 is a number, even where it is never drawn
-    for at, route in enumerate(ROUTES):
+    for at, route in enumerate(routes(game)):
         result = solve("bingo", game_text(draws, boards), audit=at == 0, **options, **route)
         for table in expected if at == 0 else ("cells", "wins", "summary"):
             assert rows_of(result, table) == expected[table], (table, route)
@@ -83,3 +83,30 @@ def test_editing_the_masks_file_changes_the_result():
 def test_shapes_that_do_not_fit(options, mask, message):
     with pytest.raises(gridlake.GridlakeError, match=message):
         solve("bingo", "1,2,3\n\n1 2\n", masks=mask and write("masks.txt", mask), **options)
+
+
+CARDS = "1 2\n3 4\n\n5 6\n1 8\n"
+
+
+@pytest.mark.parametrize(
+    "draws", ["5,1,2\n", "5\n1\n2\n", "Draws: 5, 1,\n2", "Friday night\n5 1 2"]
+)
+def test_cards_from_their_own_file(draws):
+    apart = solve("bingo", draws, cards=write("cards.txt", CARDS))
+    together = solve("bingo", f"5,1,2\n\n{CARDS}")
+    for table in ("cells", "draws", "wins"):
+        assert rows_of(apart, table) == rows_of(together, table)
+
+
+def test_the_cards_content_is_an_option_and_their_faults_name_them():
+    def run(cards, draws="1,2\n"):
+        return gridlake.bingo(write("night.txt", draws), cards=write("cards.txt", cards))
+
+    assert [run(CARDS).status, run(CARDS).status] == ["ok", "unchanged"]
+    assert run("1 2\n3 9\n").summary.first_score == 24
+    with pytest.raises(gridlake.InputError, match=r"--cards cards\.txt: line 2, column 3"):
+        run("1 2\n3 x\n")
+    with pytest.raises(gridlake.InputError, match=r"line 3.* an input holds only the draws"):
+        run(CARDS, f"1,2\n\n{CARDS}")
+    with pytest.raises(gridlake.UsageError, match=r"none\.txt: no such file"):
+        gridlake.bingo("night.txt", cards="none.txt")

@@ -116,3 +116,30 @@ def test_an_alert_names_its_own_job_and_an_empty_inbox_is_none(hook):
     [message] = messages
     assert message["title"] == "gridlake: job bad failing"
     assert message["message"].startswith("job bad: bad/a.txt: line 1")
+
+
+def test_a_long_alert_is_cut_to_the_service_s_limit(hook, monkeypatch):
+    url, messages = hook
+    found = {f"job {job}": {str(at): "x" * 300 for at in range(10)} for job in range(30)}
+    alerts.update(Path("lake"), [url], found)
+    monkeypatch.setattr("apprise.plugins.custom_json.NotifyJSON.body_maxlen", 500)
+    alerts.update(Path("lake"), [f"{url}2"], found)
+    for message, limit in zip(messages, (2000, 500), strict=True):
+        assert limit / 3 < len(message["title"] + message["message"]) <= limit
+        assert message["message"].startswith("job 0: xxx")
+
+
+def test_reordering_the_urls_repeats_and_drops_nothing(hook):
+    url, messages = hook
+    with webhook() as (port, others):
+        other, found = f"json://127.0.0.1:{port}", {"job": {"a": "bad"}}
+        for urls in ([url], [other, url], [url, other]):
+            alerts.update(Path("lake"), urls, found)
+    assert (len(messages), len(others)) == (1, 1)
+
+
+def test_what_an_earlier_release_has_sent_is_not_sent_again(hook):
+    url, messages = hook
+    write("lake/.alerts/told.json", '{"1": {"job": ["a"]}}')
+    alerts.update(Path("lake"), [url], {"job": {"a": "bad"}})
+    assert messages == []

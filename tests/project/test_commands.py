@@ -9,6 +9,7 @@ import gridlake
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing():
     cli("init", "p")
+    assert Path("p/.gitignore").read_text().split() == ["/lake/", "/out/"]
     assert "models.slowest: published" in cli("run", "p").stdout
     assert query("select input, rounds from models.slowest", "p/lake")[0] == ("inbox/south.txt", 4)
     write("p/inbox/empty.txt", "..\n")
@@ -81,7 +82,9 @@ def test_the_tutorial_works_as_written(monkeypatch):
     blocks = re.findall(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", page, re.DOTALL)
     shown, compared = "", 0
     for path, language, text in blocks:
-        if path:
+        if path == "gridlake.toml":
+            write(path, f"{Path(path).read_text()}\n{text}")
+        elif path:
             write(path, text)
         elif language == "text":
             assert " ".join(text.split()) in " ".join(shown.split())
@@ -93,5 +96,6 @@ def test_the_tutorial_works_as_written(monkeypatch):
                 elif words[1] != "serve":
                     done = cli(*words[1:], code=None)
                     shown = done.stderr + done.stdout
-    assert compared >= 4
+    assert compared >= 5
+    assert (words[1], done.returncode) == ("status", 0)
     assert gridlake.connect().sql("from models.slowest").fetchall()

@@ -4,7 +4,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from support import GRIDLAKE, ROOT, cli, eventually, project, running, with_added_files, write
+from support import (
+    GRIDLAKE,
+    ROOT,
+    cli,
+    decay_a_bit,
+    eventually,
+    project,
+    running,
+    with_added_files,
+    write,
+)
 
 import gridlake
 from gridlake.lake.store import Lake
@@ -39,7 +49,8 @@ def test_a_file_is_replaced_only_when_its_rows_may_have_changed():
 
     Path("out/peel/cells.parquet").unlink()
     write("out/peel/summary.parquet", "cut short")
-    assert update() == ["peel/cells.parquet", "peel/summary.parquet"]
+    decay_a_bit(Path("out/peel/removals.parquet"))
+    assert update() == ["peel/cells.parquet", "peel/removals.parquet", "peel/summary.parquet"]
 
     cli("forget", "a.txt")
     cli("prune")
@@ -162,3 +173,22 @@ def test_mistakes_are_refused_before_anything_runs(section, message):
     project(more=f"[export]\n{section}")
     assert message in cli("run", code=2).stderr
     assert not Path("lake").exists()
+
+
+def test_a_failing_model_fails_export_and_a_deleted_one_is_named_at_each_run():
+    project({"one": "select 1", "two": "select 2"}, more='export = {to="out", tables=["models"]}')
+    cli("run")
+    write("models/one.sql", "from nope")
+    write("models/never.sql", "from nope")
+    cli("run", code=1)
+    errors = cli("export", "elsewhere", "models", code=1).stderr
+    assert "models.one was exported out of date" in errors
+    assert "cannot export models.never" in errors
+    cli("export", "elsewhere", "models.two")
+
+    for name in ("one", "never"):
+        Path(f"models/{name}.sql").unlink()
+    for _ in range(2):
+        assert "models/one.parquet is no longer updated" in cli("run").stderr
+    Path("out/models/one.parquet").unlink()
+    assert cli("run").stderr == ""

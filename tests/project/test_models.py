@@ -1,3 +1,4 @@
+import os
 import shutil
 from pathlib import Path
 
@@ -9,12 +10,13 @@ from support import cli, project, query, records, write
 import gridlake
 from gridlake.lake.store import Lake
 from gridlake.project import models
+from gridlake.project.definition import Folders
 
 TOTAL = "-- stored\nselect sum(removed) as total from peel.summary"
 
 
 def publish():
-    changes = models.publish(Lake.open(None), Path("models"))
+    changes = models.publish(Lake.open(None), Folders(Path("models"), Path.cwd()))
     return changes.done, [str(error) for error in changes.errors.values()]
 
 
@@ -215,3 +217,57 @@ def test_a_query_that_is_under_way_keeps_the_previous_file_of_a_stored_model():
         gridlake.peel(write("inbox/a.txt", "@@\n"))
         assert earlier.execute("from models.total").fetchall() == [(43,)]
     assert query("from models.total") == [(2,)]
+
+
+def test_a_model_that_asks_for_the_time_or_for_chance_never_freezes():
+    volatile = {
+        "stored": "-- stored\nselect now()::varchar as it",
+        "view": "select current_timestamp::varchar as it",
+        "chance": "-- stored\nselect random() as it",
+        "reader": "-- stored\nfrom models.view",
+        "viewer": "from models.chance",
+    }
+    steady = {"steady": "-- stored\nselect 'now()' as now, 1 as random"}
+    project(volatile | steady, more='export = { to = "out", tables = ["models"] }')
+
+    def after_a_run():
+        shown = cli("run").stdout
+        files = (pl.read_parquet(f"out/models/{name}.parquet").item() for name in volatile)
+        return shown, [*files, *query("from models.stored"), *query("from models.reader")]
+
+    (_, first), (shown, second) = after_a_run(), after_a_run()
+    assert all(one != other for one, other in zip(first, second, strict=True))
+    assert "exported 5 files" in shown
+    assert "steady" not in shown
+    cli("status")
+
+
+def test_the_time_is_in_utc_in_any_zone():
+    recent = "select count(*) as n from runs where started_at > now() - interval 1 hour"
+    assert records("sql", recent, env={**os.environ, "TZ": "Asia/Tokyo"}) == [{"n": 1}]
+
+
+def test_a_relative_path_starts_at_the_project_s_folder(monkeypatch):
+    forms = ["'names.csv'", "read_csv('names.csv')", "read_csv(['nam*.csv'])", '"names.csv"']
+    check = "from peel.summary, 'names.csv' where name != 'own'"
+    models = {f"m{at}": f"select 'é', name from {form}" for at, form in enumerate(forms)}
+    Path("it's [1]").mkdir()
+    monkeypatch.chdir("it's [1]")
+    project({**models, "other": "select 'é', name from 'only_here.csv'"}, {"own": check})
+    write("gridlake.toml", Path("gridlake.toml").read_text().replace('"lake"', '"../data/lake"'))
+    write("names.csv", "name\nown\n")
+    monkeypatch.chdir("..")
+    write("names.csv", "name\nstray\n")
+    write("only_here.csv", "name\nown\n")
+    every = " union ".join(f"from models.{name}" for name in (*models, "other"))
+    cli("run", "it's [1]")
+    assert query(every, "data/lake") == [("é", "own")]
+    cli("peel", "inbox/a.txt", "--lake", "data/lake")
+    assert query(every, "data/lake") == [("é", "own")]
+
+
+def test_a_model_is_built_within_the_memory_of_the_jobs():
+    project({"limit": "-- stored\nselect current_setting('memory_limit')"})
+    cli("run", "--memory", "1GB")
+    [(limit,)] = query('from models."limit"')
+    assert 300 < float(limit.removesuffix(" MiB")) < 550

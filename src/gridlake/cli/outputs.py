@@ -7,6 +7,8 @@ from pathlib import Path
 import click
 
 from gridlake.cli import flags
+from gridlake.errors import ModelError
+from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.terminal import printable
 from gridlake.threads import interruptible
 
@@ -25,6 +27,7 @@ def export(
     With no TABLE: all tables of each pipeline that has run, and the project's models. A
     pipeline's name means its tables. What they read is verified first.
     """
+    from gridlake.lake import model_index
     from gridlake.lake.location import local_path, locate
     from gridlake.lake.store import Lake
     from gridlake.project import exports
@@ -34,6 +37,10 @@ def export(
     opened = Lake.open(lake)
     chosen = chosen or exports.everything(opened, jobs)
     done = exports.write(opened, destination, chosen, jobs, memory)
+    if not names or PROJECT_SCHEMA in names:  # a model that has never been built is no table
+        for name, entry in model_index.read_index(opened).items():
+            if entry.model is None:
+                done.errors[name] = ModelError(f"cannot export {name}: {entry.error}")
     for path in done.written:
         print(printable(str(path)))
     for error in done.errors.values():

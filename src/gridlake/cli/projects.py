@@ -3,12 +3,15 @@
 import json
 import shlex
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from gridlake.cli import flags
+from gridlake.errors import UsageError
 from gridlake.terminal import printable, show_table
 
 if TYPE_CHECKING:
@@ -33,14 +36,15 @@ def _dry_run(project: "Project", as_json: bool) -> bool:
     from gridlake.cli.report import Report
     from gridlake.lake.store import Lake
     from gridlake.project import alerts, models
-    from gridlake.runner.dry_run import intentions
+    from gridlake.project.dry_run import intentions
 
     alerts.require_known(project.notify)
-    lake, changing, all_sound = Lake(project.lake, dry_run=True), set(), True
+    lake, all_sound = Lake(project.lake, dry_run=True), True
+    changing: dict[str, str] = {}  # each job's pipeline
     for job in project.jobs:
-        found = list(intentions(job, lake))
-        if any(each.action == "run" for each in found):
-            changing.add(job.pipeline.name)
+        found = intentions(project, job, lake, changing)
+        if any(each.action in ("run", "retire") for each in found):
+            changing[job.name] = job.pipeline.name
         all_sound &= all(each.action != "fail" for each in found)
         if as_json:
             sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
@@ -49,7 +53,7 @@ def _dry_run(project: "Project", as_json: bool) -> bool:
             rows = [(each.input, each.action, each.reason) for each in found]
             show_table(["input", "would", "because"], rows)
             print()
-    changes, report = models.preview(lake, project.models, changing), Report(as_json)
+    changes, report = models.preview(lake, project.folders, changing.values()), Report(as_json)
     for name, what in changes.done.items():
         report.tell("info", f"{name}: would be {what}")
     for error in changes.errors.values():
@@ -57,26 +61,60 @@ def _dry_run(project: "Project", as_json: bool) -> bool:
     return all_sound and not changes.errors
 
 
-@click.command(epilog=flags.example("run examples/gridlake.toml --job garden", "run --dry-run"))
+def _trial(project: "Project", has_a_lake: bool, as_json: bool) -> int:
+    from gridlake.cli.report import run_and_report
+
+    project = replace(project, export=None, notify=())
+    if has_a_lake:
+        return run_and_report(project, as_json)
+    # Beside the project's lake, so that the inputs have the names that they have there.
+    project.lake.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".gridlake-trial-", dir=project.lake.parent) as lake:
+        return run_and_report(replace(project, lake=Path(lake)), as_json)
+
+
+@click.command(epilog=flags.example("run examples/gridlake.toml --job garden", "run --trial"))
 @_config
 @click.option("--job", "names", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Say what would run and why, and write nothing.")
+@click.option(
+    "--trial", is_flag=True, help="Run in a temporary lake, or in --lake. No export and no alerts."
+)
 @flags.project_lake
 @flags.settings
 def run(
-    config: Path, names: list[str], dry_run: bool, lake: str | None, as_json: bool, **keys: Any
+    config: Path,
+    names: list[str],
+    dry_run: bool,
+    trial: bool,
+    lake: str | None,
+    as_json: bool,
+    **keys: Any,
 ) -> int:
-    """Run the jobs of a gridlake.toml once, publish its models, and update its export.
+    """Run the jobs of a gridlake.toml once, and then its models, checks and export.
 
     A flag overrules each job's own key.
     """
     from gridlake.cli.report import run_and_report
-    from gridlake.project.config import load
+    from gridlake.project.config import load, own_lake
 
+    if dry_run and trial:
+        raise UsageError("give only one of --dry-run and --trial")
     overrides = {key: value for key, value in keys.items() if value is not None}
     project = load(config, overrides, names, lake)
     if dry_run:
         return 0 if _dry_run(project, as_json) else 1
+    assert project.config
+    is_elsewhere = project.lake != own_lake(project.config)
+    if trial:
+        if lake and not is_elsewhere:
+            raise UsageError(
+                "--trial leaves the project's lake alone, so give --lake another folder"
+            )
+        return _trial(project, lake is not None, as_json)
+    if is_elsewhere and (project.export or project.notify):
+        note = "the project's real export and alerts now follow this lake; for a test, give --trial"
+        print(f"note: {note}", file=sys.stderr)
     return run_and_report(project, as_json)
 
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_TIES = 10
 _MOST_CLASSES = 40
+_MOST_UNCHANGED = 20  # inputs; more than that are only counted
 _CLASS_FIGURES = {
     "ca": "area ha",
     "pland": "share %",
@@ -89,19 +90,24 @@ def _show_classes(results: list[Result[Any]]) -> None:
 def _show(results: list[Result[Any]]) -> None:
     first = results[0]
     parts = dict(zip(pipeline_named(first.pipeline).answers, ("part 1", "part 2"), strict=False))
-    if len(results) == 1:
+    are_several = len(results) > 1
+    if not are_several:
         print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
         rows = [(name, value, parts.get(name, "")) for name, value in first.summary.items()]
         show_table(["figure", "value", ""], rows)
     else:
-        print(printable(f"{first.job}: {len(results)} inputs"))
+        print(printable(f"{first.job}: {len(results):,} inputs"))
+        if (unchanged := sum(each.status == "unchanged" for each in results)) > _MOST_UNCHANGED:
+            print(f"{unchanged:,} are unchanged; {first.pipeline}.summary has their figures")
+            results = [each for each in results if each.status != "unchanged"]
         names = [f"{name} ({parts[name]})" if name in parts else name for name in first.summary]
         figures = [(each.input, each.status, *each.summary.values()) for each in results]
-        show_table(["input", "status", *names], figures)
+        if figures:
+            show_table(["input", "status", *names], figures)
     if first.pipeline == "bingo":
         for result in results:
             for line in _winners(result):
-                print(printable(f"{result.input}: {line}" if len(results) > 1 else line))
+                print(printable(f"{result.input}: {line}" if are_several else line))
     print()
 
 
@@ -111,6 +117,7 @@ class Report(Observer):
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.inputs = self.done = 0
+        self.repeated = 0  # the job's unchanged inputs that have notes
         self.due = time.monotonic() + (
             _SECONDS_BEFORE_BAR if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES
         )
@@ -173,13 +180,19 @@ class Report(Observer):
         if isinstance(outcome, Failure):
             print(printable(f"error: {outcome.error}"), file=sys.stderr)
         else:
-            for note in outcome.notes:
-                print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
+            is_repeated = outcome.status == "unchanged" and bool(outcome.notes)
+            self.repeated += is_repeated
+            if not is_repeated or self.repeated <= _MOST_UNCHANGED:
+                for note in outcome.notes:
+                    print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
         if self.as_json:
             print(json.dumps(as_record(outcome)), flush=True)
 
     def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
         self.close_bar()
+        if (more := self.repeated - _MOST_UNCHANGED) > 0:
+            self.tell("note", f"{job.name}: {more:,} more of its unchanged inputs have notes")
+        self.repeated = 0
         results = [each for each in outcomes if isinstance(each, Result)]
         if results and not self.as_json:
             (_show_classes if job.keys.get("metrics") else _show)(results)

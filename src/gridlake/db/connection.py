@@ -15,12 +15,12 @@ Relation = duckdb.DuckDBPyRelation
 
 
 def new_connection(**settings: str | int) -> Connection:
-    """An in-memory DuckDB that downloads nothing, and does not spill into the working folder."""
+    """An in-memory DuckDB in UTC that downloads nothing, and spills not into the working folder."""
     spill = os.path.join(tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings}
     )
-    connection.execute("set enable_progress_bar = false")
+    connection.execute("set enable_progress_bar = false; set global TimeZone = 'UTC'")
     return connection
 
 

@@ -1,8 +1,11 @@
 """What DuckDB's own parser says of a query."""
 
+import glob
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -16,6 +19,13 @@ Node = dict[str, Any]
 
 # The rows of any other table function, such as read_csv, may change while the SQL does not.
 _PURE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+# These ask for the time or for chance. Some are keywords, which the parser takes for columns.
+VOLATILE = {
+    *("now", "today", "ago", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
+    *("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"),
+    *("current_localtime", "current_localtimestamp"),
+    *("random", "uuid", "uuidv4", "uuidv7", "gen_random_uuid"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +34,7 @@ class Query:
     tables: tuple[str, ...]  # in lower case, each with its schema if the query names one
     reads_files: bool
     is_ordered: bool
+    is_volatile: bool  # its rows may change while its tables do not
 
 
 def _nodes(tree: Any, ctes: frozenset[str]) -> Iterator[tuple[Node, frozenset[str]]]:
@@ -58,8 +69,56 @@ def _why_not_a_query(connection: Connection, text: str) -> str:
     return f"it must hold one SELECT, and holds {len(kinds)}"
 
 
-def parse(connection: Connection, text: str) -> Query:
-    """Parse one SELECT. Raises QueryError for anything else, and for one that could write."""
+def _is_volatile(node: Node) -> bool:
+    if node["type"] == "COLUMN_REF":
+        name = ".".join(node["column_names"]).lower()
+        return name in VOLATILE and name.startswith(("current_", "local"))
+    name = node.get("function_name", "").lower()
+    is_age_until_now = name == "age" and len(_arguments(node)) == 1
+    is_sampled = node.get("sample", {}).get("seed", -1) == -1 and "sample" in node
+    return name in VOLATILE or is_age_until_now or is_sampled
+
+
+def _arguments(function: Node) -> list[Node]:
+    return [each.get("expression", each) for each in function.get("arguments", [])]
+
+
+def _paths(argument: Node) -> Iterator[tuple[int, str]]:
+    """Where each path in a table function's argument stands, and a pattern for its files."""
+    name, inner = argument.get("function_name"), _arguments(argument)
+    if argument["type"] == "VALUE_CONSTANT":
+        yield argument["query_location"], str(argument.get("literal", {}).get("text", ""))
+    elif name == "list_value":
+        for each in inner:
+            yield from _paths(each)
+    elif name in ("||", "concat") and inner:  # only its start is known
+        yield from ((at, f"{start}*") for at, start in _paths(inner[0]))
+
+
+def _anchored(text: str, paths: list[tuple[int, str]], folder: Path) -> str:
+    """The query with `folder` before each relative path that has files there.
+
+    DuckDB's own search path would be tried only after the working folder.
+    """
+    data = text.encode()
+    for at, path in sorted(paths, reverse=True):
+        quote = data[at : at + 1]
+        is_relative = bool(path) and not os.path.isabs(path) and not path.startswith("~")
+        if (
+            quote in (b"'", b'"')
+            and is_relative
+            and glob.glob(path, root_dir=folder, recursive=True)
+        ):
+            start = os.fsencode(glob.escape(f"{folder}/")).replace(quote, 2 * quote)
+            data = data[: at + 1] + start + data[at + 1 :]
+    return data.decode(errors="replace")
+
+
+def parse(connection: Connection, text: str, folder: Path | None = None) -> Query:
+    """Parse one SELECT. Raises QueryError for anything else, and for one that could write.
+
+    The relative paths in it start at `folder`.
+    """
     serialize = f"select json_serialize_sql({literal(text)}, skip_null := true, skip_empty := true)"
     [(serialized,)] = connection.execute(serialize).fetchall()
     try:
@@ -71,6 +130,7 @@ def parse(connection: Connection, text: str) -> Query:
         raise QueryError(_why_not_a_query(connection, text))
 
     tables, reads_files = [], False
+    paths: list[tuple[int, str]] = []
     for node, ctes in nodes:
         if node["type"].endswith("_QUERY_NODE"):  # such as a COPY or DELETE inside a CTE
             kind = node["type"].removesuffix("_QUERY_NODE")
@@ -79,15 +139,26 @@ def parse(connection: Connection, text: str) -> Query:
             function = node["function"]["function_name"].lower()
             if runs_hidden_sql(function):
                 raise QueryError(f"it may only read, so {function}() is refused")
-            reads_files |= function not in _PURE_FUNCTIONS
+            if function not in _PURE_FUNCTIONS:
+                reads_files = True
+                paths += [
+                    path for first in _arguments(node["function"])[:1] for path in _paths(first)
+                ]
         elif node["type"] == "BASE_TABLE":
             name, schema = node["table_name"].lower(), node.get("schema_name", "").lower()
             if not schema and "." in name and name not in ctes:  # from 'zones.csv'
                 reads_files = True
+                paths.append((node["query_location"], node["table_name"]))
             elif schema in ("", "recurring") and name in ctes:
                 continue
             else:
                 tables.append(f"{schema}.{name}" if schema else name)
     modifiers = statements[0]["node"].get("modifiers", [])
     is_ordered = any(modifier["type"] == "ORDER_MODIFIER" for modifier in modifiers)
-    return Query(without_semicolon(text), tuple(dict.fromkeys(tables)), reads_files, is_ordered)
+    return Query(
+        text=without_semicolon(_anchored(text, paths, folder) if folder else text),
+        tables=tuple(dict.fromkeys(tables)),
+        reads_files=reads_files,
+        is_ordered=is_ordered,
+        is_volatile=any(_is_volatile(node) for node, _ in nodes),
+    )

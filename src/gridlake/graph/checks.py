@@ -1,6 +1,6 @@
-"""Queries for failing rows: the built-in audits, and a job's own checks."""
+"""Queries for failing rows: the built-in audits, and a project's own checks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from gridlake import globs
 from gridlake.db.connection import Connection
 from gridlake.errors import ModelError
 from gridlake.graph import builtin, comments, files, loader
+from gridlake.graph.model import SqlFile
 
 _SEVERITIES = ("error", "warn")
 
@@ -19,6 +20,7 @@ class Check:
     query: str
     reads: tuple[str, ...]
     reads_files: bool = False
+    is_volatile: bool = False
     only_warns: bool = False
     keeps_runs_apart: bool = False
 
@@ -26,25 +28,33 @@ class Check:
 _audits: dict[tuple[str, bool], list[Check]] = {}
 
 
-def _parse(connection: Connection, pipeline: str, path: Path, shown_as: str) -> Check:
-    file = loader.read(pipeline, path, shown_as)
+def parse(
+    connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
+) -> Check:
+    """A check that may read the `known` tables, and files by paths that start at `folder`."""
     severity = comments.header(file.text).value("severity", "error").lower()
     if severity not in _SEVERITIES:
-        raise ModelError(f"{shown_as}: severity must be error or warn, not {severity!r}")
-    model = loader.parse(connection, file, builtin.all_tables())
-    for name in model.reads:
-        if not name.startswith(f"{pipeline}."):
-            raise ModelError(f"{shown_as}: a check of {pipeline} cannot read {name}")
+        raise ModelError(f"{file.path}: severity must be error or warn, not {severity!r}")
+    model = loader.parse(connection, file, known, folder)
     assert model.query is not None
     return Check(
         name=file.name,
-        path=shown_as,
+        path=file.path,
         query=model.query,
         reads=model.reads,
         reads_files=model.reads_files,
+        is_volatile=model.is_volatile,
         only_warns=severity == "warn",
         keeps_runs_apart=model.keeps_runs_apart,
     )
+
+
+def _of_pipeline(connection: Connection, file: SqlFile, folder: Path | None = None) -> Check:
+    check = parse(connection, file, builtin.all_tables(), folder)
+    for name in check.reads:
+        if not name.startswith(f"{file.schema}."):
+            raise ModelError(f"{file.path}: a check of {file.schema} cannot read {name}")
+    return check
 
 
 def audits(connection: Connection, pipeline: str, thorough: bool) -> list[Check]:
@@ -54,7 +64,9 @@ def audits(connection: Connection, pipeline: str, thorough: bool) -> list[Check]
     paths = files.in_folder(f"{pipeline}/audits")
     if thorough:
         paths += files.in_folder(f"{pipeline}/audits/thorough")
-    found = [_parse(connection, pipeline, path, files.shown(path)) for path in paths]
+    found = [
+        _of_pipeline(connection, loader.read(pipeline, path, files.shown(path))) for path in paths
+    ]
     if thorough:
         found += [
             Check(f"key_of_{name}", each.path, each.bad_keys(each.sql_name), (each.full_name,))
@@ -65,8 +77,8 @@ def audits(connection: Connection, pipeline: str, thorough: bool) -> list[Check]
     return found
 
 
-def read(connection: Connection, pipeline: str, patterns: Sequence[str]) -> tuple[Check, ...]:
-    """A job's checks, from files, folders and globs."""
+def paths_of(patterns: Sequence[str]) -> list[Path]:
+    """The checks that some files, folders and globs stand for."""
     paths: list[Path] = []
     for pattern in patterns:
         path = Path(pattern).expanduser().absolute()
@@ -74,4 +86,16 @@ def read(connection: Connection, pipeline: str, patterns: Sequence[str]) -> tupl
         if not found:
             raise ModelError(f"{pattern}: no check file matches")
         paths += found
-    return tuple(_parse(connection, pipeline, path, str(path)) for path in dict.fromkeys(paths))
+    return list(dict.fromkeys(paths))
+
+
+def of_job(
+    connection: Connection, pipeline: str, patterns: Sequence[str], project: Path | None
+) -> tuple[Check, ...]:
+    """With no `project` folder, a check's paths start at the folder above its own."""
+    return tuple(
+        _of_pipeline(
+            connection, loader.read(pipeline, path, str(path)), project or path.parent.parent
+        )
+        for path in paths_of(patterns)
+    )

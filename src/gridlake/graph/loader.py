@@ -66,15 +66,21 @@ def declared(file: SqlFile, query: str | None) -> Model:
     )
 
 
-def parse(connection: Connection, file: SqlFile, known: Iterable[str]) -> Model:
-    """The model of a SELECT that may read the `known` tables, as yet without its columns."""
+def parse(
+    connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
+) -> Model:
+    """The model of a SELECT that may read the `known` tables, as yet without its columns.
+
+    The relative paths in it start at `folder`.
+    """
     with naming(file.path):
-        query = parser.parse(connection, file.text)
+        query = parser.parse(connection, file.text, folder)
     return replace(
         declared(file, query.text),
         reads=tuple(sorted({_resolve(file, name, known) for name in query.tables})),
         reads_files=query.reads_files,
         is_ordered=query.is_ordered,
+        is_volatile=query.is_volatile,
     )
 
 

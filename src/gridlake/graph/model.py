@@ -50,6 +50,7 @@ class Model(SqlFile):
     reads: tuple[str, ...]  # the full names of tables
     reads_files: bool = False
     is_ordered: bool = False
+    is_volatile: bool = False  # it asks for the time or for chance
     columns: tuple[Column, ...] = ()  # known once the query is bound
     nullable: tuple[str, ...] = ()  # the columns of the key that may be null
     optional: bool = False  # not stored, nor exported unasked, unless a run's options call for it

@@ -4,20 +4,21 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import duckdb
 
 from gridlake.db.connection import Connection, new_connection
-from gridlake.db.quoting import literal
+from gridlake.db.quoting import literal, path_list
 from gridlake.errors import LakeError, UsageError
 from gridlake.graph import builtin, files
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA
-from gridlake.lake import model_index, timestamps, verify, views
+from gridlake.lake import health, model_index, timestamps, verify, views
 from gridlake.lake.disk import flush, replacing
 from gridlake.lake.integrity import read_run
 from gridlake.lake.snapshot import Snapshot
@@ -51,6 +52,15 @@ def _lake_views(snapshot: Snapshot) -> Iterator[str]:
         for each in snapshot.inputs
     ]
     yield f"create view internal.inputs as {_rows((*names, 'state', 'error', 'since'), inputs)}"
+    states: list[Any] = [
+        (health.key_of(each.kind, each.name), each.kind, each.name, each.state, each.error)
+        for each in snapshot.health
+    ]
+    names = ("id", "kind", "name", "state", "error")
+    yield f"create view internal.health as {_rows(names, states)}"
+    # Read when it is queried, because its times change at every run and the catalog does not.
+    attempts = f"read_text({path_list([str(health.path_of(snapshot.lake))])})"
+    yield f"create view internal.attempts with (defer_binding) as select content from {attempts}"
     yield f"create view internal.built as select '{snapshot.fingerprint}'"
     for table in builtin.tables(LAKE_SCHEMA).values():
         yield views.create(table, table.query or table.no_rows(), bind=False)
@@ -61,7 +71,7 @@ def _lake_views(snapshot: Snapshot) -> Iterator[str]:
 def _earlier_manifests(connection: Connection, snapshot: Snapshot) -> set[str]:
     """Copy the manifests that the last catalog had, so that only new ones need reading."""
     path = snapshot.lake.root / CATALOG
-    if not path.exists():
+    if not snapshot.runs or not path.exists():
         return set()
     copied: set[str] = set()
     with suppress(duckdb.Error):  # it may be damaged, or of an earlier release
@@ -185,13 +195,25 @@ def refresh(lake: Lake, borrowed: Connection | None = None) -> None:
         raise LakeError(f"cannot rebuild {lake.root / CATALOG}: {error}") from error
 
 
-def _in_memory(connection: Connection, snapshot: Snapshot) -> None:
-    _detach(connection)
-    try:
-        show_in_memory(connection, snapshot)
-    except duckdb.Error as error:
-        hint = "Try again, and then run `gridlake verify`."
-        raise LakeError(f"cannot read the lake {snapshot.lake.root}: {error}\n{hint}") from error
+def _in_memory(connection: Connection, take_snapshot: Callable[[], Snapshot]) -> Snapshot:
+    """Show a snapshot without the catalog. If that fails, find out why, and take another."""
+    is_verified = False
+    while True:
+        snapshot = take_snapshot()
+        lake = snapshot.lake
+        _detach(connection)
+        try:
+            show_in_memory(connection, snapshot)
+            return snapshot
+        except duckdb.Error as error:
+            if lake.ledger().prunes != snapshot.prunes:
+                continue  # a file that it needed has just been pruned
+            if is_verified:
+                hint = "Try again, and then run `gridlake verify`."
+                raise LakeError(f"cannot read the lake {lake.root}: {error}\n{hint}") from error
+        # Making a view reads the first of its files, which may have decayed unseen.
+        verify.record_if_possible(lake, verify.all_runs(lake))
+        is_verified = True
 
 
 def connect(
@@ -204,14 +226,16 @@ def connect(
     """A connection that shows the lake now, or for one run, as of some time, or for some jobs."""
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
+    take_snapshot = partial(
+        Snapshot.of, lake, run, None if as_of is None else timestamps.parse(as_of), jobs
+    )
+    if run is not None or as_of is not None or jobs:
+        connection = new_connection(**settings)
+        return connection, _in_memory(connection, take_snapshot)
     with ThreadPoolExecutor(1) as pool:
         starting = pool.submit(new_connection, **settings)  # as slow as reading a large lake
-        snapshot = Snapshot.of(lake, run, None if as_of is None else timestamps.parse(as_of), jobs)
-    connection = starting.result()
-    if run is None and as_of is None and not jobs:
-        return connection, attach(connection, snapshot)
-    _in_memory(connection, snapshot)
-    return connection, snapshot
+        snapshot = take_snapshot()
+    return starting.result(), attach(starting.result(), snapshot)
 
 
 def attach(connection: Connection, snapshot: Snapshot) -> Snapshot:
@@ -223,19 +247,8 @@ def attach(connection: Connection, snapshot: Snapshot) -> Snapshot:
             refresh(lake)
         if not _attach_if_current(connection, snapshot):
             # The lake is read-only or full, or has moved on again.
-            snapshot = _present_in_memory(connection, lake)
+            snapshot = _in_memory(connection, partial(Snapshot.of, lake))
     snapshot.warn_of_damage()
     for name, why in snapshot.outdated_models().items():
         lake.warn(f"{name} is out of date: {why}")
     return snapshot
-
-
-def _present_in_memory(connection: Connection, lake: Lake) -> Snapshot:
-    while True:
-        prunes, snapshot = lake.ledger().prunes, Snapshot.of(lake)
-        try:
-            _in_memory(connection, snapshot)
-            return snapshot
-        except LakeError:
-            if lake.ledger().prunes == prunes:  # else a file that it needed has just been pruned
-                raise

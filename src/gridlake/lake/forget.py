@@ -3,9 +3,9 @@
 import os
 from collections.abc import Sequence
 from difflib import get_close_matches
-from fnmatch import fnmatchcase
 from pathlib import Path
 
+from gridlake import globs
 from gridlake.errors import UsageError, unknown
 from gridlake.lake import catalog
 from gridlake.lake.history import History, InputState
@@ -22,9 +22,7 @@ def _named(lake: Lake, states: list[InputState], given: str) -> list[InputState]
         if found := [
             each
             for each in states
-            if each.input.startswith(f"{pattern}/")
-            # As in a shell, a * does not reach into a folder.
-            or (fnmatchcase(each.input, pattern) and each.input.count("/") == pattern.count("/"))
+            if each.input.startswith(f"{pattern}/") or globs.matches(each.input, pattern)
         ]:
             return found
     inputs = sorted({each.input for each in states})

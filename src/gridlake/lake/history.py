@@ -142,8 +142,7 @@ class History:
             for run_id in names:
                 run_ids.setdefault(f"{pipeline}/{run_id[22:]}", set()).add(run_id)
         for name in self.ledger.dropping:
-            pipeline, _, run_id = name.partition("/")
-            run_ids.get(f"{pipeline}/{run_id[22:]}", set()).discard(run_id)
+            run_ids.get(key_of_run(name), set()).discard(name.partition("/")[2])
         self.inputs = {
             key: InputHistory(lake, self.ledger, pipeline, key, sorted(ids, reverse=True))
             for key, ids in sorted(run_ids.items())
@@ -215,3 +214,9 @@ def note_current(ledger: Ledger, run: Manifest, confirmed_at: Moment | None) -> 
 
 def key_of(pipeline: str, job: str, input: str) -> str:
     return f"{pipeline}/{digest(job, input)}"
+
+
+def key_of_run(name: str) -> str:
+    """The key of the input of a run that is named `pipeline/run_id`."""
+    pipeline, _, run_id = name.partition("/")
+    return f"{pipeline}/{run_id.partition('-')[2]}"

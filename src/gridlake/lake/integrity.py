@@ -126,7 +126,8 @@ def full_damage(lake: Lake, run: RunFolder) -> str | None:
 
 def with_damage(lake: Lake, ledger: Ledger, pipeline: str, run: RunFolder) -> RunFolder:
     """The run with its `damage`, as far as that is known or quick to find."""
-    known = ledger.damaged.get(f"{pipeline}/{run.run_id}")
+    name = f"{pipeline}/{run.run_id}"
+    known = ledger.damaged.get(name) or lake.unrecorded_damage.get(name)
     run.damage = run.damage or known or part_damage(lake, run)
     return run
 

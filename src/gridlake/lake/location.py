@@ -19,11 +19,14 @@ def local_path(what: str, given: StrPath) -> Path:
     return Path(given)
 
 
-def read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path, content: bytes | None = None) -> dict[str, Any]:
+    """`content` stands for the file's own."""
     import tomllib  # slow to import, and many commands are given their lake
 
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(
+            (path.read_bytes() if content is None else content).decode("utf-8-sig")
+        )
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
@@ -32,7 +35,7 @@ def read_config(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: its lists or tables are nested too deeply") from error
 
 
-def _of_this_project() -> str | None:
+def of_this_project() -> str | None:
     path = Path(CONFIG_NAME)
     lake = read_config(path).get("lake") if path.is_file() else None
     if not isinstance(lake, str | None):
@@ -42,5 +45,5 @@ def _of_this_project() -> str | None:
 
 def locate(given: StrPath | None) -> Path:
     """The given folder, else $GRIDLAKE_LAKE, else the `lake` of ./gridlake.toml, else ./lake."""
-    folder = given or os.environ.get("GRIDLAKE_LAKE") or _of_this_project() or "lake"
+    folder = given or os.environ.get("GRIDLAKE_LAKE") or of_this_project() or "lake"
     return local_path("the lake", folder).expanduser().resolve()

@@ -1,7 +1,7 @@
 """A project's models as the lake keeps them: an index, and a Parquet file for each stored one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -32,6 +32,7 @@ class Published:
     model: Model | None  # its last good form
     part: Part | None = None
     error: str | None = None  # why `model` is not what `source` says
+    project: str | None = None  # the folder at which its paths start, named as an input would be
 
 
 Index = Mapping[str, Published]
@@ -46,7 +47,7 @@ def folder(lake: Lake) -> Path:
 def _published(entry: dict[str, Any]) -> Published:
     model = Model.from_json(entry["model"]) if entry["model"] else None
     part = Part(**entry["part"]) if entry["part"] else None
-    return Published(SqlFile(**entry["source"]), model, part, entry["error"])
+    return Published(SqlFile(**entry["source"]), model, part, entry["error"], entry.get("project"))
 
 
 def read_index(lake: Lake) -> Index:
@@ -63,7 +64,11 @@ def read_index(lake: Lake) -> Index:
 
 def with_builtin(lake: Lake) -> dict[str, Model]:
     """The built-in tables, and the project's models if there is a lake that has any."""
-    published = {name: entry.model for name, entry in read_index(lake).items() if entry.model}
+    return all_tables(read_index(lake))
+
+
+def all_tables(index: Index) -> dict[str, Model]:
+    published = {name: entry.model for name, entry in index.items() if entry.model}
     return {**builtin.all_tables(), **published}
 
 
@@ -108,8 +113,10 @@ def rows_of(lake: Lake, model: Model, part: Part | None) -> str:
 class Versions:
     """Names for the states of tables. A name changes whenever the table's rows may have."""
 
-    def __init__(self, lake: Lake, current: list[Manifest], history: str, index: Index) -> None:
-        """`history` changes with the lake's own tables, such as `runs`."""
+    def __init__(
+        self, lake: Lake, current: list[Manifest], history: Callable[[], str], index: Index
+    ) -> None:
+        """`history` gives a name for the state of the lake's own tables, such as `runs`."""
         self.lake = lake
         self.current = current
         self.history = history
@@ -122,12 +129,19 @@ class Versions:
             return self.of_query(entry.model) if entry.model else "broken"
         pipeline, dot, _ = name.partition(".")
         if not dot:
-            return self.history
+            return self.history()
         run_ids = (run.run_id for run in self.current if run.pipeline == pipeline)
         return digest(files.fingerprint(), *run_ids)
 
     def of_query(self, model: Model) -> str:
         return digest(model.query or "", *model.key, *map(self.of_table, model.reads))
+
+    def is_volatile(self, name: str) -> bool:
+        """Whether a table's rows may differ at every run, although its version does not."""
+        if name not in self.index:
+            return name == "health"
+        model = self.index[name].model
+        return bool(model and (model.is_volatile or any(map(self.is_volatile, model.reads))))
 
     def is_fresh(self, model: Model, part: Part) -> bool:
         """Whether a stored model's file is there, and holds what its query would give now."""

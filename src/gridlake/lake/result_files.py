@@ -1,5 +1,6 @@
 """Query results as Parquet, CSV and JSON."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
@@ -17,6 +18,7 @@ from gridlake.lake.location import local_path
 from gridlake.lake.store import Lake
 
 _ROWS_AT_ONCE = 10_000
+_TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity)')
 
 
 def _fetched(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
@@ -26,12 +28,15 @@ def _fetched(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
 
 
 def json_lines(rows: Relation) -> Iterator[str]:
-    pairs = []
-    for value, kind, name in storing.columns(rows):
-        finite = f"if(isfinite({value}), {value}, null)"  # JSON has no NaN
-        pairs.append(f"{literal(name)}, {finite if str(kind) in ('FLOAT', 'DOUBLE') else value}")
+    def finite(line: str) -> str:
+        """JSON has no NaN. DuckDB writes one all the same, wherever it stands in a value."""
+        if "NaN" not in line and "Infinity" not in line:
+            return line
+        return _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", line)
+
+    pairs = (f"{literal(name)}, {value}" for value, _, name in storing.columns(rows))
     for some in _fetched(rows.project(f"json_object({', '.join(pairs)})")):
-        yield "".join(f"{line}\n" for (line,) in some)
+        yield "".join(f"{finite(line)}\n" for (line,) in some)
 
 
 def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
@@ -71,20 +76,30 @@ def replacing_output(target: Path) -> Iterator[Path]:
         raise GridlakeError(f"cannot write {target}: {error.strerror or error}") from error
 
 
+def _has_intervals_that_do_not_fit(rows: Relation) -> bool:
+    """Parquet's intervals have no sign, and no more than about 1,193 hours."""
+    tests = [
+        rf"regexp_matches({value}::varchar, '-\d|\d{{4}}:')"
+        for value, kind, _ in storing.columns(rows)
+        if "INTERVAL" in str(kind)
+    ]
+    return bool(tests) and bool(rows.filter(" or ".join(tests)).limit(1).project("1").fetchall())
+
+
 def save_parquet(rows: Relation, target: Path, metadata: Mapping[str, str] | None = None) -> None:
     """The file is replaced whole or not at all."""
 
-    def write(wide: str, draft: Path) -> None:
-        # DuckDB would write a 128-bit sum as a double, and JSON so that polars reads bytes.
-        stand_ins = {"hugeint": wide, "uhugeint": wide, "json": "varchar"}
-        storing.write_parquet(rows, draft, stand_ins, metadata or {})
-
+    # DuckDB would write a 128-bit sum as a double, and JSON so that polars reads bytes.
+    stand_ins = {"hugeint": "bigint", "uhugeint": "bigint", "json": "varchar"}
+    if _has_intervals_that_do_not_fit(rows):
+        stand_ins["interval"] = "varchar"
     with replacing_output(target) as draft:
         try:
-            write("bigint", draft)
+            storing.write_parquet(rows, draft, stand_ins, metadata or {})
         except duckdb.ConversionException:
             draft.unlink(missing_ok=True)
-            write("decimal(38, 0)", draft)
+            stand_ins |= dict.fromkeys(("hugeint", "uhugeint"), "decimal(38, 0)")
+            storing.write_parquet(rows, draft, stand_ins, metadata or {})
 
 
 def save_text(lines: Iterable[str], target: Path) -> None:

@@ -1,20 +1,26 @@
 """The lake at one moment: its current runs, its inputs' states and its models."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from gridlake._version import VERSION
 from gridlake.errors import UsageError, unknown
 from gridlake.graph import files
-from gridlake.lake.history import History, InputState
+from gridlake.lake import health
+from gridlake.lake.health import Health
+from gridlake.lake.history import History, InputState, key_of_run
 from gridlake.lake.integrity import damage_message
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.model_index import Index, Versions, read_index
 from gridlake.lake.store import Lake
 from gridlake.lake.timestamps import Moment
 
-_LAYOUT = 4  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 5  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+
+
+def _in_order(runs: Iterable[Manifest]) -> list[Manifest]:
+    return sorted(runs, key=lambda run: run.run_id)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Snapshot:
     inputs: list[InputState]
     runs: list[str]  # every run, as `pipeline/run_id`
     models: Index
+    health: Sequence[Health] = ()
+    prunes: int = 0  # the ledger's count at the time
 
     @classmethod
     def of(
@@ -37,26 +45,48 @@ class Snapshot:
         while True:
             history = History(lake)
             inputs = history.states()
+            current = chosen = [each.current for each in inputs if each.current]
             if run is not None:
-                current = [history.find(run)]
+                chosen = [history.find(run)]
             elif as_of is not None:
-                current = history.current_at(as_of)
-            else:
-                current = [each.current for each in inputs if each.current]
+                chosen = history.current_at(as_of)
             # If a prune has begun meanwhile, a run that was current may have seemed damaged.
             if lake.ledger().prunes == history.ledger.prunes:
                 break
         runs = [f"{each.pipeline}/{run_id}" for each, run_id in history.runs()]
-        index = read_index(lake)
-        if jobs:
-            known = sorted({each.job for each in inputs})
-            if wrong := set(jobs) - set(known):
-                raise UsageError(unknown("job", min(wrong), known))
-            current = [each for each in current if each.job in jobs]
-        if jobs or run is not None or as_of is not None:
-            # The stored models' queries answer, over the chosen runs.
-            index = {name: replace(entry, part=None) for name, entry in index.items()}
-        return cls(lake, sorted(current, key=lambda each: each.run_id), inputs, runs, index)
+        now = cls(lake, _in_order(current), inputs, runs, read_index(lake))
+        states = health.assess(
+            health.read(lake), inputs, now.versions(now.models), now.outdated_models()
+        )
+        now = replace(now, health=states, prunes=history.ledger.prunes)
+        if not jobs and run is None and as_of is None:
+            return now
+        known = sorted({each.job for each in inputs})
+        if wrong := set(jobs) - set(known):
+            raise UsageError(unknown("job", min(wrong), known))
+        # The stored models' queries answer, over the chosen runs.
+        return replace(
+            now,
+            current=_in_order(each for each in chosen if each.job in jobs or not jobs),
+            models={name: replace(entry, part=None) for name, entry in now.models.items()},
+        )
+
+    def of_jobs(self, jobs: Collection[tuple[str, str]]) -> "Snapshot":
+        """As if the lake had no models, and no other jobs. Each is a pipeline and a name."""
+        inputs = [each for each in self.inputs if (each.pipeline, each.job) in jobs]
+        keys = {each.key for each in inputs}
+        return Snapshot(
+            self.lake,
+            current=[run for run in self.current if (run.pipeline, run.job) in jobs],
+            inputs=inputs,
+            runs=[name for name in self.runs if key_of_run(name) in keys],
+            models={},
+        )
+
+    @property
+    def results(self) -> str:
+        """Changes whenever the rows of a pipeline's table, or of a stored model, may have."""
+        return digest(repr(self.models), *(run.run_id for run in self.current))
 
     @cached_property
     def _history_digest(self) -> str:
@@ -69,11 +99,15 @@ class Snapshot:
         program = f"{VERSION} {_LAYOUT} {files.fingerprint()}"
         run_ids = (run.run_id for run in self.current)
         return digest(
-            program, str(self.lake.root), self._history_digest, repr(self.models), *run_ids
+            program,
+            str(self.lake.root),
+            self._history_digest,
+            repr((self.models, self.health)),
+            *run_ids,
         )
 
     def versions(self, index: Index) -> Versions:
-        return Versions(self.lake, self.current, self._history_digest, index)
+        return Versions(self.lake, self.current, lambda: self._history_digest, index)
 
     def outdated_models(self) -> dict[str, str]:
         """The models that answer, but not as their files and the current runs say; and why."""

@@ -29,6 +29,8 @@ _parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger 
 class Lake:
     root: Path
     dry_run: bool = False  # not even a file's time may change
+    # By `pipeline/run_id`: what has been found, and could not be written to a read-only ledger.
+    unrecorded_damage: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     _warnings: set[str] = field(default_factory=set, compare=False, repr=False)
 
     @classmethod

@@ -1,7 +1,6 @@
 """Reading stored parts against their checksums, and taking damaged runs out of the tables."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,21 +62,6 @@ def all_runs(lake: Lake) -> list[Finding]:
     return still_there(lake, in_threads(read, History(lake).runs(), machine.cores()))
 
 
-def _newly_damaged(lake: Lake, tables: Mapping[str, set[str]]) -> list[Finding]:
-    """Read some tables of the current runs in full. `tables` has their names by pipeline."""
-    history = History(lake)
-
-    def read(each: InputHistory) -> Finding | None:
-        run, _ = each.latest()
-        if run is None or f"{each.pipeline}/{run.run_id}" in history.ledger.damaged:
-            return None
-        damage = run.damage or part_damage(lake, run, tables[each.pipeline])
-        return finding(each.pipeline, run.run_id, run.manifest, damage) if damage else None
-
-    wanted = (each for each in history.inputs.values() if each.pipeline in tables)
-    return still_there(lake, in_threads(read, wanted, machine.cores()))
-
-
 def record(lake: Lake, findings: list[Finding]) -> None:
     """Note the damaged runs in the ledger, and clear the note of any that has been restored."""
     known = lake.ledger().damaged
@@ -90,24 +74,42 @@ def record(lake: Lake, findings: list[Finding]) -> None:
                     ledger.damaged.pop(each.name, None)
 
 
-def require_sound(lake: Lake, tables: Iterable[Model]) -> None:
-    """Raise LakeError if a file of these tables has damage that was not known, and record it."""
+def record_if_possible(lake: Lake, findings: list[Finding]) -> None:
+    """In a lake that is read-only, the damage is known for as long as this `Lake` is in use."""
+    try:
+        record(lake, findings)
+    except LakeError:
+        lake.unrecorded_damage.update({each.name: each.error for each in findings if each.error})
+
+
+def require_sound(
+    lake: Lake, runs: Iterable[Manifest], index: model_index.Index, tables: Iterable[Model]
+) -> None:
+    """Read the files of some tables in full, before something is built on them.
+
+    Raises LakeError if one is damaged, and records that, so that it is computed again.
+    """
     by_schema: dict[str, set[str]] = {}
     for table in tables:
         by_schema.setdefault(table.schema, set()).add(table.name)
-    findings = _newly_damaged(lake, by_schema)
+
+    def read(run: Manifest) -> Finding | None:
+        folder = read_run(lake, run.pipeline, run.run_id)
+        damage = folder and part_damage(lake, folder, by_schema[run.pipeline])
+        return finding(run.pipeline, run.run_id, run, damage) if damage else None
+
+    wanted = (run for run in runs if run.pipeline in by_schema)
+    found = [each for each in in_threads(read, wanted, machine.cores()) if each]
+    findings = still_there(lake, found) if found else []
     problems = [
         f"{each.input or each.name}: {damage_message(each.run_id, str(each.error))}"
         for each in findings
     ]
-    read = {
-        name: entry
-        for name, entry in model_index.read_index(lake).items()
-        if entry.source.name in by_schema.get(PROJECT_SCHEMA, ())
-    }
-    for name in model_index.remove_damaged(lake, read):
+    models = by_schema.get(PROJECT_SCHEMA, ())
+    stored = {name: entry for name, entry in index.items() if entry.source.name in models}
+    for name in model_index.remove_damaged(lake, stored):
         problems.append(f"{name}: its file is damaged; `gridlake verify` rebuilds it")
     if problems:
-        with suppress(LakeError):  # the lake may be read-only
-            record(lake, findings)
+        if not lake.dry_run:
+            record_if_possible(lake, findings)
         raise LakeError("\n".join(["nothing was written, because of damage", *problems]))

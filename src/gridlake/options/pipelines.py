@@ -103,6 +103,11 @@ class BingoOptions(TextOptions):
     card: Sequence[int] | None = option(
         None, SHAPE, "The boards' shape, for a file with one card a line."
     )
+    cards: str | None = option(None, FILE, "A file of the cards. Each input then holds only draws.")
+
+    @property
+    def loads_other_files(self) -> bool:
+        return self.cards is not None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gridlake.errors import InputError
+from gridlake.errors import InputBusyError, InputError
+from gridlake.lake.disk import checksum
 from gridlake.options.pipelines import BingoOptions
 from gridlake.options.settings import Limits
-from gridlake.readers.bingo import Game, read_game
+from gridlake.readers.bingo import Game, read_cards, read_draws, read_game
 from gridlake.readers.masks import read_masks
+from gridlake.readers.reading import Reading, lasting_faults
 from gridlake.results import BingoSummary
 from gridlake.runner.job import Job, Pipeline
 from gridlake.runner.source import Source
@@ -24,10 +26,23 @@ from gridlake.transforms import dense
 from gridlake.transforms.bingo.wins import BYTES_PER_CELL, Columns, Rules
 
 
+def _hash_of_cards(cards: str) -> str:
+    try:
+        with lasting_faults():
+            return checksum(Path(cards).expanduser())
+    except InputError as error:
+        error.file = cards
+        raise
+
+
 def _parameters(options: BingoOptions) -> dict[str, Any]:
-    """With the shapes in place of their file, so that editing it changes the result."""
+    """With what two files hold in place of their names, so that editing one changes the result."""
     shapes = [] if options.masks is None else read_masks(Path(options.masks), Limits())
-    return {**asdict(options), "masks": shapes}
+    return {
+        **asdict(options),
+        "masks": shapes,
+        "cards": options.cards and _hash_of_cards(options.cards),
+    }
 
 
 PIPELINE = Pipeline(
@@ -70,12 +85,31 @@ def _patterns(lines: dict[str, list[int]], width: int) -> Columns:
     return {"line": line, "line_order": order + 1, "row": row, "col": col}
 
 
+def _game(run: Run, job: Job, options: BingoOptions, source: Source, reading: Reading) -> Game:
+    if options.cards is None:
+        return read_game(reading, run.folder, options)
+    if source.content_hash == job.parameters["cards"]:
+        raise InputError("this is the file of --cards, and holds no draws")
+    draws = read_draws(reading, options)
+    cards = Reading(Path(options.cards).expanduser(), run.settings)
+    try:
+        game = read_cards(cards, draws, run.folder, options)
+    except InputError as error:
+        error.file = options.cards
+        raise InputError(f"--cards {error}") from error
+    if _hash_of_cards(options.cards) != job.parameters["cards"]:
+        raise InputBusyError("the file of cards changed while it was being read")
+    reading.form["format"] = cards.form["format"]
+    reading.notes += [f"--cards: {note}" for note in cards.notes]
+    return game
+
+
 @step(writes=["parameters", "draws", "patterns"])
 def load(
     run: Run, job: Job, options: BingoOptions, source: Source
 ) -> tuple[Game, Rules, ManifestUpdate]:
     reading = source.reading(run.settings)
-    game, form, notes = read_game(reading, run.folder, options), reading.form, reading.notes
+    game, form, notes = _game(run, job, options, source, reading), reading.form, reading.notes
     lines = dict(_lines(options.win, job.parameters["masks"], game.height, game.width))
     if options.need > len(lines):
         notes.append(f"no board can win: it needs {options.need} lines and has {len(lines)}")

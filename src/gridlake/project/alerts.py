@@ -4,6 +4,7 @@ The lake records which alerts were sent to each URL, so that a lasting failure i
 an endpoint that was down hears of it later. The URLs hold secrets, and are never shown or stored.
 """
 
+import hashlib
 import json
 import logging
 import os
@@ -26,6 +27,8 @@ Failures = Mapping[str, str | None]
 
 _MOST_CAUSES = 10
 _LONGEST_CAUSE = 400
+_LONGEST_TITLE = 200
+_LONGEST_MESSAGE = 2000  # for a plain webhook too, which often leads to a chat
 
 
 def expanded(url: str) -> str:
@@ -72,14 +75,38 @@ def require_known(urls: Sequence[str]) -> None:
                 raise UsageError(f"key 'notify': Apprise cannot use URL number {number}")
 
 
-def _send(url: str, title: str, body: str, is_failure: bool) -> bool:
+def _within(limit: int, lines: list[str]) -> str:
+    """As many whole lines as fit."""
+    for count in range(len(lines), 0, -1):
+        body = "\n".join(lines[:count])
+        if count < len(lines):
+            body += "\nand more; see `gridlake status`"
+        if len(body) <= limit:
+            return body
+    return lines[0][:limit]
+
+
+def _send(url: str, title: str, lines: list[str], is_failure: bool) -> bool:
     from apprise import Apprise
 
     # Whatever a service's plug-in raises, the run goes on, and its error may hold the URL.
     with _unlogged(), suppress(Exception):
         kind, endpoint = "failure" if is_failure else "success", Apprise()
-        return endpoint.add(url) and bool(endpoint.notify(body, title, kind, body_format="text"))
+        if not endpoint.add(url):
+            return False
+        # A service refuses a message over its limit, and many count the title as part of it.
+        most = min(_LONGEST_MESSAGE, *(service.body_maxlen for service in endpoint))
+        title = title[: min(_LONGEST_TITLE, most // 2)]
+        body = _within(most - len(title) - 4, lines)
+        return bool(endpoint.notify(body, title, kind, body_format="text"))
     return False
+
+
+def _id_of(url: str) -> str:
+    """A name for a URL from which its secret is slow to guess."""
+    return hashlib.pbkdf2_hmac("sha256", url.encode(errors="replace"), b"gridlake", 10_000).hex()[
+        :16
+    ]
 
 
 def of_job(job: str, outcomes: Sequence[Outcome]) -> dict[str, Failures]:
@@ -102,8 +129,8 @@ def of_stopped_job(job: str, cause: object) -> dict[str, Failures]:
 
 def _message(
     told: Mapping[str, list[str]], found: Mapping[str, Failures]
-) -> tuple[str, str] | None:
-    """A title and a body, if anything has changed."""
+) -> tuple[str, list[str]] | None:
+    """A title and its lines, if anything has changed."""
     titles, lines = [], []
     for subject, failures in found.items():
         known = told.get(subject, [])
@@ -119,7 +146,7 @@ def _message(
             lines.append(f"{subject}: no longer failing: {names}")
     if not lines:
         return None
-    return printable(f"gridlake: {', '.join(titles)}"), "\n".join(map(printable, lines))
+    return printable(f"gridlake: {', '.join(titles)}"), list(map(printable, lines))
 
 
 def _still_failing(known: list[str], failures: Failures) -> list[str]:
@@ -128,7 +155,7 @@ def _still_failing(known: list[str], failures: Failures) -> list[str]:
 
 @contextmanager
 def _memory(lake: Path) -> Iterator[dict[str, dict[str, list[str]]]]:
-    """The failing names that each endpoint, by its number, has been told of for each subject.
+    """The failing names that each endpoint, by its id, has been told of for each subject.
 
     It is kept in the lake, or in the user's cache while the lake is what fails.
     """
@@ -166,12 +193,13 @@ def update(lake: Path, urls: Sequence[str], found: Mapping[str, Failures]) -> li
         return warnings
     with _memory(lake) as memory:
         for number, url in enumerate(urls, 1):
-            told = memory.get(str(number), {})
+            # Formats 1 and 2 knew a URL by its place in the list.
+            told = memory.setdefault(key := _id_of(url), memory.pop(str(number), {}))
             if message := _message(told, found):
                 is_failure = any(any(failures.values()) for failures in found.values())
                 if not _send(url, *message, is_failure):
                     warnings.append(f"notify: URL number {number} failed; it is tried again later")
                     continue
             now = {each: _still_failing(told.get(each, []), found[each]) for each in found}
-            memory[str(number)] = {each: names for each, names in (told | now).items() if names}
+            memory[key] = {each: names for each, names in (told | now).items() if names}
     return warnings

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from gridlake.db import storing
 from gridlake.db.connection import Connection, querying
-from gridlake.errors import ModelError
-from gridlake.graph import builtin, loader
+from gridlake.errors import LakeError, ModelError
+from gridlake.graph import builtin, lineage, loader
 from gridlake.graph.model import Model, SqlFile
-from gridlake.lake import model_index, views
+from gridlake.lake import model_index, verify, views
 from gridlake.lake.disk import checksum, replacing
 from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
@@ -19,30 +19,37 @@ from gridlake.lake.snapshot import Snapshot
 class ModelBuilder:
     """Makes each model's view in a connection that shows the lake, after those that it reads."""
 
-    def __init__(self, connection: Connection, snapshot: Snapshot, scratch: Path | None) -> None:
-        """With no `scratch` folder this is a dry run, in which stored models are only bound."""
+    def __init__(
+        self, connection: Connection, snapshot: Snapshot, project: Path, scratch: Path | None
+    ) -> None:
+        """Paths start at the folder `project`. With no `scratch`, stored models stay views."""
         self.connection = connection
         self.lake = snapshot.lake
+        self.current = snapshot.current
         self.before = snapshot.models
+        self.project = project
         self.scratch = scratch
         self.built: dict[str, Published] = {}
         self.versions = snapshot.versions(self.built)
         self.waiting: dict[str, SqlFile] = {}
         self.parsed: dict[str, Model] = {}
         self.errors: dict[str, ModelError] = {}
+        self.verified: set[Model] = set()
 
-    def build(self, sources: list[SqlFile]) -> model_index.Index:
+    def build(self, sources: list[SqlFile], only: str | None = None) -> model_index.Index:
+        """Build all the models, or `only` one and those that it reads."""
         self.waiting = {source.full_name: source for source in sources}
         known = [*builtin.all_tables(), *self.waiting]
         for name, source in self.waiting.items():
             try:
-                self.parsed[name] = loader.parse(self.connection, source, known)
+                self.parsed[name] = loader.parse(self.connection, source, known, self.project)
             except ModelError as error:
                 self.errors.setdefault(name, error)
         self.errors |= loader.in_order(self.parsed.values())[1]
-        for source in sources:
-            self._visit(source.full_name)
-        return self.built
+        for name in [only] if only else list(self.waiting):
+            self._visit(name)
+        project = self.lake.input_name(self.project)
+        return {name: replace(entry, project=project) for name, entry in self.built.items()}
 
     def _visit(self, name: str) -> None:
         """Build a model if it is still waiting, or else fall back on its last good form."""
@@ -85,14 +92,35 @@ class ModelBuilder:
             return Published(source, model)
         model = replace(model, stored=True)
         part = self.before[model.full_name].part if model.full_name in self.before else None
-        if part is None or model.reads_files or not self.versions.is_fresh(model, part):
+        if part is None or not self._still_holds(model, part):
             if self.scratch is None:
                 return Published(source, model, Part("not yet built", 0, "", ""))
             part = self._store(model, self.scratch)
         self._show(model, model_index.rows_of(self.lake, model, part))
         return Published(source, model, part)
 
+    def _still_holds(self, model: Model, part: Part) -> bool:
+        if (
+            model.reads_files
+            or model.is_volatile
+            or any(map(self.versions.is_volatile, model.reads))
+        ):
+            return False
+        path = model_index.folder(self.lake) / part.name
+        return self.versions.is_fresh(model, part) and checksum(path) == part.checksum
+
+    def _require_sound(self, model: Model) -> None:
+        """Rows that were read from a decayed part would stay wrong after it is restored."""
+        tables = model_index.all_tables(self.built)
+        read = set(lineage.upstream(tables, [tables[name] for name in model.reads]))
+        try:
+            verify.require_sound(self.lake, self.current, {}, read - self.verified)
+        except LakeError as error:
+            raise ModelError(f"{model.path}: {error}") from error
+        self.verified |= read
+
     def _store(self, model: Model, scratch: Path) -> Part:
+        self._require_sound(model)
         version = self.versions.of_query(model)
         path = model_index.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
         path.parent.mkdir(exist_ok=True)

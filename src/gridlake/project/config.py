@@ -1,7 +1,9 @@
 """gridlake.toml: jobs, their inputs and their schedules. All of it is checked before any runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
@@ -9,16 +11,17 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from gridlake import globs
-from gridlake.errors import UsageError, unknown
-from gridlake.graph import builtin
+from gridlake.errors import ModelError, UsageError, unknown
+from gridlake.graph import builtin, checks
 from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.lake.location import CONFIG_NAME, local_path, locate, read_config
 from gridlake.lake.result_files import check_target
 from gridlake.lake.store import Lake
 from gridlake.options.declaring import Option
+from gridlake.options.pipelines import GridOptions
 from gridlake.options.settings import Settings
 from gridlake.pipelines import pipeline_named
-from gridlake.project import alerts
+from gridlake.project import alerts, feeding
 from gridlake.project.cron import checked
 from gridlake.project.definition import Export, Project, Schedule
 from gridlake.project.models import MODEL_FILES
@@ -33,14 +36,15 @@ class _File(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
     lake: _Text | None = None
     models: _Text | None = None
+    checks: list[_Text] = []
     notify: list[str] = []
     export: dict[str, Any] | None = None
     jobs: dict[str, dict[str, Any]] = Field(min_length=1)
 
-    @field_validator("notify", mode="before")
+    @field_validator("notify", "checks", mode="before")
     @classmethod
-    def _one_or_many(cls, urls: object) -> object:
-        return [urls] if isinstance(urls, str) else urls
+    def _one_or_many(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
 
 class _Export(BaseModel):
@@ -52,15 +56,17 @@ class _Export(BaseModel):
 class _Entry(BaseModel):
     model_config = ConfigDict(strict=True, extra="allow")
     pipeline: str
-    inputs: list[_Text] = Field(min_length=1)
+    inputs: Annotated[list[_Text], Field(min_length=1)] | None = None
+    after: list[_Text] = []
+    model: _Text | None = None
     cron: str | None = None
     every: Annotated[float, Field(ge=1, le=366 * 86_400)] | None = None
     timezone: str | None = None
 
-    @field_validator("inputs", mode="before")
+    @field_validator("inputs", "after", mode="before")
     @classmethod
-    def _one_or_many(cls, inputs: object) -> object:
-        return [inputs] if isinstance(inputs, str) else inputs
+    def _one_or_many(cls, given: object) -> object:
+        return [given] if isinstance(given, str) else given
 
     @field_validator("cron")
     @classmethod
@@ -111,20 +117,73 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
     return value
 
 
+def _model_names(models: Path | None) -> list[str]:
+    return [path.stem for path in globs.matching(models, MODEL_FILES)] if models else []
+
+
+def _feeding_model(entry: _Entry, models: Path | None) -> str | None:
+    """The full name of the model that a job takes in place of files, if it takes one."""
+    if entry.model is None:
+        if entry.inputs is None:
+            raise UsageError("key 'inputs' is missing; give it, or the keys 'model' and 'after'")
+        return None
+    if entry.inputs is not None:
+        raise UsageError("give key 'inputs' or key 'model', not both")
+    if not entry.after:
+        raise UsageError("key 'model' needs key 'after', with the jobs whose runs the model reads")
+    if not issubclass(pipeline_named(entry.pipeline).options, GridOptions):
+        raise UsageError(f"key 'model': a model gives grids, which {entry.pipeline} does not take")
+    name, known = entry.model.removeprefix(f"{PROJECT_SCHEMA}."), _model_names(models)
+    if not known:
+        raise UsageError(f"key 'model' names {name!r}, but the project has no models")
+    if name not in known:
+        raise UsageError(f"key 'model': {unknown('model', name, known)}")
+    return f"{PROJECT_SCHEMA}.{name}"
+
+
 def _job(
-    name: str, given: dict[str, Any], folder: Path, overrides: dict[str, Any]
-) -> tuple[Job, Schedule]:
-    entry = _validated(_Entry, given)
+    name: str, entry: _Entry, folder: Path, models: Path | None, overrides: Mapping[str, Any]
+) -> Job:
     if entry.cron and entry.every:
         raise UsageError("give key 'cron' or key 'every', not both")
-    pipeline = pipeline_named(entry.pipeline)
-    keys = {**_JOB_DEFAULTS, **(entry.model_extra or {})}
+    pipeline, model = pipeline_named(entry.pipeline), _feeding_model(entry, models)
+    keys = {**({} if model else _JOB_DEFAULTS), **(entry.model_extra or {})}
     for option in (*pipeline.options.declared(), *Settings.declared()):
         if option.name in keys:
             keys[option.name] = _anchored(folder, option, keys[option.name])
-    paths = [str(_from(folder, "inputs", pattern)) for pattern in entry.inputs]
-    job = Job.of(pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields))
-    return job, Schedule(entry.cron, entry.every, entry.timezone)
+    paths = [str(_from(folder, "inputs", pattern)) for pattern in entry.inputs or ()]
+    job = Job.of(pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields), folder)
+    return replace(job, after=tuple(entry.after), model=model)
+
+
+def _upstream_first(after: Mapping[str, Sequence[str]]) -> list[str]:
+    """The jobs in the file's order, but with each after those that it follows."""
+    ordered: list[str] = []
+
+    def visit(name: str, followers: list[str]) -> None:
+        if name in followers:
+            circle = " follows ".join([*followers[followers.index(name) :], name])
+            raise UsageError(f"the jobs follow each other in a circle: {circle}")
+        if name not in ordered:
+            for earlier in after[name]:
+                if earlier not in after:
+                    raise UsageError(
+                        f"job {name!r}: key 'after': {unknown('job', earlier, list(after))}"
+                    )
+                visit(earlier, [*followers, name])
+            ordered.append(name)
+
+    for name in after:
+        visit(name, [])
+    return ordered
+
+
+@contextmanager
+def _naming(place: object) -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, ModelError) as error:
+        raise UsageError(f"{place}: {error}") from error
 
 
 def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
@@ -136,7 +195,7 @@ def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
 
 
 def _check_exported_names(export: Export, models: Path | None) -> None:
-    own = [path.stem for path in globs.matching(models, MODEL_FILES)] if models else []
+    own = _model_names(models)
     known = [
         *own,
         *(f"{PROJECT_SCHEMA}.{name}" for name in own),
@@ -150,41 +209,74 @@ def _check_exported_names(export: Export, models: Path | None) -> None:
 
 def load(
     path: Path,
-    overrides: dict[str, Any] | None = None,
+    overrides: Mapping[str, Any] | None = None,
     only: Sequence[str] = (),
-    lake: str | None = None,
+    lake: str | Path | None = None,
+    content: bytes | None = None,
 ) -> Project:
-    """Read a config file. If `only` names any jobs, the others are checked and left out.
+    """Read a config file, or the `content` that it had.
 
+    If `only` names any jobs, they and their followers are to run, and the others are only checked.
     `overrides` and `lake` come from the command line, and overrule the file.
     """
     path = (path / CONFIG_NAME if path.is_dir() else path).absolute()
-    folder, given = path.parent, read_config(path)
-    try:
+    folder, given = path.parent, read_config(path, content)
+    with _naming(path):
         file = _validated(_File, given)
-        own_lake = _from(folder, "lake", file.lake) if file.lake else None
+        named_lake = _from(folder, "lake", file.lake) if file.lake else None
         models = _from(folder, "models", file.models) if file.models else None
         export = None if file.export is None else export_section(file.export, folder)
         if export:
             _check_exported_names(export, models)
         notify = list(map(alerts.expanded, file.notify))
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
-    if wrong := set(only) - file.jobs.keys():
-        raise UsageError(f"{path}: {unknown('job', min(wrong), list(file.jobs))}")
-    if models and not models.is_dir():
-        raise UsageError(f"{path}: key 'models': there is no folder {models}")
-    jobs, schedules = [], {}
-    for name, keys in file.jobs.items():
-        is_chosen = name in only or not only
-        try:
-            job, schedules[name] = _job(name, keys, folder, (overrides or {}) if is_chosen else {})
-        except UsageError as error:
-            raise UsageError(f"{path}: job {name!r}: {error}") from error
-        if is_chosen:
-            jobs.append(job)
-    root = locate(lake or own_lake)
+        if wrong := set(only) - file.jobs.keys():
+            raise UsageError(unknown("job", min(wrong), list(file.jobs)))
+        if models and not models.is_dir():
+            raise UsageError(f"key 'models': there is no folder {models}")
+        with _naming("key 'checks'"):
+            check_files = checks.paths_of(
+                [str(_from(folder, "checks", each)) for each in file.checks]
+            )
+
+        entries = {}
+        for name, keys in file.jobs.items():
+            with _naming(f"job {name!r}"):
+                entries[name] = _validated(_Entry, keys)
+        after = {name: entry.after for name, entry in entries.items()}
+        jobs: dict[str, Job] = {}
+        for name in _upstream_first(after):
+            is_chosen = not only or name in only or any(each in jobs for each in after[name])
+            with _naming(f"job {name!r}"):
+                job = _job(
+                    name, entries[name], folder, models, (overrides or {}) if is_chosen else {}
+                )
+            if is_chosen:
+                jobs[name] = job
+
+    project = Project(
+        lake=locate(lake or named_lake),
+        jobs=list(jobs.values()),
+        models=models,
+        checks=check_files,
+        export=export,
+        notify=notify,
+        config=path,
+        pipelines={name: entry.pipeline for name, entry in entries.items()},
+        schedules={
+            name: Schedule(each.cron, each.every, each.timezone) for name, each in entries.items()
+        },
+        after=after,
+    )
     if export:
-        check_target(Lake(root), Path(export.to))
-    pipelines = {name: keys["pipeline"] for name, keys in file.jobs.items()}
-    return Project(root, jobs, models, export, notify, path, pipelines, schedules)
+        check_target(Lake(project.lake), Path(export.to))
+    for job in project.jobs:
+        if job.model:
+            with _naming(f"{path}: job {job.name!r}"):
+                feeding.check_model(project, job)
+    return project
+
+
+def own_lake(config: Path) -> Path:
+    """The lake that a config runs in when no other is given."""
+    named = read_config(config).get("lake")
+    return locate(_from(config.parent, "lake", named) if isinstance(named, str) and named else None)

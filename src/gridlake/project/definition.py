@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gridlake.errors import GridlakeError
 from gridlake.runner.job import Job
 
 
@@ -21,6 +22,10 @@ class Schedule:
     every: float | None
     timezone: str | None
 
+    @property
+    def is_set(self) -> bool:
+        return bool(self.cron or self.every)
+
     def __str__(self) -> str:
         if self.every:
             return f"every {self.every:g} s"
@@ -28,18 +33,46 @@ class Schedule:
 
 
 @dataclass(frozen=True)
+class Folders:
+    models: Path | None
+    project: Path  # where the relative paths in a model start
+
+
+@dataclass(frozen=True)
 class Project:
     lake: Path
-    jobs: Sequence[Job]  # those to run
+    jobs: Sequence[Job]  # those to run, each after those that it follows
     models: Path | None = None
+    checks: Sequence[Path] = ()
     export: Export | None = None
     notify: Sequence[str] = field(default=(), repr=False)  # which holds secrets
     config: Path | None = None
     # By job, also for those of the config that are not to run.
     pipelines: Mapping[str, str] = field(default_factory=dict)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
+    after: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    flow: str | None = None  # with no config: the job of the flow that has made this project
+
+    @property
+    def folders(self) -> Folders | None:
+        """With no config, the project's folder is the one that holds its models."""
+        if self.models is None:
+            return None
+        return Folders(self.models, (self.config or self.models).resolve().parent)
 
     @property
     def memory(self) -> int | None:
         """The budget for what comes after the jobs, which is the largest of theirs."""
         return max((job.settings.memory for job in self.jobs if job.settings.memory), default=None)
+
+
+@dataclass(kw_only=True)
+class StageResult:
+    """What the models, the checks or the export have to tell."""
+
+    errors: dict[str, GridlakeError] = field(default_factory=dict)  # by the name of what failed
+    notes: list[str] = field(default_factory=list)
+
+    def changes(self) -> list[str]:
+        """What has been done, in words."""
+        return []

@@ -1,14 +1,18 @@
 """Saying what a job would do, and why, without writing anything."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from gridlake.errors import CheckError, InputError
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
-from gridlake.runner import checking, inputs, missing, reasons
+from gridlake.project import finding
+from gridlake.project.definition import Project
+from gridlake.runner import checking, reasons
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
 from gridlake.runner.source import Source
@@ -37,8 +41,8 @@ def _for_unchanged(job: Job, lake: Lake, current: Manifest) -> tuple[Action, str
 
 
 def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
-    if item.problem:
-        return "fail", item.problem
+    if item.problem or item.error:
+        return "fail", item.problem or str(item.error)
     try:
         source = Source.inspect(item.path, job, settle=0)
     except InputError as error:
@@ -56,10 +60,22 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     return "run", reason or ""
 
 
-def intentions(job: Job, lake: Lake) -> Iterator[Intention]:
-    pipeline, history = job.pipeline.name, History(lake)
-    items = missing.without_the_gone(history, job, inputs.expand(job.paths, lake, workspace=None))
-    gone = missing.find(history, job, items)
+def intentions(
+    project: Project, job: Job, lake: Lake, changing: Collection[str]
+) -> list[Intention]:
+    """`changing` are the jobs before this one that would give other results."""
+    if job.model and (upstream := [name for name in job.after if name in changing]):
+        reason = f"it follows {', '.join(upstream)}, whose results would change"
+        return [Intention(job.model, job.pipeline.name, job.name, "run", reason)]
+    with tempfile.TemporaryDirectory() as workspace:
+        return list(_intentions(project, job, History(lake), Path(workspace)))
+
+
+def _intentions(
+    project: Project, job: Job, history: History, workspace: Path
+) -> Iterator[Intention]:
+    pipeline = job.pipeline.name
+    items, gone = finding.find(project, job, history, workspace)
     for each in gone.retired:
         yield Intention(each.input, pipeline, job.name, "retire", "the job no longer finds it")
     for each in (*gone.kept, *gone.out_of_reach):

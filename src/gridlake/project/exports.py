@@ -1,9 +1,10 @@
 """Current results as a Parquet file for each table, for readers that know nothing of the lake.
 
-Each file's metadata names the state of the table that it holds. So a file is its own record of
-being current, and one that is missing, damaged or behind is simply written again.
+The lake records each file's checksum, and the version of the table that it holds. So one that is
+missing, damaged or behind is simply written again.
 """
 
+import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,19 +19,20 @@ import pyarrow as pa
 from gridlake import machine
 from gridlake.db.connection import lock_settings, querying
 from gridlake.db.quoting import literal
-from gridlake.errors import GridlakeError, LakeError, UsageError
+from gridlake.errors import GridlakeError, LakeError, ModelError, UsageError
 from gridlake.graph import builtin, files, lineage
 from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 from gridlake.lake import catalog, model_index, parquet, result_files, verify
-from gridlake.lake.disk import DRAFTS
+from gridlake.lake.disk import DRAFTS, checksum, replacing
 from gridlake.lake.history import History
 from gridlake.lake.manifest import Stamp, digest
 from gridlake.lake.parquet import Columns
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.lake.views import RunFiles
-from gridlake.project.definition import Export
+from gridlake.project.definition import Export, StageResult
 from gridlake.steps import published
+from gridlake.terminal import counted
 from gridlake.threads import checkpoint, in_threads, interruptible
 
 _STATE = "gridlake_state"
@@ -39,9 +41,16 @@ _MOST_AT_ONCE = 4  # files
 
 
 @dataclass
-class Exported:
+class Exported(StageResult):
+    folder: Path
     written: list[Path] = field(default_factory=list)
-    errors: dict[str, GridlakeError] = field(default_factory=dict)  # by table
+    versions: dict[str, str] = field(default_factory=dict)  # of the tables that it now holds
+    is_overtaken: bool = False  # the lake has changed since it was checked, so nothing was written
+
+    def changes(self) -> list[str]:
+        if not self.written:
+            return []
+        return [f"exported {counted(len(self.written), 'file')} to {self.folder}"]
 
 
 def path_of(folder: Path, table: Model) -> Path:
@@ -81,14 +90,22 @@ def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
     return [*tables, *lineage.in_listing_order(own)]
 
 
-def _state(snapshot: Snapshot, table: Model, jobs: Sequence[str]) -> str:
-    return digest(snapshot.versions(snapshot.models).of_table(table.full_name), *jobs)
+def _record_path(lake: Lake, folder: Path) -> Path:
+    return lake.root / ".exports" / f"{digest(lake.input_name(folder))}.json"
 
 
-def _is_current(snapshot: Snapshot, table: Model, folder: Path) -> bool:
-    with suppress(OSError, pl.exceptions.PolarsError), path_of(folder, table).open("rb") as file:
-        return pl.read_parquet_metadata(file).get(_STATE) == _state(snapshot, table, ())
-    return False
+def _read_record(lake: Lake, folder: Path) -> dict[str, list[str]]:
+    """Each file's version and checksum, by its path below the folder."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(_record_path(lake, folder).read_bytes()))
+    return {}
+
+
+def _write_record(lake: Lake, folder: Path, record: dict[str, list[str]]) -> None:
+    path = _record_path(lake, folder)
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(record))
 
 
 def _clear_drafts(folder: Path) -> None:
@@ -118,24 +135,34 @@ def _frames(table: Model, runs: list[RunFiles], memory: int) -> Iterator[tuple[S
 
 
 def _write(
-    lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str], allowed: int | None
-) -> Exported:
-    verify.require_sound(lake, lineage.upstream(model_index.with_builtin(lake), tables))
+    lake: Lake,
+    tables: list[Model],
+    jobs: Sequence[str],
+    allowed: int | None,
+    done: Exported,
+    only: str | None = None,
+) -> Snapshot:
+    """Write some tables of the present, unless its `Snapshot.results` are other than `only`."""
     at_once = min(machine.cores(), _MOST_AT_ONCE)
     memory = machine.memory_for_data(allowed)
     limit = machine.sql_memory_limit(memory)
     connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=limit)
     lock_settings(connection)
+    if only not in (None, snapshot.results):
+        done.is_overtaken = True
+        return snapshot
+    read = lineage.upstream(model_index.all_tables(snapshot.models), tables)
+    verify.require_sound(lake, snapshot.current, snapshot.models, read)
+    folder, versions = done.folder, snapshot.versions(snapshot.models)
     runs: dict[str, list[RunFiles]] = defaultdict(list)
     for run in snapshot.current:
         runs[run.pipeline].append(lake.files(run))
-    done = Exported()
 
     def write_table(table: Model) -> None:
         target = result_files.check_target(lake, path_of(folder, table))
-        metadata = {_STATE: _state(snapshot, table, jobs)}
+        metadata = {_STATE: digest(versions.of_table(table.full_name), *jobs)}
         query = f"from {table.sql_name}"
-        if jobs and table.schema == LAKE_SCHEMA:
+        if jobs and table.schema == LAKE_SCHEMA and table.name != "health":
             query += f" where job in ({', '.join(map(literal, jobs))})"
         try:
             if table in run_by_run:
@@ -156,7 +183,7 @@ def _write(
         if table not in run_by_run:
             write_table(table)
     done.written = [path_of(folder, each) for each in tables if each.full_name not in done.errors]
-    return done
+    return snapshot
 
 
 def write(
@@ -169,7 +196,13 @@ def write(
             with suppress(LakeError, OSError):  # a read-only lake can be exported too
                 stack.enter_context(lake.lock("export"))
                 _clear_drafts(folder)
-            return _write(lake, folder, tables, jobs, memory)
+            done = Exported(folder)
+            snapshot = _write(lake, tables, jobs, memory, done)
+        read = lineage.upstream(model_index.all_tables(snapshot.models), tables)
+        for name, why in snapshot.outdated_models().items():
+            if name in (each.full_name for each in read):
+                done.errors.setdefault(name, ModelError(f"{name} was exported out of date: {why}"))
+        return done
 
     return interruptible(work)
 
@@ -189,21 +222,47 @@ def _chosen(snapshot: Snapshot, wanted: Export, done: Exported) -> Iterator[Mode
             done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
 
 
-def keep_current(lake: Lake, wanted: Export, memory: int | None = None) -> Exported:
-    """Write the files whose rows may have changed. A table that fails spoils no other."""
-    folder, done = result_files.check_target(lake, Path(wanted.to)), Exported()
+def _keep_current(
+    lake: Lake, wanted: Export, memory: int | None, only: str | None, done: Exported
+) -> None:
+    folder, snapshot = done.folder, Snapshot.of(lake)
+    record, versions = _read_record(lake, folder), snapshot.versions(snapshot.models)
+    tables = {str(path_of(Path(), each)): each for each in _chosen(snapshot, wanted, done)}
 
-    def work() -> None:
-        with lake.lock("export"):  # or an older state could be written over a newer one
-            _clear_drafts(folder)
-            snapshot = Snapshot.of(lake)
-            tables = dict.fromkeys(_chosen(snapshot, wanted, done))
-            if behind := [each for each in tables if not _is_current(snapshot, each, folder)]:
-                written = _write(lake, folder, behind, (), memory)
-                done.written, done.errors = written.written, done.errors | written.errors
+    def is_current(file: str) -> bool:
+        name = tables[file].full_name
+        version, known_checksum = record.get(file, (None, None))
+        if version != versions.of_table(name) or versions.is_volatile(name):
+            return False
+        return (folder / file).is_file() and checksum(folder / file) == known_checksum
 
+    if behind := [file for file in tables if not is_current(file)]:
+        snapshot = _write(lake, [tables[file] for file in behind], (), memory, done, only)
+        versions = snapshot.versions(snapshot.models)
+        for file in behind:
+            if folder / file in done.written:
+                record[file] = [versions.of_table(tables[file].full_name), checksum(folder / file)]
+        _write_record(lake, folder, record)
+    done.versions = {each.full_name: record.get(file, [""])[0] for file, each in tables.items()}
+    done.notes += [
+        f"{folder / file} is no longer updated, because its table is gone or not chosen; delete it"
+        for file in record
+        if file not in tables and (folder / file).exists()
+    ]
+
+
+def keep_current(
+    lake: Lake, wanted: Export, memory: int | None = None, only: str | None = None
+) -> Exported:
+    """Write the files whose rows may have changed. A table that fails spoils no other.
+
+    `only` is the `Snapshot.results` that the project's checks have passed, if it has checks.
+    """
+    done = Exported(result_files.check_target(lake, Path(wanted.to)))
     try:
-        interruptible(work)
+        with lake.lock("export"):  # or an older state could be written over a newer one
+            _clear_drafts(done.folder)
+            _keep_current(lake, wanted, memory, only, done)
     except (GridlakeError, OSError) as error:
         done.errors[wanted.to] = LakeError(f"cannot export to {wanted.to}: {error}")
     return done

@@ -1,19 +1,21 @@
 """Publishing a project's models into the lake, and keeping the stored ones up to date."""
 
 import logging
-from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridlake import globs
-from gridlake.db.connection import lock_settings, new_connection
+from gridlake import globs, machine
+from gridlake.db.connection import Connection, lock_settings, new_connection
 from gridlake.errors import ModelError, UsageError
 from gridlake.graph import builtin, loader
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, SqlFile
+from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
 from gridlake.lake import catalog, model_index
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.building import ModelBuilder
+from gridlake.project.definition import Folders, StageResult
 from gridlake.threads import interruptible
 
 log = logging.getLogger("gridlake")
@@ -21,10 +23,12 @@ log = logging.getLogger("gridlake")
 MODEL_FILES = "**/*.[sS][qQ][lL]"
 
 
-@dataclass(frozen=True)
-class ModelChanges:
-    done: dict[str, str] = field(default_factory=dict)  # published, rebuilt or removed, by name
-    errors: dict[str, ModelError] = field(default_factory=dict)  # by name
+@dataclass
+class ModelChanges(StageResult):
+    done: dict[str, str]  # published, rebuilt or removed, by name
+
+    def changes(self) -> list[str]:
+        return [f"{name}: {what}" for name, what in self.done.items()]
 
 
 def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, ModelError]]:
@@ -45,11 +49,15 @@ def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, Mod
     return list(sources.values()), errors
 
 
-def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile]) -> bool:
-    entries = snapshot.models.values()
+def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], project: Path) -> bool:
+    entries, versions = snapshot.models.values(), snapshot.versions(snapshot.models)
     return (
         {entry.source for entry in entries} == set(sources)
+        and all(entry.project == snapshot.lake.input_name(project) for entry in entries)
         and all(entry.model and not entry.model.reads_files for entry in entries)
+        and not any(
+            entry.part and versions.is_volatile(entry.source.full_name) for entry in entries
+        )
         and not snapshot.outdated_models()
     )
 
@@ -64,35 +72,67 @@ def _changes(before: model_index.Index, after: model_index.Index) -> ModelChange
         elif before[name].part != entry.part:
             done[name] = "rebuilt"
     errors = {name: ModelError(entry.error) for name, entry in after.items() if entry.error}
-    return ModelChanges(done, errors)
+    return ModelChanges(done, errors=dict(errors))
 
 
-def _build(snapshot: Snapshot, folder: Path | None, scratch: Path | None) -> model_index.Index:
+@contextmanager
+def _builder(
+    snapshot: Snapshot, folders: Folders, memory: int | None, scratch: Path | None
+) -> Iterator[ModelBuilder]:
+    settings = {"memory_limit": machine.sql_memory_limit(machine.memory_for_data(memory))}
+    if scratch:
+        settings["temp_directory"] = str(scratch / "spill")
+    # Here DuckDB looks last, for a path that is computed or that neither folder before it has.
+    search = [folders.project, *([folders.models.parent] if folders.models else [])]
+    with new_connection(file_search_path=",".join(map(str, search)), **settings) as connection:
+        catalog.show_in_memory(connection, replace(snapshot, models={}))
+        lock_settings(connection)
+        yield ModelBuilder(connection, snapshot, folders.project, scratch)
+
+
+def _build(
+    snapshot: Snapshot, folders: Folders | None, memory: int | None, scratch: Path | None
+) -> model_index.Index:
     lake = snapshot.lake
     sources = [entry.source for entry in snapshot.models.values()]
     unreadable: dict[str, ModelError] = {}
-    if folder is not None:
-        sources, unreadable = _read_folder(lake, folder)
-    if not unreadable and _is_up_to_date(snapshot, sources):
+    if folders is None:
+        recorded = (entry.project for entry in snapshot.models.values() if entry.project)
+        folders = Folders(None, lake.input_path(next(recorded, ".")))
+    elif folders.models:
+        sources, unreadable = _read_folder(lake, folders.models)
+    if not unreadable and _is_up_to_date(snapshot, sources, folders.project):
         return snapshot.models
-    # A model's relative paths start at the project's folder, which holds its folder of models.
-    project = lake.root.parent if folder is None else folder.parent
-    spill = {"temp_directory": str(scratch / "spill")} if scratch else {}
-    with new_connection(file_search_path=str(project), **spill) as connection:
-        catalog.show_in_memory(connection, replace(snapshot, models={}))
-        lock_settings(connection)
-        builder = ModelBuilder(connection, snapshot, scratch)
+    with _builder(snapshot, folders, memory, scratch) as builder:
         builder.errors |= unreadable
         return builder.build(sources)
 
 
-def publish(lake: Lake, folder: Path | None) -> ModelChanges:
-    """Make a folder's files the lake's models. With no folder, it keeps those that it has."""
+@contextmanager
+def as_view(
+    snapshot: Snapshot, folders: Folders, name: str, memory: int | None
+) -> Iterator[tuple[Connection, dict[str, Model]]]:
+    """A connection in which one model is a view over a snapshot; and all the tables that it has.
+
+    Nothing is published. Raises ModelError if the model cannot be built.
+    """
+    assert folders.models
+    sources, unreadable = _read_folder(snapshot.lake, folders.models)
+    with _builder(replace(snapshot, models={}), folders, memory, None) as builder:
+        builder.errors |= unreadable
+        index = builder.build(sources, only=name)
+        if name not in index or index[name].error:
+            raise ModelError(index[name].error if name in index else f"{name} has no file")
+        yield builder.connection, model_index.all_tables(index)
+
+
+def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> ModelChanges:
+    """Make a project's files the lake's models. With no `folders`, it keeps those that it has."""
 
     def work() -> ModelChanges:
         with lake.workspace() as scratch, lake.writing(), lake.lock("models"):
             snapshot = Snapshot.of(lake)
-            before, after = snapshot.models, _build(snapshot, folder, scratch)
+            before, after = snapshot.models, _build(snapshot, folders, memory, scratch)
             if after != before:
                 model_index.write_index(lake, after, scratch)
                 catalog.refresh(lake)
@@ -103,10 +143,10 @@ def publish(lake: Lake, folder: Path | None) -> ModelChanges:
     return interruptible(work)
 
 
-def preview(lake: Lake, folder: Path | None, changing: Collection[str]) -> ModelChanges:
+def preview(lake: Lake, folders: Folders | None, changing: Collection[str]) -> ModelChanges:
     """What `publish` would do after new runs of the `changing` pipelines. Nothing is written."""
     snapshot = Snapshot.of(lake)
-    after = _build(snapshot, folder, None)
+    after = _build(snapshot, folders, None, None)
     changes = _changes(snapshot.models, after)
     # Any new run changes the lake's own tables too.
     schemas = {*changing, LAKE_SCHEMA} if changing else set()
@@ -119,8 +159,8 @@ def preview(lake: Lake, folder: Path | None, changing: Collection[str]) -> Model
     return changes
 
 
-def follow_runs(lake: Lake) -> None:
+def follow_runs(lake: Lake, memory: int | None = None) -> None:
     """Rebuild the stored models that new runs have outdated, for a command with no project."""
     if any(entry.part for entry in model_index.read_index(lake).values()):
-        for error in publish(lake, None).errors.values():
+        for error in publish(lake, None, memory).errors.values():
             log.warning("%s", error)

@@ -10,7 +10,14 @@ def write_project(folder: Path) -> list[Path]:
     """Write every file of the template, or none if one of them is there already."""
     template = Path(__file__).with_name("template")
     sources = sorted(path for path in template.rglob("*") if path.is_file())
-    targets = [folder / source.relative_to(template) for source in sources]
+    # A package would leave out a hidden file. A folder's own .gitignore stays as it is.
+    ignore = template / "gitignore"
+    if os.path.lexists(folder / ".gitignore"):
+        sources.remove(ignore)
+    targets = [
+        folder / (".gitignore" if each == ignore else each.relative_to(template))
+        for each in sources
+    ]
     for target in targets:
         if os.path.lexists(target):
             raise UsageError(f"{target} is there already, and init overwrites nothing")

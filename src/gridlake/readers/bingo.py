@@ -161,26 +161,70 @@ def _refuse_zero_for_no_number(game: Game, line: int) -> None:
         raise InputError(f"{cause}. If 0 is a number, give --free FREE", line)
 
 
-def _filled_width(draws: Line, rows: list[Line], separator: str) -> int:
+def _filled_width(draws: Line | None, rows: list[Line], separator: str) -> int:
     """The cells of a row whose last ones may be empty, unless a spreadsheet has padded it."""
     saved = commonest(line.text.count(separator) + 1 for line in rows)
-    is_padded = saved == draws.text.count(separator) + 1
+    is_padded = draws is not None and saved == draws.text.count(separator) + 1
     return max(map(_count, rows)) if is_padded else saved
+
+
+def _lines(text: Text) -> list[Line]:
+    """Those of the sample that hold numbers, without any title above them."""
+    lines = [line for line in text.sample if is_row(line)]
+    while len(lines) > 1 and _is_title(lines[0]):
+        text.note_skipped([lines.pop(0)])
+    return lines
 
 
 def read_game(reading: Reading, scratch: Path, options: BingoOptions) -> Game:
     text = Text(reading, options.encoding, sample_lines=1000)
-    lines = [line for line in text.sample if is_row(line)]
-    while len(lines) > 1 and _is_title(lines[0]):
-        text.note_skipped([lines.pop(0)])
-    if not lines:
+    if not (lines := _lines(text)):
         raise InputError("there are no draws", text.sample[0].number, 1)
     pitch, card = _pitch(text.sample, lines), options.card
     draw_lines = _draw_lines(_paragraphs(lines, pitch), card[0] * card[1] if card else None)
     draws = _draws(draw_lines)
     if not (rows := lines[len(draw_lines) :]):
-        raise InputError("no board follows the draws", draw_lines[-1].number + 1, 1)
+        cause = "no board follows the draws; if the cards are in another file, give --cards"
+        raise InputError(cause, draw_lines[-1].number + 1, 1)
+    return _read_boards(text, rows, pitch, draws, draw_lines[0], scratch, options)
 
+
+def read_draws(reading: Reading, options: BingoOptions) -> NDArray[np.int64]:
+    """A file of nothing but draws: on one line, on several, or one to a line."""
+    text = Text(reading, options.encoding)
+    if not (start := _lines(text)):
+        raise InputError("there are no draws", text.sample[0].number, 1)
+    chunks = text.chunks_from(start[0].number)
+    lines = [line for chunk in chunks for line in chunk.lines() if is_row(line)]
+    separator = separator_of(lines[0].text)
+    for above, line in pairwise(lines):
+        is_apart = line.number - above.number > 1
+        if _count(line) > 1 and (is_apart or separator_of(line.text) != separator):
+            raise InputError("with --cards, an input holds only the draws", line.number, 1)
+    return _draws(lines)
+
+
+def read_cards(
+    reading: Reading, draws: NDArray[np.int64], scratch: Path, options: BingoOptions
+) -> Game:
+    """A file of nothing but boards."""
+    text = Text(reading, options.encoding, sample_lines=1000)
+    if not (rows := _lines(text)):
+        raise InputError("there are no cards", text.sample[0].number, 1)
+    return _read_boards(text, rows, _pitch(text.sample, rows), draws, None, scratch, options)
+
+
+def _read_boards(
+    text: Text,
+    rows: list[Line],
+    pitch: int,
+    draws: NDArray[np.int64],
+    draw_line: Line | None,
+    scratch: Path,
+    options: BingoOptions,
+) -> Game:
+    """`rows` are the boards' lines in the sample, and `draw_line` is the first of the draws."""
+    reading, card = text.reading, options.card
     guess = max(";\t,| ", key=[separator_of(line.text) for line in rows[:9]].count)
     separator = SEPARATORS.get(options.input_format, guess)
     reading.form["format"] = next(name for name, each in SEPARATORS.items() if each == separator)
@@ -192,7 +236,7 @@ def read_game(reading: Reading, scratch: Path, options: BingoOptions) -> Game:
     markers = {plain_number(value.lower()): kind for value, kind in given if value is not None}
     width = None
     if "" in markers and separator != " ":
-        width = _filled_width(draw_lines[0], rows, separator)
+        width = _filled_width(draw_line, rows, separator)
         if card and width < card[0] * card[1]:
             width = card[1] if width <= card[1] else card[0] * card[1]
 

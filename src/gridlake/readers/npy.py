@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from gridlake.errors import InputError
+from gridlake.readers import sidecars
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.spool import check_size
 
@@ -38,6 +40,9 @@ def read(path: Path, builder: GridBuilder) -> None:
         raise InputError(f"the array has shape {shape}, but a grid has rows and columns")
     check_size(shape[0], shape[1], builder.reading.limits)
     builder.is_float32 = kind.kind == "f" and kind.itemsize == 4
+    recode = None
+    if values := sidecars.values_of_codes(builder.reading):
+        recode = builder.symbols.encode(pl.Series(values), lambda cause, _: InputError(cause), str)
     step = max(1, _BAND_BYTES // (shape[1] * kind.itemsize))
     for top in range(0, shape[0], step):
         # Mapped anew, so that the pages of earlier bands leave the memory.
@@ -45,6 +50,7 @@ def read(path: Path, builder: GridBuilder) -> None:
         if kind.kind == "U" and band.view(f"{kind.str[0]}u4").max() > 0x10FFFF:
             raise InputError("the array's text is not Unicode")
         try:
-            builder.spool.append(builder.symbols.encode_array(band, top))
+            codes = builder.symbols.encode_array(band, top) if recode is None else recode[band]
+            builder.spool.append(codes)
         except UnicodeError as error:
             raise InputError("the array's bytes are not text; save it as str") from error

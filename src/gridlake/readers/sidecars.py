@@ -11,7 +11,7 @@ from gridlake.georeference import Georeference
 from gridlake.readers import gdal
 from gridlake.readers.reading import Reading
 
-ARRAY_PLACE = "gridlake-array.json"  # the georeference of an array that came from Python
+ARRAY_PLACE = "gridlake-array.json"  # the georeference of an array that gridlake has saved
 _WORLD_FILES = (".tfw", ".wld", ".tifw", ".tiffw", ".pgw", ".pngw", ".TFW", ".WLD", ".PGW")
 
 
@@ -37,7 +37,7 @@ def georeference(reading: Reading, own: Georeference) -> Georeference:
     """A grid's own georeference with what its side files add, for the forms that GDAL leaves."""
     for path in reading.sidecars:
         if path.name == ARRAY_PLACE:
-            transform, crs = json.loads(path.read_bytes())
+            transform, crs, *_ = json.loads(path.read_bytes())
             return Georeference(transform and tuple(transform), crs)
         if path.suffix.lower() == ".prj" and own.transform and not own.crs:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -45,3 +45,12 @@ def georeference(reading: Reading, own: Georeference) -> Georeference:
         elif path.suffix.lower() in (".prj", ".tfw") and own.transform is None:
             reading.notes.append(f"the georeference in {path.name} is kept only for a raster")
     return own
+
+
+def values_of_codes(reading: Reading) -> list[str] | None:
+    """What the cells stand for, in an array that was saved from a model's rows."""
+    for path in reading.sidecars:
+        if path.name == ARRAY_PLACE:
+            _, _, *values = json.loads(path.read_bytes())
+            return next(iter(values), None)
+    return None

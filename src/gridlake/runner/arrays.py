@@ -1,7 +1,8 @@
-"""Arrays and frames from Python. Each is saved as a file, and is then an input like any other."""
+"""Arrays, frames and a model's grids. Each is saved as a file, and is then an input like others."""
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -95,6 +96,23 @@ def save(grid: Any, name: str | None, transform: Any, crs: Any, folder: Path) ->
         (folder / ARRAY_PLACE).write_text(place)
     (folder / _NAME).write_text(name or f"array-{digest(checksum(path), place)}", "utf-8")
     return path
+
+
+def save_codes(
+    bands: Iterable[NDArray[Any]],
+    shape: tuple[int, int],
+    values: list[str],
+    placed: Georeference,
+    folder: Path,
+) -> Path:
+    """Save a grid whose cells, in reading order, are places in a list of `values`."""
+    kind = np.min_scalar_type(len(values))
+    with (folder / _DATA).open("wb") as file:
+        header = {"descr": kind.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.writelines(band.astype(kind).tobytes() for band in bands)
+    (folder / ARRAY_PLACE).write_text(json.dumps([placed.transform, placed.crs, values]))
+    return folder / _DATA
 
 
 def name_of(path: Path) -> str | None:

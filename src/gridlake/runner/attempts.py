@@ -11,8 +11,9 @@ from typing import Any, Literal
 
 from gridlake import machine
 from gridlake.db.connection import Connection
-from gridlake.errors import GridlakeError, InputBusyError, NoInputError
-from gridlake.lake import timestamps
+from gridlake.errors import GridlakeError, InputBusyError, InputError, NoInputError
+from gridlake.graph import builtin, lineage
+from gridlake.lake import timestamps, verify
 from gridlake.lake.history import History, InputHistory, note_current
 from gridlake.lake.manifest import Manifest, now
 from gridlake.lake.timestamps import Moment
@@ -69,11 +70,13 @@ class Attempts:
     def begin(self, item: Input) -> Outcome | Attempt:
         """Fingerprint an input. Gives its outcome if it needs no run."""
         job = self.job
-        if item.problem:
-            error = NoInputError(item.problem, file=item.name)
+        error = NoInputError(item.problem, file=item.name) if item.problem else item.error
+        if error and type(error) is not InputError:  # it is no input, and leaves no record
             return Failure(item.name, job.pipeline.name, job.name, None, None, error)
         history = self._history_of(item.name)
         manifest = reasons.new_attempt(job, item.name, history.last_moment)
+        if error:
+            return self._failure(manifest, explained(error, item.name))
         state = history.state()
         current = state.current if state else None
         try:
@@ -84,8 +87,8 @@ class Attempts:
                 return Attempt(job, source, manifest, self._new_run(manifest))
             assert state and current
             result = self._result(current, "unchanged", self._check_results(current))
-        except Exception as error:
-            return self._failure(manifest, explained(error, item.name))
+        except Exception as fault:
+            return self._failure(manifest, explained(fault, item.name))
         if state.state != "ok":
             self.changes.append((current, timestamps.of_run(manifest.run_id)))
         else:
@@ -146,6 +149,9 @@ class Attempts:
         """A published run's, with those of the checks that have come since."""
         results = checking.kept_results(self.lake, run) if self.job.checks else {}
         if new_checks := checking.without_results(self.job.checks, results):
+            tables = builtin.all_tables()
+            read = [tables[name] for check in new_checks for name in check.reads]
+            verify.require_sound(self.lake, [run], {}, lineage.upstream(tables, read))
             with self.connection() as connection:
                 views = views_in(connection, run.pipeline, [self.lake.files(run)], alone=True)
                 results |= checking.results_of(views, new_checks)

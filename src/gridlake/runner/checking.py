@@ -1,18 +1,17 @@
 """Looking for failing rows in one run, with the built-in audits and a job's own checks."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gridlake.db.connection import lock_settings, new_connection, querying
+from gridlake.db.connection import Connection, lock_settings, new_connection, querying
 from gridlake.db.quoting import identifier
 from gridlake.errors import AuditError, CheckError, QueryError
 from gridlake.graph import builtin, checks, loader
 from gridlake.graph.checks import Check
-from gridlake.graph.model import STAMP
 from gridlake.lake.disk import replacing
-from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.manifest import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import Views
 from gridlake.steps.querying import views_in, views_of
@@ -26,13 +25,13 @@ _SAMPLE_ROWS = 3
 _LONGEST_VALUE = 80
 
 
-def load(pipeline: str, patterns: Sequence[str]) -> tuple[Check, ...]:
+def load(pipeline: str, patterns: Sequence[str], project: Path | None) -> tuple[Check, ...]:
     """A job's checks. Raises ModelError if one cannot be run."""
     if not patterns:
         return ()
     with new_connection() as connection:
         lock_settings(connection)
-        found = checks.read(connection, pipeline, patterns)
+        found = checks.of_job(connection, pipeline, patterns, project)
         views = views_in(connection, pipeline, [], alone=False)
         for check in found:  # bound against empty tables, a typo shows before any input is read
             if not check.reads_files:
@@ -46,21 +45,21 @@ def _fingerprint(check: Check) -> str:
     return digest(check.query)
 
 
-def _failing_rows(views: Views, check: Check) -> str | None:
+def failing_rows(
+    connection: Connection, check: Check, hidden: Collection[str] = Stamp._fields
+) -> str | None:
     """The count of a check's rows and the first of them, in the same words for the same data."""
-    views.provide(check.reads)
     rows = f"({check.query}\n)"
-    first = views.connection.execute(f"from {rows} limit 1")
+    first = connection.execute(f"from {rows} limit 1")
     if not first.fetchall():
         return None
-    stamp = [column.name for column in STAMP]
-    names = [name for name, *_ in first.description if name not in stamp]
+    names = [name for name, *_ in first.description if name not in hidden]
     if not names:
-        [(count,)] = views.connection.execute(f"select count(*) from {rows}").fetchall()
+        [(count,)] = connection.execute(f"select count(*) from {rows}").fetchall()
         return counted(count, "row")
     columns = [identifier(name) for name in names]
     texts = [f"left({column}::varchar, {_LONGEST_VALUE})" for column in columns]
-    sample = views.connection.execute(
+    sample = connection.execute(
         f"select count(*) over (), {', '.join(texts)} from {rows} "
         f"order by {', '.join(columns)} limit {_SAMPLE_ROWS}"
     ).fetchall()
@@ -82,7 +81,8 @@ def _audit_with(views: Views, audits: Sequence[Check]) -> None:
         tables = (builtin.all_tables()[name] for name in each.reads)
         if all(table.optional and table.name not in views.runs[0].parts for table in tables):
             continue  # the run was not asked for them, and they are costly to compute
-        if rows := _failing_rows(views, each):
+        views.provide(each.reads)
+        if rows := failing_rows(views.connection, each):
             raise AuditError(
                 f"the audit {each.name} failed ({rows}), so nothing was published; "
                 "this is a fault in gridlake"
@@ -102,14 +102,15 @@ def audit(run: Run) -> None:
 
 def _result(views: Views, check: Check) -> str | None:
     with ExitStack() as stack:
-        if check.reads_files:  # by paths that start at the folder above its own, as for a model
+        if check.reads_files:  # a path that is computed is looked for above its own folder too
             project = str(Path(check.path).parent.parent)
             connection = stack.enter_context(new_connection(file_search_path=project))
             lock_settings(connection)
             views = views_in(connection, views.pipeline, views.runs, alone=True)
         try:
             with querying(views.connection):
-                return _failing_rows(views, check)
+                views.provide(check.reads)
+                return failing_rows(views.connection, check)
         except QueryError as error:
             cause = str(error).splitlines()[0]
             raise CheckError(f"the check {check.path} could not be run: {cause}") from error
@@ -120,8 +121,12 @@ def results_of(views: Views, job_checks: Sequence[Check]) -> CheckResults:
 
 
 def without_results(job_checks: Sequence[Check], results: CheckResults) -> list[Check]:
-    """The checks that are new or changed, and those that read files, which may have changed."""
-    return [each for each in job_checks if each.reads_files or _fingerprint(each) not in results]
+    """The checks that are new or changed, and those that depend on files or on the time."""
+    return [
+        each
+        for each in job_checks
+        if each.reads_files or each.is_volatile or _fingerprint(each) not in results
+    ]
 
 
 def enforce(job_checks: Sequence[Check], results: CheckResults) -> list[str]:

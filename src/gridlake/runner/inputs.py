@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridlake import globs
+from gridlake.errors import GridlakeError
 from gridlake.lake.store import Lake
 from gridlake.runner import arrays
 
@@ -29,6 +30,7 @@ class Input:
     name: str
     path: Path
     problem: str | None = None  # set for a folder or pattern in which there is no file
+    error: GridlakeError | None = None  # set for a model that fails, or one of its grids that does
 
 
 def _matches(path: Path, lake: Lake) -> list[Path]:
@@ -49,10 +51,10 @@ def _is_stream(path: Path) -> bool:
         return False
 
 
-def _expand(given: str, lake: Lake, workspace: Path | None) -> Iterator[Input]:
+def _expand(given: str, lake: Lake, workspace: Path) -> Iterator[Input]:
     path = Path(os.path.expanduser(given)).absolute()
     if given == STDIN or _is_stream(path):
-        if workspace is None:
+        if lake.dry_run:
             yield Input(given, path, "a stream can be read only once, so a dry run leaves it")
             return
         copy = workspace / f"stream-{os.urandom(4).hex()}"
@@ -76,7 +78,7 @@ def _expand(given: str, lake: Lake, workspace: Path | None) -> Iterator[Input]:
         yield Input(lake.input_name(resolved), resolved)
 
 
-def expand(given: Iterable[str], lake: Lake, workspace: Path | None) -> list[Input]:
+def expand(given: Iterable[str], lake: Lake, workspace: Path) -> list[Input]:
     """Each file once, in the order given. Streams are first copied into `workspace`."""
     found = (each for text in dict.fromkeys(given) for each in _expand(text, lake, workspace))
     return list({each.name: each for each in found}.values())

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 from gridlake.errors import InputError, ModelError, UsageError, unknown
@@ -50,7 +51,7 @@ def _picked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
     return kind(**{each.name: given[each.name] for each in kind.declared() if each.name in given})
 
 
-def _as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     plain: dict[str, Any] = json.loads(json.dumps(values, default=os.fspath))
     return plain
 
@@ -90,6 +91,8 @@ class Job:
     parameters: dict[str, Any]  # all that decides the result, as the manifest keeps it
     default_parameters: dict[str, Any]
     keys: dict[str, Any]  # as they were given, to hand on to a flow
+    after: tuple[str, ...] = ()  # the jobs that it follows
+    model: str | None = None  # the full name of the model whose rows it takes, in place of files
 
     @classmethod
     def of(
@@ -99,8 +102,12 @@ class Job:
         paths: Sequence[str],
         keys: Mapping[str, Any],
         others: Sequence[str] = (),
+        project: Path | None = None,
     ) -> "Job":
-        """A key that is None is unset. `others` are further keys to suggest for a misspelling."""
+        """A key that is None is unset. `others` are further keys to suggest for a misspelling.
+
+        `project` is the folder of its config, if it has one.
+        """
         name = pipeline.name if name is None else name
         _check_name(name)
         known = [each.name for each in (*pipeline.options.declared(), *Settings.declared())]
@@ -112,7 +119,7 @@ class Job:
         options, settings = _picked(pipeline.options, given), _picked(Settings, given)
         try:
             parameters = pipeline.parameters(options)
-            checks = checking.load(pipeline.name, settings.checks)
+            checks = checking.load(pipeline.name, settings.checks, project)
         except (InputError, ModelError) as error:  # in a file that an option names
             raise UsageError(str(error)) from error
         requested = _requested_tables(pipeline, options, settings)
@@ -125,7 +132,7 @@ class Job:
             requested_tables=requested,
             plan=_plan(pipeline.name, requested, settings),
             checks=checks,
-            parameters=_as_json(parameters),
-            default_parameters=_as_json(pipeline.parameters(pipeline.options())),
-            keys=_as_json(given),
+            parameters=as_json(parameters),
+            default_parameters=as_json(pipeline.parameters(pipeline.options())),
+            keys=as_json(given),
         )

@@ -1,10 +1,12 @@
 """The inputs that a job had, and no longer finds."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridlake import globs
+from gridlake.errors import ModelError
 from gridlake.lake.history import History, InputState, key_of
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
@@ -48,15 +50,20 @@ def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Inp
     ]
 
 
-def find(history: History, job: Job, items: list[Input]) -> Gone:
-    lake, gone = history.lake, Gone()
+def _others(history: History, job: Job, items: list[Input]) -> Iterator[InputState]:
+    """The job's inputs in the lake that are not among `items`, nor retired."""
     pipeline = job.pipeline.name
     found = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
-    searched_all = all(_is_readable(_searched_folder(pattern)) for pattern in job.paths)
     for key, each in history.inputs.items():
         state = each.state() if each.pipeline == pipeline and key not in found else None
-        if state is None or state.job != job.name or state.state == "retired":
-            continue
+        if state and state.job == job.name and state.state != "retired":
+            yield state
+
+
+def find(history: History, job: Job, items: list[Input]) -> Gone:
+    lake, gone = history.lake, Gone()
+    searched_all = all(_is_readable(_searched_folder(pattern)) for pattern in job.paths)
+    for state in _others(history, job, items):
         path = lake.input_path(state.input)
         # A folder that is absent or unreadable may be a share that is not mounted.
         is_certain = _is_readable(path.parent) and (searched_all or not os.path.lexists(path))
@@ -69,6 +76,13 @@ def find(history: History, job: Job, items: list[Input]) -> Gone:
         else:
             gone.out_of_reach.append(state)
     return gone
+
+
+def not_given(history: History, job: Job, items: list[Input]) -> Gone:
+    """The inputs that a job's model no longer gives. If the model has failed, that is unknown."""
+    if any(isinstance(item.error, ModelError) for item in items):
+        return Gone()
+    return Gone(retired=list(_others(history, job, items)))
 
 
 def record(history: History, gone: Gone) -> None:

@@ -48,7 +48,7 @@ def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoRetur
     for note in removed_jobs(lake, project):
         print(printable(f"note: {note}"), file=sys.stderr, flush=True)
     if project.models:
-        for error in models.publish(lake, project.models).errors.values():  # each tick tries again
+        for error in models.publish(lake, project.folders, project.memory).errors.values():
             print(f"error: {printable(str(error), lines=True)}", file=sys.stderr, flush=True)
     noted = server.home(lake) / "port"
     noted.unlink(missing_ok=True)

@@ -1,0 +1,16 @@
+-- One row per job, model, project check and export, with how it is doing now.
+-- key: kind, name
+with recorded as (
+    select try_cast(any_value(content) as json) as attempts
+    from internal.attempts
+)
+
+select
+    kind,  -- job, model, check or export
+    name,
+    state,  -- ok, failing, or stale if something that it needs is failing or it is behind
+    error,  -- why it is not ok
+    (attempts -> id ->> 'checked_at')::timestamp as checked_at  -- UTC: the end of its last attempt
+from internal.health
+cross join recorded
+order by list_position(['job', 'model', 'check', 'export'], kind), name

@@ -1,0 +1,198 @@
+"""A model's rows as the inputs of a job that follows others.
+
+Each `input` in the model is one grid. Its rows come in any order, so they are put in place in a
+file of codes, which is then fingerprinted and read like any other input.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from gridlake.db.connection import Connection, querying
+from gridlake.errors import GridlakeError, InputError, ModelError, UsageError
+from gridlake.georeference import Georeference
+from gridlake.graph import builtin, lineage, loader
+from gridlake.graph.model import Model
+from gridlake.lake import verify
+from gridlake.lake.snapshot import Snapshot
+from gridlake.lake.store import Lake
+from gridlake.project import models
+from gridlake.project.definition import Project
+from gridlake.runner import arrays
+from gridlake.runner.inputs import Input
+from gridlake.runner.job import Job
+from gridlake.steps.tables import StoredTables
+from gridlake.terminal import quoted
+from gridlake.transforms.dense import Array
+
+_COLUMNS = ("run_id", "input", "row", "col", "value")
+_ROWS_AT_ONCE = 1 << 19
+
+
+def _require_columns(model: Model) -> None:
+    names = {column.name.lower() for column in model.columns}
+    if lacking := [name for name in _COLUMNS if name not in names]:
+        raise UsageError(
+            f"{model.path}: it lacks the column {', '.join(lacking)}; "
+            f"a model that feeds a job needs {', '.join(_COLUMNS)}"
+        )
+
+
+def check_model(project: Project, job: Job) -> None:
+    """Refuse a model that lacks a column. Whatever else is wrong with it fails the job."""
+    assert job.model and project.folders
+    empty = Snapshot(Lake(project.lake, dry_run=True), [], [], [], {})
+    with (
+        suppress(ModelError),
+        models.as_view(empty, project.folders, job.model, None) as (_, tables),
+    ):
+        _require_columns(tables[job.model])
+
+
+@dataclass(frozen=True)
+class _Extent:
+    height: int
+    width: int
+    georeference: Georeference
+
+
+def _shown(coordinate: float | None) -> str:
+    return "null" if coordinate is None else f"{coordinate:.15g}"
+
+
+@dataclass
+class _Grid:
+    """One input, while its rows come in."""
+
+    folder: Path
+    most_values: int
+    extent: _Extent | None = None
+    values: dict[str, int] = field(default_factory=dict)  # their codes count from 1; 0 is no row
+    cause: str | None = None  # why it fails
+
+    def _codes(self, values: pl.Series) -> pl.Series:
+        distinct = values.unique()
+        codes = [self.values.setdefault(value, len(self.values) + 1) for value in distinct]
+        if len(self.values) > self.most_values + 1:
+            raise InputError(f"over {self.most_values:,} different values; raise --max-values")
+        return values.replace_strict(distinct, codes, return_dtype=pl.UInt32)
+
+    def add(self, extent: _Extent, rows: pl.DataFrame) -> None:
+        if self.extent not in (None, extent):
+            raise InputError("rows of runs that are on different grids")
+        mode: Literal["r+", "w+"] = "r+" if self.extent else "w+"
+        self.extent, height, width = extent, extent.height, extent.width
+        row, col = pl.col("row"), pl.col("col")
+        is_on_the_grid = row.is_between(0, height - 1) & col.is_between(0, width - 1)
+        is_whole = (row == row.floor()) & (col == col.floor())
+        for off in (
+            rows.filter(~(is_on_the_grid & is_whole).fill_null(False)).head(1).rows(named=True)
+        ):
+            cell = f"row {_shown(off['row'])}, col {_shown(off['col'])}"
+            raise InputError(f"the cell ({cell}), which is off the grid of {height} x {width}")
+        cells = rows.select((row * width + col).cast(pl.Int64)).to_series()
+        self.folder.mkdir(exist_ok=True)
+        # Mapped anew each time, so that the pages of earlier rows leave the memory.
+        codes = np.memmap(self.folder / "codes", np.uint32, mode, shape=height * width)
+        is_repeated = (codes[cells.to_numpy()] > 0) | ~cells.is_first_distinct().to_numpy()
+        for at in cells.filter(is_repeated).head(1):
+            raise InputError(f"two rows for the cell (row {at // width}, col {at % width})")
+        codes[cells.to_numpy()] = self._codes(rows["value"]).to_numpy()
+
+    def saved(self) -> Path:
+        """With the values in order, so that the same cells always give the same bytes."""
+        assert self.extent
+        values = sorted({"", *self.values})
+        rank = {value: at for at, value in enumerate(values)}
+        recode = np.array([0, *map(rank.get, self.values)], np.min_scalar_type(len(values)))
+
+        def bands() -> Iterator[Array]:
+            with (self.folder / "codes").open("rb") as file:
+                while len(codes := np.fromfile(file, np.uint32, _ROWS_AT_ONCE)):
+                    yield recode[codes]
+            (self.folder / "codes").unlink()
+
+        shape = self.extent.height, self.extent.width
+        return arrays.save_codes(bands(), shape, values, self.extent.georeference, self.folder)
+
+
+def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
+    is_boolean = any(
+        each.name.lower() == "value" and each.type == "boolean" for each in model.columns
+    )
+    value = "value::integer" if is_boolean else "value"
+    query = (
+        'select run_id::varchar as run_id, input::varchar as input, "row"::double as "row", '
+        f"col::double as col, coalesce({value}::varchar, '') as value from {model.sql_name}"
+    )
+    with loader.naming(model.path), querying(connection):
+        reader: Any = connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
+        try:
+            yield from map(pl.DataFrame, reader)
+        except OSError as error:  # how Arrow hands on an error that DuckDB meets part way
+            raise ModelError(f"{model.path}: {error}") from error
+
+
+def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str, _Grid]:
+    assert job.model and project.folders
+    snapshot = Snapshot.of(lake).of_jobs({(project.pipelines[name], name) for name in job.after})
+    runs = {run.run_id: run for run in snapshot.current}
+
+    @cache
+    def extent_of(run_id: str | None) -> _Extent:
+        if run_id not in runs:
+            jobs = ", ".join(job.after)
+            raise InputError(f"the run_id {quoted(str(run_id))}, which is no current run of {jobs}")
+        parameters = StoredTables(lake.files(runs[run_id]).parts).parameters
+        if "crs" not in parameters:
+            raise InputError(f"the run_id of a {runs[run_id].pipeline} run, which has no grid")
+        return _Extent(
+            parameters["height"], parameters["width"], Georeference.of_columns(parameters)
+        )
+
+    grids: dict[str, _Grid] = {}
+    with models.as_view(snapshot, project.folders, job.model, job.settings.memory) as (
+        connection,
+        tables,
+    ):
+        model = tables[job.model]
+        _require_columns(model)
+        parameters = [each for each in builtin.all_tables().values() if each.name == "parameters"]
+        verify.require_sound(
+            lake, snapshot.current, {}, lineage.upstream(tables, [model, *parameters])
+        )
+        for rows in _rows(connection, model):
+            for (run_id, name), own in rows.partition_by("run_id", "input", as_dict=True).items():
+                if not name:
+                    raise ModelError(f"{model.path}: a row has no input")
+                grid = grids.setdefault(
+                    name, _Grid(workspace / f"grid-{len(grids)}", job.settings.max_values)
+                )
+                if grid.cause is None:
+                    try:
+                        grid.add(extent_of(run_id), own)
+                    except InputError as error:
+                        grid.cause = f"{job.model} gives {error.cause}"
+    return grids
+
+
+def inputs(project: Project, job: Job, lake: Lake, workspace: Path) -> list[Input]:
+    """Each grid of the job's model. If the model fails, there is one input: the model, with why."""
+    assert job.model
+    try:
+        grids = _grids(project, job, lake, workspace)
+    except GridlakeError as error:
+        cause = f"the job {job.name} cannot take the rows of {job.model}: {error}"
+        return [Input(job.model, workspace, error=ModelError(cause))]
+    return [
+        Input(name, workspace, error=InputError(grid.cause))
+        if grid.cause
+        else Input(name, grid.saved())
+        for name, grid in sorted(grids.items())
+    ]

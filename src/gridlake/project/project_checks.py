@@ -1,0 +1,53 @@
+"""A project's own checks, over any tables and models. One that fails holds the export back."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from gridlake import machine
+from gridlake.db.connection import lock_settings, querying
+from gridlake.errors import CheckError, GridlakeError
+from gridlake.graph import checks, lineage, loader
+from gridlake.graph.model import LAKE_SCHEMA
+from gridlake.lake import catalog, model_index, verify
+from gridlake.lake.store import Lake
+from gridlake.project.definition import Project, StageResult
+from gridlake.runner.checking import failing_rows
+
+
+@dataclass
+class Checked(StageResult):
+    results: str  # the `Snapshot.results` that were checked
+    reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by every check's name
+
+
+def run_checks(project: Project, lake: Lake) -> Checked:
+    assert project.config
+    folder = project.config.parent
+    limit = machine.sql_memory_limit(machine.memory_for_data(project.memory))
+    connection, snapshot = catalog.connect(lake, memory_limit=limit, file_search_path=str(folder))
+    lock_settings(connection)
+    tables, checked = model_index.all_tables(snapshot.models), Checked(snapshot.results)
+    stems = Counter(path.stem for path in project.checks)
+    with connection:
+        for path in project.checks:
+            shown = lake.input_name(path)
+            name = path.stem if stems[path.stem] == 1 else shown
+            checked.reads[name] = ()
+            try:
+                file = loader.read(LAKE_SCHEMA, path, shown)
+                check = checks.parse(connection, file, [*tables, *snapshot.models], folder)
+                checked.reads[name] = check.reads
+                read = lineage.upstream(
+                    tables, [tables[each] for each in check.reads if each in tables]
+                )
+                verify.require_sound(lake, snapshot.current, snapshot.models, read)
+                with querying(connection):
+                    rows = failing_rows(connection, check, hidden=["run_id"])
+            except GridlakeError as error:
+                checked.errors[name] = CheckError(f"the check {name} could not be run: {error}")
+                continue
+            if rows and check.only_warns:
+                checked.notes.append(f"the check {name} warns ({rows})")
+            elif rows:
+                checked.errors[name] = CheckError(f"the check {name} failed ({rows})")
+    return checked
