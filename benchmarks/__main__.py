@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import lakes
 from benchmarks.bounded import shapes, tables, winding
+from benchmarks.chains import chain
 from benchmarks.idle import idle
 from benchmarks.landscape import country, landscape
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
@@ -194,7 +195,7 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
-        *(history, tables, views, memory, shapes, landscape, country, release),
+        *(history, tables, views, memory, chain, shapes, landscape, country, release),
     )
 }
 
