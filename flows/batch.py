@@ -25,6 +25,7 @@ from gridlake.steps.querying import views_of
 from gridlake.steps.run import Run
 from gridlake.steps.step import ManifestUpdate
 from gridlake.threads import checkpoint
+from gridlake.tuning import release_memory
 
 Alone = Callable[[Attempt], object]
 Shared = Callable[[Sequence[Run]], set[str]]
@@ -38,11 +39,14 @@ def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
     take = partial(_take_step, batch, executor)
 
     take(LOAD, (), _load)
+    last_user = {name: node.name for node in job.plan.values() for name in node.after}
     for name, node in job.plan.items():
         if name != LOAD:
             take(name, node.after, partial(_build, node), partial(shared_queries.write_table, node))
-    awaited = {name for node in job.plan.values() for name in node.after}
-    take("audit", [name for name in job.plan if name not in awaited], _audit, shared_queries.audit)
+            _let_go(batch, [each for each in node.after if last_user[each] == name])
+    take(
+        "audit", [name for name in job.plan if name not in last_user], _audit, shared_queries.audit
+    )
     if job.checks:
         take("checks", ["audit"], _check)
 
@@ -69,7 +73,7 @@ def _failing_alone(attempt: Attempt) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        attempt.error = explained(error, attempt.manifest.input)
+        attempt.error = explained(error, attempt.manifest.input, attempt.job.settings)
 
 
 def _take_step(
@@ -104,6 +108,15 @@ def _build(node: Node, attempt: Attempt) -> object:
     job, earlier = attempt.job, (attempt.steps[name].values for name in node.after)
     given = [job, job.options, attempt.source, *(value for values in earlier for value in values)]
     return build(node, attempt.run, given)
+
+
+def _let_go(batch: list[Attempt], steps: list[str]) -> None:
+    """Free what some steps gave, such as a grid's million values, once no other needs it."""
+    for attempt in batch:
+        for result in (attempt.steps[name] for name in steps if name in attempt.steps):
+            result.values = tuple(each for each in result.values if type(each) is ManifestUpdate)
+    if batch[0].run.settings.memory:
+        release_memory()
 
 
 def _load(attempt: Attempt) -> object:

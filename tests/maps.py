@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import rasterio
 from hypothesis import strategies as st
 
 LEVELS = {"patch_metrics": "region", "class_metrics": "value", "landscape_metrics": "zone"}
@@ -26,16 +27,36 @@ def esri(grid, width=30, height=30, left=0):
     return f"{shape}dx {width}\ndy {height}\nnodata_value {NO_DATA}\n{rows}"
 
 
+def geotiff(name, grid, crs, left, top, width, height=None):
+    """`height` is negative for a map with north up."""
+    grid = np.asarray(grid, "uint8")
+    place = rasterio.Affine(width, 0, left, 0, height or -width, top)
+    shape = {"height": len(grid), "width": len(grid[0]), "count": 1, "dtype": "uint8"}
+    with rasterio.open(name, "w", crs=crs, transform=place, nodata=NO_DATA, **shape) as raster:
+        raster.write(grid, 1)
+    return name
+
+
+def blocks(height, width, seed=0):
+    """Land cover: blocks of three classes and no-data, with specks of a rare fourth."""
+    rng = np.random.default_rng(seed)
+    coarse = rng.choice([1, 1, 2, 2, 3, NO_DATA], (height, width))
+    grid = coarse.repeat(4, 0).repeat(5, 1)[:height, :width]
+    return np.where(rng.random(grid.shape) < 0.01, 4, grid)
+
+
 def metric_rows(frame, level):
     return (
-        frame.drop("run_id", "job", "input", "number", strict=False).sort(LEVELS[level]).to_dicts()
+        frame.drop("run_id", "job", "input", "number", strict=False)
+        .sort(LEVELS[level], maintain_order=True)
+        .to_dicts()
     )
 
 
-def about(rows):
+def about(rows, share=1e-9):
     """NaN equals nothing, and None only itself."""
 
     def near(value):
-        return pytest.approx(value, 1e-9, 1e-9) if isinstance(value, float) else value
+        return pytest.approx(value, share, share) if isinstance(value, float) else value
 
     return [{name: near(value) for name, value in row.items()} for row in rows]

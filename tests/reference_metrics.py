@@ -3,9 +3,22 @@
 import math
 import statistics
 from collections import Counter
-from itertools import combinations
+from itertools import combinations, product
 
 from reference import FACES, around, cells_of, flood
+
+DISTRIBUTED = [
+    "area_ha",
+    "para",
+    "shape",
+    "frac",
+    "enn",
+    "gyrate",
+    "circle",
+    "contig",
+    "core",
+    "cai",
+]
 
 
 def ratio(top, bottom):
@@ -28,6 +41,43 @@ def entropy(amounts):
     return -sum(share * math.log(share) for share in shares) if shares else None
 
 
+def halving_line(places):
+    """Where a line halves some cells along one axis, from the edge of cell 0."""
+    middle = statistics.median_low(places)
+    before = sum(place < middle for place in places)
+    return middle + (len(places) / 2 - before) / places.count(middle)
+
+
+def gyration(own, width, height):
+    if len(own) == 1:
+        return width / 2
+    down, across = (halving_line(axis) for axis in zip(*own, strict=True))
+    return statistics.mean(
+        math.hypot((row + 0.5 - down) * height, (col + 0.5 - across) * width) for row, col in own
+    )
+
+
+def circle(own, width, height):
+    corners = {
+        ((row + down) * height, (col + across) * width)
+        for row, col in own
+        for down, across in product((0, 1), repeat=2)
+    }
+    diameter = max(math.dist(*pair) for pair in combinations(corners, 2))
+    return 1 - len(own) * width * height / (math.pi * diameter**2 / 4) if len(own) > 1 else 0.0
+
+
+def core_of(own, width, height, depth):
+    if isinstance(depth, int):
+        for _ in range(depth):
+            own = {cell for cell in own if set(around(cell, 4)) <= own}
+        return own
+    metres = float(depth.removesuffix("m"))
+    rows, cols = (range(-int(metres // side), int(metres // side) + 1) for side in (height, width))
+    disc = [(a, b) for a in rows for b in cols if math.hypot(a * height, b * width) <= metres]
+    return {(row, col) for row, col in own if all((row + a, col + b) in own for a, b in disc)}
+
+
 def patch_rows(cells, connectivity, width, height, depth):
     _, members = flood(cells, connectivity)
     rows = []
@@ -39,9 +89,9 @@ def patch_rows(cells, connectivity, width, height, depth):
             for down, across in FACES.values()
             if (row + down, col + across) not in own
         ]
-        core = own
-        for _ in range(depth):
-            core = {cell for cell in core if set(around(cell, 4)) <= core}
+        core = core_of(own, width, height, depth)
+        _, cores = flood(dict.fromkeys(sorted(core), "core"), 8)
+        touching = sum(each in own for cell in own for each in (*around(cell, 4), *around(cell, 8)))
         others = [cell for cell in cells.keys() - own if cells[cell] == value]
         gaps = (math.hypot((a - c) * height, (b - d) * width) for a, b in own for c, d in others)
         square_metres = len(own) * width * height
@@ -60,6 +110,11 @@ def patch_rows(cells, connectivity, width, height, depth):
                 "core": len(core) * width * height / 1e4,
                 "cai": 100 * len(core) / len(own),
                 "enn": min(gaps, default=None),
+                "gyrate": gyration(own, width, height),
+                "circle": circle(own, width, height),
+                "contig": touching / 12 / len(own),
+                "ncore": len(cores),
+                "cores": [len(each) * width * height / 1e4 for each in cores],
             }
         )
     return rows
@@ -67,6 +122,11 @@ def patch_rows(cells, connectivity, width, height, depth):
 
 def column(rows, name):
     return [row[name] for row in rows if row[name] is not None]
+
+
+def distribution(name, values):
+    mean, spread = (statistics.mean(values), statistics.pstdev(values)) if values else (None, None)
+    return {f"{name}_mn": mean, f"{name}_sd": spread, f"{name}_cv": percent(spread, mean)}
 
 
 def common(patches, every):
@@ -89,12 +149,13 @@ def common(patches, every):
     if len(patches) >= 10 and len(set(areas)) > 1 and len(set(perimeters)) > 1:
         logs = (list(map(math.log, each)) for each in (perimeters, areas))
         row["pafrac"] = ratio(2, statistics.linear_regression(*logs).slope)
-    for name in ("area_ha", "para", "shape", "frac", "enn"):
-        values, short = column(patches, name), name.removesuffix("_ha")
-        mean, spread = (
-            (statistics.mean(values), statistics.pstdev(values)) if values else (None, None)
-        )
-        row |= {f"{short}_mn": mean, f"{short}_sd": spread, f"{short}_cv": percent(spread, mean)}
+    cores = [area for each in patches for area in each["cores"]]
+    row |= {"ndca": len(cores), "dcad": 100 * len(cores) / total, **distribution("dcore", cores)}
+    for name in DISTRIBUTED:
+        short, known = name.removesuffix("_ha"), [p for p in patches if p[name] is not None]
+        row |= distribution(short, column(known, name))
+        weighted = sum(each[name] * each["area_ha"] for each in known)
+        row[f"{short}_am"] = ratio(weighted, sum(column(known, "area_ha")))
     return row
 
 
@@ -120,6 +181,7 @@ def metrics(grid, connectivity=4, width=1, height=1, edge_depth=1):
         part = share[value] = size / len(cells)
         edges = [metres[value, other] for other in values if other != value]
         packed = ratio(pairs[value, value], 4 * size - least_perimeter(size))
+        least, most = least_perimeter(size), min(4 * size, 4 * (len(cells) - size) + boundary)
         clumpy = None
         if packed is not None:
             clumpy = ratio(packed - part, part if packed < part < 0.5 else 1 - part)
@@ -136,6 +198,7 @@ def metrics(grid, connectivity=4, width=1, height=1, edge_depth=1):
                 "lsi": sum(column(own, "fences")) / least_perimeter(size),
                 "iji": percent(entropy(edges), math.log(count - 1)) if count >= 3 else None,
                 "ai": percent(packed, 1),
+                "nlsi": ratio(sum(column(own, "fences")) - least, most - least),
             }
         )
     edges = [metres[pair] for pair in combinations(values, 2)]
@@ -166,5 +229,5 @@ def metrics(grid, connectivity=4, width=1, height=1, edge_depth=1):
         "ai": sum(weighted) if weighted else None,
     }
     for row in patches:
-        del row["cells"], row["fences"]
+        del row["cells"], row["fences"], row["cores"]
     return {"patch_metrics": patches, "class_metrics": classes, "landscape_metrics": [landscape]}

@@ -162,7 +162,7 @@ def tasks_of(api, flow_run_id):
 
 @contextmanager
 def webhook(port=0):
-    """A server on loopback. Gives its port, and the list of JSON bodies that are posted to it."""
+    """A server on loopback. Gives its port, and a list of each body posted and path asked for."""
     received = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -170,6 +170,10 @@ def webhook(port=0):
             received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
             self.send_response(200)
             self.end_headers()
+
+        def do_GET(self):
+            received.append(self.path)
+            self.send_error(404)
 
         def log_message(self, *arguments):
             pass

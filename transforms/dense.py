@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -68,3 +69,22 @@ def as_text(codes: pl.Series, texts: Sequence[str | None]) -> pl.Series:
 
 def repeated(text: str | None, rows: int) -> pl.Series:
     return _enum_lookup(text).new_from_index(0, rows)
+
+
+def ranges(starts: Array, counts: Array) -> tuple[Array, Array]:
+    """Some ranges of indices, one after another; and for each index, the place of its range."""
+    owner = np.arange(len(counts)).repeat(counts)
+    return np.arange(len(owner)) + (starts - (counts.cumsum() - counts))[owner], owner
+
+
+def is_first_of_its_kind(keys: Array) -> Array:
+    """Where each stretch of equal keys starts."""
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    return is_first
+
+
+def slices(sizes: Array, most: int) -> list[slice]:
+    """Cut some items into stretches whose sizes add up to about `most`."""
+    starts = np.flatnonzero(is_first_of_its_kind((sizes.cumsum() - sizes) // most))
+    return [slice(*ends) for ends in pairwise([*starts, len(sizes)])]

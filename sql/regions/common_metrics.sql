@@ -3,14 +3,19 @@
 -- key: run_id, zone, value
 -- nullable: zone, value
 -- optional
-with sizes as (
+with patches as (
+    -- Each patch twice: in its class, and in its landscape.
     select
-        run_id,
-        region,
-        area,
-        perimeter,
-        coalesce(map_perimeter, perimeter) as outline
-    from regions.regions
+        metrics.* exclude (area_ha, value),
+        unnest([metrics.value, null]) as value,
+        area_ha as area,
+        regions.area as cells,
+        perimeter as fences,
+        coalesce(ground_area, regions.area) as size,  -- in the area_unit of scale
+        coalesce(ground_perimeter, map_perimeter, perimeter) as outline
+    from regions.patch_metrics as metrics
+    inner join regions.regions using (run_id, region)
+    left join regions.ground_sizes using (run_id, region)
 ),
 
 totals as (
@@ -19,32 +24,72 @@ totals as (
         zone,
         value,
         count(*) as patches,
-        sum(area) as cells,
-        sum(perimeter) as fences,
-        max(area) as largest,
-        sum(area::double * area) as squares,
-        sum(perimeter * sqrt(area)) as weighted_fences,
-        sum(cai * area) / 100 as core_cells,
-        stddev_pop(area) / avg(area) as area_spread,
+        sum(cells) as all_cells,
+        sum(fences) as all_fences,
+        sum(size) as all_size,
+        max(size) as largest,
+        sum(size * size) as squares,
+        sum(fences * sqrt(cells)) as weighted_fences,
+        sum(cai * size) / 100 as core_size,
+        sum(ncore) as ndca,
+        stddev_pop(size) / avg(size) as area_spread,
         -- The slope is undefined unless both vary.
         case
-            when min(area) < max(area) and min(outline) < 0.999999999 * max(outline)
-                then regr_slope(ln(area), ln(outline))
+            when min(size) < 0.999999999 * max(size) and min(outline) < 0.999999999 * max(outline)
+                then regr_slope(ln(size), ln(outline))
         end as slope,
-        avg(area_ha) as area_mn,
-        stddev_pop(area_ha) as area_sd,
-        avg(para) as para_mn,
-        stddev_pop(para) as para_sd,
-        avg(shape) as shape_mn,
-        stddev_pop(shape) as shape_sd,
-        avg(frac) as frac_mn,
-        stddev_pop(frac) as frac_sd,
-        avg(enn) as enn_mn,
-        stddev_pop(enn) as enn_sd,
-        max(sum(area)) over (partition by run_id, zone) as zone_cells
-    from regions.patch_metrics
-    inner join sizes using (run_id, region)
+        avg(columns('^(area|para|shape|frac|enn|gyrate|circle|contig|core|cai)$')) as "\1_mn",
+        stddev_pop(columns('^(area|para|shape|frac|enn|gyrate|circle|contig|core|cai)$'))
+            as "\1_sd",
+        sum(size * columns('^(area|para|shape|frac|enn|gyrate|circle|contig|core|cai)$'))
+            as "\1_total",
+        sum(size) filter (where enn is not null) as size_with_enn,
+        sum(size) filter (where frac is not null) as size_with_frac
+    from patches
+    group by run_id, zone, value
+),
+
+core_totals as (
+    select
+        run_id,
+        zone,
+        value,
+        sum(cells) as core_cells,
+        avg(coalesce(ground_area, cells)) as mean_size,
+        stddev_pop(coalesce(ground_area, cells)) as spread
+    from regions.separate_cores
+    inner join regions.regions using (run_id, region)
+    left join regions.region_zones using (run_id, region)
     group by grouping sets ((run_id, zone, value), (run_id, zone))
+),
+
+wholes as (
+    select
+        run_id,
+        zone,
+        sum(area) as zone_cells,
+        sum(coalesce(ground_area, area)) as zone_size
+    from regions.regions
+    left join regions.region_zones using (run_id, region)
+    left join regions.ground_sizes using (run_id, region)
+    group by run_id, zone
+),
+
+landscapes as (
+    -- No zone and no value is empty text. A join that took null for a key would be far slower.
+    select
+        totals.* rename (all_cells as cells, all_fences as fences, all_size as size),
+        core_totals.* exclude (run_id, zone, value),
+        zone_cells,
+        case when all_cells = zone_cells then all_size else wholes.zone_size end as zone_size
+    from totals
+    inner join wholes
+        on totals.run_id = wholes.run_id and coalesce(totals.zone, '') = coalesce(wholes.zone, '')
+    left join core_totals
+        on
+            totals.run_id = core_totals.run_id
+            and coalesce(totals.zone, '') = coalesce(core_totals.zone, '')
+            and coalesce(totals.value, '') = coalesce(core_totals.value, '')
 )
 
 select
@@ -54,20 +99,20 @@ select
     cells::bigint as cells,
     fences::bigint as fences,
     zone_cells::bigint as zone_cells,  -- no-data left out
-    core_cells,
+    coalesce(core_cells, 0)::double as core_cells,
     patches::bigint as np,  -- number of patches
-    100 * patches / (zone_cells * cell_area) as pd,  -- patch density, per 100 ha
-    100 * largest / zone_cells as lpi,  -- largest patch index, %
+    100 * patches / (zone_size * area_unit) as pd,  -- patch density, per 100 ha
+    100 * largest / zone_size as lpi,  -- largest patch index, %
     case
         when patches >= 10 then 2 / nullif(slope, 0)
     end as pafrac,  -- perimeter-area fractal dimension; null under 10 patches
-    core_cells * cell_area as tca,  -- total core area, ha
+    core_size * area_unit as tca,  -- total core area, ha
     100 * (4 * cells - fences) / (4 * cells) as pladj,  -- like adjacencies, % of cell faces
     100 * (1 - fences / weighted_fences)
     / nullif(1 - 1 / sqrt(zone_cells), 0) as cohesion,  -- patch cohesion index, %
-    1 - squares / zone_cells ** 2 as division,  -- landscape division index, from 0 to 1
-    squares / zone_cells * cell_area as mesh,  -- effective mesh size, ha
-    zone_cells ** 2 / squares as split,  -- splitting index
+    1 - squares / zone_size ** 2 as division,  -- landscape division index, from 0 to 1
+    squares / zone_size * area_unit as mesh,  -- effective mesh size, ha
+    zone_size ** 2 / squares as split,  -- splitting index
     area_mn,  -- mean patch area, ha
     area_sd,  -- its standard deviation in the population, ha
     100 * area_spread as area_cv,  -- its coefficient of variation, %
@@ -82,6 +127,39 @@ select
     100 * frac_sd / nullif(frac_mn, 0) as frac_cv,  -- %
     enn_mn,  -- m
     enn_sd,  -- m
-    100 * enn_sd / enn_mn as enn_cv  -- %
-from totals
+    100 * enn_sd / nullif(enn_mn, 0) as enn_cv,  -- %
+    size::double as size,  -- in the area_unit of scale
+    zone_size::double as zone_size,
+    core_size::double as core_size,
+    ndca::bigint as ndca,  -- number of disjunct core areas
+    100 * ndca / (zone_size * area_unit) as dcad,  -- their density, per 100 ha
+    gyrate_mn,  -- m
+    gyrate_sd,  -- m
+    100 * gyrate_sd / nullif(gyrate_mn, 0) as gyrate_cv,  -- %
+    circle_mn,
+    circle_sd,
+    100 * circle_sd / nullif(circle_mn, 0) as circle_cv,  -- %
+    contig_mn,
+    contig_sd,
+    100 * contig_sd / nullif(contig_mn, 0) as contig_cv,  -- %
+    core_mn,  -- ha
+    core_sd,  -- ha
+    100 * core_sd / nullif(core_mn, 0) as core_cv,  -- %
+    cai_mn,  -- %
+    cai_sd,  -- %
+    100 * cai_sd / nullif(cai_mn, 0) as cai_cv,  -- %
+    mean_size * area_unit as dcore_mn,  -- the mean area of a separate core, ha; null with none
+    spread * area_unit as dcore_sd,  -- ha
+    100 * spread / mean_size as dcore_cv,  -- %
+    area_total / size as area_am,  -- the mean with each patch weighted by its area, ha
+    gyrate_total / size as gyrate_am,  -- m
+    shape_total / size as shape_am,
+    frac_total / size_with_frac as frac_am,
+    para_total / size as para_am,  -- m/ha
+    circle_total / size as circle_am,
+    contig_total / size as contig_am,
+    core_total / size as core_am,  -- ha
+    cai_total / size as cai_am,  -- %
+    enn_total / size_with_enn as enn_am  -- m
+from landscapes
 inner join regions.scale using (run_id)

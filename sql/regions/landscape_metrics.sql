@@ -2,15 +2,37 @@
 -- key: run_id, zone
 -- nullable: zone
 -- optional
-with diversity as (
+with classes as not materialized (
+    -- Not from common_metrics, all of whose query would then be planned three times.
+    select
+        run_id,
+        zone,
+        value,
+        sum(area) as cells,
+        sum(perimeter) as fences,
+        sum(coalesce(ground_area, area)) as size,
+        sum(sum(area)) over of_zone as zone_cells,
+        sum(sum(coalesce(ground_area, area))) over of_zone as zone_size
+    from regions.regions
+    left join regions.region_zones using (run_id, region)
+    left join regions.ground_sizes using (run_id, region)
+    group by run_id, zone, value
+    window of_zone as (partition by run_id, zone)
+),
+
+diversity as (
     select
         run_id,
         zone,
         count(*) as richness,
-        sum(pland / 100 * ln(100 / pland)) as shannon,
-        sum((pland / 100) ** 2) as concentration,
-        sum(ai * pland / 100) as aggregation
-    from regions.class_metrics
+        sum(size / zone_size * ln(zone_size / size)) as shannon,
+        sum((size / zone_size) ** 2) as concentration,
+        -- Each class's aggregation index, weighted by its share of the cells.
+        sum(
+            100 * (4 * cells - fences) / nullif(4 * cells - 2 * ceil(2 * sqrt(cells)), 0)
+            * cells / zone_cells
+        ) as aggregation
+    from classes
     group by run_id, zone
 ),
 
@@ -20,6 +42,7 @@ edges as (
         zone,
         flat + upright as shared_fences,
         flat + upright * aspect as length,  -- in cell widths
+        coalesce(ground_length, length) as true_length,
         length / sum(length) over (partition by run_id, zone) as share
     from regions.class_adjacency
     inner join regions.scale using (run_id)
@@ -31,7 +54,7 @@ edge_totals as (
         run_id,
         zone,
         sum(shared_fences) as inner_fences,
-        sum(length) as edge,
+        sum(true_length) as edge,
         sum(share * ln(1 / share)) as entropy
     from edges
     group by run_id, zone
@@ -45,8 +68,7 @@ faces as (
         value,
         4 * cells - fences as shared,
         cells / zone_cells as class_share
-    from regions.common_metrics
-    where value is not null
+    from classes
     union all
     select
         run_id,
@@ -88,29 +110,35 @@ landscapes as (
         nullif(ln(richness), 0) as most_diverse
     from regions.common_metrics as common
     inner join diversity
-        on common.run_id = diversity.run_id and common.zone is not distinct from diversity.zone
+        on
+            common.run_id = diversity.run_id
+            and coalesce(common.zone, '') = coalesce(diversity.zone, '')
     left join edge_totals
-        on common.run_id = edge_totals.run_id and common.zone is not distinct from edge_totals.zone
+        on
+            common.run_id = edge_totals.run_id
+            and coalesce(common.zone, '') = coalesce(edge_totals.zone, '')
     left join contagion
-        on common.run_id = contagion.run_id and common.zone is not distinct from contagion.zone
+        on
+            common.run_id = contagion.run_id
+            and coalesce(common.zone, '') = coalesce(contagion.zone, '')
     where value is null
 )
 
 select
     run_id,
     zone,  -- null without zones
-    cells * cell_area as ta,  -- total area, ha
+    size * area_unit as ta,  -- total area, ha
     100 * (1 - disorder / (2 * most_diverse)) as contag,  -- contagion, %
     richness::bigint as pr,  -- patch richness: the number of classes
-    100 * richness / (cells * cell_area) as prd,  -- patch richness density, per 100 ha
+    100 * richness / (size * area_unit) as prd,  -- patch richness density, per 100 ha
     shannon as shdi,  -- Shannon's diversity index
     1 - concentration as sidi,  -- Simpson's diversity index
     ln(1 / concentration) as msidi,  -- modified Simpson's diversity index
     shannon / most_diverse as shei,  -- Shannon's evenness index
     (1 - concentration) / nullif(1 - 1 / richness, 0) as siei,  -- Simpson's evenness index
     ln(1 / concentration) / most_diverse as msiei,  -- modified Simpson's evenness index
-    edge * cell_width as te,  -- total edge between classes, m
-    edge * cell_width / (cells * cell_area) as ed,  -- edge density, m/ha
+    edge * length_unit as te,  -- total edge between classes, m
+    edge * length_unit / (size * area_unit) as ed,  -- edge density, m/ha
     -- The boundary and each inner edge once, over the least perimeter of so many cells.
     (fences - inner_fences) / (2 * ceil(2 * sqrt(cells))) as lsi,  -- landscape shape index
     case
@@ -127,6 +155,10 @@ select
     division,
     mesh,
     split,
-    columns('_(mn|sd|cv)$')
+    columns('^(area|para|shape|frac|enn)_(mn|sd|cv)$'),
+    ndca,
+    dcad,
+    columns('^(gyrate|circle|contig|core|cai|dcore)_(mn|sd|cv)$'),
+    columns('_am$')
 from landscapes
 inner join regions.scale using (run_id)

@@ -1,6 +1,7 @@
 -- One row per run: its rules, and the grid's size and place on the map.
 -- key: run_id
 -- default: edge_depth = 1
+-- default: is_cut_out = false
 create table regions.parameters (
     run_id varchar,
     connectivity integer,  -- 4 or 8
@@ -14,5 +15,13 @@ create table regions.parameters (
     y_per_col double,
     x_per_row double,
     y_per_row double,  -- minus the cell's height on a north-up map
-    edge_depth integer  -- cells of edge that are not core
+    edge_depth integer,  -- cells of edge that are not core; null if that is a length
+    edge_metres double,  -- that length
+    is_cut_out boolean,  -- if so, height and width are those of a sheet of zones: see zones
+    projection varchar,  -- crs in one spelling, to compare; null before 0.3, as are the rest
+    measured_on varchar,  -- plane, ellipsoid, or cells if the map does not tell their size
+    metres_per_unit double,  -- on the plane
+    radians_per_col double,  -- of longitude, on the ellipsoid
+    semi_major double,  -- the ellipsoid's, m
+    eccentricity_squared double
 )

@@ -4,12 +4,17 @@
 with patches as (
     select
         *,
-        area * cell_area as hectares,
-        coalesce(map_perimeter, perimeter) * metres as outline,
+        coalesce(ground_area, area) as size,
+        coalesce(ground_core, core_cells, 0) as core_size,
+        size * area_unit as hectares,
+        coalesce(ground_perimeter, coalesce(map_perimeter, perimeter) * metres) as outline,
         -- The least perimeter that so many cells can have.
-        2 * ceil(2 * sqrt(area)) as least_perimeter
+        2 * ceil(2 * sqrt(area)) as least_perimeter,
+        case when not is_sheared then length_unit end as straight_unit
     from regions.regions
     inner join regions.scale using (run_id)
+    left join regions.ground_sizes using (run_id, region)
+    left join regions.cores using (run_id, region)
 )
 
 select
@@ -19,17 +24,24 @@ select
     value::varchar as value,
     hectares as area_ha,  -- area, ha
     outline as perim,  -- perimeter, m
-    outline / hectares as para,  -- perimeter-area ratio, m/ha
+    outline / nullif(hectares, 0) as para,  -- perimeter-area ratio, m/ha
     perimeter / least_perimeter as shape,  -- shape index, from 1 for the most compact
     case
-        when area = 1 and metres is not null then 1
+        when area = 1 and hectares is not null then 1
         else 2 * ln(0.25 * outline) / nullif(round(ln(hectares * 10000), 12), 0)
     end as frac,  -- fractal dimension index
-    coalesce(core_cells, 0) * cell_area as core,  -- core area, ha
-    100 * coalesce(core_cells, 0) / area as cai,  -- core area index, %
-    case when not is_sheared then distance * cell_width end as enn,  -- nearest neighbour, m
-    try_cast(value as double) as number  -- the value, if it is a number
+    core_size * area_unit as core,  -- core area, ha
+    100 * core_size / size as cai,  -- core area index, %
+    distance * straight_unit as enn,  -- nearest neighbour, m
+    try_cast(value as double) as number,  -- the value, if it is a number
+    gyration * straight_unit as gyrate,  -- radius of gyration, m
+    case
+        when area = 1 and straight_unit is not null then 0
+        else 1 - hectares * 10000 / (pi() * (diameter * straight_unit / 2) ** 2)
+    end as circle,  -- related circumscribing circle, from 0 for a disc
+    (2 * (4 * area - perimeter) + corner_neighbours) / (12 * area) as contig,  -- contiguity index
+    coalesce(separate_cores, 0)::bigint as ncore  -- number of separate cores
 from patches
+inner join regions.shapes using (run_id, region)
 left join regions.region_zones using (run_id, region)
-left join regions.cores using (run_id, region)
 left join regions.nearest using (run_id, region)

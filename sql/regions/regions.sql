@@ -43,10 +43,21 @@ bodies as (
         max(fenced.col) as max_col,
         min_row as row,
         arg_min(fenced.col, fenced.row) as col,  -- with `row`, one of its cells
-        sum(fenced.row)::double / area + 0.5 as mid_row,
-        sum(fenced.col)::double / area + 0.5 as mid_col
+        sum(fenced.row) as row_total,
+        sum(fenced.col) as col_total
     from fenced
     group by run_id, region
+),
+
+placed as (
+    -- The centroid of a region that is cut out still lies on the map.
+    select
+        bodies.*,
+        (row_total + area * coalesce(row_offset, 0))::double / area + 0.5 as mid_row,
+        (col_total + area * coalesce(col_offset, 0))::double / area + 0.5 as mid_col
+    from bodies
+    left join regions.zone_cells using (run_id, row, col)
+    left join regions.zone_windows using (run_id, zone)
 ),
 
 scales as (
@@ -74,6 +85,6 @@ select
     (origin_x + mid_col * x_per_col + mid_row * x_per_row)::double as centroid_x,  -- on the map
     (origin_y + mid_col * y_per_col + mid_row * y_per_row)::double as centroid_y,
     map_unit::varchar as map_unit  -- such as metre or degree; null if the file names none
-from bodies
+from placed
 inner join regions.cells using (run_id, row, col)
 inner join scales using (run_id)

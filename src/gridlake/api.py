@@ -60,7 +60,7 @@ class CommonToGrids(Common, total=False):
     columns: str | Sequence[str] | None
     name: str | None  # its `input`
     transform: Any  # rasterio's Affine, or its six numbers
-    crs: Any  # well-known text, or with the extra `geo` whatever rasterio takes
+    crs: Any  # well-known text, a code such as EPSG:32617, or a CRS of rasterio or pyproj
 
 
 def batch(
@@ -120,11 +120,14 @@ def regions(
     nodata: str | float | Sequence[str | float] | None = None,
     band: int | None = None,
     metrics: bool = False,
-    edge_depth: int = 1,
+    edge_depth: int | str = 1,
     classes: StrPath | None = None,
     zones: StrPath | None = None,
     zone_field: str | None = None,
     zone_size: int | None = None,
+    zone_layer: str | None = None,
+    radius: float | str | Sequence[float] | None = None,
+    cut_out: bool = False,
     **common: Unpack[CommonToGrids],
 ) -> Result[RegionsSummary]:
     """Label the regions of equal cells, and measure their areas, perimeters and sides.
@@ -134,7 +137,8 @@ def regions(
     own = {"connectivity": connectivity, "nodata": nodata, "band": band}
     measuring = {"metrics": metrics, "edge_depth": edge_depth, "classes": classes}
     zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
-    return _one_grid("regions", path, **own, **measuring, **zoning, **common)
+    places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out}
+    return _one_grid("regions", path, **own, **measuring, **zoning, **places, **common)
 
 
 def bingo(

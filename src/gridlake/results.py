@@ -77,6 +77,18 @@ class Result(Generic[SummaryT]):
 
         return read_table(self.path, name)
 
+    def plot(self) -> Any:
+        """The picture of `gridlake plot`, as a matplotlib figure. It needs the extra `plot`."""
+        from gridlake import plots
+
+        return plots.figure(self.path)
+
+    def polygons(self) -> Any:
+        """The regions with their measures, as a GeoDataFrame. It needs geopandas."""
+        from gridlake import plots
+
+        return plots.geodataframe(self.path)
+
     def _repr_html_(self) -> str:
         """How a notebook shows it."""
         from html import escape

@@ -158,7 +158,8 @@ def test_the_generated_files_are_up_to_date():
 
 def test_the_documented_queries_give_rows():
     cli("run", example_project(), "--lake", "lake")
-    blocks = (ROOT / "docs" / "queries.md").read_text().split("```sql\n")[1:]
+    page = (ROOT / "docs" / "queries.md").read_text().partition("## Recipes for maps")[0]
+    blocks = page.split("```sql\n")[1:]
     assert blocks
     with gridlake.connect() as connection:
         for block in blocks:

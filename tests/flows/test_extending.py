@@ -143,4 +143,4 @@ def test_a_step_is_held_to_the_tables_that_it_declares(declared, message):
     env = with_added_files({**TOY, "pipelines/words.py": module})
     write("text.txt", "a")
     write("gridlake.toml", '[jobs.a]\npipeline = "words"\ninputs = "text.txt"\nsettle = 0\n')
-    assert message in cli("run", env=env, code=1).stderr
+    assert message in cli("run", env=env, code=2 if declared == "[]" else 1).stderr

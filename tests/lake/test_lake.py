@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -102,12 +103,20 @@ def test_views_keep_runs_apart(filled):
                 assert_frame_equal(found, expected, check_row_order=False)
 
 
+def rounded(rows):
+    """A sum of decimals may differ in its last digits, with the order of its terms."""
+    shown = (str(tuple(row)) for row in rows)
+    return sorted(
+        re.sub(r"\d+\.\d{9,}(e-\d+)?", lambda n: f"{float(n[0]):.11g}", row) for row in shown
+    )
+
+
 def test_each_query_runs_as_it_stands(filled):
     with gridlake.connect() as connection:
         for name, table in builtin.all_tables().items():
             if table.schema != "main" and table.query and name != "regions.labels":
                 stored = connection.execute(f"select * exclude (job, input) from {name}").fetchall()
-                assert set(connection.execute(table.text).fetchall()) == set(stored), name
+                assert rounded(connection.execute(table.text).fetchall()) == rounded(stored), name
 
 
 def test_the_tables_of_a_pipeline_that_never_ran_are_empty():
@@ -240,7 +249,7 @@ def test_released_lakes_open_whole(project):
         for name, rows in json.loads((project / "tables.json").read_text()).items():
             columns = ", ".join(f"{column}::varchar" for column in rows[0])
             found = lake.execute(f"select {columns} from {name}").fetchall()
-            assert sorted(map(list, found), key=str) == sorted(rows[1:], key=str), name
+            assert rounded(found) == rounded(rows[1:]), name
     assert gridlake.peel("project/grid.txt", lake="project/lake").status == "unchanged"
     gridlake.regions("project/grid.txt", lake="project/lake")
     assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]

@@ -47,27 +47,24 @@ def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
     """`regions` is stored by every run, and the other two are optional."""
     env = with_added_files(
         grown("regions", "as map_unit ", "as map_unit, 2 * area as twice ")
-        | grown("cores", "as core_cells", "as core_cells, 7 as rim", "-- default: rim = -region\n")
+        | grown("nearest", "as distance ", "as distance, 7 as rim ", "-- default: rim = -region\n")
         | grown("region_zones", "as zone\n", "as zone, length(zone) as letters\n")
     )
-    twin = (ROOT / "transforms/regions/cores.py").read_text()
-    twin = twin.replace("counts[1:])", "counts[1:], rim=7)").replace(
-        'sort("region")', "with_columns(rim=7)"
-    )
-    write("site/gridlake/transforms/regions/cores.py", twin)
+    Path("site/gridlake/transforms/regions/nearest.py").unlink()  # which lacks the column
     shutil.copytree(project, ".", dirs_exist_ok=True)
-    write("new.txt", "AAAB\n" * 3)
-    tables = ["regions", "cores", "region_zones"]
+    write("new.txt", "AABA\n" * 3)
+    tables = ["regions", "nearest", "region_zones"]
     shown = subprocess.check_output([sys.executable, "-c", READ_BACK, *tables], env=env)
     found = json.loads(shown.splitlines()[0])
 
     assert len({row["run_id"] for row in found["regions"]}) == 3
     assert all(row["twice"] == 2 * row["area"] for row in found["regions"])
     assert all(row["letters"] == 3 for row in found["region_zones"])
-    rims = {row["job"]: row["rim"] for row in found["cores"]}
-    assert rims.pop("regions") == 7
+    assert "regions" in {row["job"] for row in found["nearest"]}
+    for row in found["nearest"]:
+        assert row["rim"] == (-row["region"] if row["job"] == "measured" else 7)
     if project.name == "format-2-cac0346":  # one of its runs stored both optional tables
-        assert rims == {"measured": -1}
+        assert "measured" in {row["job"] for row in found["nearest"]}
         assert {row["job"] for row in found["region_zones"]} == {"measured", "regions"}
     for table in tables:
         exported = pl.read_parquet(f"out/regions/{table}.parquet").to_dicts()

@@ -48,7 +48,9 @@ def test_a_grid_s_labels_need_no_class():
         (CLEAN + "21,built, open,red\n", "line 7, column 16: this line has more fields"),
         (CLEAN + "21\n", "line 7, column 1: this line has no class"),
         (CLEAN + "21,built,#12\n", "line 7, column 10: '#12' is no colour"),
-        ("value,name\n41,forest\n", "must name the columns value and class"),
+        ("value,area\n41,7\n", "must name the columns value and class"),
+        ("from,to,class\n0,41,a\n41,50,b\n", "row 0, col 0: the value '41' is in two ranges"),
+        ("from,to,class\n5,1,a\n", "line 2, column 1: a range needs two numbers"),
         ("", "must name the columns value and class"),
     ],
 )

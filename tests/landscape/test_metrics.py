@@ -20,11 +20,12 @@ FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
     maps(),
     st.sampled_from([8, 4]),
     st.sampled_from([(30, 30), (10, 25), (12, 0.5)]),
-    st.integers(1, 3),
+    st.sampled_from([1, 2, 3, "30m", "45m"]),
 )
 @example([[1]], 8, (1, 1), 1)
 @example([[NO_DATA] * 2], 4, (30, 30), 1)
 @example([[1] * 8] * 7, 4, (10, 25), 3)
+@example([[1] * 12] * 5 + [[1] * 5 + [2] + [1] * 6] + [[1] * 12] * 5, 8, (10, 25), "50m")
 @example([[1, NO_DATA, 2]], 8, (30, 30), 1)
 @example([[1, 2] * 3, [2, 1] * 3] * 2, 4, (30, 30), 2)
 def test_every_route_gives_the_metrics_of_the_reference(grid, connectivity, cell, edge_depth):
@@ -80,26 +81,30 @@ def test_the_metrics_are_exported_once_a_run_has_them():
 
 
 @pytest.mark.parametrize(
-    ("crs", "metres", "note"),
-    [
-        (32617, 1, None),
-        (2263, 1200 / 3937, None),
-        (2222, 0.3048, None),
-        (None, 1, "no unit"),
-        (4326, None, "in degrees"),
-        (3857, None, "Mercator distorts"),
-    ],
+    ("crs", "metres"), [(32617, 1), (2263, 1200 / 3937), (2222, 0.3048), (None, 1)]
 )
 @pytest.mark.parametrize("version", ["WKT1_ESRI", "WKT2_2019"])
-def test_units(crs, metres, note, version):
+def test_units(crs, metres, version):
     if crs:
         write("map.prj", CRS.from_epsg(crs).to_wkt(version=version))
     result = gridlake.regions(write("map.asc", esri(FOUR, 2, 2)), metrics=True)
-    assert (note in result.notes[-1]) if note else not result.notes
+    assert any("no unit" in each for each in result.notes) == (crs is None)
     [row] = result.table("landscape_metrics").collect().to_dicts()
-    expected = {"ta": metres and 48 * metres**2 / 1e4, "te": metres and 20 * metres, "lpi": 100 / 3}
+    expected = {"ta": 48 * metres**2 / 1e4, "te": 20 * metres, "lpi": 100 / 3}
     assert {name: row[name] for name in expected} == pytest.approx(expected)
-    assert (row["enn_mn"] is None) == (row["mesh"] is None) == (metres is None)
+
+
+def test_an_edge_of_one_cell_s_width_is_one_cell_and_a_length_is_a_circle():
+    def core(depth):
+        result = solve("regions", esri(grid.tolist()), metrics=True, edge_depth=depth)
+        return result.table("cores").collect()["core_cells"].sum()
+
+    grid = np.ones((21, 21), int)
+    grid[10, 10] = 2
+    assert core("30m") == core(1) == 19**2 - 5
+    assert (core(3), core("90m"), core("1km")) == (15**2 - 25, 15**2 - 29, 0)
+    for depth in ("0m", "2.5", "100ft"):
+        assert "a length such as 100m" in cli("regions", "a", "--edge-depth", depth, code=2).stderr
 
 
 def test_the_command_prints_hectares_and_classes_sort_as_numbers():
@@ -110,6 +115,7 @@ def test_the_command_prints_hectares_and_classes_sort_as_numbers():
     assert header[:3] == ["class", "area", "ha"]
     assert [row[:2] for row in rows] == [["8", "0.0900"], ["11", "0.2700"], ["100", "0.1800"]]
     assert "price" not in printed
+    assert "4-connected" in printed
     for table in ("classes", "patch_metrics", "class_metrics"):
         assert query(f"select value from regions.{table} where number >= 100") == [("100",)]
 
@@ -123,3 +129,18 @@ def test_pafrac_needs_ten_patches(patches):
     for level in ("class_metrics", "landscape_metrics"):
         pafrac = result.table(level).collect()["pafrac"].item()
         assert pafrac == (pytest.approx(2 / slope) if patches == 10 else None)
+
+
+@pytest.mark.parametrize("zoning", [{}, {"zone_size": 4}], ids=["values", "zones"])
+def test_very_many_classes_are_measured_in_slices(zoning, monkeypatch):
+    text = esri(np.random.default_rng(0).integers(1, 9 if not zoning else 4, (8, 8)).tolist())
+    whole = solve("regions", text, metrics=True, **zoning)
+    monkeypatch.setattr("gridlake.machine.memory_for_data", lambda allowed: 10**9)
+    monkeypatch.setattr("gridlake.transforms.regions.slices._BYTES_PER_CLASS", 10**9 // 3)
+    monkeypatch.setattr("gridlake.transforms.regions.class_adjacency._PART_ROWS", 30)
+    sliced = solve("regions", text, metrics=True, **zoning)
+    for table in ("common_metrics", "class_adjacency"):
+        assert len(manifest_of(sliced)["tables"][table]) > 1
+    for level in ("class_metrics", "landscape_metrics"):
+        found, expected = (each.table(level).sort("zone").collect() for each in (sliced, whole))
+        assert metric_rows(found, level) == about(metric_rows(expected, level))

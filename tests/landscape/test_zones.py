@@ -139,7 +139,6 @@ def test_polygons_that_are_refused(features, field, cause, cover):
 @pytest.mark.parametrize(
     ("zones", "crs", "cause"),
     [
-        (esri(ONES[1:], left=LEFT), 32617, "3 x 6 cells, and the map 4 x 6"),
         (esri(ONES, left=LEFT + 15), 32617, "origin or cell size"),
         (esri(ONES, 31, 30, left=LEFT), 32617, "origin or cell size"),
         (esri(ONES, left=LEFT), 32618, "coordinate system differs"),

@@ -3,6 +3,7 @@
 import duckdb
 import polars as pl
 import pytest
+from maps import geotiff
 from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
@@ -51,7 +52,7 @@ SPOILERS = {
 def test_the_audit_finds_its_fault(pipeline, audit):
     source, options = CASES / INPUTS[pipeline], {}
     if pipeline == "regions" and audit.startswith("key_of_"):  # so that each table has a row
-        source = write("map.txt", "AAAAABA\n" * 5)
+        source = geotiff("map.tif", [[1, 1, 1, 1, 1, 2, 1]] * 5, 4326, 10, 50, 0.01)
         options = {"metrics": True, "edge_depth": 2, "zone_size": 9}
     getattr(gridlake, pipeline)(source, **options)
     connection = duckdb.connect()

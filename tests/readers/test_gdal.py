@@ -153,7 +153,7 @@ def test_a_grass_grid_is_held_to_its_header():
         ("EPSG:4979", "degree", "in degrees"),
         ("EPSG:4326+5773", "degree", "in degrees"),
         ("EPSG:2263+5703", "US survey foot", None),
-        ("EPSG:3857", "metre", "Web Mercator"),
+        ("EPSG:3857", "metre", None),
         ("EPSG:32617", "metre", None),
     ],
 )

@@ -2,41 +2,62 @@
 
 from functools import partial
 
+import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
 from gridlake.steps.run import Run
+from gridlake.steps.scratch import Saved
 from gridlake.steps.step import step
-from gridlake.transforms.regions.patches import READS, Patches, contacts
+from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches
+from gridlake.transforms.regions.ruler import Ground, Ruler
+
+_BYTES_PER_PAIR, _PART_ROWS = 1000, 1 << 18
+_FENCES = (("east", "side_face", "upright", "flat"), ("south", "bottom_face", "flat", "upright"))
 
 
-def _count_band(run: Run, band: Band) -> pl.DataFrame:
+def _count_band(ruler: Ruler, saved: Saved[Patches]) -> pl.DataFrame:
     """The fences between two classes, each counted from its western or northern side."""
-    patches = Patches(run.tables, band, halo=1)
-    east, south = (
-        pl.DataFrame({"kind": one, "beyond": other}).cast(pl.UInt32).group_by(pl.all()).len()
-        for one, other in contacts(patches.kinds[patches.grid])
-    )
-    fences, none = pl.col("len").cast(pl.Int64), pl.lit(0, pl.Int64)
-    names = patches.frame.select("kind", "zone", "value").unique()
-    return (
-        pl.concat(
-            [
-                east.with_columns(flat=none, upright=fences),
-                south.with_columns(flat=fences, upright=none),
-            ]
+    patches, counts = saved.load(), []
+    kind, names = patches.kind[patches.grid], patches.kinds
+    own = np.ascontiguousarray(kind[OWN, OWN])
+    for facing, face, counted, other in _FENCES:
+        beyond = np.ascontiguousarray(kind[BEYOND[facing]])
+        at = np.flatnonzero((own != beyond) & (own > 0) & (beyond > 0))
+        one = own.take(at)
+        fences = pl.DataFrame({"pair": one.astype(np.int64) << 32 | beyond.take(at)})
+        sums = {counted: pl.len().cast(pl.Int64)}
+        if isinstance(ruler, Ground):
+            rows = at // own.shape[1] + patches.band.top + names["row_offset"].to_numpy()[one - 1]
+            fences = fences.with_columns(ground_length=ruler.sizes[face][rows])
+            sums["ground_length"] = pl.sum("ground_length")
+        counts.append(
+            fences.group_by("pair").agg(**sums).with_columns(pl.lit(0, pl.Int64).alias(other))
         )
-        .join(names, "kind")
-        .join(names, left_on="beyond", right_on="kind")
-        .filter(pl.col("zone").eq_missing(pl.col("zone_right")))
-        .select("zone", "value", pl.col("value_right").alias("neighbour"), "flat", "upright")
+    found = pl.concat(counts, how="diagonal")
+    ones, others = (names[each - 1] for each in np.divmod(found["pair"].to_numpy(), 1 << 32))
+    return (
+        found.drop("pair")
+        .with_columns(zone=ones["zone"], value=ones["value"], neighbour=others["value"])
+        .filter(ones["zone"].eq_missing(others["zone"]))
     )
 
 
-@step(reads=READS, writes=["class_adjacency"])
-def class_adjacency(run: Run) -> None:
-    bands = run.bands(*run.tables.shape, bytes_per_cell=200)
-    one_way = pl.concat(run.each("class_adjacency", partial(_count_band, run), bands))
-    other_way = one_way.with_columns(value="neighbour", neighbour="value")
-    both_ways = pl.concat([one_way, other_way]).group_by("zone", "value", "neighbour").sum()
-    run.write("class_adjacency", both_ways)
+def _save_band(run: Run, ruler: Ruler, saved: Saved[Patches]) -> tuple[int, Saved[pl.DataFrame]]:
+    one_way = _count_band(ruler, saved)
+    both_ways = pl.concat([one_way, one_way.with_columns(value="neighbour", neighbour="value")])
+    return both_ways.height, run.save(both_ways)
+
+
+@step(writes=["class_adjacency"])
+def class_adjacency(run: Run, layout: Layout) -> None:
+    """A map of very many values or zones is summed in shares, so that each fits in memory."""
+    bands = run.each("class_adjacency", partial(_save_band, run, layout.ruler), layout.patches)
+    most = min(run.memory // _BYTES_PER_PAIR, _PART_ROWS)
+    shares = sum(rows for rows, _ in bands) // most + 1
+    for share in range(shares):
+        is_in_it = (pl.col("value").hash() ^ pl.col("zone").hash(1)) % shares == share
+        pairs = pl.concat(saved.load().filter(is_in_it) for _, saved in bands)
+        summed = pairs.group_by("zone", "value", "neighbour").sum()
+        if not isinstance(layout.ruler, Ground):
+            summed = summed.with_columns(ground_length=None)
+        run.write_parts("class_adjacency", [summed], share)

@@ -1,147 +1,183 @@
-"""Each patch's distance to the nearest other patch of its class, within one array.
+"""The distance from a patch's spans to the nearest span of another patch of its class.
 
-Most patches have such a neighbour within a few rows. So each span of a patch looks up the closest
-foreign spans of its class in its own row, then in the rows next to that, and so on, until no
-further row could be nearer. For the patches that are left, a k-d tree is asked for the cells
-nearest to their edge cells. It holds all classes at once, set far apart along a third axis.
+Most patches have such a neighbour within a few rows. So each span looks up the closest foreign
+spans in its own row, then in the rows next to that, until no further row could be nearer.
 
-Distances are in cell widths. `aspect` is a cell's height in those.
+The spans that are left go down two trees of boxes at once: one of their own, and one of those that
+they seek. A pair of boxes is dropped once it cannot hold a nearer pair of spans than is known.
 """
 
-from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gridlake.transforms.dense import Array
+from gridlake.transforms.dense import Array, is_first_of_its_kind, ranges
+from gridlake.transforms.regions.patches import Spans
+from gridlake.transforms.regions.ruler import Boxes, Ruler
 
-NEAR_ROWS = 24  # beyond these, the tree is faster
-_APART = 1e12  # between classes; further than any two cells
-_QUERIES = 1 << 16  # at a time, since each has dozens of answers
-
-
-class Points(NamedTuple):
-    row: Array
-    col: Array
-    patch: Array
-    kind: Array  # the patch's class, as a number
-
-    def where(self, chosen: Array | slice) -> "Points":
-        return Points(*(column[chosen] for column in self))
-
-    def placed(self, aspect: float) -> Array:
-        return np.column_stack([self.row * aspect, self.col, self.kind * _APART])
+NEAR_ROWS = 24  # beyond these, the trees are faster
+_CHILDREN = 4
+_PAIRS_AT_ONCE = 1 << 14
+_OFF_THE_LINE = 1 << 62
 
 
-class _Spans:
-    """The stretches of one patch in a row, by class and then in reading order.
+class _Line:
+    """Spans by class and then in reading order, as stretches of one long line.
 
-    Their ends are places on one line, on which the rows of each class follow each other.
+    The rows lie a width apart on it, so that a span of another row is never taken for a near one.
     """
 
-    def __init__(self, patch: Array, kinds: Array) -> None:
-        height, self.width = patch.shape
-        is_first = np.ones(patch.shape, bool)
-        is_first[:, 1:] = patch[:, 1:] != patch[:, :-1]
-        first = np.flatnonzero(is_first)
-        last, owner = np.append(first[1:], patch.size) - 1, patch.take(first)
-        order = kinds[owner].argsort(kind="stable")[np.count_nonzero(owner == 0) :]
-        self.patch, self.row = owner[order], first[order] // self.width
-        offset = kinds[self.patch].astype(np.int64) * (height + NEAR_ROWS) * self.width
-        self.first, self.last = first[order] + offset, last[order] + offset
-        # For each span, the closest ones before and after it that are of another patch.
-        changes = np.flatnonzero(self.patch[1:] != self.patch[:-1]) + 1
-        lengths = np.diff(changes, prepend=0, append=len(order))
-        self.before = np.append(0, changes).repeat(lengths) - 1
-        self.after = np.append(changes, len(order)).repeat(lengths)
+    def __init__(self, spans: Spans, kind: Array, width: int) -> None:
+        rows = np.int64(np.ptp(spans.row)) + NEAR_ROWS + 2
+        self.pitch = 2 * width
+        start = (kind * rows + spans.row) * self.pitch
+        self.first, self.last = (
+            np.concatenate([[-_OFF_THE_LINE], start + col, [_OFF_THE_LINE]])
+            for col in (spans.first, spans.last)
+        )
+        self.patch = np.pad(spans.patch, 1)
+        # For each span, where the closest ones of another patch end before it and start after it.
+        changes = np.flatnonzero(is_first_of_its_kind(self.patch))
+        lengths = np.diff(changes, append=len(self.patch))
+        self.before = self.last[(changes - 1).clip(0)].repeat(lengths)
+        self.after = self.first[np.append(changes[1:], -1)].repeat(lengths)
 
-    def gaps(self, spans: Array, down: int) -> Array:
+    def gaps(self, first: Array, last: Array, own: Array, down: int) -> Array:
         """The columns from some spans to the closest foreign span `down` rows below each."""
-        own, shift = self.patch[spans], down * self.width
-        first, last = self.first[spans] + shift, self.last[spans] + shift
-        line, found = first // self.width, np.full(len(spans), np.inf)
-        right = self.last.searchsorted(first)
-        for at, skipping in ((right, self.after), (right - 1, self.before)):
-            at = np.where(
-                self.patch.take(at, mode="clip") == own, skipping.take(at, mode="clip"), at
-            )
-            start, end = self.first.take(at, mode="clip"), self.last.take(at, mode="clip")
-            counts = (start // self.width == line) & (self.patch.take(at, mode="clip") != own)
-            np.minimum(found, np.maximum(start - last, first - end), out=found, where=counts)
-        return found.clip(min=0)
+        first, last = first + down * self.pitch, last + down * self.pitch
+        at = self.last.searchsorted(first)
+        start = np.where(self.patch[at] == own, self.after[at], self.first[at])
+        at -= 1
+        end = np.where(self.patch[at] == own, self.before[at], self.last[at])
+        return np.asarray(np.minimum(start - last, first - end))
 
 
-def in_the_rows_nearby(patch: Array, kinds: Array, rows: range, aspect: float) -> Array:
-    """Each patch's least distance, from its cells in `rows` to those within NEAR_ROWS of them."""
-    spans, best = _Spans(patch, kinds), np.full(len(kinds), np.inf)
-    looking = np.flatnonzero((spans.row >= rows.start) & (spans.row < rows.stop))
-    for away in range(min(NEAR_ROWS + 1, len(patch))):
-        looking = looking[best[spans.patch[looking]] > away * aspect]
-        if not len(looking):
-            break
-        gap = np.minimum.reduce([spans.gaps(looking, down) for down in {-away, away}])
-        np.minimum.at(best, spans.patch[looking], np.sqrt(gap**2 + (away * aspect) ** 2))
-    return best
+def in_the_rows_nearby(
+    ruler: Ruler,
+    spans: Spans,
+    kind: Array,
+    map_rows: Array,
+    looking: Array,
+    width: int,
+    best: Array,
+) -> None:
+    """Lower `best`, by patch, to the distance from the spans that are `looking` to those near them.
 
-
-def edge_points(patch: Array, kinds: Array, is_wanted: Array, top: int) -> Points:
-    """The cells with a fence of some patches. A patch's nearest cell to another is such a cell."""
-    around = np.pad(patch, 1)
-    is_edge = (patch != around[:-2, 1:-1]) | (patch != around[2:, 1:-1])
-    is_edge |= (patch != around[1:-1, :-2]) | (patch != around[1:-1, 2:])
-    row, col = np.nonzero(is_edge & is_wanted[patch])
-    own = patch[row, col]
-    return Points((row + top).astype(np.int32), col.astype(np.int32), own, kinds[own])
-
-
-def _tree(points: Points, aspect: float) -> Any:
-    from scipy.spatial import KDTree  # slow to import
-
-    return KDTree(points.placed(aspect), leafsize=32, balanced_tree=False, compact_nodes=False)
-
-
-def _ask(
-    tree: Any, targets: Points, queries: Points, count: int, aspect: float, best: Array
-) -> Array:
-    """Look among each query's `count` nearest cells. Gives the distance of the last of those."""
-    furthest = np.empty(len(queries.patch))
-    for start in range(0, len(furthest), _QUERIES):
-        some = queries.where(slice(start, start + _QUERIES))
-        distance, at = tree.query(
-            some.placed(aspect), range(1, count + 1), distance_upper_bound=_APART / 2
-        )
-        furthest[start : start + _QUERIES] = distance[:, -1]
-        distance[targets.patch.take(at, mode="clip") == some.patch[:, None]] = np.inf
-        np.minimum.at(best, some.patch, distance.min(axis=1))
-    return furthest
-
-
-def _between(targets: Points, queries: Points, aspect: float, best: Array) -> None:
-    """For targets that are of other patches than any query."""
-    if len(targets.patch) and len(queries.patch):
-        _ask(_tree(targets, aspect), targets, queries, 1, aspect, best)
-
-
-def by_tree(targets: Points, queries: Points, aspect: float, best: Array) -> None:
-    """Lower `best`, by patch, to the least distance from a query to a target of another patch."""
-    if not len(targets.patch) or not len(queries.patch):
-        return
-    tree = _tree(targets, aspect)
-    for count in (4, 32):
-        queries = queries.where(
-            _ask(tree, targets, queries, count, aspect, best) < best[queries.patch]
-        )
-    del tree
-
-    # The queries that are left see only their own patch. They ask trees that do not hold it: one
-    # of all other patches, and two for each bit by which their own patches' ranks can differ.
-    crowded = np.unique(queries.patch)
-    is_crowded = np.isin(targets.patch, crowded)
-    _between(
-        targets.where(~is_crowded & np.isin(targets.kind, queries.kind)), queries, aspect, best
+    The spans are by `kind`, and then in reading order.
+    """
+    line, height = _Line(spans, kind, width), least_height(ruler, map_rows)
+    first, last, own, row = (
+        line.first[looking + 1],
+        line.last[looking + 1],
+        spans.patch[looking],
+        map_rows[looking],
     )
-    targets = targets.where(is_crowded)
-    target_rank, query_rank = (crowded.searchsorted(each.patch) for each in (targets, queries))
-    for bit, side in product(range(max(len(crowded) - 1, 0).bit_length()), (0, 1)):
-        others = targets.where((target_rank >> bit) & 1 == side)
-        _between(others, queries.where((query_rank >> bit) & 1 != side), aspect, best)
+    for away in range(min(NEAR_ROWS, np.ptp(spans.row)) + 1):
+        for down in {-away, away}:
+            if down:
+                gap = line.gaps(first, last, own, down)
+            else:
+                gap = np.minimum(line.after[looking + 1] - last, first - line.before[looking + 1])
+            found = np.flatnonzero(gap < width)
+            at, gap = row[found], gap[found].clip(0)
+            np.minimum.at(best, own[found], ruler.distance(gap, ruler.y(at), ruler.y(at + down)))
+        going_on = np.flatnonzero(best[own] > (away + 1) * height)
+        if not len(going_on):
+            break
+        first, last, own, row = first[going_on], last[going_on], own[going_on], row[going_on]
+
+
+def least_height(ruler: Ruler, map_rows: Array) -> float:
+    """From one row's centres to the next's, anywhere near some rows."""
+    return ruler.least_height(int(map_rows.min()) - NEAR_ROWS, int(map_rows.max()) + NEAR_ROWS)
+
+
+class _Level(NamedTuple):
+    """The nodes at one depth of a tree."""
+
+    boxes: Boxes
+    sample: Boxes  # one span of each
+    region: Array  # that span's
+    is_mixed: Array  # whether it holds other regions too
+    group: Array
+    first_child: Array
+    children: Array
+
+
+def _interleaved(values: Array) -> Array:
+    """With a 0 before each bit, so that two such numbers make a place on a Z-shaped curve."""
+    spread = values.astype(np.int64)
+    for shift, mask in (
+        (16, 0x0000FFFF0000FFFF),
+        (8, 0x00FF00FF00FF00FF),
+        (4, 0x0F0F0F0F0F0F0F0F),
+        (2, 0x3333333333333333),
+        (1, 0x5555555555555555),
+    ):
+        spread = (spread | spread << shift) & mask
+    return spread
+
+
+def _tree(spans: Spans, group: Array) -> list[_Level]:
+    """From the spans up to one root for each group. Spans that lie together share a node."""
+    place = _interleaved(spans.row) << 1 | _interleaved((spans.first + spans.last) // 2)
+    order = np.lexsort((place, group))
+    row, first, last, region = spans.at(order)
+    own, alone = Boxes(row, row, first, last), np.arange(len(order))
+    levels = [
+        _Level(
+            own, own, region, np.zeros(len(order), bool), group[order], alone, np.ones_like(alone)
+        )
+    ]
+    while not (is_first := is_first_of_its_kind((below := levels[-1]).group)).all():
+        at = np.arange(len(is_first))
+        starts = np.flatnonzero((at - np.maximum.accumulate(at * is_first)) % _CHILDREN == 0)
+        children, ends = np.diff(starts, append=len(at)), (np.minimum, np.maximum) * 2
+        boxes = Boxes(
+            *(end.reduceat(side, starts) for end, side in zip(ends, below.boxes, strict=True))
+        )
+        differs = below.is_mixed | (below.region != below.region[starts].repeat(children))
+        is_mixed = np.logical_or.reduceat(differs, starts)
+        sample = below.sample.at(starts), below.region[starts]
+        levels.append(_Level(boxes, *sample, is_mixed, below.group[starts], starts, children))
+    return levels
+
+
+def _descend(
+    ruler: Ruler, ours: list[_Level], theirs: list[_Level], one: Array, other: Array, best: Array
+) -> None:
+    """`one` and `other` are pairs of nodes, in the last levels of the two trees."""
+    own, sought = ours[-1], theirs[-1]
+    patch, is_foreign = own.group[one], own.region[one] != sought.region[other]
+    near, far = own.sample.at(one[is_foreign]), sought.sample.at(other[is_foreign])
+    found = ruler.distance(ruler.cols_apart(near, far), ruler.y(near.top), ruler.y(far.top))
+    np.minimum.at(best, patch[is_foreign], found)
+    if len(ours) == len(theirs) == 1:
+        return
+    may_be_nearer = ruler.at_least(own.boxes.at(one), sought.boxes.at(other)) < best[patch]
+    kept = np.flatnonzero(may_be_nearer & (is_foreign | sought.is_mixed[other]))
+    for start in range(0, len(kept), _PAIRS_AT_ONCE):
+        some = kept[start : start + _PAIRS_AT_ONCE]
+        children, pair = ranges(own.first_child[one[some]], own.children[one[some]])
+        others, pair = ranges(
+            sought.first_child[other[some]][pair], sought.children[other[some]][pair]
+        )
+        _descend(ruler, ours[:-1] or ours, theirs[:-1] or theirs, children[pair], others, best)
+
+
+def by_trees(
+    ruler: Ruler,
+    own: Spans,
+    patch: Array,
+    sought: Spans,
+    kind: Array,
+    kind_of_patch: Array,
+    best: Array,
+) -> None:
+    """Lower `best`, by `patch`, to the distance from the `own` spans to those sought of its kind.
+
+    The spans have the map's rows, and their regions in place of patches.
+    """
+    ours, theirs = _tree(own, patch), _tree(sought, kind)
+    roots = theirs[-1].group.searchsorted(kind_of_patch[ours[-1].group])
+    _descend(ruler, ours, theirs, np.arange(len(roots)), roots, best)

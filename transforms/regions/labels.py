@@ -95,11 +95,14 @@ def _write_band(run: Run, grid: Grid, task: tuple[LabelledBand, Saved[Joins] | N
     if not (is_labelled := region > 0).all():
         cells = {name: column.filter(is_labelled) for name, column in cells.items()}
     run.write("labels", cells, band.number)
-    wholes |= outlines(wholes, grid.georeference.transform)
     code, zones = wholes["code"], {"region": wholes["region"].clear(), "zone": pl.Series([])}
     if isinstance(grid, ZonedGrid):
         zone, code = code // len(grid.values), code % len(grid.values)
         zones = {"region": wholes["region"], "zone": dense.as_text(zone, grid.zones.values)}
+        if grid.cut_from and grid.georeference.transform:  # a centroid lies on the map
+            for axis in ("row", "col"):
+                wholes[f"{axis}_total"] += wholes["area"] * grid.windows[f"{axis}_offset"][zone - 1]
+    wholes |= outlines(wholes, grid.georeference.transform)
     if "region_zones" in run.stores:
         run.write("region_zones", zones, band.number)
     wholes["value"] = dense.as_text(code, grid.values)

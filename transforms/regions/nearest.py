@@ -1,125 +1,180 @@
 """The twin of regions/nearest.sql, in bands. distances.py searches within one.
 
-Each band finds the nearest neighbours that it can see. That is the answer, unless a row beyond its
-halo is nearer still to one of a patch's edge cells. Those cells are left open, and a second pass
-takes them to the other bands within their reach.
+Each band first looks in the rows nearby. That is the answer, unless a cell that a span has not seen
+could be nearer still. Such spans are left *open*, and then look in each band within their reach.
 """
 
-from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
 from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved, SavedList
+from gridlake.steps.scratch import Saved
 from gridlake.steps.step import step
-from gridlake.steps.tables import StoredTables
-from gridlake.transforms.dense import Array
+from gridlake.transforms.dense import Array, is_first_of_its_kind, ranges
 from gridlake.transforms.regions import distances
-from gridlake.transforms.regions.distances import Points
-from gridlake.transforms.regions.patches import READS, Patches, with_zones
+from gridlake.transforms.regions.patches import Layout, Patches, Spans
+from gridlake.transforms.regions.ruler import Boxes, Ruler
 
-_HALO = 16
-
-
-class _Open(NamedTuple):
-    band: Band
-    patches: pl.DataFrame  # region, zone, value and the distance so far, of those not settled
-    cells: pl.DataFrame  # region, row, col, and the `gap` to the nearest row that was not seen
+_CLASS = ["zone", "value"]
 
 
-def _aspect(tables: StoredTables) -> float:
-    at = tables.parameters
-    if at["x_per_col"] is None:
-        return 1
-    return float(
-        np.hypot(at["x_per_row"], at["y_per_row"]) / np.hypot(at["x_per_col"], at["y_per_col"])
+@dataclass(frozen=True)
+class _Searched:
+    """A band after its first look. Spans have the map's rows, and regions in place of patches."""
+
+    number: int
+    spans: Saved[Spans]  # all its own, by class
+    classes: Saved[pl.DataFrame]  # for each: its box, its least and greatest region, and its spans
+    open_spans: Saved[Spans]  # by region
+    open_patches: Saved[pl.DataFrame]  # for each: its class, its distance, and its open spans' box
+    crossing: pl.DataFrame  # the region and distance of the patches that reach other bands
+
+
+def _groups(spans: Spans, keys: Array) -> pl.DataFrame:
+    """For each stretch of spans with one key."""
+    starts = np.flatnonzero(is_first_of_its_kind(keys))
+    return pl.DataFrame(
+        {
+            "key": keys[starts].astype(np.int64),
+            "start": starts,
+            "count": np.diff(starts, append=len(keys)),
+            "top": np.minimum.reduceat(spans.row, starts),
+            "bottom": np.maximum.reduceat(spans.row, starts),
+            "left": np.minimum.reduceat(spans.first, starts),
+            "right": np.maximum.reduceat(spans.last, starts),
+            "least": np.minimum.reduceat(spans.patch, starts),
+            "most": np.maximum.reduceat(spans.patch, starts),
+        }
     )
 
 
-def _first_pass(run: Run, band: Band) -> Saved[_Open]:
-    tables = run.tables
-    halo, aspect, height = min(_HALO, band.rows), _aspect(tables), tables.parameters["height"]
-    patches, top, bottom = Patches(tables, band, halo), band.top - halo, band.bottom + halo
-    grid, kinds = patches.grid[:, halo:-halo], patches.kinds
-    best = distances.in_the_rows_nearby(grid, kinds, range(halo, halo + band.rows), aspect)
+def _unseen(
+    ruler: Ruler, patches: Patches, spans: Spans, rows: Array, shape: tuple[int, int]
+) -> Array:
+    """For each span, a distance within which the rows nearby have shown all that there is."""
+    band, (height, width) = patches.band, shape
+    away = np.full(len(rows), distances.NEAR_ROWS + 1)
+    if (top := band.top - patches.halo) > 0:
+        away = np.minimum(away, spans.row - top + 1)
+    if (bottom := band.bottom + patches.halo) < height:
+        away = np.minimum(away, bottom - spans.row)
+    behind = ruler.round_the_back(Boxes(rows, rows, spans.first, spans.last), width)
+    return np.asarray(np.minimum(away * distances.least_height(ruler, rows), behind))
 
-    is_far = (best > min(halo, distances.NEAR_ROWS) * aspect) & (kinds > 0)
-    own = distances.edge_points(grid, kinds, is_far, top)
-    own = own.where((own.row >= band.top) & (own.row < band.bottom))
-    has_company = np.bincount(kinds) > 1
-    queries = own.where((best[own.patch] > distances.NEAR_ROWS * aspect) & has_company[own.kind])
-    targets = distances.edge_points(grid, kinds, np.isin(kinds, queries.kind), top)
-    distances.by_tree(targets, queries, aspect, best)
 
-    above, below = top - 1 if top > 0 else -np.inf, bottom if bottom < height else np.inf
-    gap = np.minimum(own.row - above, below - own.row) * aspect
-    is_open = gap < best[own.patch]
-    row, col, patch, _ = own.where(is_open)
-    region = patches.frame["region"][patch - 1]
-    cells = pl.DataFrame({"region": region, "row": row, "col": col, "gap": gap[is_open]})
+def _look_nearby(run: Run, ruler: Ruler, saved: Saved[Patches]) -> _Searched:
+    patches = saved.load()
+    band, kind_of = patches.band, patches.kind
+    spans = Spans.of(patches.padded, band.top - patches.halo)
+    spans = spans.at(kind_of[spans.patch].argsort(kind="stable"))
+    kind, rows = kind_of[spans.patch], patches.map_rows(spans)
+    is_own = (spans.row >= band.top) & (spans.row < band.bottom)
+    best, has_company = np.full(len(kind_of), np.inf), np.bincount(kind_of) > 1
+    if len(looking := np.flatnonzero(is_own & has_company[kind])):
+        distances.in_the_rows_nearby(ruler, spans, kind, rows, looking, run.tables.shape[1], best)
+
+    spans, kind, rows = spans.at(is_own), kind[is_own], rows[is_own]
+    left = np.zeros(0, np.intp)
+    if len(rows):
+        left = np.flatnonzero(
+            _unseen(ruler, patches, spans, rows, run.tables.shape) < best[spans.patch]
+        )
+    left = left[spans.patch[left].argsort(kind="stable")]
+    placed = Spans(rows, spans.first, spans.last, patches.by_patch("region")[spans.patch])
+    classes, opened = _groups(placed, kind), _groups(placed.at(left), spans.patch[left])
 
     found = patches.frame.with_columns(distance=best[1:])
-    is_settled = patches.lies_within & ~pl.col("region").is_in(region.unique().implode())
-    is_here = (pl.col("min_row") < band.bottom) & (pl.col("max_row") >= band.top)
-    left = found.filter(is_here, ~is_settled).select("region", "zone", "value", "distance")
-    run.write("nearest", found.filter(is_settled, pl.col("distance").is_finite()), band.number)
-    return run.save(_Open(band, left, cells))
-
-
-def _with_company(tables: StoredTables, patches: pl.DataFrame) -> pl.DataFrame:
-    """Those that are not the only one of their class."""
-    if patches["distance"].is_finite().all():
-        return patches
-    every = with_zones(tables, tables.scan("regions").select("region", "value"), 1, 2**62)
-    shared = every.group_by("zone", "value").len().filter(pl.col("len") > 1).collect()
-    return patches.join(shared, ["zone", "value"], "semi", nulls_equal=True, maintain_order="left")
-
-
-def _look_in(patches: Patches, sought: pl.DataFrame, cells: pl.DataFrame, best: Array) -> None:
-    """Lower `best`, which is by the index of `sought`, to the distances from some of its cells."""
-    kinds = patches.frame.select("zone", "value", "kind").unique()
-    kind = sought.join(kinds, ["zone", "value"], "left", nulls_equal=True, maintain_order="left")
-    at = cells["index"].to_numpy()
-    queries = Points(
-        cells["row"].to_numpy(),
-        cells["col"].to_numpy(),
-        at,
-        kind["kind"].fill_null(0).to_numpy()[at],
+    is_open = pl.Series(np.bincount(opened["key"], minlength=len(best))[1:] > 0)
+    run.write(
+        "nearest",
+        found.filter(patches.lies_within, ~is_open, pl.col("distance").is_finite()),
+        band.number,
     )
-    queries = queries.where(queries.kind > 0)
-    if len(queries.kind):
-        is_wanted = np.isin(patches.kinds, queries.kind)
-        targets = distances.edge_points(patches.grid, patches.kinds, is_wanted, patches.band.top)
-        index = patches.frame.join(sought, "region", "left", maintain_order="left")["index"]
-        targets = targets._replace(patch=index.fill_null(-1).to_numpy()[targets.patch - 1])
-        distances.by_tree(targets, queries, _aspect(patches.tables), best)
-
-
-def _second_pass(tables: StoredTables, left_open: Iterable[_Open]) -> pl.DataFrame:
-    bands, parts = zip(*((each.band, each.patches) for each in left_open), strict=True)
-    merged = pl.concat(parts).group_by("region", "zone", "value").min().sort("region")
-    sought = _with_company(tables, merged).with_row_index().cast({"index": pl.Int64})
-    cells = pl.concat(
-        each.cells.join(sought.select("region", "index", "distance"), "region")
-        .filter(pl.col("gap") < pl.col("distance"))
-        .select("index", "row", "col")
-        for each in left_open
+    own = found[opened["key"] - 1]
+    return _Searched(
+        number=band.number,
+        spans=run.save(placed),
+        classes=run.save(classes.hstack(patches.kinds[classes["key"] - 1].select(_CLASS))),
+        open_spans=run.save(placed.at(left)),
+        open_patches=run.save(
+            opened.hstack(patches.kinds[own["kind"] - 1].select(_CLASS)).hstack(
+                own.select("region", "distance")
+            )
+        ),
+        crossing=found.filter(patches.crosses).select("region", "distance"),
     )
-    best, aspect = sought["distance"].to_numpy(writable=True), _aspect(tables)
-    row, index = cells["row"].to_numpy(), cells["index"].to_numpy()
-    for band in bands:
-        gap = np.maximum(band.top - row, row - (band.bottom - 1)) * aspect
-        if (in_reach := (gap > 0) & (gap < best[index])).any():
-            _look_in(Patches(tables, band, 0), sought, cells.filter(in_reach), best)
-    return sought.with_columns(distance=best).filter(pl.col("distance").is_finite())
 
 
-@step(reads=READS, writes=["nearest"])
-def nearest(run: Run) -> None:
-    bands = run.bands(*run.tables.shape, bytes_per_cell=300)
-    left_open = run.each("nearest", partial(_first_pass, run), bands)
-    run.write_parts("nearest", [_second_pass(run.tables, SavedList(left_open))], len(bands))
+def _boxes(frame: pl.DataFrame, suffix: str = "") -> Boxes:
+    return Boxes(*(frame[side + suffix].to_numpy() for side in Boxes._fields))
+
+
+def _spans_of(spans: Spans, groups: pl.DataFrame, suffix: str, label: str) -> tuple[Spans, Array]:
+    at, group = ranges(*(groups[name + suffix].to_numpy() for name in ("start", "count")))
+    return spans.at(at), groups[label].to_numpy()[group]
+
+
+def _look_far(
+    ruler: Ruler,
+    bands: list[Saved[Spans]],
+    known: Saved[tuple[pl.DataFrame, pl.DataFrame]],
+    band: _Searched,
+) -> pl.DataFrame:
+    """The region and distance of a band's open patches."""
+    patches, (classes, crossing) = band.open_patches.load().with_row_index("patch"), known.load()
+    elsewhere = patches.select("region").join(crossing, "region", "left", maintain_order="left")
+    best = np.fmin(patches["distance"].to_numpy(), elsewhere["distance"].to_numpy())
+    pairs = patches.join(classes, _CLASS, nulls_equal=True, suffix="_there").filter(
+        (pl.col("least_there") != pl.col("region")) | (pl.col("most_there") != pl.col("region"))
+    )
+    pairs = pairs.with_columns(at_least=ruler.at_least(_boxes(pairs), _boxes(pairs, "_there")))
+    pairs = pairs.filter(pairs["at_least"] < best[pairs["patch"].to_numpy()])
+    by_band, own = pairs.partition_by("band"), band.open_spans.load()
+    # The nearest bands come first, since what is found there spares the others.
+    for there in sorted(
+        by_band, key=lambda each: (each["at_least"].min(), abs(each["band"][0] - band.number))
+    ):
+        there = there.filter(there["at_least"] < best[there["patch"].to_numpy()])
+        if there.height:
+            kind_of_patch = np.zeros(len(best), np.int64)
+            kind_of_patch[there["patch"].to_numpy()] = there["key_there"].to_numpy()
+            ours = _spans_of(own, there, "", "patch")
+            theirs = _spans_of(
+                bands[there["band"][0]].load(), there.unique("key_there"), "_there", "key_there"
+            )
+            distances.by_trees(ruler, *ours, *theirs, kind_of_patch, best)
+    return patches.select("region", distance=best)
+
+
+def _shared_classes(searched: list[_Searched]) -> pl.DataFrame:
+    """Each band's classes, but for most of those that have only one region in the whole map.
+
+    They are told by a hash, since a million names would not fit. One too many does no harm.
+    """
+    code = (pl.col("zone").hash(1) ^ pl.col("value").hash(2)).alias("code")
+    ends = pl.concat(each.classes.load().select(code, "least", "most") for each in searched)
+    several = ends["code"].is_duplicated() | (ends["least"] != ends["most"])
+    shared = ends.filter(several).filter(
+        pl.min("least").over("code") != pl.max("most").over("code")
+    )
+    return pl.concat(
+        each.classes.load()
+        .filter(code.is_in(shared["code"].implode()))
+        .with_columns(band=each.number)
+        for each in searched
+    )
+
+
+@step(writes=["nearest"])
+def nearest(run: Run, layout: Layout) -> None:
+    searched = run.each("nearest", partial(_look_nearby, run, layout.ruler), layout.patches)
+    crossing = pl.concat(each.crossing for each in searched).group_by("region").min()
+    known = run.save((_shared_classes(searched), crossing))
+    look = partial(_look_far, layout.ruler, [each.spans for each in searched], known)
+    found = pl.concat([crossing, *run.each("far", look, searched)]).group_by("region").min()
+    run.write_parts(
+        "nearest", [found.filter(pl.col("distance").is_finite()).sort("region")], len(searched)
+    )

@@ -1,20 +1,26 @@
 """A band of a run's stored labels, with what is known of the regions in it.
 
-With a halo all round, a cell's neighbour is a slice of the same array.
+With a halo all round, a cell's neighbour is a slice of the same array. The twins of the metrics all
+start from these, so each band is laid out once, by the step `lay_out`.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from gridlake.steps.bands import Band
+from gridlake.steps.run import Run
+from gridlake.steps.scratch import Saved
+from gridlake.steps.step import step
 from gridlake.steps.tables import StoredTables
-from gridlake.transforms.dense import Array
+from gridlake.transforms.dense import Array, divided
+from gridlake.transforms.regions.ruler import Ruler, ruler_of
 
-READS = ("labels", "regions", "region_zones", "parameters")
+_HALO = 16  # rows; most patches have a neighbour of their class so near
 
 OWN, BEFORE, AFTER = slice(1, -1), slice(None, -2), slice(2, None)
 BEYOND = {
@@ -40,55 +46,134 @@ def contacts(labels: Array) -> Iterator[tuple[Array, Array]]:
         yield own.ravel().compress(differs), beyond.ravel().compress(differs)
 
 
-def with_zones(tables: StoredTables, regions: pl.LazyFrame, first: int, last: int) -> pl.LazyFrame:
-    """Add `zone` to some regions, whose ids lie between `first` and `last`."""
-    if not tables.parts.get("region_zones"):
-        return regions.with_columns(zone=pl.lit(None, pl.String))
-    zones = tables.between("region_zones", "region", first, last).select("region", "zone")
-    return regions.join(zones, on="region", how="left", maintain_order="left")
+class Spans(NamedTuple):
+    """The stretches of one patch in a row, in reading order."""
+
+    row: Array
+    first: Array
+    last: Array
+    patch: Array
+
+    @classmethod
+    def of(cls, patch: Array, top: int) -> "Spans":
+        """From some rows, with the column of no patch on each side."""
+        cells = patch.ravel()
+        starts = np.flatnonzero(cells[1:] != cells[:-1]).astype(np.int32) + 1
+        owner = cells.take(starts)
+        kept = np.flatnonzero(owner)
+        row, col = divided(starts.take(kept), patch.shape[1])
+        length = np.diff(starts).take(kept)
+        return cls(row + top, col - 1, col - 2 + length, owner.take(kept))
+
+    def at(self, chosen: Array | slice) -> "Spans":
+        return Spans(*(each[chosen] for each in self))
+
+    @property
+    def length(self) -> Array:
+        return np.asarray(self.last - self.first + 1)
+
+    def sums(self, counts: Array, top: int) -> Array:
+        """For each, the sum of its cells' counts. Those must be 0 where there is no patch."""
+        starts = (self.row - top).astype(np.intp) * counts.shape[1] + self.first
+        return np.add.reduceat(counts.ravel(), starts, dtype=np.int32) if len(starts) else starts
 
 
 def regions_in_rows(tables: StoredTables, top: int, bottom: int) -> pl.DataFrame:
     """In the order of their ids, with their zones."""
     ranges = {"min_row": (0, bottom - 1), "max_row": (top, tables.parameters["height"])}
-    found = tables.within("regions", ranges).select("region", "value", "min_row", "max_row")
+    found = tables.within("regions", ranges).select("region", "value", "^m(in|ax)_(row|col)$")
     regions = found.sort("region").collect()
-    first, last = regions["region"][[0, -1]] if regions.height else (0, 0)
-    return with_zones(tables, regions.lazy(), first, last).collect()
+    if not tables.parts.get("region_zones") or regions.is_empty():
+        return regions.with_columns(zone=pl.lit(None, pl.String))
+    zones = tables.between("region_zones", "region", *regions["region"][[0, -1]])
+    return (
+        regions.lazy()
+        .join(zones.select("region", "zone"), "region", "left", maintain_order="left")
+        .collect()
+    )
 
 
-@dataclass
+def with_offsets(tables: StoredTables, zoned: pl.DataFrame) -> pl.DataFrame:
+    """Add what turns each zone's rows and columns into the map's."""
+    if not tables.parameters.get("is_cut_out"):
+        return zoned.with_columns(row_offset=0, col_offset=0)
+    offsets = tables.scan("zone_windows").select("zone", "row_offset", "col_offset").collect()
+    return zoned.join(offsets, "zone", maintain_order="left")
+
+
+@dataclass(frozen=True)
 class Patches:
     """The regions are numbered anew from 1 as *patches*, so that arrays by patch are short."""
 
-    tables: StoredTables
     band: Band
     halo: int
+    padded: Array  # each cell's patch, with the halo. 0 is no patch
+    frame: pl.DataFrame  # by patch: its region, its box and its kind
+    kinds: pl.DataFrame  # by kind, from 1: a zone and a value, and the zone's offsets
 
-    @cached_property
-    def frame(self) -> pl.DataFrame:
-        """A row for each patch. `kind` numbers the pairs of zone and value, from 1."""
-        regions = regions_in_rows(
-            self.tables, self.band.top - self.halo, self.band.bottom + self.halo
-        )
-        kinds = regions.select("zone", "value").unique().with_row_index("kind", 1)
-        return regions.join(kinds, ["zone", "value"], nulls_equal=True, maintain_order="left")
+    @classmethod
+    def read(cls, tables: StoredTables, band: Band, halo: int = 1) -> "Patches":
+        regions = regions_in_rows(tables, band.top - halo, band.bottom + halo)
+        kinds = with_offsets(tables, regions.select("zone", "value").unique())
+        kinds = kinds.with_row_index("kind", 1)
+        frame = regions.join(kinds, ["zone", "value"], nulls_equal=True, maintain_order="left")
+        padded = patch_lookup(frame)[labels_of(tables, band, halo)]
+        return cls(band, halo, padded, frame.drop("zone", "value", "col_offset"), kinds)
 
-    @cached_property
+    @property
     def grid(self) -> Array:
-        """Each cell's patch, with the halo all round. 0 is no patch."""
-        ids = self.frame["region"].to_numpy()
-        patch_of = np.zeros(ids.max(initial=0) + 1, np.int32)  # its untouched pages cost nothing
-        patch_of[ids] = np.arange(1, len(ids) + 1)
-        patches: Array = patch_of[labels_of(self.tables, self.band, self.halo)]
-        return patches
+        """With one cell of halo all round."""
+        return self.padded[self.halo - 1 : self.halo + self.band.rows + 1]
 
-    @cached_property
-    def kinds(self) -> Array:
+    def spans(self) -> Spans:
+        """Those of the band itself."""
+        return Spans.of(self.grid[OWN], self.band.top)
+
+    def by_patch(self, column: str) -> Array:
+        values = self.frame[column].to_numpy()
+        return np.concatenate([np.zeros(1, values.dtype), values])
+
+    @property
+    def kind(self) -> Array:
         """By patch."""
-        kinds = np.append(0, self.frame["kind"].to_numpy())
-        return kinds.astype(np.min_scalar_type(kinds.max()))
+        return self.by_patch("kind").astype(np.min_scalar_type(self.kinds.height))
+
+    def map_rows(self, spans: Spans) -> Array:
+        return np.asarray(spans.row + self.by_patch("row_offset")[spans.patch])
 
     @property
     def lies_within(self) -> pl.Expr:
         return (pl.col("min_row") >= self.band.top) & (pl.col("max_row") < self.band.bottom)
+
+    @property
+    def crosses(self) -> pl.Expr:
+        """Whether a patch has cells both in the band and beyond it."""
+        is_here = (pl.col("min_row") < self.band.bottom) & (pl.col("max_row") >= self.band.top)
+        return is_here & ~self.lies_within
+
+
+def patch_lookup(frame: pl.DataFrame) -> Array:
+    """By region: its place among some regions, from 1."""
+    ids = frame["region"].to_numpy()
+    patch_of = np.zeros(ids.max(initial=0) + 1, np.int32)  # its untouched pages cost nothing
+    patch_of[ids] = np.arange(1, len(ids) + 1)
+    return patch_of
+
+
+@dataclass(frozen=True)
+class Layout:
+    bands: list[Band]
+    patches: list[Saved[Patches]]
+    ruler: Ruler
+
+
+def _lay_out_band(run: Run, band: Band) -> Saved[Patches]:
+    return run.save(Patches.read(run.tables, band, min(_HALO, band.rows)))
+
+
+@step(reads=["labels", "regions", "region_zones", "zone_windows", "row_sizes", "parameters"])
+def lay_out(run: Run) -> Layout:
+    bands = run.bands(*run.tables.shape, bytes_per_cell=300)
+    return Layout(
+        bands, run.each("lay_out", partial(_lay_out_band, run), bands), ruler_of(run.tables)
+    )

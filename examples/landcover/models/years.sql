@@ -4,7 +4,10 @@
 select
     run_id,
     parse_filename(input, true)::integer as year,
-    (height, width, origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row, crs)::varchar
-        as grid
+    -- Unlike `crs`, `projection` has one spelling for each coordinate system.
+    (
+        height, width, origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row,
+        coalesce(projection, crs)
+    )::varchar as grid
 from regions.parameters
 where job = 'cover'

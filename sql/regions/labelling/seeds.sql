@@ -18,7 +18,7 @@ kinds as (
         value,
         zone,
         (row_number() over ())::integer as kind
-    from (select distinct value, zone from zoned)  -- noqa: LT09
+    from (select distinct value, zone from zoned) as pairs  -- noqa: LT09
 ),
 
 beside as (

@@ -17,6 +17,7 @@ from gridlake._version import VERSION
 from gridlake.cli import outputs, pipelines, projects, queries, upkeep
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.terminal import printable
+from gridlake.tuning import tune_memory
 
 _SECONDS_TO_TIDY = 1.5
 
@@ -89,7 +90,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
-    gc.set_threshold(100_000)  # imports and runs make many objects and little garbage
+    tune_memory()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
         for number in (signal.SIGINT, signal.SIGTERM):

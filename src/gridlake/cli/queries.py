@@ -12,7 +12,14 @@ from gridlake.errors import UsageError
 from gridlake.graph import lineage
 from gridlake.graph.model import Model
 
-_FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json"}
+_FORMS = {
+    ".parquet": "parquet",
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".tif": "tif",
+    ".tiff": "tif",
+}
 
 
 @click.command(
@@ -25,7 +32,10 @@ _FORMS = {".parquet": "parquet", ".csv": "csv", ".json": "json", ".jsonl": "json
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @click.option("--grid", is_flag=True, help="Draw a result of row, col and a value as a text grid.")
 @click.option(
-    "-o", "--output", type=click.Path(path_type=Path), help="Write a .parquet, .csv or .jsonl file."
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    help="Write a .parquet, .csv, .jsonl or .tif.",
 )
 @click.option("--run", metavar="ID", help="Show only this run, current or not. Its start will do.")
 @click.option("--as-of", metavar="TIME", help="Show the runs that were current then. ISO, in UTC.")

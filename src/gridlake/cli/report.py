@@ -62,17 +62,25 @@ def _winners(result: Result[Any]) -> list[str]:
     return lines
 
 
-def _show_classes(results: list[Result[Any]]) -> None:
+def _show_classes(results: list[Result[Any]], connectivity: int) -> None:
     """With `--metrics`, in place of the puzzle's prices."""
     first = results[0]
     if len(results) == 1:
         print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
     else:
         print(printable(f"{first.job}: {len(results)} inputs"))
-    tables = (each.table("class_metrics") for each in results[: _MOST_CLASSES + 1])
-    found = pl.concat(
-        each.sort("zone", "number", "value", nulls_last=True) for each in tables
-    ).collect()
+    shown = ["input", "zone", "number", "value", *_CLASS_FIGURES]
+    # From the parts as they are, since an older run's newer columns would have to be computed.
+    tables = (
+        pl.scan_parquet(
+            sorted(each.path.glob("class_metrics/*")), glob=False, hive_partitioning=False
+        )
+        for each in results[: _MOST_CLASSES + 1]
+    )
+    in_order = (
+        each.select(shown).sort("zone", "number", "value", nulls_last=True) for each in tables
+    )
+    found = pl.concat(each.head(_MOST_CLASSES + 1) for each in in_order).collect()
     places = ["input"] if len(results) > 1 else []
     if found["zone"].is_not_null().any():
         places.append("zone")
@@ -84,6 +92,8 @@ def _show_classes(results: list[Result[Any]]) -> None:
     ]
     show_table([*places, "class", *_CLASS_FIGURES.values()], rounded)
     more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
+    joined = "by their sides and corners" if connectivity == 8 else "by their sides"
+    print(f"Patches are {connectivity}-connected: their cells join {joined}.")
     print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
 
 
@@ -194,8 +204,12 @@ class Report(Observer):
             self.tell("note", f"{job.name}: {more:,} more of its unchanged inputs have notes")
         self.repeated = 0
         results = [each for each in outcomes if isinstance(each, Result)]
-        if results and not self.as_json:
-            (_show_classes if job.keys.get("metrics") else _show)(results)
+        if not results or self.as_json:
+            return
+        if job.keys.get("metrics"):
+            _show_classes(results, job.parameters["connectivity"])
+        else:
+            _show(results)
 
 
 def run_and_report(project: Project, as_json: bool) -> int:

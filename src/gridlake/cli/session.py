@@ -92,6 +92,11 @@ class Session:
                     raise QueryError("the statement gives no rows to write")
                 elif form == "parquet":
                     result_files.save_parquet(found[-1], target)
+                elif form == "tif":
+                    from gridlake.plots.raster import write_result  # imports the engines
+
+                    with result_files.replacing_output(target) as draft:
+                        write_result(self.connection, self.lake, found[-1], draft)
                 else:
                     result_files.save_text(_lines(found[-1], form), target)
 

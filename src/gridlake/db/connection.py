@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import duckdb
 
@@ -21,6 +21,9 @@ def new_connection(**settings: str | int) -> Connection:
         config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings}
     )
     connection.execute("set enable_progress_bar = false; set global TimeZone = 'UTC'")
+    # Or a filter would not reach into a lateral join, such as that of core_cells.sql.
+    with suppress(duckdb.CatalogException):  # the setting is not a listed one, and may go
+        connection.execute("set global delim_join_as_cte = false")
     return connection
 
 

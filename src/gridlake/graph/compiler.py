@@ -12,6 +12,8 @@ from gridlake.errors import ModelError, unknown
 from gridlake.graph import files, loader
 from gridlake.graph.model import LAKE_SCHEMA, STAMP, Model, SqlFile
 
+_NO_LOOPS = ("audits", "macros")
+
 
 def _read(schema: str, path: Path) -> SqlFile:
     return loader.read(schema, path, files.shown(path))
@@ -44,10 +46,12 @@ class _Compiler:
     def load(self, schema: str, paths: list[Path], others: list[str]) -> None:
         """Add the files of a folder, which may read each other and the tables `others`."""
         self.connection.execute(f"create schema if not exists {schema}; use {schema}")
+        for statements in files.macros(schema).values():
+            self.connection.execute(statements)
         sources = {file.full_name: file for file in (_read(schema, path) for path in paths)}
         # The temporary tables of a loop, as regions/labels.sql reads, are defined in a subfolder.
         loops = (files.ROOT / schema).glob("*/*.sql")
-        working = {path.stem: path for path in loops if path.parent.name != "audits"}
+        working = {path.stem: path for path in loops if path.parent.name not in _NO_LOOPS}
         known = [*sources, *others, *working]
 
         parsed = []

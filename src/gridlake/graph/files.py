@@ -26,10 +26,17 @@ def pipelines() -> tuple[str, ...]:
 
 
 @cache
+def macros(pipeline: str) -> dict[str, str]:
+    """The statements of each file in a pipeline's macros/, by the macro that it is named after."""
+    paths = in_folder(f"{pipeline}/macros")
+    return {f"{pipeline}.{path.stem}": path.read_text("utf-8") for path in paths}
+
+
+@cache
 def fingerprint() -> str:
     """Changes with the SQL of any built-in table."""
     digest = hashlib.sha256()
     for folder in ("", INTERNAL, *pipelines()):
-        for path in in_folder(folder):
+        for path in (*in_folder(folder), *in_folder(f"{folder or '.'}/macros")):
             digest.update(shown(path).encode() + path.read_bytes())
     return digest.hexdigest()

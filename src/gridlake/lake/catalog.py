@@ -115,7 +115,7 @@ def _fill(connection: Connection, snapshot: Snapshot) -> None:
     for pipeline in files.pipelines():
         runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == pipeline]
         names = [table.full_name for table in builtin.tables(pipeline).values()]
-        views.Views(connection, pipeline, runs, bind=True).provide(names)
+        views.Views(connection, pipeline, runs, bind=True).provide(names, all_macros=bool(runs))
     connection.execute("commit")
     _fill_manifests(connection, snapshot)
     for entry in snapshot.models.values():

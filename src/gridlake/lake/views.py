@@ -4,14 +4,15 @@ The catalog, a run in the making and a batch all get their views from `Views`.
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 from gridlake.db.connection import Connection
 from gridlake.db.quoting import identifier, literal, path_list
-from gridlake.graph import builtin
-from gridlake.graph.model import Column, Model, SqlFile
+from gridlake.graph import builtin, files
+from gridlake.graph.model import STAMP, Column, Model, SqlFile
 from gridlake.lake.manifest import Stamp
 
 _SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
@@ -94,8 +95,9 @@ class Views:
     runs: Sequence[RunFiles]
     alone: bool = False  # for one run: its id is a constant, and so costs nothing to join or sort
     bind: bool = False  # read the first file of each stored table at once
+    zones: tuple[str, str] | None = None  # the first and the last that are shown
     _made: set[str] = field(default_factory=set)
-    _has_macros: bool = False
+    _has_lookups: bool = False
 
     def _by_run(self, values: Sequence[str | int], kind: str) -> str:
         """An expression that looks up a value for `run_id`, in the order of the runs.
@@ -107,9 +109,9 @@ class Views:
         listed = literal(json.dumps(values, ensure_ascii=False))
         return f"""from_json({listed}, '["{kind}"]')[{place}]"""
 
-    def _macros(self) -> Iterator[str]:
+    def _lookups(self) -> Iterator[str]:
         """Statements that define a run's job and its input as functions of its id."""
-        self._has_macros = True
+        self._has_lookups = True
         # DuckDB moves no filter that could fail, as arithmetic could. So the enum has a dummy
         # first value, and its codes then count from 1, as the places of a list do.
         ids = literal(" ".join(["-", *(run.stamp.run_id for run in self.runs)]))
@@ -128,6 +130,41 @@ class Views:
         rows = _stamped(table, table.query, ["run_id", job, input])
         return rows if all(lacking) else f"{rows}\nwhere {self._by_run(lacking, 'integer')} = 1"
 
+    def _macros(self, is_needed: Callable[[str], bool]) -> Iterator[str]:
+        for name, statements in files.macros(self.pipeline).items():
+            if is_needed(name) and name not in self._made:
+                self._made.add(name)
+                yield statements
+
+    def _as_stored(self, table: Model, computed: str) -> str:
+        """Where a run has stored fewer columns, those keep their values, to the last digit."""
+        runs = [run for run in self.runs if table.name in run.parts and run.defaults(table) is None]
+        had = table.columns[: min((run.column_counts[table.name] for run in runs), default=0)]
+        values = [each for each in had if each not in STAMP and each.name not in table.key]
+        if not values or not table.key:
+            return computed
+        stored = " union all by name ".join(
+            over_parts(
+                replace(table, columns=had),
+                [part for run in alike for part in run.parts[table.name]],
+            )
+            for _, alike in groupby(runs, lambda run: run.column_counts[table.name])
+        )
+        same = [
+            f"coalesce(new.{name}, '') = coalesce(old.{name}, '')"
+            if key in table.nullable
+            else f"new.{name} = old.{name}"
+            for key, name in zip(table.key, map(identifier, table.key), strict=True)
+        ]
+        kept = [
+            f"case when old.run_id is null then new.{name} else old.{name} end as {name}"
+            for name in (identifier(each.name) for each in values)
+        ]
+        return (
+            f"select new.* replace ({', '.join(kept)}) from ({computed}\n) as new "
+            f"left join ({stored}) as old on {' and '.join(same)}"
+        )
+
     def _statements(self, table: Model) -> Iterator[str]:
         if table.full_name in self._made:
             return
@@ -141,13 +178,17 @@ class Views:
                 parts.setdefault(defaults, []).extend(run.parts[table.name])
         selects = [over_parts(table, parts[defaults], defaults) for defaults in parts]
         if table.query and any(lacking):
-            if not self.alone and not self._has_macros:
-                yield from self._macros()
+            if not self.alone and not self._has_lookups:
+                yield from self._lookups()
             for name in table.reads:
                 yield from self._statements(builtin.all_tables()[name])
-            selects.append(self._computed(table, lacking))
+            yield from self._macros(lambda name: f"{name}(" in str(table.query))
+            selects.append(self._as_stored(table, self._computed(table, lacking)))
 
         query = "\nunion all\n".join(selects) or table.no_rows()
+        if self.zones and "zone" in (column.name for column in table.columns):
+            first, last = map(literal, self.zones)
+            query = f"from ({query}\n) where zone between {first} and {last}"
         if self.alone:
             run_id, job, input = map(literal, self.runs[0].stamp)
             query = _stamped(table, query, [f"{run_id}::enum({run_id})", job, input])
@@ -155,8 +196,10 @@ class Views:
             query += f"\norder by {', '.join(map(identifier, table.key))}"
         yield create(table, query, bind=self.bind and table.stored and bool(self.runs))
 
-    def provide(self, names: Iterable[str]) -> None:
+    def provide(self, names: Iterable[str], all_macros: bool = False) -> None:
         """Make the views of some tables, by their full names, and of all that those read."""
         tables = builtin.all_tables()
-        if statements := [each for name in names for each in self._statements(tables[name])]:
+        statements = list(self._macros(lambda name: all_macros))
+        statements += [each for name in names for each in self._statements(tables[name])]
+        if statements:
             self.connection.execute(";".join(statements))

@@ -166,6 +166,26 @@ def _duration(value: Any) -> float | None:
     return float(found[1]) * units[found[2]] if found else None
 
 
+def metres(value: object) -> float | None:
+    """A length above 0, such as 250, 250m or 1.5km."""
+    found = re.fullmatch(r"(\d{1,8}(?:\.\d+)?) *(m|km)?", str(value).strip())
+    if not found or not float(found[1]):
+        return None
+    return float(found[1]) * (1000 if found[2] == "km" else 1)
+
+
+def _lengths(value: Any) -> list[float] | None:
+    lengths = {metres(each) or 0 for each in _names(value)}
+    return sorted(lengths) if lengths and 0 not in lengths else None
+
+
+def _depth(value: Any) -> int | str | None:
+    if str(value).isdecimal():
+        return int(value) if 1 <= int(value) <= 1000 else None
+    length = metres(value) if str(value).endswith("m") else None
+    return f"{length:.12g}m" if length else None
+
+
 def _path(value: Any) -> str | None:
     return os.fspath(value) if isinstance(value, str | os.PathLike) else None
 
@@ -192,6 +212,10 @@ SHAPE = Kind("rows by columns, such as 5x5", _shape, str | list[int], "HxW")
 SIZE = Kind("a size such as 500MB or 2GiB", _size, int | str, "SIZE")
 SECONDS = Kind("from 0 to 86400 seconds", _seconds, float, "SECONDS", float)
 DURATION = Kind("a duration such as 90d, 12h, 30m or 2w", _duration, str, "AGE")
+LENGTHS = Kind(
+    "lengths above 0, in metres, such as 250,500", _lengths, float | str | list[float], "METRES"
+)
+DEPTH = Kind("from 1 to 1000 cells, or a length such as 100m", _depth, int | str, "DEPTH")
 FILE = Kind("a file's path", _path, str | Path, "FILE", is_path=True)
 FILES = Kind("a list of paths", _paths, list[str], "PATH", is_path=True, repeats=True)
 NAMES = Kind("a list of names", _names, str | list[str], "LIST", repeats=True)

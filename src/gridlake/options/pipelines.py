@@ -8,8 +8,10 @@ from gridlake.options.declaring import (
     CELL_VALUE,
     CELL_VALUES,
     COLUMNS,
+    DEPTH,
     ENCODING,
     FILE,
+    LENGTHS,
     MARKER,
     SHAPE,
     SWITCH,
@@ -62,22 +64,38 @@ class RegionsOptions(GridOptions):
         None, CELL_VALUES, "Cells of this value are in no region. Repeatable."
     )
     metrics: bool = option(False, SWITCH, "Store FRAGSTATS' patch, class and landscape metrics.")
-    edge_depth: int = option(1, whole(1, 1000), "Cells of edge that are not core.")
+    edge_depth: int | str = option(1, DEPTH, "The edge that is not core: cells, or as in 100m.")
     classes: str | None = option(
         None, FILE, "A table of value, class and optionally colour, applied before labelling."
     )
-    zones: str | None = option(None, FILE, "Polygons, or a raster on the same grid.")
+    zones: str | None = option(None, FILE, "Polygons, a raster of zones, or sites for --radius.")
     zone_field: str | None = option(
-        None, text("a field's name", "NAME"), "The field of the polygons that names their zones."
+        None, text("a field's name", "NAME"), "The field that names the zones or the sites."
     )
     zone_size: int | None = option(None, whole(1), "Square zones of N cells from the top left.")
+    zone_layer: str | None = option(
+        None, text("a layer's name", "NAME"), "The layer of a file of zones that has several."
+    )
+    radius: Sequence[float] | None = option(
+        None, LENGTHS, "Circles of these radii around the sites of --zones. Implies --cut-out."
+    )
+    cut_out: bool = option(False, SWITCH, "Measure each zone alone, so that zones may overlap.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.zones is not None and self.zone_size:
             raise UsageError("give only one of zones and zone_size")
-        if self.zone_field and self.zones is None:
-            raise UsageError("zone_field needs zones")
+        for name in ("zone_field", "zone_layer", "radius"):
+            if getattr(self, name) and self.zones is None:
+                raise UsageError(f"{name} needs zones")
+        if self.cut_out and not self.is_zoned:
+            raise UsageError("cut_out needs zones")
+        if self.radius:
+            object.__setattr__(self, "cut_out", True)
+
+    @property
+    def is_zoned(self) -> bool:
+        return self.zones is not None or bool(self.zone_size)
 
     @property
     def loads_other_files(self) -> bool:

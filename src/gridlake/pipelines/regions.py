@@ -5,10 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from gridlake import zones
-from gridlake.graph import files
+from gridlake.errors import InputError
+from gridlake.geo.georeference import Extent
+from gridlake.graph import builtin, files
+from gridlake.lake import parquet
+from gridlake.lake.parquet import Columns
+from gridlake.options.declaring import metres
 from gridlake.options.pipelines import RegionsOptions
 from gridlake.pipelines import grids
 from gridlake.readers import classes
@@ -44,8 +50,15 @@ def _parameters(options: RegionsOptions) -> dict[str, Any]:
 
 def _stores(options: RegionsOptions) -> list[str]:
     tables = list(_METRICS) if options.metrics else []
-    if options.zones is not None or options.zone_size:
+    if options.is_zoned:
         tables += ["zone_cells", "region_zones"]
+    return tables
+
+
+def _stores_too(options: RegionsOptions) -> list[str]:
+    tables = ["ground_sizes", "separate_cores", "shapes"] if options.metrics else []
+    if options.is_zoned:
+        tables += ["zone_windows", "zones"]
     return tables
 
 
@@ -56,6 +69,7 @@ PIPELINE = Pipeline(
     answers=("perimeter_price", "sides_price"),
     parameters=_parameters,
     stores=_stores,
+    stores_too=_stores_too,
 )
 
 
@@ -66,25 +80,59 @@ def _unit_notes(run: Run) -> list[str]:
     return [caveat] if caveat else []
 
 
-@step(writes=["parameters"])
+def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
+    if isinstance(options.edge_depth, int):
+        return {"edge_depth": options.edge_depth, "edge_metres": None}
+    along, down = extent.georeference.steps
+    is_sheared = abs(along @ down) > 1e-3 * np.hypot(*along) * np.hypot(*down)
+    if is_sheared or not (extent.graticule or extent.georeference.metres_per_unit):
+        raise InputError(
+            "its cells are no rectangles of a known size, so give --edge-depth in cells"
+        )
+    return {"edge_depth": None, "edge_metres": metres(options.edge_depth)}
+
+
+def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
+    """A table that only some maps have, unless `--store` asks for it."""
+    if rows is not None:
+        run.write(table, rows)
+    elif table in run.stores:
+        run.write(table, pl.DataFrame(schema=parquet.types(builtin.tables("regions")[table])))
+
+
+@step(writes=["parameters", "row_sizes", "zone_windows"])
 def load(
     run: Run, job: Job, options: RegionsOptions, source: Source
 ) -> tuple[Grid, ManifestUpdate]:
     given, reading = job.parameters, source.reading(run.settings)
-    grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
-    reading.notes += check_budget(
+    grid: Grid
+    if options.is_zoned:
+        grid = zones.read_zoned(reading, run.folder, options, given["zones"])
+    else:
+        grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
+    notes = reading.notes
+    notes += check_budget(
         run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
     )
     if given["classes"]:
         grid = classes.reclassified(grid, [classes.Entry(*each) for each in given["classes"]])
-    if given["zones"] or options.zone_size:
-        grid = zones.zoned(grid, options, given["zones"], reading, run.folder)
-    notes = [*reading.notes, *grid.nodata_doubts]
-    if caveat := grid.georeference.caveat():
-        notes.append(caveat)
+    zoned = grid if isinstance(grid, ZonedGrid) else None
+    _write_optional(run, "zone_windows", zones.survey(zoned, notes) if zoned else None)
+
+    extent = grid.extent
+    sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height)) if extent.graticule else None
+    _write_optional(run, "row_sizes", sizes)
     grids.write_parameters(
-        run, grid, connectivity=options.connectivity, edge_depth=options.edge_depth
+        run,
+        grid,
+        connectivity=options.connectivity,
+        is_cut_out=bool(zoned and zoned.cut_from),
+        **_edge(options, extent),
+        **extent.measures(),
     )
+    notes += grid.nodata_doubts
+    if caveat := extent.caveat():
+        notes.append(caveat)
     if options.metrics:
         notes += _unit_notes(run)
     if grid.palette:

@@ -1,13 +1,15 @@
 """Pictures, rasters and polygons of a stored run."""
 
 from pathlib import Path
+from typing import Any
 
 from gridlake.errors import UsageError, optional
+from gridlake.lake.integrity import sound_run
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
 from gridlake.plots.stored import StoredRun
-from gridlake.plots.vectors import write_polygons
+from gridlake.plots.vectors import geodataframe_of, write_polygons
 
 
 def plot(lake: Lake, run: Manifest, target: Path) -> None:
@@ -32,3 +34,20 @@ def polygons(lake: Lake, run: Manifest, target: Path) -> None:
         raise UsageError("-o needs a name that ends in .gpkg, .geojson or .parquet")
     with replacing_output(target) as draft:
         write_polygons(StoredRun(lake, run), draft, kind)
+
+
+def _run_in(folder: Path) -> StoredRun:
+    lake = Lake.open(folder.parent.parent)
+    return StoredRun(lake, sound_run(lake, folder.parent.name, folder.name))
+
+
+def figure(folder: Path) -> Any:
+    """That of the run that is published in `folder`."""
+    optional("matplotlib", "plot", "Drawing a picture")
+    from gridlake.plots.pictures import figure_of
+
+    return figure_of(_run_in(folder))
+
+
+def geodataframe(folder: Path) -> Any:
+    return geodataframe_of(_run_in(folder))

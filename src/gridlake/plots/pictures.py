@@ -1,7 +1,9 @@
 """One picture for each pipeline, drawn with matplotlib."""
 
+import io
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -200,16 +202,33 @@ def _bingo(figure: Figure, run: StoredRun) -> str:
     )
 
 
-def draw(run: StoredRun, path: Path, kind: str) -> None:
+def _style() -> AbstractContextManager[None]:
+    warnings.filterwarnings("ignore", "Glyph .* missing from")
+    return matplotlib.rc_context({"text.parse_math": False, "font.size": 12})
+
+
+def figure_of(run: StoredRun) -> Figure:
     painter = {"peel": _peel, "regions": _regions, "bingo": _bingo}.get(run.manifest.pipeline)
     if painter is None:
         raise UsageError(f"a {run.manifest.pipeline} run has no picture; try `gridlake sql --grid`")
     shape = run.tables.parameters["height"] / run.tables.parameters["width"]
-    with matplotlib.rc_context({"text.parse_math": False, "font.size": 12}):
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
+    with _style():
         width = 10 if painter is _bingo else 2 + 8 * len(_windows(run))
         size = (width, min(9.5, max(7.5 if painter is _regions else 4.5, 8 * shape + 1.5)))
-        figure = Figure(figsize=size, dpi=150, layout="constrained")
+        figure = _Picture(figsize=size, dpi=150, layout="constrained")
         caption = painter(figure, run)
         figure.suptitle(f"{_short(run.manifest.input, 70)}\n{caption}", fontsize=14)
+    return figure
+
+
+class _Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """How a notebook shows it, also before pyplot has been used there."""
+        self.savefig(picture := io.BytesIO(), format="png")
+        return picture.getvalue()
+
+
+def draw(run: StoredRun, path: Path, kind: str) -> None:
+    figure = figure_of(run)
+    with _style():
         figure.savefig(path, format=kind)

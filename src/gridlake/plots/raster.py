@@ -1,28 +1,38 @@
-"""The label or round raster as a GeoTIFF that lies over its input."""
+"""GeoTIFFs that lie over a run's input: of its labels or rounds, and of a query's result."""
 
+import math
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from gridlake.errors import UsageError, optional
-from gridlake.georeference import Georeference
+import numpy as np
+
+from gridlake.db.connection import Connection, Relation
+from gridlake.db.quoting import identifier
+from gridlake.errors import QueryError, optional
+from gridlake.geo import systems
+from gridlake.lake.history import History
+from gridlake.lake.store import Lake
 from gridlake.plots.stored import EMPTY, StoredRun, Window
 from gridlake.threads import checkpoint
+from gridlake.transforms.dense import Array
 
 _TILE = 256
 _BAND_CELLS = 1 << 23
+_PLACE = ("run_id", "row", "col")
 
 
-def write_raster(run: StoredRun, path: Path) -> None:
-    if run.manifest.pipeline == "regions":
-        many = (run.manifest.summary["regions"] or 0) >= 2**31
-        layer, nodata, kind, name = run.labels, 0, "int64" if many else "int32", "region"
-    elif run.manifest.pipeline == "peel":
-        layer, nodata, kind, name = run.rounds, EMPTY, "int32", "round"
-    else:
-        raise UsageError(f"a {run.manifest.pipeline} run has no raster")
+def _write(
+    grid: dict[str, Any],
+    path: Path,
+    name: str,
+    kind: str,
+    nodata: float,
+    layer: Callable[[Window], Array],
+) -> None:
     rasterio = optional("rasterio", "geo", "Writing GeoTIFF")
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    grid = run.tables.parameters
     height, width = grid["height"], grid["width"]
     profile = {
         "driver": "GTiff",
@@ -36,15 +46,112 @@ def write_raster(run: StoredRun, path: Path) -> None:
         order = ("x_per_col", "x_per_row", "origin_x", "y_per_col", "y_per_row", "origin_y")
         profile["transform"] = rasterio.Affine(*(grid[key] for key in order))
     if grid["crs"]:
-        profile["crs"] = Georeference.of_columns(grid).as_crs(rasterio)
+        profile["crs"] = systems.as_wkt(grid["crs"])
     step = max(1, _BAND_CELLS // width // _TILE) * _TILE
     with rasterio.open(path, "w", **profile) as raster:
         raster.set_band_description(1, name)
         for top in range(0, height, step):
             checkpoint()
             rows = range(top, min(top + step, height))
-            raster.write(
-                layer(Window(rows, range(width))).astype(kind),
-                1,
-                window=((top, rows.stop), (0, width)),
+            cells = layer(Window(rows, range(width))).astype(kind)
+            raster.write(cells, 1, window=((top, rows.stop), (0, width)))
+
+
+def write_raster(run: StoredRun, path: Path) -> None:
+    grid = run.grid()
+    if run.manifest.pipeline == "peel":
+        _write(grid, path, "round", "int32", EMPTY, run.rounds)
+    else:
+        are_many = (run.manifest.summary["regions"] or 0) >= 2**31
+        _write(grid, path, "region", "int64" if are_many else "int32", 0, run.labels)
+
+
+def _value_column(rows: Relation) -> tuple[str, bool]:
+    """Its name, and whether it holds whole numbers."""
+    others = {
+        name: kind.id
+        for name, kind in zip(rows.columns, rows.types, strict=True)
+        if name.lower() not in _PLACE
+    }
+    if len(others) > 1:  # as `select *` gives
+        others = {name: kind for name, kind in others.items() if name not in ("job", "input")}
+    if len(others) != 1 or not set(_PLACE) <= set(map(str.lower, rows.columns)):
+        raise QueryError(
+            f"a GeoTIFF needs run_id, row, col and one more column, not {', '.join(rows.columns)}"
+        )
+    [(name, kind)] = others.items()
+    is_whole = kind.endswith(("int", "integer", "boolean"))
+    if not is_whole and kind not in ("float", "double", "decimal"):
+        what = "text" if kind in ("varchar", "enum") else f"of type {kind}"
+        raise QueryError(
+            f"the column {name} is {what}, and a GeoTIFF holds numbers; try {name}::double"
+        )
+    return name, is_whole
+
+
+def _run_of_cells(connection: Connection, lake: Lake) -> StoredRun:
+    ids = [
+        run_id
+        for (run_id,) in connection.execute(
+            "select distinct run_id from cells_out order by 1"
+        ).fetchall()
+    ]
+    if not ids or None in ids:
+        raise QueryError("the result has no rows, or rows with no run_id, and so lies on no map")
+    if len(ids) > 1:
+        raise QueryError(
+            f"the result has rows of {len(ids)} runs, such as {ids[0]} and {ids[1]}; filter on one"
+        )
+    return StoredRun(lake, History(lake).find(ids[0]))
+
+
+def _refuse_misplaced(connection: Connection, height: int, width: int) -> None:
+    is_on_the_grid = f"down between 0 and {height - 1} and across between 0 and {width - 1}"
+    for chosen, cause in (
+        (
+            f"where ({is_on_the_grid} and down % 1 = 0 and across % 1 = 0) is not true",
+            f"is no cell of the grid of {height} x {width}",
+        ),
+        ("group by all having count(*) > 1", "is given twice"),
+    ):
+        first = f"select down, across from cells_out {chosen} order by all limit 1"
+        for row, col in connection.execute(first).fetchall():
+            if row is None or col is None:
+                raise QueryError("the result has a null row or col")
+            raise QueryError(f"row {row:.15g}, col {col:.15g} {cause}")
+
+
+def write_result(connection: Connection, lake: Lake, rows: Relation, path: Path) -> None:
+    """A cell with no row, or with a null, is no-data."""
+    name, is_whole = _value_column(rows)
+    value = f"{identifier(name)}::{'bigint' if is_whole else 'double'}"
+    cells = rows.project(
+        f'run_id::varchar as run_id, "row"::double as down, col::double as across, {value} as value'
+    )
+    cells.query(
+        "result_cells", "create or replace temp table cells_out as from result_cells order by down"
+    )
+    grid = _run_of_cells(connection, lake).grid()
+    _refuse_misplaced(connection, grid["height"], grid["width"])
+    kind, nodata = "float64", math.nan
+    if is_whole:
+        [(largest,)] = connection.execute(
+            "select coalesce(max(abs(value)), 0) from cells_out"
+        ).fetchall()
+        if largest >= 2**53:
+            raise QueryError(
+                f"the column {name} has numbers too large for GDAL; try {name}::double"
             )
+        kind, nodata = ("int32", -(2**31)) if largest < 2**31 else ("int64", -(2**53))
+
+    def layer(window: Window) -> Array:
+        top, laid_out = window.rows.start, np.full(tuple(map(len, window)), nodata, kind)
+        found = connection.sql(
+            "select down::integer, across::integer, value from cells_out "
+            f"where down between {top} and {window.rows[-1]} and value is not null"
+        )
+        down, across, values = (column.to_numpy() for column in found.pl())
+        laid_out[down - top, across] = values
+        return laid_out
+
+    _write(grid, path, name, kind, nodata, layer)

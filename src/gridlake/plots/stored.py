@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from gridlake.errors import UsageError
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
 from gridlake.steps.tables import StoredTables
@@ -29,6 +30,18 @@ class StoredRun:
     @cached_property
     def tables(self) -> StoredTables:
         return StoredTables(self.lake.files(self.manifest).parts)
+
+    def grid(self) -> dict[str, Any]:
+        """The run's parameters, if its rows and columns are those of a map."""
+        grid = self.tables.parameters
+        if "crs" not in grid:
+            raise UsageError(f"a {self.manifest.pipeline} run has no raster")
+        if grid.get("is_cut_out"):
+            raise UsageError(
+                "the zones of this run are cut out and may overlap, so they make no raster of the "
+                "map; try `gridlake polygons`"
+            )
+        return grid
 
     def _laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: int) -> Array:
         for name, span in zip(("row", "col"), window, strict=True):

@@ -16,7 +16,7 @@ import polars as pl
 
 from gridlake.db.connection import Connection, querying
 from gridlake.errors import GridlakeError, InputError, ModelError, UsageError
-from gridlake.georeference import Georeference
+from gridlake.geo.georeference import Extent, Georeference
 from gridlake.graph import builtin, lineage, loader
 from gridlake.graph.model import Model
 from gridlake.lake import verify
@@ -55,13 +55,6 @@ def check_model(project: Project, job: Job) -> None:
         _require_columns(tables[job.model])
 
 
-@dataclass(frozen=True)
-class _Extent:
-    height: int
-    width: int
-    georeference: Georeference
-
-
 def _shown(coordinate: float | None) -> str:
     return "null" if coordinate is None else f"{coordinate:.15g}"
 
@@ -72,7 +65,7 @@ class _Grid:
 
     folder: Path
     most_values: int
-    extent: _Extent | None = None
+    extent: Extent | None = None
     values: dict[str, int] = field(default_factory=dict)  # their codes count from 1; 0 is no row
     cause: str | None = None  # why it fails
 
@@ -83,7 +76,7 @@ class _Grid:
             raise InputError(f"over {self.most_values:,} different values; raise --max-values")
         return values.replace_strict(distinct, codes, return_dtype=pl.UInt32)
 
-    def add(self, extent: _Extent, rows: pl.DataFrame) -> None:
+    def add(self, extent: Extent, rows: pl.DataFrame) -> None:
         if self.extent not in (None, extent):
             raise InputError("rows of runs that are on different grids")
         mode: Literal["r+", "w+"] = "r+" if self.extent else "w+"
@@ -145,14 +138,16 @@ def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str,
     runs = {run.run_id: run for run in snapshot.current}
 
     @cache
-    def extent_of(run_id: str | None) -> _Extent:
+    def extent_of(run_id: str | None) -> Extent:
         if run_id not in runs:
             jobs = ", ".join(job.after)
             raise InputError(f"the run_id {quoted(str(run_id))}, which is no current run of {jobs}")
         parameters = StoredTables(lake.files(runs[run_id]).parts).parameters
         if "crs" not in parameters:
             raise InputError(f"the run_id of a {runs[run_id].pipeline} run, which has no grid")
-        return _Extent(
+        if parameters.get("is_cut_out"):
+            raise InputError("the run_id of a run with --cut-out, whose rows are not the map's")
+        return Extent(
             parameters["height"], parameters["width"], Georeference.of_columns(parameters)
         )
 

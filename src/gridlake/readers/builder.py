@@ -2,14 +2,14 @@
 
 import math
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridlake.georeference import Georeference
+from gridlake.geo.georeference import Extent, Georeference
 from gridlake.readers.fields import MISSING, NUMBER, are_numbers
 from gridlake.readers.reading import BLOCK, Reading
 from gridlake.readers.spool import Spool
@@ -18,6 +18,12 @@ from gridlake.terminal import quoted
 
 _FLOAT32_LIMIT = float(np.finfo(np.float32).max)
 _USUAL_NODATA = ("-9999", "-32768", "-3.4028235e+38")
+
+ReadCodes = Callable[[range, range], NDArray[Any]]
+"""Gives a map's codes in some rows and columns."""
+
+Cutter = Callable[[Extent, ReadCodes, Spool], None]
+"""Fills a spool with some pieces of a map, in place of the whole."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,14 @@ class Grid:
     @property
     def width(self) -> int:
         return len(self.columns)
+
+    @property
+    def extent(self) -> Extent:
+        """That of the map from which it was read."""
+        return Extent(self.height, self.width, self.georeference)
+
+    def on_the_map(self, row: int, col: int) -> tuple[int, int]:
+        return row, col
 
     def codes(self, top: int, bottom: int) -> NDArray[Any]:
         codes = self.spool.rows(top, bottom)[:, self.columns.start : self.columns.stop]
@@ -68,6 +82,8 @@ class GridBuilder:
     georeference: Georeference = field(default_factory=Georeference)
     columns: range | None = None
     palette: dict[str, str] = field(default_factory=dict)
+    is_in_degrees: bool = False  # its coordinates are named as longitude and latitude
+    cutter: Cutter | None = None
 
     def _key(self, value: str, numeric: bool) -> str | float:
         """A value as it is compared with no-data: a number only as exactly as the grid's type."""

@@ -1,7 +1,9 @@
 """A table that gives each value of a map its class, and the map that comes of it."""
 
+import math
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,103 +11,171 @@ from typing import NamedTuple
 import numpy as np
 
 from gridlake.errors import InputError
-from gridlake.options.settings import Limits
-from gridlake.readers import decoding
+from gridlake.readers import small_tables
 from gridlake.readers.builder import Grid
 from gridlake.readers.decoding import Line
-from gridlake.readers.fields import column_of, split
-from gridlake.readers.reading import Reading
+from gridlake.readers.fields import NUMBER
+from gridlake.readers.small_tables import SmallTable
 from gridlake.readers.symbols import plain_number
-from gridlake.readers.text import PROSE
 from gridlake.terminal import quoted
 
-_COLOUR = re.compile(r"#[0-9a-f]{3}|#[0-9a-f]{6}|[a-z]+|")
+_OTHERS = "*"
+# The names of each column, the most certain first, in lower case and without punctuation.
+_NAMES = {
+    "from": ("from", "min"),
+    "to": ("to", "max"),
+    "value": ("value", "code", "gridcode", "classcode", "classid", "pixelvalue", "dn", "id"),
+    "class": ("class", "name", "classname", "label", "category", "landcover", "description"),
+    "colour": ("colour", "color", "hex", "rgb"),
+    "background": ("isbackground",),  # of FRAGSTATS' .fcd
+}
+_FOREIGN = {
+    "a QGIS colour map": r"# *QGIS|INTERPOLATION:|<!DOCTYPE qgis|<qgis",
+    "a list of GRASS's reclass rules": r"[-\d*][-\d. thru]*= *(-?\d|NULL|\*)",
+}
+_NO_DATA = re.compile(r"n/?a|#n/a|nan|null|no[ _-]?data", re.I)
 
 
 class Entry(NamedTuple):
-    value: str
-    name: str  # empty for no-data
+    value: str | Sequence[float]  # or the two ends of a range
+    name: str | None  # empty for no-data, and None where a word stood for that
     colour: str
 
 
-def _header(lines: list[Line]) -> tuple[int, str, list[str]]:
-    """Its place among the lines, its separator and its names. A title may stand above it."""
-    for at, line in enumerate(lines[:10]):
-        separator = next((each for each in "\t;,|" if each in line.text), " ")
-        names = [name.lower().replace("color", "colour") for name in split(line, separator)]
-        if {"value", "class"} <= set(names):
-            return at, separator, names
-    cause = "the first line must name the columns value and class, and optionally colour"
-    raise InputError(cause, lines[0].number if lines else 1, 1)
+def _columns(names: list[str]) -> dict[str, int]:
+    """The place of each column, if the names are a header."""
+    plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
+    places: dict[str, int] = {}
+    for column, spellings in _NAMES.items():
+        if found := [plain.index(each) for each in spellings if each in plain]:
+            places[column] = found[0]
+    has_values = "value" in places or {"from", "to"} <= places.keys()
+    return places if has_values and "class" in places else {}
+
+
+def _colour(given: str) -> str | None:
+    """As matplotlib takes it, without its opacity. None if it is no colour."""
+    given = given.lower()
+    if digits := re.fullmatch(r"#?([0-9a-f]{6})(?:[0-9a-f]{2})?|#([0-9a-f]{3})[0-9a-f]?", given):
+        return f"#{digits[1] or digits[2]}"
+    if shares := re.fullmatch(r"(?:rgba?)?\(?(\d+)[, ]+(\d+)[, ]+(\d+)(?:[, ]+[\d.]+)?\)?", given):
+        numbers = list(map(int, shares.groups()))
+        return f"#{bytes(numbers).hex()}" if max(numbers) < 256 else None
+    return given.replace(" ", "") if re.fullmatch(r"[a-z ]*", given) else None
+
+
+def _entry(table: SmallTable, line: Line, fields: list[str]) -> Entry:
+    places = _columns(table.names)
+    row = {column: fields[at] for column, at in places.items() if at < len(fields)}
+    if "class" not in row and table.separator in ",;|":
+        raise table.error("this line has no class; for no-data, leave its field empty", line, 0)
+    name: str | None = unicodedata.normalize("NFC", row.get("class", ""))
+    if row.get("background", "").lower() in ("true", "t", "1", "yes"):
+        name = ""
+    elif _NO_DATA.fullmatch(row.get("class", "")):
+        name = None
+    if (colour := _colour(row.get("colour", ""))) is None:
+        cause = f"{quoted(row['colour'])} is no colour; write #1c5f2c, or a name such as green"
+        raise table.error(cause, line, places["colour"])
+
+    ends = [row.get("from", ""), row.get("to", "")]
+    is_named_value = "value" in row and table.names[places["value"]].lower() == "value"
+    if not any(ends) or (is_named_value and row["value"]):
+        if not row.get("value"):
+            raise table.error("the value is empty", line, places.get("value", 0))
+        return Entry(row["value"], name, colour)
+    if ends[0] == _OTHERS:
+        return Entry(_OTHERS, name, colour)
+    numbers = [_number(end) for end in ends]
+    if not numbers[0] <= numbers[1]:
+        cause = "a range needs two numbers, of which `from` is not the greater"
+        raise table.error(cause, line, places.get("from", 0))
+    return Entry([min(max(number, -1e308), 1e308) for number in numbers], name, colour)
+
+
+def _number(text: str) -> float:
+    return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else math.nan
 
 
 def _entries(lines: list[Line]) -> list[Entry]:
-    start, separator, names = _header(lines)
+    if (table := small_tables.find(lines, _columns)) is None:
+        cause = "the first line must name the columns value and class, and optionally colour"
+        for form, start in _FOREIGN.items():
+            if any(re.match(start, line.text.strip()) for line in lines[:10]):
+                cause = f"this file is {form}; save it as a table of value, class and colour"
+        raise InputError(cause, lines[0].number if lines else 1, 1)
     entries: dict[str, Entry] = {}
-    classes: dict[str, str] = {}
-    for line in lines[start + 1 :]:
-        fields = split(line, separator)
-        if not any(fields) or (PROSE.match(line.text) and len(fields) != len(names)):
-            continue
-        if any(fields[len(names) :]):
-            cause = (
-                "this line has more fields than the header; quote a name that holds the separator"
-            )
-            raise InputError(cause, line.number, column_of(line, separator, len(names)))
-        row = dict(zip(names, fields, strict=False))
-        if "class" not in row and separator in ",;|":
-            raise InputError(
-                "this line has no class; for no-data, leave its field empty", line.number, 1
-            )
-        name = unicodedata.normalize("NFC", row.get("class", ""))
-        entry = Entry(row.get("value", ""), name, row.get("colour", "").lower())
-        if not _COLOUR.fullmatch(entry.colour):
-            cause = f"{quoted(entry.colour)} is no colour; write #1c5f2c, or a name such as green"
-            raise InputError(cause, line.number, column_of(line, separator, names.index("colour")))
-        if not entry.value:
-            raise InputError("the value is empty", line.number, 1)
-        if classes.setdefault(plain_number(entry.value), name) != name:
-            raise InputError(f"the value {quoted(entry.value)} has two classes", line.number, 1)
-        entries.setdefault(entry.value, entry)
+    classes: dict[str, str | None] = {}
+    for line, fields in table.rows():
+        entry = _entry(table, line, fields)
+        key = str(entry.value)
+        if classes.setdefault(plain_number(key), entry.name) != entry.name:
+            raise InputError(f"the value {quoted(key)} has two classes", line.number, 1)
+        entries.setdefault(key, entry)
     if not entries:
-        raise InputError("no value follows the header", lines[start].number, 1)
+        raise InputError("no value follows the header", table.header.number, 1)
     return list(entries.values())
 
 
 def read_classes(path: Path) -> list[Entry]:
     try:
-        chunks = decoding.chunks(Reading(path, Limits()), None)
-        return _entries([line for chunk in chunks for line in chunk.lines() if line.text.strip()])
+        return _entries(small_tables.lines_of(path))
     except InputError as error:
         error.file = str(path)
         raise
 
 
-def _refuse_unlisted(grid: Grid, unlisted: list[int]) -> None:
+def _refuse_cells(grid: Grid, causes: dict[int, str]) -> None:
     """A grid's values may include those of its labels, so the cells have the last word."""
     for top, codes in grid.pieces():
-        for row, col in np.argwhere(np.isin(codes, unlisted))[:1]:
-            cause = f"the value {quoted(grid.values[codes[row, col]] or '')} is not in --classes"
-            raise InputError(
-                f"row {top + row}, col {col}: {cause}; for no-data, list it with no class"
-            )
+        for down, across in np.argwhere(np.isin(codes, list(causes)))[:1]:
+            row, col = grid.on_the_map(top + down, across)
+            value = quoted(grid.values[code := codes[down, across]] or "")
+            raise InputError(f"row {row}, col {col}: the value {value} {causes[code]}")
+
+
+def _by_code(grid: Grid, entries: list[Entry]) -> dict[int, Entry]:
+    """A value that is listed comes before a range that holds it, and that before `*`."""
+    listed = {grid.spelling(each.value): each for each in entries if isinstance(each.value, str)}
+    ranges = [(each, each.value) for each in entries if not isinstance(each.value, str)]
+    found, causes = {}, {}
+    for code, value in enumerate(grid.values[1:], 1):
+        number = _number(value or "")
+        holding = [each for each, (least, most) in ranges if least <= number <= most]
+        if value in listed:
+            found[code] = listed[value]
+        elif len(holding) > 1:
+            causes[code] = "is in two ranges of --classes, which hold both of their ends"
+        elif holding or _OTHERS in listed:
+            found[code] = holding[0] if holding else listed[_OTHERS]
+        else:
+            causes[code] = "is not in --classes; for no-data, list it with no class"
+    if causes:
+        _refuse_cells(grid, causes)
+    return found
 
 
 def reclassified(grid: Grid, entries: list[Entry]) -> Grid:
     """A class with no colour of its own takes that of its first value in the map's palette."""
-    names: dict[str | None, str] = {grid.spelling(each.value): each.name for each in entries}
-    names[None] = ""
-    if unlisted := [code for code, value in enumerate(grid.values) if value not in names]:
-        _refuse_unlisted(grid, unlisted)
-    classes = [names.get(value) or None for value in grid.values]
+    by_code = _by_code(grid, entries)
+    classes = [
+        (by_code[at].name or None) if at in by_code else None for at in range(len(grid.values))
+    ]
     codes = {name: code for code, name in enumerate(dict.fromkeys(classes))}
     recode = np.array([codes[name] for name in classes], np.min_scalar_type(len(codes)))
-    inherited = [(each.name, grid.palette.get(grid.spelling(each.value))) for each in entries]
+    inherited = [(each.name, grid.palette.get(grid.spelling(str(each.value)))) for each in entries]
+    inherited += [(classes[at], grid.palette.get(grid.values[at] or "")) for at in by_code]
     colours = [*((each.name, each.colour) for each in entries), *inherited]
     return replace(
         grid,
         values=list(codes),
         recode=recode if grid.recode is None else recode[grid.recode],
-        palette={name: colour for name, colour in reversed(colours) if colour and name in codes},
-        nodata_doubts=[],
+        palette={
+            name: colour for name, colour in reversed(colours) if name and colour and name in codes
+        },
+        nodata_doubts=[
+            f"--classes: the class of {quoted(grid.values[at] or '')} is taken to mean no-data"
+            for at, entry in by_code.items()
+            if entry.name is None
+        ][:5],
     )

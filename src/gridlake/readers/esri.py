@@ -8,7 +8,7 @@ from itertools import islice
 import numpy as np
 
 from gridlake.errors import InputError
-from gridlake.georeference import Georeference
+from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.decoding import Line
 from gridlake.readers.fields import COMMENT, MISSING, NUMBER, Fields, are_numbers

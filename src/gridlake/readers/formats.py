@@ -5,6 +5,8 @@ from pathlib import Path
 
 from gridlake.errors import InputError
 
+NETCDF = "a NetCDF or HDF5 file"
+
 _OWN = {"npy": rb"\x93NUMPY", "parquet": rb"PAR1[\x15\x19]", "geotiff": rb"II[*+]\0|MM\0[*+]"}
 _RASTERS = {
     "a GeoTIFF": _OWN["geotiff"],
@@ -12,7 +14,7 @@ _RASTERS = {
     "a PNG": rb"\x89PNG",
     "a JPEG": rb"\xff\xd8\xff|\0\0\0\x0cjP",
     "an Erdas Imagine raster": rb"EHFA_HEADER_TAG",
-    "a NetCDF or HDF5 file": rb"CDF[\1\2\5]|\x89HDF",
+    NETCDF: rb"CDF[\1\2\5]|\x89HDF",
     "a GeoPackage": rb"SQLite format 3",
     "a Surfer grid": rb"DSAA\s+\d+ \d",
     "a raster's header": rb"\[general\]\s|DatasetHeader Begin|PDS_VERSION_ID",

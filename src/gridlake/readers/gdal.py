@@ -22,13 +22,15 @@ _LAYER = re.compile(r'(?:NETCDF|HDF5|GPKG):"?([^":]+)"?:.*|GTIFF_DIR:\d+:(.+)', 
 
 
 @contextmanager
-def opener(what: str) -> Iterator[Any]:
+def opener(what: str, **settings: str) -> Iterator[Any]:
     """Gives a function that opens a file or a layer. GDAL's errors in the block are InputErrors."""
     rasterio = optional("rasterio", "geo", f"Reading {what}")
     errors = (rasterio.errors.RasterioError, rasterio.errors.CRSError, rasterio._err.CPLE_BaseError)
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     try:
-        with rasterio.Env(GDAL_CACHEMAX=64 << 20, CPL_VSIL_CURL_ALLOWED_FILENAME="none") as gdal:
+        with rasterio.Env(
+            GDAL_CACHEMAX=64 << 20, CPL_VSIL_CURL_ALLOWED_FILENAME="none", **settings
+        ) as gdal:
             drivers = sorted(gdal.drivers().keys() - _REMOTE)
             yield lambda name: rasterio.io.DatasetReader(str(name), drivers)
     except (*errors, UnicodeError) as error:

@@ -3,8 +3,12 @@
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
 
 from gridlake.errors import InputError
+from gridlake.geo.georeference import Extent, in_degrees
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers import (
     characters,
@@ -17,7 +21,7 @@ from gridlake.readers import (
     sidecars,
     tables,
 )
-from gridlake.readers.builder import Grid, GridBuilder
+from gridlake.readers.builder import Cutter, Grid, GridBuilder
 from gridlake.readers.layout import Layout
 from gridlake.readers.reading import Reading
 from gridlake.readers.spool import Spool
@@ -57,6 +61,17 @@ def _seekable(reading: Reading, scratch: Path) -> Path:
     return path
 
 
+def _cut(builder: GridBuilder, cutter: Cutter) -> None:
+    """For the forms that must be read whole. A raster is cut as it is read."""
+    whole, columns = builder.spool, builder.columns or range(builder.spool.width)
+
+    def read(rows: range, cols: range) -> NDArray[Any]:
+        return whole.rows(rows.start, rows.stop)[:, columns.start :][:, cols.start : cols.stop]
+
+    builder.spool, builder.columns = Spool(whole.path.with_name("cut"), whole.limits), None
+    cutter(Extent(whole.height, len(columns), builder.georeference), read, builder.spool)
+
+
 def read_grid(
     reading: Reading,
     scratch: Path,
@@ -64,9 +79,10 @@ def read_grid(
     *,
     nodata: Sequence[str] = (),
     check: Check | None = None,
+    cutter: Cutter | None = None,
 ) -> Grid:
     symbols = Symbols(reading.limits, [check] if check else [])
-    builder = GridBuilder(reading, symbols, Spool(scratch / "grid", reading.limits))
+    builder = GridBuilder(reading, symbols, Spool(scratch / "grid", reading.limits), cutter=cutter)
     head, wanted = reading.head(), options.input_format
     what = gdal.format_of(reading.path, head, wanted)
     if wanted == "auto" or (wanted == "long" and formats.own_format(head) == "parquet"):
@@ -85,4 +101,8 @@ def read_grid(
         _read_text(options, builder)
     if not what:
         builder.georeference = sidecars.georeference(reading, builder.georeference)
+        if builder.is_in_degrees:
+            builder.georeference = in_degrees(builder.georeference)
+        if cutter:
+            _cut(builder, cutter)
     return builder.finish(nodata)

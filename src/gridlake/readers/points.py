@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gridlake.errors import InputError
-from gridlake.georeference import Georeference
+from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.spool import check_size
 from gridlake.readers.symbols import ErrorLocator

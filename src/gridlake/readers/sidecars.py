@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from gridlake.errors import GridlakeError
-from gridlake.georeference import Georeference
+from gridlake.geo.georeference import Georeference
 from gridlake.readers import gdal
 from gridlake.readers.reading import Reading
 

@@ -84,12 +84,12 @@ class Symbols:
             return np.array(lookup, np.uint16)[np.frombuffer(data, np.uint8)]
         return np.frombuffer(data.translate(bytes(lookup)), np.uint8)
 
-    def encode_array(self, array: NDArray[Any], top: int) -> NDArray[Any]:
-        """Encode rows of a binary raster, the first of which is row `top`."""
+    def encode_array(self, array: NDArray[Any], top: int, left: int = 0) -> NDArray[Any]:
+        """Encode a window of a binary raster, whose first cell is at `top` and `left`."""
 
         def locate(cause: str, index: int) -> InputError:
             row, col = divmod(index, array.shape[1])
-            return InputError(f"row {top + row}, col {col}: {cause}")
+            return InputError(f"row {top + row}, col {left + col}: {cause}")
 
         flat = np.ascontiguousarray(array, array.dtype.newbyteorder("=")).ravel()
         if flat.dtype.kind in "SU":

@@ -25,10 +25,11 @@ from gridlake.spreadsheet import unguarded
 
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 1 << 25
+LONGITUDES, LATITUDES = ("lon", "long", "lng", "longitude"), ("lat", "latitude")
 _SYNONYMS = {
     "column": "col",
-    **dict.fromkeys(("lon", "long", "lng", "longitude", "easting"), "x"),
-    **dict.fromkeys(("lat", "latitude", "northing"), "y"),
+    **dict.fromkeys((*LONGITUDES, "easting"), "x"),
+    **dict.fromkeys((*LATITUDES, "northing"), "y"),
 }
 
 
@@ -62,6 +63,11 @@ def _places(names: list[str], wanted: Sequence[str], line: int | None) -> tuple[
     return [plain.index(name) for name in ("row", "col", "value")], False
 
 
+def _are_degrees(names: list[str], places: list[int]) -> bool:
+    x, y = (names[place].strip(' "').lower() for place in places[:2])
+    return x in LONGITUDES and y in LATITUDES
+
+
 def find_header(sample: list[Line]) -> tuple[Line, str] | None:
     """The line that names row and col, or x and y over numbers, and its separator."""
     lines = [line for line in sample if not PROSE.match(line.text)]
@@ -89,6 +95,7 @@ def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
         raise InputError("no header names the columns row, col and value", text.sample[0].number, 1)
     names = split(first, separator)
     places, is_map = _places(names, options.columns or (), first.number)
+    builder.is_in_degrees = _are_degrees(names, places)
     has_header = options.header
     if has_header is None:
         has_header = not are_numbers(names[place] for place in places[:2])
@@ -127,7 +134,9 @@ def read_parquet(path: Path, options: GridOptions, builder: GridBuilder) -> None
 
     try:
         table = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-        places, is_map = _places(table.collect_schema().names(), options.columns or (), None)
+        names = table.collect_schema().names()
+        places, is_map = _places(names, options.columns or (), None)
+        builder.is_in_degrees = _are_degrees(names, places)
         table, points = table.select(pl.nth(places)), Points(builder, is_map, str)
         builder.is_float32 = table.collect_schema().dtypes()[2] == pl.Float32
         count, (unpacked, to_a_row) = table.select(pl.len()).collect().item(), _text_bytes(path)

@@ -10,8 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.errors import UsageError, optional
-from gridlake.georeference import Georeference
+from gridlake.errors import InputError, UsageError
+from gridlake.geo import systems
+from gridlake.geo.georeference import Georeference
 from gridlake.lake.disk import checksum
 from gridlake.lake.manifest import digest
 from gridlake.readers.sidecars import ARRAY_PLACE
@@ -60,12 +61,10 @@ def _unmasked(given: Any) -> NDArray[Any]:
 
 
 def _georeference(transform: Any, crs: Any) -> Georeference:
-    if crs is not None and not (isinstance(crs, str) and "[" in crs):
-        rasterio = optional("rasterio", "geo", "A crs other than well-known text")
-        try:
-            crs = rasterio.CRS.from_user_input(crs).to_wkt()
-        except (rasterio.errors.CRSError, ValueError) as error:
-            raise UsageError(f"crs must be a CRS such as 'EPSG:32617': {error}") from error
+    try:
+        crs = None if crs is None else systems.as_wkt(crs)
+    except InputError as error:
+        raise UsageError(f"crs must be a CRS such as 'EPSG:32617': {error}") from error
     if transform is None:
         return Georeference(None, crs)
     wanted = "rasterio's Affine, or the six numbers (width, 0, left, 0, -height, top)"

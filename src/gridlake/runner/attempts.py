@@ -82,7 +82,7 @@ class Attempts:
         try:
             source = with_retries(partial(Source.inspect, item.path, job, job.settings.settle))
             manifest = reasons.with_content(manifest, source)
-            if reason := reasons.reason_to_run(job, source, manifest, current):
+            if reason := reasons.reason_to_run(job, source, manifest, current, self.lake):
                 self.reasons[reason] += 1
                 return Attempt(job, source, manifest, self._new_run(manifest))
             assert state and current
@@ -162,6 +162,11 @@ class Attempts:
         self, run: Manifest, status: Literal["ok", "unchanged"], results: CheckResults
     ) -> Result[Any]:
         notes = (*run.notes, *checking.enforce(self.job.checks, results))
+        if lacking := sorted({*self.job.pipeline.stores_too(self.job.options)} - run.tables.keys()):
+            notes += (
+                f"its run is from before {', '.join(lacking)} were stored, so queries compute "
+                "what they can of those, which is slow on a large map; --force stores them",
+            )
         kind, path = self.job.pipeline.summary, self.lake.folder(run)
         summary = kind(*(run.summary[each.name] for each in fields(kind)))
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)

@@ -6,53 +6,115 @@ more, and its new run is of a release to which the line does not apply.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
+from gridlake.errors import GridlakeError
+from gridlake.geo.georeference import Extent, Georeference, in_degrees
+from gridlake.lake import parquet
 from gridlake.lake.manifest import Manifest
+from gridlake.lake.store import Lake
+from gridlake.options.declaring import Options
+from gridlake.readers import gdal
 from gridlake.readers.reading import Reading
 
+_FORMATS_OF_MAPS = ("geotiff", "raster", "esri", "grass", "long", "parquet", "npy")
 _CARD_SIZES = (16, 24, 25, 27, 36)
 _ZERO = re.compile(rb"(?<![0-9])0+(?![0-9])")
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    lake: Lake
+    run: Manifest
+    file: Reading  # its input, which has not changed since
+    options: Options
+
+    @cached_property
+    def extent(self) -> Extent | None:
+        """That of a map with a georeference."""
+        if self.run.form.get("format") in _FORMATS_OF_MAPS:
+            grid = parquet.only_row(self.lake.files(self.run).parts["parameters"])
+            if (place := Georeference.of_columns(grid)).transform:
+                return Extent(grid["height"], grid["width"], place)
+        return None
+
+    @property
+    def stored_unit(self) -> object:
+        return parquet.only_row(self.lake.files(self.run).parts["parameters"])["map_unit"]
 
 
 @dataclass(frozen=True)
 class Correction:
     release: str  # the first that is right
     what: str  # completes "gridlake 0.2 corrects ..."
-    applies: Callable[[Manifest, Reading], bool]  # to an earlier run, and the file that it read
+    applies: Callable[[EarlierRun], bool]
 
     @property
     def reason(self) -> str:
         return f"gridlake {self.release} corrects {self.what}"
 
 
-def _has_format(*formats: str) -> Callable[[Manifest, Reading], bool]:
-    return lambda run, file: run.pipeline != "bingo" and run.form.get("format") in formats
+def _has_format(*formats: str) -> Callable[[EarlierRun], bool]:
+    return lambda earlier: (
+        earlier.run.pipeline != "bingo" and earlier.run.form.get("format") in formats
+    )
 
 
-def _has_side_files(run: Manifest, file: Reading) -> bool:
-    return run.sidecar_hash is not None
+def _has_side_files(earlier: EarlierRun) -> bool:
+    return earlier.run.sidecar_hash is not None
 
 
-def _is_not_ascii(run: Manifest, file: Reading) -> bool:
-    return "encoding" in run.form or (run.form.get("format") == "npy" and b"U" in file.head()[6:30])
+def _is_not_ascii(earlier: EarlierRun) -> bool:
+    return "encoding" in earlier.run.form or (
+        earlier.run.form.get("format") == "npy" and b"U" in earlier.file.head()[6:30]
+    )
 
 
-def _may_have_comments(run: Manifest, file: Reading) -> bool:
-    return run.form.get("format") == "chars" and any(b"#" in block for block in file.blocks())
+def _may_have_comments(earlier: EarlierRun) -> bool:
+    return earlier.run.form.get("format") == "chars" and any(
+        b"#" in block for block in earlier.file.blocks()
+    )
 
 
-def _may_have_a_card_a_line(run: Manifest, file: Reading) -> bool:
-    return run.pipeline == "bingo" and run.form["board"][1] in _CARD_SIZES
+def _may_have_a_card_a_line(earlier: EarlierRun) -> bool:
+    return earlier.run.pipeline == "bingo" and earlier.run.form["board"][1] in _CARD_SIZES
 
 
-def _may_have_an_undrawn_zero(run: Manifest, file: Reading) -> bool:
-    if run.pipeline != "bingo":
+def _may_have_an_undrawn_zero(earlier: EarlierRun) -> bool:
+    if earlier.run.pipeline != "bingo":
         return False
-    draws = next(file.blocks(), b"").lstrip().partition(b"\n")[0]
+    draws = next(earlier.file.blocks(), b"").lstrip().partition(b"\n")[0]
     is_drawn = b"," in draws and b"\r" not in draws.rstrip() and _ZERO.search(draws)
-    return not is_drawn and any(_ZERO.search(block) for block in file.blocks())
+    return not is_drawn and any(_ZERO.search(block) for block in earlier.file.blocks())
+
+
+def _is_measured_otherwise(earlier: EarlierRun) -> bool:
+    if earlier.run.pipeline != "regions" or not (extent := earlier.extent):
+        return False
+    was_in_degrees = earlier.stored_unit == "degree"
+    return bool(extent.graticule) or was_in_degrees != (extent.georeference.unit == "degree")
+
+
+def _may_be_in_degrees(earlier: EarlierRun) -> bool:
+    if "cell_size" not in earlier.run.form or not (extent := earlier.extent):
+        return False
+    is_named = earlier.run.form["format"] == "parquet" or b"lat" in earlier.file.head().lower()
+    return is_named and in_degrees(extent.georeference) != extent.georeference
+
+
+def _has_an_alpha_band(earlier: EarlierRun) -> bool:
+    if earlier.run.form.get("format") in ("geotiff", "raster"):
+        path = earlier.file.path
+        with suppress(GridlakeError), gdal.opener("a raster") as opened, opened(path) as raster:
+            return any(kind.name == "alpha" for kind in raster.colorinterp)
+    return False
+
+
+def _has_polygons(earlier: EarlierRun) -> bool:
+    endings = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".fgb", ".kml")
+    return str(getattr(earlier.options, "zones", "")).lower().endswith(endings)
 
 
 CORRECTIONS = (
@@ -68,6 +130,15 @@ CORRECTIONS = (
     Correction("0.2", "comments below a grid", _may_have_comments),
     Correction("0.2", "bingo files with one card a line", _may_have_a_card_a_line),
     Correction("0.2", "bingo cards with 0 for a blank", _may_have_an_undrawn_zero),
+    Correction("0.3", "areas and lengths on the ground", _is_measured_otherwise),
+    Correction("0.3", "tables in longitude and latitude", _may_be_in_degrees),
+    Correction(
+        "0.3",
+        "the axes and missing values of NetCDF",
+        lambda earlier: earlier.run.form.get("driver") == "netCDF",
+    ),
+    Correction("0.3", "alpha bands", _has_an_alpha_band),
+    Correction("0.3", "the long edges and the names of polygons", _has_polygons),
 )
 
 
@@ -79,6 +150,8 @@ def _since(version: str) -> list[Correction]:
     return [each for each in CORRECTIONS if numbers(version) < numbers(each.release)]
 
 
-def reason(run: Manifest, file: Reading) -> str | None:
+def reason(earlier: EarlierRun) -> str | None:
     """Why a run must be computed again, although its file and its options are unchanged."""
-    return next((each.reason for each in _since(run.version) if each.applies(run, file)), None)
+    return next(
+        (each.reason for each in _since(earlier.run.version) if each.applies(earlier)), None
+    )

@@ -8,6 +8,7 @@ import duckdb
 import polars as pl
 
 from gridlake.errors import GridlakeError, InputError, LakeError
+from gridlake.options.settings import Settings
 from gridlake.threads import checkpoint
 
 log = logging.getLogger("gridlake")
@@ -15,7 +16,6 @@ log = logging.getLogger("gridlake")
 Value = TypeVar("Value")
 
 RETRY_DELAYS = (0.5, 2.0)
-_MEMORY_HINT = "raise --memory, or leave out --engine sql and --audit, which work on whole tables"
 
 
 def is_io_fault(error: BaseException) -> bool:
@@ -35,7 +35,7 @@ def with_retries(work: Callable[[], Value]) -> Value:
     return work()
 
 
-def explained(error: Exception, name: str) -> GridlakeError:
+def explained(error: Exception, name: str, settings: Settings | None = None) -> GridlakeError:
     if isinstance(error, InputError):
         error.file = error.file or name
         return error
@@ -47,6 +47,9 @@ def explained(error: Exception, name: str) -> GridlakeError:
     if isinstance(error, OverflowError | duckdb.OutOfRangeException | duckdb.ConversionException):
         return InputError(f"overflow: a result does not fit a 64-bit integer ({detail})", file=name)
     if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
-        return GridlakeError(f"{name}: out of memory ({detail}); {_MEMORY_HINT}")
+        hint = "raise --memory"
+        if settings and (settings.engine == "sql" or settings.audit):
+            hint += ", or leave out --engine sql and --audit, which work on whole tables"
+        return GridlakeError(f"{name}: out of memory ({detail}); {hint}")
     log.error("%s failed in an unforeseen way", name, exc_info=error)
     return GridlakeError(f"{name}: a fault in gridlake: {type(error).__name__}: {detail}")

@@ -4,8 +4,10 @@ from dataclasses import fields, replace
 
 from gridlake.lake.history import InputState
 from gridlake.lake.manifest import Manifest, new_run_id, now
+from gridlake.lake.store import Lake
 from gridlake.lake.timestamps import Moment
 from gridlake.runner import corrections
+from gridlake.runner.corrections import EarlierRun
 from gridlake.runner.job import Job
 from gridlake.runner.source import Source
 
@@ -55,7 +57,7 @@ def repeated_failure(job: Job, attempt: Manifest, state: InputState | None) -> M
 
 
 def reason_to_run(
-    job: Job, source: Source, attempt: Manifest, current: Manifest | None
+    job: Job, source: Source, attempt: Manifest, current: Manifest | None, lake: Lake
 ) -> str | None:
     """None if the current run is all that the job asks for."""
     settings = job.settings
@@ -63,7 +65,9 @@ def reason_to_run(
         return "it has no current run"
     if changed := difference(job, attempt, current):
         return changed
-    if corrected := corrections.reason(current, source.reading(settings)):
+    if corrected := corrections.reason(
+        EarlierRun(lake, current, source.reading(settings), job.options)
+    ):
         return corrected
     if any(each.name not in current.summary for each in fields(job.pipeline.summary)):
         return "its run has a shorter summary than the pipeline now gives"

@@ -4,7 +4,6 @@ It ends when its pipe closes. It is not one of `multiprocessing`, which would im
 script again.
 """
 
-import gc
 import os
 import pickle
 import subprocess
@@ -16,6 +15,7 @@ from queue import SimpleQueue
 from typing import TypeVar
 
 from gridlake.threads import on_interrupt
+from gridlake.tuning import tune_memory
 
 Value = TypeVar("Value")
 
@@ -46,7 +46,7 @@ class Helper:
 
 
 def _serve() -> None:
-    gc.set_threshold(100_000)  # imports and runs make many objects and little garbage
+    tune_memory()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing that is printed mixes with the answers
     requests: SimpleQueue[Callable[[], object]] = SimpleQueue()

@@ -22,7 +22,7 @@ from gridlake.steps.step import Step
 class Node:
     name: str
     step: Step | None  # None for the query of the table `name`
-    writes: tuple[str, ...]
+    writes: tuple[str, ...]  # those that it must; it may write any other that its step declares
     after: tuple[str, ...]  # the names of the nodes that it waits for
 
 
@@ -96,7 +96,8 @@ class Planner:
 def build(node: Node, run: Run, values: Sequence[object] = ()) -> object:
     """Write a node's tables, and hold its step to what it declares. Gives what that returns."""
     earlier = set(os.listdir(run.draft))
-    for table in earlier.intersection(node.writes):  # left by a try that failed
+    may_write = set(node.step.writes if node.step else node.writes)
+    for table in earlier & may_write:  # left by a try that failed
         shutil.rmtree(run.draft / table)
         earlier.remove(table)
     run = replace(run)  # a new copy sees the tables that have been written since
@@ -113,7 +114,7 @@ def build(node: Node, run: Run, values: Sequence[object] = ()) -> object:
             )
         arguments[parameter] = fitting[0]
     returned = node.step.function(**arguments)
-    if (written := set(os.listdir(run.draft)) - earlier) != set(node.writes):
+    if not set(node.writes) <= (written := set(os.listdir(run.draft)) - earlier) <= may_write:
         raise ModelError(
             f"the step {node.name} declares {sorted(node.writes)}, but wrote {sorted(written)}"
         )

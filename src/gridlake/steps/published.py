@@ -55,8 +55,9 @@ def parts_of(files: RunFiles, table: Model, memory: int, threads: int) -> Iterat
         folder = Path(workspace, "run")
         run = Run(table.schema, files.stamp, folder, memory, threads, stores, published=files)
         run.draft.mkdir(parents=True)
-        for node in plan.values():
-            build(node, run)
+        returned: dict[str, object] = {}
+        for name, node in plan.items():
+            returned[name] = build(node, run, [returned[each] for each in node.after])
         yield run.files().parts[table.name]
 
 

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,7 +58,8 @@ def connection_for(workspace: Path, memory: int, threads: int) -> Iterator[Conne
         _local.connection.execute(
             f"set temp_directory = {literal(workspace / f'spill-{os.urandom(8).hex()}')};"
             f"set memory_limit = '{machine.sql_memory_limit(memory)}'; set threads = {threads};"
-            "set enable_external_file_cache = false"
+            "set enable_external_file_cache = false; set allocator_flush_threshold = '16MB';"
+            "set allocator_bulk_deallocation_flush_threshold = '16MB'"
         )
         lock_settings(_local.connection)
         _local.settings = wanted
@@ -86,14 +86,21 @@ def views_in(connection: Connection, pipeline: str, runs: Sequence[RunFiles], al
     return Views(connection, pipeline, runs, alone)
 
 
-def write_table(run: Run, name: str, views: Views) -> None:
-    """Store a table as its SQL file defines it, in the order of its key."""
+def rows_in_parts(run: Run, name: str, views: Views, where: str = "true") -> Iterator[pl.DataFrame]:
+    """The rows that a table's SQL file defines, in the order of its key. There is always a part."""
     table = builtin.tables(run.pipeline)[name]
     views.provide([table.full_name])
     own = ", ".join(identifier(column.name) for column in table.own_columns)
     key = ", ".join(identifier(name) for name in table.key if name != "run_id")
-    query = f"select {own} from {table.sql_name}" + (f" order by {key}" if key else "")
-    rows: Any = views.connection.sql(query).to_arrow_reader(_PART_ROWS)
+    query = f"select {own} from {table.sql_name} where {where}"
+    # A part is in memory several times over while it is written.
+    fitting = run.memory // (64 * len(table.columns))
+    relation = views.connection.sql(f"{query} order by {key}" if key else query)
+    rows: Any = relation.to_arrow_reader(min(max(fitting, 2048), _PART_ROWS))
     frames = map(pl.DataFrame, rows)
-    first = next(frames, pl.DataFrame(schema=parquet.types(table)))
-    run.write_parts(name, chain([first], frames))
+    yield next(frames, pl.DataFrame(schema=parquet.types(table)))
+    yield from frames
+
+
+def write_table(run: Run, name: str, views: Views) -> None:
+    run.write_parts(name, rows_in_parts(run, name, views))

@@ -76,5 +76,9 @@ def twin_of(pipeline: str, table: str) -> list[Step]:
     """The steps of a table's twin, which are none if it has no twin."""
     package = f"gridlake.transforms.{pipeline}"
     if find_spec(package) and find_spec(f"{package}.{table}"):
-        return steps_in(f"{package}.{table}")
+        own = steps_in(f"{package}.{table}")
+        # Several twins may need one value, whose step then stands beside its type.
+        modules = {kind.__module__ for each in own for kind in each.needs.values()}
+        shared = (steps_in(name) for name in sorted(modules) if name.startswith(package))
+        return [*(each for steps in shared for each in steps if each not in own), *own]
     return []

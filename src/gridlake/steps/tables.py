@@ -51,10 +51,13 @@ class StoredTables:
         return self.within(table, {column: (least, most)})
 
     def grid(self, table: str, value: pl.Expr, band: Band, halo: int = 1) -> NDArray[Any]:
-        """A table of cells as an array, with a halo all round. Where it has no row, that is 0."""
-        top, width = band.top - halo, self.parameters["width"] + 2 * halo
+        """A table of cells as an array, with 0 where it has no row.
+
+        It has a `halo` of rows above and below, and one more column on each side.
+        """
+        top, width = band.top - halo, self.parameters["width"] + 2
         cells = self.between(table, "row", top, band.bottom + halo - 1)
-        at = (pl.col("row").cast(pl.Int64) - top) * width + pl.col("col") + halo
+        at = (pl.col("row").cast(pl.Int64) - top) * width + pl.col("col") + 1
         places, values = (each.to_numpy() for each in cells.select(at=at, of=value).collect())
         laid_out = np.zeros((band.rows + 2 * halo) * width, values.dtype)
         laid_out[places] = values

@@ -1,18 +1,26 @@
-"""Cutting a map into zones: by squares, by a raster on its grid, or by polygons."""
+"""Reading a map in zones: squares, those of a raster, polygons, or circles around sites."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from gridlake.errors import InputBusyError, InputError
+from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import RegionsOptions
-from gridlake.readers.builder import Grid
-from gridlake.readers.reading import Reading
+from gridlake.readers.builder import Grid, ReadCodes
+from gridlake.readers.grid import read_grid
+from gridlake.readers.reading import Reading, lasting_faults
+from gridlake.readers.spool import Spool
 from gridlake.terminal import counted, quoted
-from gridlake.zones import files, polygons, rasters
-from gridlake.zones.kinds import Array, Squares, Zones
+from gridlake.zones import circles, files, layers, rasters, sheet, sites
+from gridlake.zones.kinds import Array, Spooled, Squares, Window, Zones
+from gridlake.zones.polygons import Polygons
 
 _MOST_NAMED = 5
 
@@ -22,6 +30,16 @@ class ZonedGrid(Grid):
     """A grid whose cells in no zone are no-data."""
 
     zones: Zones
+    windows: pl.DataFrame  # by code from 1: site, radius, cells_beyond, row_offset and col_offset
+    cut_from: Extent | None = None  # set if the grid is a sheet of zones, and not the map itself
+
+    @property
+    def extent(self) -> Extent:
+        return self.cut_from or super().extent
+
+    def on_the_map(self, row: int, col: int) -> tuple[int, int]:
+        window = self.windows.row(int(self.zones.codes(row, row + 1)[0, col]) - 1, named=True)
+        return row + window["row_offset"], col + window["col_offset"]
 
     def codes(self, top: int, bottom: int) -> Array:
         codes: Array = super().codes(top, bottom) * (self.zones.codes(top, bottom) > 0)
@@ -35,55 +53,119 @@ class ZonedGrid(Grid):
         return valued
 
 
-def _from_file(
-    grid: Grid, options: RegionsOptions, fingerprint: str, reading: Reading, scratch: Path
-) -> Zones:
-    path = Path(options.zones or "").expanduser()
-    zones: Zones
-    try:
-        if polygons.recognised(path):
-            zones = polygons.burnt(path, options.zone_field, grid, reading, scratch)
-        elif options.zone_field:
-            raise InputError("it is a raster, and so has no field for --zone-field")
-        else:
-            zones = rasters.read(path, grid, reading, scratch)
-    except InputError as error:
-        error.file = str(path)
-        raise InputError(f"--zones {error}") from error
-    if files.fingerprint(path) != fingerprint:
-        raise InputBusyError("the file of zones changed while it was being read")
-    return zones
+def _windows_table(cells_beyond: list[int] | Array) -> pl.DataFrame:
+    return pl.DataFrame({"cells_beyond": pl.Series(cells_beyond, dtype=pl.Int64)}).with_columns(
+        site=pl.lit(None, pl.String), radius=pl.lit(None, pl.Float64), row_offset=0, col_offset=0
+    )
 
 
-def _note_empty_zones(grid: ZonedGrid, reading: Reading) -> None:
-    has_cells = np.zeros(len(grid.zones.values), bool)
-    for top, codes in grid.pieces():
-        has_cells[grid.zones.codes(top, top + len(codes))[codes > 0]] = True
-    empty = [
-        name for name, has in zip(grid.zones.values, has_cells, strict=True) if name and not has
-    ]
-    if empty:
-        names = ", ".join(map(quoted, empty[:_MOST_NAMED])) + (
-            ", ..." if len(empty) > _MOST_NAMED else ""
+@dataclass
+class _ZonedReading:
+    reading: Reading
+    scratch: Path
+    options: RegionsOptions
+    fingerprint: str  # of the file of zones, as the run's options have it
+
+    @contextmanager
+    def _file(self) -> Iterator[Path]:
+        path = Path(self.options.zones or "").expanduser()
+        try:
+            with lasting_faults():
+                yield path
+        except InputError as error:
+            error.file = str(path)
+            raise InputError(f"--zones {error}") from error
+        if files.fingerprint(path) != self.fingerprint:
+            raise InputBusyError("the file of zones changed while it was being read")
+
+    def _areas(self, path: Path, extent: Extent) -> Polygons | rasters.Raster:
+        if features := layers.read(path, self.options, "polygon", self.reading):
+            return Polygons.of(features, extent, self.reading.notes)
+        if self.options.zone_field or self.options.zone_layer:
+            raise InputError(
+                "it is a raster, and so has no field for --zone-field and no layer for "
+                "--zone-layer. If it is a table of sites, give --radius"
+            )
+        return rasters.read(path, extent, self.reading, self.scratch / "zones")
+
+    def _windows(self, extent: Extent) -> list[Window]:
+        with self._file() as path:
+            if not self.options.radius:
+                return self._areas(path, extent).windows()
+            names, places = sites.read(path, self.options, extent, self.reading)
+            return circles.windows(names, places, self.options.radius, extent)
+
+    def _spool(self) -> Spool:
+        return Spool(self.scratch / "zone-codes", self.reading.limits)
+
+    def cut_out(self) -> ZonedGrid:
+        cut: dict[str, Any] = {}
+        spool = self._spool()
+
+        def cutter(extent: Extent, read: ReadCodes, cells: Spool) -> None:
+            windows = self._windows(extent)
+            offsets = sheet.fill(windows, read, cells, spool)
+            cut["cut_from"] = extent
+            cut["zones"] = Spooled([None, *(each.name for each in windows)], spool)
+            cut["windows"] = _windows_table([each.cells_beyond for each in windows]).with_columns(
+                site=pl.Series([each.site for each in windows], dtype=pl.String),
+                radius=pl.Series([each.radius for each in windows], dtype=pl.Float64),
+                row_offset=offsets[:, 0],
+                col_offset=offsets[:, 1],
+            )
+
+        grid = read_grid(
+            self.reading,
+            self.scratch,
+            self.options,
+            nodata=self.options.nodata_values,
+            cutter=cutter,
         )
-        reading.notes.append(f"no cell with a value lies in {counted(len(empty), 'zone')}: {names}")
+        return ZonedGrid(**vars(grid), **cut)
+
+    def in_place(self) -> ZonedGrid:
+        grid = read_grid(
+            self.reading, self.scratch, self.options, nodata=self.options.nodata_values
+        )
+        if size := self.options.zone_size:
+            count = math.ceil(grid.height / size) * math.ceil(grid.width / size)
+            if count > self.reading.limits.max_values:
+                raise InputError(
+                    f"--zone-size {size} makes {count:,} zones; raise it, or --max-values"
+                )
+            squares = Squares(size, grid.height, grid.width)
+            return ZonedGrid(
+                **vars(grid), zones=squares, windows=_windows_table(squares.cells_beyond)
+            )
+        with self._file() as path:
+            areas = self._areas(path, grid.extent)
+            zones = areas.burnt(self._spool()) if isinstance(areas, Polygons) else areas
+        return ZonedGrid(**vars(grid), zones=zones, windows=_windows_table(areas.cells_beyond[1:]))
 
 
-def zoned(
-    grid: Grid, options: RegionsOptions, fingerprint: str, reading: Reading, scratch: Path
+def read_zoned(
+    reading: Reading, scratch: Path, options: RegionsOptions, fingerprint: str
 ) -> ZonedGrid:
-    """`fingerprint` is that of the file of zones, as the run's options have it."""
-    zones: Zones
-    if size := options.zone_size:
-        count = math.ceil(grid.height / size) * math.ceil(grid.width / size)
-        if count > reading.limits.max_values:
-            raise InputError(f"--zone-size {size} makes {count:,} zones; raise it, or --max-values")
-        zones = Squares(size, grid.height, grid.width)
-    else:
-        (scratch := scratch / "zones").mkdir(exist_ok=True)
-        zones = _from_file(grid, options, fingerprint, reading, scratch)
-    if len(zones.values) * len(grid.values) >= 2**31:
+    """Squares never overlap, and cover the map, so they need not be cut out."""
+    (scratch / "zones").mkdir(exist_ok=True)
+    zoned = _ZonedReading(reading, scratch, options, fingerprint)
+    return zoned.cut_out() if options.cut_out and options.zones else zoned.in_place()
+
+
+def survey(grid: ZonedGrid, notes: list[str]) -> pl.DataFrame:
+    """The rows of the table `zone_windows`, with a note on the zones that have no cell."""
+    names = grid.zones.values
+    if len(names) * len(grid.values) >= 2**31:
         raise InputError("the zones times the values are over 2 billion; use fewer, or --classes")
-    cut = ZonedGrid(**vars(grid), zones=zones)
-    _note_empty_zones(cut, reading)
-    return cut
+    cells, has_values = np.zeros(len(names), np.int64), np.zeros(len(names), bool)
+    for top, codes in grid.pieces():
+        zones = grid.zones.codes(top, top + len(codes))
+        cells += np.bincount(zones.ravel(), minlength=len(names))
+        has_values[zones[codes > 0]] = True
+    if len(empty := np.flatnonzero(~has_values[1:]) + 1):
+        shown = ", ".join(quoted(names[at] or "") for at in empty[:_MOST_NAMED])
+        more = ", ..." if len(empty) > _MOST_NAMED else ""
+        notes.append(f"no cell with a value lies in {counted(len(empty), 'zone')}: {shown}{more}")
+    return grid.windows.with_columns(
+        zone=pl.Series(names[1:], dtype=pl.String), full_cells=pl.col("cells_beyond") + cells[1:]
+    )

@@ -1,143 +1,170 @@
-"""Zones from polygons. A cell is in the zone that holds its centre."""
+"""Zones from polygons. A cell is in the zone that holds its centre, and one name is one zone."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gridlake.errors import InputError, optional, unknown
-from gridlake.readers.builder import Grid
-from gridlake.readers.reading import Reading
+from gridlake.errors import InputError
+from gridlake.geo.georeference import Extent
 from gridlake.readers.spool import Spool
-from gridlake.readers.symbols import plain_number
-from gridlake.terminal import quoted
-from gridlake.zones.files import VECTOR
-from gridlake.zones.kinds import Array, Spooled
+from gridlake.terminal import counted, quoted
+from gridlake.zones.kinds import Array, Spooled, Window, within
+from gridlake.zones.layers import Features, geo
+from gridlake.zones.placing import Placing
 
 _BAND_CELLS = 1 << 22
+_MOST_COUNTED = 1 << 24  # cells around a zone; of a larger one, the area past the rim will do
+_ON_THE_LINE = 0.01  # of a cell
 
 
-def _geo(module: str) -> Any:
-    return optional(module, "geo", "Reading polygons")
-
-
-@contextmanager
-def _opening(path: Path) -> Iterator[Any]:
-    pyogrio = _geo("pyogrio")
-    with path.open("rb") as file:
-        if b"<OGRVRT" in file.read(1 << 16):  # which could name a file on another host
-            raise InputError("it is a VRT; save its polygons as a file of their own")
-    try:
-        yield pyogrio
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise InputError(f"cannot read it as polygons: {error}") from error
-
-
-def recognised(path: Path) -> bool:
-    if path.suffix.lower() != ".gpkg":
-        return path.suffix.lower() in VECTOR
-    try:  # a GeoPackage may hold a raster
-        with _opening(path) as pyogrio:
-            return any(kind for _, kind in pyogrio.list_layers(path))
-    except InputError:
-        return False
-
-
-def _names(fields: list[str], columns: list[Array], field: str | None, count: int) -> list[str]:
-    if field is None and not fields:
-        return [str(number) for number in range(1, count + 1)]
-    if field is None and len(fields) > 1:
-        raise InputError(f"name the zones with --zone-field, one of {', '.join(fields)}")
-    if field is not None and field not in fields:
-        raise InputError(
-            unknown("field", field, fields) if fields else f"it has no field {field!r}"
-        )
-    column = columns[fields.index(field) if field else 0]
-    names = []
-    for number, value in enumerate(column.tolist(), 1):
-        if value is None or value == "" or value != value:  # NaN stands for a missing number
-            raise InputError(f"feature {number} has no {field or fields[0]}, and so no zone")
-        names.append(plain_number(str(value)) if isinstance(value, float) else str(value))
-    return names
-
-
-def _features(path: Path, field: str | None) -> tuple[Array, list[str], str | None]:
-    """The shapes, their zones and their coordinate system."""
-    shapely = _geo("shapely")
-    with _opening(path) as pyogrio:
-        layers = [name for name, kind in pyogrio.list_layers(path) if kind]
-        if len(layers) != 1:
-            raise InputError(
-                f"it must hold one layer of polygons, and holds: {', '.join(layers) or 'none'}"
-            )
-        about, _, binary, columns = pyogrio.raw.read(path, layer=layers[0], force_2d=True)
-    shapes = shapely.from_wkb(binary, on_invalid="fix")
-    for number, shape in enumerate(shapes, 1):
-        if shape is not None and shape.geom_type not in ("Polygon", "MultiPolygon"):
-            raise InputError(f"feature {number} is a {shape.geom_type}, and not a polygon")
-    return shapes, _names(list(about["fields"]), columns, field, len(shapes)), about["crs"]
-
-
-def _on_the_grid(shapes: Array, crs: str | None, grid: Grid, notes: list[str]) -> Array:
-    """The shapes in col and row, where a cell's centre is at the halves."""
-    shapely, rasterio, place = _geo("shapely"), _geo("rasterio"), grid.georeference
-    if place.transform is None:
-        raise InputError("the map has no georeference, so polygons cannot be placed on it")
-    x, y = shapely.get_coordinates(shapes).T
-    if crs and place.crs:
-        try:
-            x, y = np.array(_geo("rasterio.warp").transform(crs, place.as_crs(rasterio), x, y))
-        except (rasterio.errors.CRSError, rasterio._err.CPLE_BaseError) as error:
-            raise InputError(
-                f"cannot reproject it from {quoted(crs)} to the map: {error}"
-            ) from error
-    elif crs or place.crs:
-        lacking = "map has" if crs else "zones have"
-        notes.append(f"the {lacking} no coordinate system, so both are taken to be in the same")
-    origin_x, origin_y, *steps = place.transform
-    cells = np.linalg.solve(np.reshape(steps, (2, 2)).T, np.array([x - origin_x, y - origin_y]))
-    if not np.isfinite(cells).all():
-        raise InputError("some of its points have no place in the map's coordinate system")
-    placed: Array = shapely.set_coordinates(shapes.copy(), cells.T)
-    return placed
-
-
-def _refuse_overlap(
-    shapes: Array, names: list[str], one: Array, other: Array, differs: Array, top: int
-) -> None:
-    """A centre on the line between two zones is no overlap, and goes to one of them."""
-    row, col = np.nonzero(differs)
-    one, other, shapely = one[differs] - 1, other[differs] - 1, _geo("shapely")
-    in_one, in_other = (
-        shapely.contains_xy(shapes[each], col + 0.5, row + top + 0.5) for each in (one, other)
-    )
-    for at in np.flatnonzero(in_one & in_other)[:1]:
-        pair = f"{quoted(names[one[at]])} and {quoted(names[other[at]])}"
-        raise InputError(f"the zones {pair} overlap, at row {row[at] + top}, col {col[at]}")
-
-
-def burnt(path: Path, field: str | None, grid: Grid, reading: Reading, scratch: Path) -> Spooled:
-    """Polygons of one name are one zone."""
-    shapely, rasterio, features = map(_geo, ("shapely", "rasterio", "rasterio.features"))
-    shapes, names, crs = _features(path, field)
-    shapes = _on_the_grid(shapes, crs, grid, reading.notes)
-    shapely.prepare(shapes)
+def _burn(shapes: Sequence[Any], values: Sequence[int], rows: range, cols: range) -> Array:
+    """Each cell gets the value of the last shape that holds its centre."""
+    rasterio, out = geo("rasterio"), np.zeros((len(rows), len(cols)), np.int32)
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    codes = {name: code for code, name in enumerate(dict.fromkeys([None, *names]))}
-    zone_of = np.array([0, *(codes[name] for name in names)], np.min_scalar_type(len(codes)))
-    index, spool = shapely.STRtree(shapes), Spool(scratch / "grid", reading.limits)
-    step = max(1, _BAND_CELLS // grid.width)
-    for top in range(0, grid.height, step):
-        size = (min(step, grid.height - top), grid.width)
-        near = index.query(shapely.box(0, top, grid.width, top + size[0])) + 1
-        burns = [(shapes[at - 1].__geo_interface__, at) for at in sorted(near, key=zone_of.item)]
-        # The later polygon stays, so the two orders differ wherever two zones hold a cell.
-        first, last = np.zeros((2, *size), np.int32)
-        for out, ordered in ((first, burns[::-1]), (last, burns)) if burns else ():
-            features.rasterize(ordered, out=out, transform=rasterio.Affine(1, 0, 0, 0, 1, top))
-        _refuse_overlap(shapes, names, first, last, zone_of[first] != zone_of[last], top)
-        spool.append(zone_of[last])
-    return Spooled(list(codes), spool)
+    if len(shapes):
+        burns = [
+            (shape.__geo_interface__, value) for shape, value in zip(shapes, values, strict=True)
+        ]
+        place = rasterio.Affine(1, 0, cols.start, 0, 1, rows.start)
+        geo("rasterio.features").rasterize(burns, out=out, transform=place)
+    return out
+
+
+def _holds(shapes: Array, cols: range, rows: range) -> Array:
+    return _burn(list(shapes), [1] * len(shapes), rows, cols) > 0
+
+
+def _polygons_of(features: Features, notes: list[str]) -> tuple[Array, Array]:
+    """Every polygon, also from within a collection, and the index of its feature."""
+    shapely = geo("shapely")
+    parts, owners = features.shapes, np.arange(len(features.shapes))
+    while (shapely.get_type_id(parts) > shapely.GeometryType.POLYGON).any():
+        parts, at = shapely.get_parts(parts, return_index=True)
+        owners = owners[at]
+    is_drawn = ~shapely.is_missing(parts) & ~shapely.is_empty(parts)
+    is_polygon = is_drawn & (shapely.get_type_id(parts) == shapely.GeometryType.POLYGON)
+    others = np.setdiff1d(owners[is_drawn], owners[is_polygon])
+    if not is_polygon.any():
+        cause = "it holds no polygon"
+        for at in others[:1]:
+            cause += f": feature {at + 1} is a {features.shapes[at].geom_type}"
+            cause += "; for circles around points, give --radius"
+        raise InputError(cause)
+    if len(others):
+        notes.append(f"--zones: {counted(len(others), 'feature')} with no polygon left out")
+    return parts[is_polygon], owners[is_polygon]
+
+
+def _by_zone(shapes: Array, zones: Array, count: int) -> list[Array]:
+    order = zones.argsort(kind="stable")
+    return np.split(shapes[order], zones[order].searchsorted(np.arange(1, count + 1)))
+
+
+@dataclass(frozen=True)
+class Polygons:
+    extent: Extent
+    values: list[str | None]  # the zones' names by code
+    shapes: Array  # those that reach the map, in col and row
+    codes: Array  # by shape
+    cells_beyond: list[int]  # by code
+
+    @classmethod
+    def of(cls, features: Features, extent: Extent, notes: list[str]) -> "Polygons":
+        polygons, owners = _polygons_of(features, notes)
+        placing = Placing.of(features.crs, extent, notes)
+        shapes, at = placing.on_the_map(polygons)
+        names = [features.names[owner] for owner in owners]
+        code_of = {name: code for code, name in enumerate(dict.fromkeys([None, *names]))}
+        codes = np.array([code_of[name] for name in names])
+        the_map = geo("shapely").box(0, 0, extent.width, extent.height)
+        for owner in owners[at][(codes[at] == 0) & geo("shapely").intersects(shapes, the_map)][:1]:
+            raise InputError(f"feature {owner + 1} has no {features.field}, and so no zone")
+        is_named = codes[at] > 0
+        shapes, on_the_map = shapes[is_named], codes[at][is_named]
+        wholes = _by_zone(polygons, codes, len(code_of))
+        pieces = _by_zone(shapes, on_the_map, len(code_of))
+        beyond = [_cells_beyond(placing, *zone) for zone in zip(wholes, pieces, strict=True)]
+        return cls(extent, list(code_of), shapes, on_the_map, beyond[: len(code_of)])
+
+    def windows(self) -> list[Window]:
+        found, by_zone = [], _by_zone(self.shapes, self.codes, len(self.values))
+        for code, name in enumerate(self.values[1:], 1):
+            rows = cols = range(0)
+            if len(shapes := by_zone[code]):
+                left, top, right, bottom = geo("shapely").total_bounds(shapes)
+                rows, cols = (
+                    within(top, bottom, self.extent.height),
+                    within(left, right, self.extent.width),
+                )
+            holds = partial(_holds, shapes, cols)
+            found.append(Window(name or "", rows, cols, holds, self.cells_beyond[code]))
+        return found
+
+    def _refuse_overlap(self, one: Array, other: Array, differs: Array, top: int) -> None:
+        """A centre on the line between two zones is no overlap, and goes to one of them."""
+        shapely, (row, col) = geo("shapely"), np.nonzero(differs)
+        one, other = one[differs] - 1, other[differs] - 1
+        is_in_both = np.ones(len(row), bool)
+        for down, across in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
+            x, y = col + 0.5 + across * _ON_THE_LINE, row + top + 0.5 + down * _ON_THE_LINE
+            for each in (one, other):
+                is_in_both[is_in_both] = shapely.contains_xy(
+                    self.shapes[each[is_in_both]], x[is_in_both], y[is_in_both]
+                )
+        for at in np.flatnonzero(is_in_both)[:1]:
+            names = (quoted(self.values[self.codes[each[at]]] or "") for each in (one, other))
+            raise InputError(
+                f"the zones {' and '.join(names)} overlap, at row {row[at] + top}, col {col[at]}; "
+                "to measure each alone, give --cut-out"
+            )
+
+    def burnt(self, spool: Spool) -> Spooled:
+        """As a grid that lies over the whole map."""
+        shapely, (height, width) = geo("shapely"), (self.extent.height, self.extent.width)
+        shapely.prepare(self.shapes)
+        zone_of = np.append(0, self.codes).astype(np.min_scalar_type(len(self.values)))
+        index, step = shapely.STRtree(self.shapes), max(1, _BAND_CELLS // width)
+        for top in range(0, height, step):
+            rows = range(top, min(top + step, height))
+            near = index.query(shapely.box(0, top, width, rows.stop)) + 1
+            near = near[zone_of[near].argsort(kind="stable")]
+            # The later polygon stays, so the two orders differ wherever two zones hold a cell.
+            first, last = (
+                _burn(list(self.shapes[each - 1]), each.tolist(), rows, range(width))
+                for each in (near[::-1], near)
+            )
+            self._refuse_overlap(first, last, zone_of[first] != zone_of[last], top)
+            spool.append(zone_of[last])
+        return Spooled(self.values, spool)
+
+
+def _cells_beyond(placing: Placing, polygons: Array, on_the_map: Array) -> int:
+    """The cells that one zone would have if the grid went on past the map's rim."""
+    if not len(on_the_map):
+        return 0
+    shapely, extent = geo("shapely"), placing.extent
+    whole = placing.whole(polygons)
+    whole = whole[np.isfinite(shapely.area(whole))]
+    if not len(whole):
+        return 0
+    left, top, right, bottom = shapely.total_bounds(whole)
+    if min(left, top, extent.width - right, extent.height - bottom) >= 0:
+        return 0
+    rows, cols = (
+        range(int(top // 1), int(bottom // 1) + 1),
+        range(int(left // 1), int(right // 1) + 1),
+    )
+    if len(rows) * len(cols) > _MOST_COUNTED:
+        inside = shapely.clip_by_rect(on_the_map, 0, 0, extent.width, extent.height)
+        return max(round(shapely.area(whole).sum() - shapely.area(inside).sum()), 0)
+    down, across = np.array(rows) + 0.5, np.array(cols) + 0.5
+    if extent.graticule:
+        across %= extent.graticule.cols_around
+    is_on_the_map = (
+        ((down > 0) & (down < extent.height))[:, None] & (across > 0) & (across < extent.width)
+    )
+    return int((_holds(whole, cols, rows) & ~is_on_the_map).sum())

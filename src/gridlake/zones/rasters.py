@@ -1,48 +1,121 @@
-"""Zones from a raster, or any other grid, that lies cell on cell over the map."""
+"""Zones from a raster, or any other grid, whose cells line up with the map's."""
 
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from gridlake.errors import InputError, optional
-from gridlake.georeference import Georeference
+from gridlake.errors import InputError
+from gridlake.geo import systems
+from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers.builder import Grid
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.zones import files
+from gridlake.zones.kinds import Array, Window, within
 
 _HINT = "resample it to the map's grid, or give polygons"
 
 
-def _corners(place: Georeference, grid: Grid) -> list[float]:
-    x, y, x_per_col, y_per_col, x_per_row, y_per_row = place.transform or ()
-    right = [x + grid.width * x_per_col, y + grid.width * y_per_col]
-    return [x, y, *right, x + grid.height * x_per_row, y + grid.height * y_per_row]
+@dataclass(frozen=True)
+class Raster:
+    grid: Grid
+    extent: Extent  # the map's
+    rows: range  # the map's row for each of its own; they count down if one of the two is south-up
+    cols: range
+
+    @property
+    def values(self) -> list[str | None]:
+        return self.grid.values
+
+    def _in(self, rows: range, cols: range) -> Array:
+        """Its codes in some of the map's rows and columns."""
+        down = (np.arange(rows.start, rows.stop) - self.rows.start) * self.rows.step
+        across = (np.arange(cols.start, cols.stop) - self.cols.start) * self.cols.step
+        has_row = (down >= 0) & (down < len(self.rows))
+        if not has_row.any():
+            return np.zeros((len(rows), len(cols)), np.uint8)
+        top = down[has_row].min()
+        own = self.grid.codes(top, down[has_row].max() + 1)
+        own = own.take(down - top, 0, mode="clip").take(across, 1, mode="clip")
+        return np.asarray(own * (has_row[:, None] & (across >= 0) & (across < len(self.cols))))
+
+    def codes(self, top: int, bottom: int) -> Array:
+        return self._in(range(top, bottom), range(self.extent.width))
+
+    @property
+    def cells_beyond(self) -> list[int]:
+        """By code."""
+        counts, cols = np.zeros(len(self.values), np.int64), np.array(self.cols)
+        for top, codes in self.grid.pieces():
+            rows = np.array(self.rows[top : top + len(codes)])[:, None]
+            is_off = (
+                (rows < 0) | (rows >= self.extent.height) | (cols < 0) | (cols >= self.extent.width)
+            )
+            counts += np.bincount(codes[is_off], minlength=len(counts))
+        return list(map(int, counts))
+
+    def _holds(self, code: int, cols: range, rows: range) -> Array:
+        return np.asarray(self._in(rows, cols) == code)
+
+    def windows(self) -> list[Window]:
+        least, most = np.full((2, len(self.values)), 2**40), np.full((2, len(self.values)), -1)
+        for top, codes in self.grid.pieces():
+            down, across = np.nonzero(codes)
+            places = np.array(self.rows[top : top + len(codes)])[down], np.array(self.cols)[across]
+            for axis, at in enumerate(places):
+                np.minimum.at(least[axis], codes[down, across], at)
+                np.maximum.at(most[axis], codes[down, across], at)
+        found, beyond = [], self.cells_beyond
+        for code, name in enumerate(self.values[1:], 1):
+            rows = within(least[0, code], most[0, code], self.extent.height)
+            cols = within(least[1, code], most[1, code], self.extent.width)
+            found.append(
+                Window(name or "", rows, cols, partial(self._holds, code, cols), beyond[code])
+            )
+        return found
 
 
-def _require_one_grid(zones: Grid, grid: Grid) -> None:
-    if (zones.height, zones.width) != (grid.height, grid.width):
-        sizes = f"{zones.height} x {zones.width} cells, and the map {grid.height} x {grid.width}"
-        raise InputError(f"it is on another grid: it has {sizes}; {_HINT}")
-    theirs, ours = zones.georeference, grid.georeference
-    if theirs.transform and ours.transform:
-        cell = max(map(abs, ours.transform[2:]))
-        if not np.allclose(_corners(theirs, grid), _corners(ours, grid), rtol=0, atol=cell / 100):
-            raise InputError(f"it is on another grid: its origin or cell size differs; {_HINT}")
-    if theirs.crs and ours.crs and theirs.crs != ours.crs:
-        rasterio = optional("rasterio", "geo", "Comparing two coordinate systems")
-        if theirs.as_crs(rasterio) != ours.as_crs(rasterio):
-            raise InputError(f"it is on another grid: its coordinate system differs; {_HINT}")
+def _lined_up(zones: Grid, extent: Extent) -> Raster:
+    theirs, ours = zones.georeference, extent.georeference
+    if theirs.crs and ours.crs and not systems.are_same(theirs.crs, ours.crs):
+        raise InputError(f"it is on another grid: its coordinate system differs; {_HINT}")
+    if not (theirs.transform and ours.transform):
+        if (zones.height, zones.width) != (extent.height, extent.width):
+            raise InputError(
+                f"it is on another grid: it has {zones.height} x {zones.width} cells, "
+                f"and the map {extent.height} x {extent.width}; {_HINT}"
+            )
+        return Raster(zones, extent, range(zones.height), range(zones.width))
+    corners = np.array([[0, 0], [zones.width, 0], [0, zones.height]])
+    found = ours.to_cells(theirs.to_map(corners))
+    if graticule := extent.graticule:  # its longitudes may be counted another way round
+        turn = graticule.cols_around
+        found[:, 0] -= turn * np.round((found[:2, 0].mean() - extent.width / 2) / turn)
+    steps = np.where((found[1:] - found[0]).diagonal() < 0, -1, 1)
+    if abs(found - (np.round(found[0]) + corners * steps)).max() > 0.01:
+        raise InputError(f"it is on another grid: its origin or cell size differs; {_HINT}")
+    (left, top), (across, down) = (np.round(found[0]) + (steps - 1) // 2).astype(int), steps
+    rows, cols = (
+        range(top, top + down * zones.height, down),
+        range(left, left + across * zones.width, across),
+    )
+    return Raster(zones, extent, rows, cols)
 
 
-def read(path: Path, grid: Grid, of_map: Reading, scratch: Path) -> Grid:
+def read(path: Path, extent: Extent, of_map: Reading, scratch: Path) -> Raster:
     reading = Reading(path, of_map.limits, files.beside(path))
-    zones = read_grid(reading, scratch, GridOptions())
-    _require_one_grid(zones, grid)
+    try:
+        raster = _lined_up(read_grid(reading, scratch, GridOptions()), extent)
+    except InputError as error:
+        if reading.form.get("format") == "long":
+            error.cause += ". If its rows are sites, give --radius"
+        raise
     of_map.notes += [f"--zones: {note}" for note in reading.notes]
-    if bool(zones.georeference.transform) != bool(grid.georeference.transform):
+    if bool(raster.grid.georeference.transform) != bool(extent.georeference.transform):
         of_map.notes.append(
             "only one of the map and its zones has a georeference, so they are matched by cell"
         )
-    return zones
+    return raster

@@ -1,0 +1,1 @@
+"""Where a grid lies on the earth, and how large its cells are there."""

@@ -1,0 +1,135 @@
+"""Where a grid lies on a map, and how that map is measured."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gridlake.geo import systems
+from gridlake.geo.ellipsoid import Array, Graticule
+
+TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
+_NOTABLE_DISTORTION = 0.02
+
+
+@dataclass(frozen=True)
+class Georeference:
+    transform: tuple[float, ...] | None = None  # in the order of TRANSFORM
+    crs: str | None = None
+
+    @classmethod
+    def of_affine(cls, at: Any, crs: str | None) -> "Georeference":
+        """From the first six numbers of rasterio's `Affine`."""
+        a, b, c, d, e, f = map(float, at[:6])
+        return cls((c, f, a, d, b, e), crs)
+
+    @classmethod
+    def of_columns(cls, row: dict[str, Any]) -> "Georeference":
+        """The reverse of `columns`."""
+        transform = tuple(row[name] for name in TRANSFORM)
+        return cls(None if None in transform else transform, row["crs"])
+
+    @property
+    def _unit(self) -> tuple[str | None, float | None]:
+        return systems.unit_of(self.crs) if self.crs and self.transform else (None, None)
+
+    @property
+    def unit(self) -> str | None:
+        """The unit of the map's axes."""
+        return self._unit[0]
+
+    @property
+    def metres_per_unit(self) -> float | None:
+        """None for an angle. A grid with no unit is taken to be in metres."""
+        return self._unit[1] if self.unit else 1.0
+
+    @property
+    def steps(self) -> Array:
+        """The x and y of a step to the next column, and of one to the next row."""
+        return np.reshape(self.transform[2:] if self.transform else (1.0, 0, 0, 1.0), (2, 2))
+
+    def to_map(self, cells: Array) -> Array:
+        """Points as x and y, from col and row. A cell's centre is at the halves."""
+        return np.asarray(cells @ self.steps + (self.transform or (0, 0))[:2])
+
+    def to_cells(self, points: Array) -> Array:
+        from_the_origin = points - (self.transform or (0, 0))[:2]
+        return np.linalg.solve(self.steps.T, from_the_origin.T).T
+
+    def columns(self) -> dict[str, Any]:
+        numbers = dict(zip(TRANSFORM, self.transform or [None] * 6, strict=True))
+        return {"crs": self.crs, "map_unit": self.unit, **numbers}
+
+
+def in_degrees(place: Georeference) -> Georeference:
+    """For coordinates that are named as longitude and latitude. They are WGS 84, if they can be."""
+    if place.crs or place.transform is None:
+        return place
+    longitude, latitude = place.to_map(np.array([0.5, 0.5]))
+    if abs(longitude) > 360 or abs(latitude) > 90:
+        return place
+    return Georeference(place.transform, systems.as_wkt(systems.LONGITUDE_AND_LATITUDE))
+
+
+@dataclass(frozen=True)
+class Extent:
+    """A map without its cells."""
+
+    height: int
+    width: int
+    georeference: Georeference
+
+    @cached_property
+    def graticule(self) -> Graticule | None:
+        """Set if the map is measured on the ellipsoid."""
+        crs, transform = self.georeference.crs, self.georeference.transform
+        if crs is None or transform is None or not (radians := systems.radians_per_x(crs)):
+            return None
+        origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row = transform
+        if y_per_col or x_per_row:
+            return None
+        found = Graticule(crs, (origin_x, origin_y), y_per_row, abs(x_per_col * radians))
+        return found if found.has_rows(np.array([0, self.height - 1])).all() else None
+
+    def lattice(self, points_to_a_side: int) -> Array:
+        """Points all over the map, up to its rim, as x and y."""
+        cols, rows = (np.linspace(0, side, points_to_a_side) for side in (self.width, self.height))
+        return self.georeference.to_map(np.stack(np.meshgrid(cols, rows), -1).reshape(-1, 2))
+
+    def measures(self) -> dict[str, Any]:
+        """The columns of `regions.parameters` that say how the map is measured."""
+        place, graticule = self.georeference, self.graticule
+        ellipsoid = graticule.ellipsoid if graticule else None
+        metres = None if graticule else place.metres_per_unit
+        return {
+            "projection": systems.canonical(place.crs) if place.crs else None,
+            "measured_on": "ellipsoid" if graticule else "plane" if metres else "cells",
+            "metres_per_unit": metres,
+            "radians_per_col": graticule.radians_per_col if graticule else None,
+            "semi_major": ellipsoid.semi_major if ellipsoid else None,
+            "eccentricity_squared": ellipsoid.eccentricity_squared if ellipsoid else None,
+        }
+
+    def caveat(self) -> str | None:
+        """Why areas and lengths on this map are not those on the ground, if they are not."""
+        place = self.georeference
+        if place.crs is None:
+            return None
+        if place.transform is None:
+            return "the map has a CRS but no position, so map_area and map_perimeter are null"
+        if place.unit is None:
+            return "the map's CRS names no unit, so map_unit is null"
+        on_the_ground = "; the metrics are measured on the ground" if self.graticule else ""
+        if place.metres_per_unit is None:
+            return (
+                f"the map is in {place.unit}s, and so are map_area and map_perimeter{on_the_ground}"
+            )
+        areas, lengths = systems.distortion(place.crs, *self.lattice(9).T)
+        if max(areas, lengths) <= _NOTABLE_DISTORTION:
+            return None
+        name = systems.require(place.crs).name
+        off = f"{name} puts areas off by up to {areas:.1%} here, and lengths by up to {lengths:.1%}"
+        if self.graticule:
+            return f"{off}, in map_area and map_perimeter{on_the_ground}"
+        return f"{off}; reproject the map to a local system, or to degrees"

@@ -1,0 +1,136 @@
+"""NetCDF's conventions for where a variable lies. GDAL reads its cells, in the file's own order."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gridlake.errors import InputError, optional
+from gridlake.geo import systems
+from gridlake.geo.georeference import Georeference, in_degrees
+from gridlake.readers.tables import LATITUDES, LONGITUDES
+
+IN_FILE_ORDER = {"GDAL_NETCDF_BOTTOMUP": "NO"}
+
+_METRES = {
+    **dict.fromkeys(("m", "meter", "meters", "metre", "metres"), 1.0),
+    **dict.fromkeys(("km", "kilometer", "kilometers", "kilometre", "kilometres"), 1000.0),
+}
+_lock = threading.Lock()  # the library is not safe for threads
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How a raster's cells are to be turned, and where they then lie."""
+
+    georeference: Georeference
+    is_transposed: bool = False
+    is_upside_down: bool = False  # once it is transposed
+
+
+@dataclass(frozen=True)
+class _Axis:
+    name: str
+    about: dict[str, str]
+    values: Any  # None for a dimension with no coordinates
+
+    @property
+    def is_longitude(self) -> bool:
+        return self._is(LONGITUDES, "e")
+
+    @property
+    def is_latitude(self) -> bool:
+        return self._is(LATITUDES, "n")
+
+    def _is(self, names: tuple[str, ...], towards: str) -> bool:
+        units = self.about.get("units", "").replace("degrees", "degree").replace("_", "")
+        is_named = self.name in names or self.about.get("standard_name") in names
+        return is_named or units.startswith(f"degree{towards}")
+
+    @property
+    def is_y(self) -> bool:
+        names = (self.name, self.about.get("axis"), self.about.get("standard_name"))
+        return self.is_latitude or bool({"y", "northing", "projection_y_coordinate"} & {*names})
+
+    def step(self) -> float | None:
+        """None unless the coordinates are evenly spaced, to within their rounding."""
+        if self.values is None or len(self.values) < 2:
+            return None
+        step = (self.values[-1] - self.values[0]) / (len(self.values) - 1)
+        off = self.values - np.linspace(self.values[0], self.values[-1], len(self.values))
+        return float(step) if abs(off).max() < abs(step) / 10 else None
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    library = optional("netCDF4", "geo", "Reading NetCDF")
+    with _lock:
+        try:
+            file = library.Dataset(path)
+        except OSError as error:
+            raise InputError(f"cannot read it as NetCDF: {error.strerror}") from error
+        with file:
+            yield file
+
+
+def _variables(group: Any) -> Iterator[Any]:
+    yield from group.variables.values()
+    for inner in group.groups.values():
+        yield from _variables(inner)
+
+
+def is_auxiliary(path: Path, layers: list[str]) -> list[bool]:
+    """For each of GDAL's layers, whether it only holds another's bounds or coordinates."""
+    with _opened(path) as file:
+        named = {
+            name
+            for variable in _variables(file)
+            for key in ("bounds", "climatology", "coordinates")
+            for name in str(getattr(variable, key, "")).split()
+        }
+    names = (layer.replace("/", ":").rpartition(":")[2] for layer in layers)
+    return [name in named or name.endswith(("_bnds", "_bounds")) for name in names]
+
+
+def _axis(dimension: Any) -> _Axis:
+    variable = dimension.group().variables.get(dimension.name)
+    if variable is None or variable.ndim != 1 or np.dtype(variable.dtype).kind not in "iuf":
+        return _Axis(dimension.name.lower(), {}, None)
+    about = {key: str(variable.getncattr(key)).lower() for key in variable.ncattrs()}
+    axis = _Axis(dimension.name.lower(), about, np.asarray(variable[:], float))
+    if axis.is_longitude:  # which may jump from 180 to -180
+        return _Axis(axis.name, about, np.unwrap(axis.values, period=360))
+    return axis
+
+
+def placement(path: Path, raster: Any, by_gdal: Georeference, notes: list[str]) -> Placement:
+    """North is up. With no coordinates to say otherwise, the first row is the southern one."""
+    name = raster.tags(1).get("NETCDF_VARNAME")
+    with _opened(path) as file:
+        alike = (each for each in _variables(file) if each.shape[-2:] == raster.shape)
+        variable = next((each for each in alike if each.name == name), None)
+        if variable is None:
+            return Placement(by_gdal, is_upside_down=True)
+        y, x = map(_axis, variable.get_dims()[-2:])
+    if is_transposed := x.is_y and not y.is_y:
+        x, y = y, x
+    is_upside_down = y.values is None or bool(y.values[0] < y.values[-1])
+    across, down = x.step(), y.step()
+    if across is None or down is None:
+        if all(each.values is not None and len(each.values) > 1 for each in (x, y)):
+            notes.append("its coordinates are not evenly spaced, so it has no georeference")
+            by_gdal = Georeference(None, by_gdal.crs)
+        return Placement(by_gdal, is_transposed, is_upside_down)
+
+    transform = (x.values[0] - across / 2, y.values.max() + abs(down) / 2, across, 0, 0, -abs(down))
+    scale = 1.0
+    if metres := _METRES.get(x.about.get("units", "")):
+        scale = metres / ((by_gdal.crs and systems.unit_of(by_gdal.crs)[1]) or 1)
+    place = Georeference(tuple(float(each * scale) for each in transform), by_gdal.crs)
+    if x.is_longitude and y.is_latitude:
+        place = in_degrees(place)
+    return Placement(place, is_transposed, is_upside_down)

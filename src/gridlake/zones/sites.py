@@ -1,0 +1,113 @@
+"""Sites, from a layer of points or from a table, and their places on a map."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from gridlake.errors import InputError
+from gridlake.geo import systems
+from gridlake.geo.georeference import Extent
+from gridlake.options.pipelines import RegionsOptions
+from gridlake.readers import small_tables
+from gridlake.readers.fields import NUMBER
+from gridlake.readers.reading import Reading
+from gridlake.readers.tables import LATITUDES, LONGITUDES
+from gridlake.terminal import quoted
+from gridlake.zones import files, layers
+from gridlake.zones.kinds import Array
+from gridlake.zones.placing import Placing
+
+_AXES = (
+    (LONGITUDES, LATITUDES),
+    (("decimallongitude",), ("decimallatitude",)),  # as Darwin Core names them
+    (("x", "easting"), ("y", "northing")),
+)
+
+
+class _Sites:
+    def __init__(self, crs: str | None, is_in_degrees: bool) -> None:
+        self.crs, self.is_in_degrees = crs, is_in_degrees
+        self.points: dict[str, tuple[float, float]] = {}
+
+    def fault(self, name: str | None, x: float, y: float) -> str | None:
+        """Add a site, or say what is wrong with it."""
+        if name is None:
+            return "a site has no name"
+        if not np.isfinite([x, y]).all():
+            return f"the site {quoted(name)} has no coordinates"
+        if self.is_in_degrees and (abs(x) > 360 or abs(y) > 90):
+            return f"the site {quoted(name)} is at lon {x:g} and lat {y:g}, which is nowhere"
+        if name in self.points:
+            return f"two sites are named {quoted(name)}"
+        self.points[name] = x, y
+        return None
+
+
+def _of_layer(features: layers.Features) -> _Sites:
+    shapely, crs = layers.geo("shapely"), features.crs
+    sites = _Sites(crs, bool(crs and systems.require(crs).is_geographic))
+    for number, (shape, name) in enumerate(zip(features.shapes, features.names, strict=True), 1):
+        points = shapely.get_coordinates(shape)
+        if len(points) > 1:
+            raise InputError(f"feature {number} is a {shape.geom_type}, and --radius needs points")
+        x, y = points[0] if len(points) else (np.nan, np.nan)
+        if cause := sites.fault(name, x, y):
+            raise InputError(f"feature {number}: {cause}")
+    return sites
+
+
+def _axes(names: list[str]) -> list[int]:
+    """The places of x and of y among some columns, if they have both."""
+    plain = [name.lower() for name in names]
+    for pair in _AXES:
+        places = [[at for at, name in enumerate(plain) if name in axis] for axis in pair]
+        if all(places):
+            return [found[0] for found in places]
+    return []
+
+
+def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
+    rows: list[tuple[int | None, list[str]]]
+    if files.form_of(path) == "parquet":
+        try:
+            frame = pl.read_parquet(path, glob=False).cast(pl.String).fill_null("")
+        except pl.exceptions.PolarsError as error:
+            raise InputError(f"cannot read it as a Parquet table: {error}") from error
+        names, rows = frame.columns, [(None, list(row)) for row in frame.rows()]
+    elif table := small_tables.find(small_tables.lines_of(path), _axes):
+        names, rows = table.names, [(line.number, fields) for line, fields in table.rows()]
+    else:
+        names, rows = [], []
+    if not (axes := _axes(names)):
+        raise InputError("--radius needs points, or a table with lon and lat or with x and y")
+    is_in_degrees = names[axes[0]].lower() not in _AXES[-1][0]
+    if is_in_degrees and extent.georeference.crs is None:
+        raise InputError("the map has no coordinate system, so give the sites as x and y")
+    crs = systems.LONGITUDE_AND_LATITUDE if is_in_degrees else extent.georeference.crs
+    others = [name for at, name in enumerate(names) if name and at not in axes]
+    field, sites = layers.name_field(others, given_field, "point"), _Sites(crs, is_in_degrees)
+    for number, (line, fields) in enumerate(rows, 1):
+        fields += [""] * len(names)
+        name = fields[names.index(field)] or None if field else str(number)
+        for text in (fields[at] for at in axes):
+            if text and not NUMBER.fullmatch(text):
+                raise InputError(
+                    f"the site {quoted(name or '')} has {quoted(text)} for a coordinate", line
+                )
+        x, y = (float(fields[at].replace(",", ".") or "nan") for at in axes)
+        if cause := sites.fault(name, x, y):
+            raise InputError(cause, line)
+    return sites
+
+
+def read(
+    path: Path, options: RegionsOptions, extent: Extent, reading: Reading
+) -> tuple[list[str], Array]:
+    """The sites' names, and their places as col and row."""
+    features = layers.read(path, options, "point", reading)
+    sites = _of_layer(features) if features else _of_table(path, options.zone_field, extent)
+    if not sites.points:
+        raise InputError("it holds no site")
+    placing = Placing.of(sites.crs, extent, reading.notes)
+    return list(sites.points), placing.points(np.array(list(sites.points.values())))

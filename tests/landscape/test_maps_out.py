@@ -1,0 +1,106 @@
+"""A query as a GeoTIFF, a result as a figure, and the recipes of the manual."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from maps import NO_DATA, blocks, esri, geotiff
+from support import ROOT, cli, query, write
+
+import gridlake
+
+UTM = (32617, 500_000, 3_700_000, 30, -30)
+RECIPES = (ROOT / "docs/queries.md").read_text().partition("## Recipes for maps")[2]
+
+
+@pytest.mark.parametrize("value", ["value::integer", "value::double / 4"])
+@pytest.mark.parametrize("place", [UTM, (4326, 179, -40, 0.5, 0.25)], ids=["UTM", "south up"])
+def test_a_query_lies_cell_on_cell_over_its_map(place, value):
+    gridlake.regions(geotiff("map.tif", blocks(12, 9), *place))
+    cli("sql", f"select run_id, row, col, {value} from regions.cells where col > 0", "-o", "a.tif")
+    with rasterio.open("map.tif") as source, rasterio.open("a.tif") as written:
+        assert (written.crs, written.transform) == (source.crs, source.transform)
+        expected = source.read(1, masked=True) / (4 if "/" in value else 1)
+        expected[:, 0] = np.ma.masked
+        assert written.read(1, masked=True).tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("select run_id, row, col, value from regions.cells", "the column value is text"),
+        ("select run_id, row, col, region from regions.labels", "rows of 2 runs"),
+        (
+            "select run_id, row, 0 as col, 1 from regions.labels where job = 'a'",
+            "row 0, col 0 is given twice",
+        ),
+        (
+            "select run_id, 7 as row, col, 1 from regions.labels where job = 'a'",
+            "row 7, col 0 is no cell",
+        ),
+        ("select row, col, region from regions.labels", "needs run_id, row, col and one more"),
+        ("select run_id, row, col, region from regions.labels where false", "no rows"),
+    ],
+)
+def test_a_result_that_is_no_map_is_refused_and_leaves_no_file(text, cause):
+    for job in "ab":
+        gridlake.regions(write("grid.txt", "AB\n"), job=job)
+    assert cause in cli("sql", text, "-o", "a.tif", code=1).stderr
+    assert {path.name for path in Path().iterdir()} == {"grid.txt", "lake"}
+
+
+def test_a_result_gives_a_figure_and_a_geodataframe():
+    result = gridlake.regions(geotiff("map.tif", [[1, 1, 2]], *UTM), metrics=True)
+    picture = result.plot().axes[0].images[0].get_array()
+    first, second, third = (
+        picture[len(picture) // 2, picture.shape[1] * at // 6] for at in (1, 3, 5)
+    )
+    assert first.tolist() == second.tolist() != third.tolist()
+    patches = result.polygons()
+    assert patches.crs.to_epsg() == 32617
+    assert (patches.area / 1e4).tolist() == pytest.approx(patches["area_ha"].tolist())
+    with pytest.raises(gridlake.UsageError, match="has no regions"):
+        gridlake.peel(write("rolls.txt", "@")).polygons()
+
+
+def recipe(title):
+    return RECIPES.partition(f"### {title}")[2].partition("```sql\n")[2].partition(";\n```")[0]
+
+
+def digits(name, *rows):
+    return write(name, esri([row.replace(".", str(NO_DATA)) for row in rows]))
+
+
+def test_the_recipe_that_merges_small_patches():
+    gridlake.regions(digits("map.asc", "111222.4", "133222..", "1112.2.."))
+    merged = query(
+        f"select string_agg(value, '' order by col) from ({recipe('Merge')}) "
+        "group by row order by row"
+    )
+    assert merged == [("1112224",), ("111222",), ("11122",)]
+
+
+def test_the_recipe_that_follows_patches():
+    gridlake.regions(digits("2011.asc", "11.111.1.1.11"))
+    gridlake.regions(digits("2021.asc", ".1.1.1.111.22"))
+    fates = query(f"select fate from ({recipe('Follow')}) order by region")
+    assert fates == [("kept",), ("split",), ("merged",), ("merged",), ("lost",)]
+
+
+def test_the_recipe_that_links_patches():
+    gridlake.regions(digits("map.asc", "1..1...1", "........", ".1.2...."))
+    links = query(f"select region, linked, round(metres) from ({recipe('Link')}) order by all")
+    assert links == [(1, 2, 90), (1, 4, 67), (2, 4, 85)]
+
+
+def test_the_recipe_for_the_distance_to_the_edge():
+    source = write("cover.asc", esri([[41] * 5] * 4 + [[41] * 4 + [11]]))
+    flags = RECIPES.partition("gridlake peel cover.asc")[2].partition("\n")[0].split()
+    cli("peel", source, *flags)
+    cli("sql", recipe("Each cell"), "-o", "depth.tif")
+    with rasterio.open("depth.tif") as written:
+        assert written.read(1, masked=True)[[2, 4]].tolist() == [
+            [30, 60, 90, 60, 30],
+            [30] * 4 + [None],
+        ]

@@ -1,0 +1,41 @@
+"""The twin of regions/ground_sizes.sql."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from gridlake.steps.run import Run
+from gridlake.steps.scratch import Saved
+from gridlake.steps.step import step
+from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches
+from gridlake.transforms.regions.ruler import Ground
+
+_COLUMNS = ("region", "ground_area", "ground_perimeter")
+
+
+def _write_band(run: Run, ground: Ground, saved: Saved[Patches]) -> pl.DataFrame:
+    """Write the patches that lie within a band. Gives its share of the others."""
+    patches = saved.load()
+    spans, own = patches.spans(), patches.grid[OWN, OWN]
+    rows, count = patches.map_rows(spans), patches.frame.height + 1
+    perimeter = 2 * ground.heights(rows)
+    for facing, face in (("north", "top_face"), ("south", "bottom_face")):
+        is_fenced = (own != patches.grid[BEYOND[facing]]) & (own > 0)
+        perimeter += spans.sums(is_fenced, patches.band.top) * ground.sizes[face][rows]
+    found = patches.frame.with_columns(
+        ground_area=np.bincount(spans.patch, spans.length * ground.areas(rows), count)[1:],
+        ground_perimeter=np.bincount(spans.patch, perimeter, count)[1:],
+    ).cast({"ground_area": pl.Float64, "ground_perimeter": pl.Float64})
+    run.write("ground_sizes", found.filter(patches.lies_within), patches.band.number)
+    return found.filter(patches.crosses).select(_COLUMNS)
+
+
+@step(writes=["ground_sizes"])
+def ground_sizes(run: Run, layout: Layout) -> None:
+    if not isinstance(layout.ruler, Ground):
+        run.write("ground_sizes", pl.DataFrame(schema=_COLUMNS))
+        return
+    shares = run.each("ground_sizes", partial(_write_band, run, layout.ruler), layout.patches)
+    wholes = pl.concat(shares).group_by("region").sum().sort("region")
+    run.write_parts("ground_sizes", [wholes], len(layout.bands))
