@@ -11,7 +11,7 @@ from benchmarks import lakes
 from benchmarks.bounded import shapes, tables, winding
 from benchmarks.chains import chain
 from benchmarks.idle import idle
-from benchmarks.landscape import country, landscape
+from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
 from benchmarks.release import release
 from benchmarks.workloads import PIPELINE
@@ -195,7 +195,8 @@ SECTIONS = {
     section.__name__: section
     for section in (
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
-        *(history, tables, views, memory, chain, shapes, landscape, country, release),
+        *(history, tables, views, memory, chain, shapes, landscape, places, awkward),
+        *(country, release),
     )
 }
 

@@ -1,13 +1,16 @@
-"""`--metrics` beside pylandstats, which is installed in an environment of its own."""
+"""What `--metrics` costs. Its peer, pylandstats, is installed in an environment of its own."""
 
 import math
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import GRIDLAKE, gridlake, race, source, timed
+import numpy as np
+
+from benchmarks.measure import GRIDLAKE, Timing, gridlake, race, source, timed
+from benchmarks.workloads import write_mosaic
 
 Rows = Iterator[Sequence[object]]
 
@@ -63,8 +66,80 @@ def landscape(scratch: Path) -> Rows:
 
 
 def country(scratch: Path) -> Rows:
-    """--metrics on 225M cells of land cover with --memory 2GB."""
-    yield "patches", "s", "peak MB", "steps, s"
-    run = gridlake("cover", source(scratch, "cover", 15_000, ".tif"), *_METRICS, "--memory", "2GB")
+    """--metrics on 225M cells of land cover with --memory 2GB, beside a plain run."""
+    yield "patches", "s", "plain s", "ratio", "peak MB", "steps, s"
+    cover = source(scratch, "cover", 15_000, ".tif")
+    run, plain = (
+        gridlake("cover", cover, *flags, "--memory", "2GB") for flags in (_METRICS, _METRICS[:2])
+    )
     steps = ", ".join(f"{name} {seconds:.0f}" for name, seconds in run.manifest["steps"].items())
-    yield run.records[0]["regions"], run.seconds, round(run.megabytes), steps
+    times = run.seconds, plain.seconds, run.seconds / plain.seconds
+    yield run.records[0]["regions"], *times, round(run.megabytes), steps
+
+
+def _sites(scratch: Path, count: int, metres: float) -> Path:
+    places = np.random.default_rng(0).random((count, 2)) * (metres, -metres) + (5e5, 4e6)
+    np.savetxt(
+        path := scratch / f"sites-{count}.csv", places, "%.1f", ",", header="x,y", comments=""
+    )
+    return path
+
+
+def places(scratch: Path) -> Rows:
+    """--metrics around sites and in degrees, beside --metrics on a whole projected map."""
+    yield "what", "s", "beside", "s", "ratio"
+    small, large = (source(scratch, "cover", size, ".tif") for size in (548, 2000))
+    circles = "--zones", _sites(scratch, 200, 548 * 30), "--radius", "250,500,1000"
+    circle = "--zones", _sites(scratch, 1, 60_000 * 30), "--radius", 1000
+    for name, arguments, whole in (
+        ("200 sites, with radii of 250, 500 and 1,000 m", (small, *circles), small),
+        (
+            "one circle in a mosaic of 60,000 × 60,000",
+            (write_mosaic(large, 2000, 30), *circle),
+            small,
+        ),
+        ("4M cells in degrees", (source(scratch, "degrees", 2000, ".tif"),), large),
+    ):
+        ours, theirs, ratio = race(
+            partial(gridlake, "cover", *arguments, *_METRICS),
+            partial(gridlake, "cover", whole, *_METRICS),
+            same_answers=False,
+        )
+        yield (
+            name,
+            ours.seconds,
+            "0.3M cells" if whole == small else "4M cells",
+            theirs.seconds,
+            ratio,
+        )
+
+
+def _polygons(file: Path) -> Timing:
+    lake = "--lake", f"{file}.lake"
+    [run] = timed(GRIDLAKE, "regions", file, "--json", *lake).records
+    return timed(GRIDLAKE, "polygons", run["run_id"], "-o", f"{file}.parquet", *lake)
+
+
+def awkward(scratch: Path) -> Rows:
+    """Maps that are awkward to measure, with --memory 700MB: four times the cells."""
+    yield "what", "side", "s", "twice the side, s", "ratio", "peak MB"
+
+    def measuring(*flags: object) -> Callable[[Path], Timing]:
+        return lambda file: gridlake("cover", file, "--metrics", "--memory", "700MB", *flags)
+
+    for name, workload, side, command in (
+        ("`polygons` of one vast, ragged patch (it has no budget)", "ragged", 1000, _polygons),
+        ("two large patches far apart", "apart", 2000, measuring()),
+        ("up to a million values", "values", 1000, measuring()),
+        ("up to a million zones", "patches", 1000, measuring("--zone-size", 2)),
+        ("`--edge-depth 1000`", "patches", 2000, measuring("--edge-depth", 1000)),
+    ):
+        one, four = (command(source(scratch, workload, size)) for size in (side, 2 * side))
+        yield (
+            name,
+            side,
+            one.seconds,
+            four.seconds,
+            four.seconds / one.seconds,
+            round(four.megabytes),
+        )

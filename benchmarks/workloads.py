@@ -3,6 +3,7 @@
 python -m benchmarks.workloads WORKLOAD SIZE FILE...     each file gets the next seed
 """
 
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ PIPELINE = {
     "wide": "regions",
     "ribbon": "regions",
     "cover": "regions",
+    "degrees": "regions",
+    "ragged": "regions",
+    "apart": "regions",
+    "values": "regions",
     "masks": "bingo",
 }
 
@@ -54,6 +59,16 @@ def make(workload: str, size: int, seed: int = 0) -> bytes:
         return make("snake", size).translate(bytes.maketrans(b"AB", b"@."))
     if workload == "wide":  # noise, 25 times as wide as it is high
         return grid_text(rng.integers(65, 68, (size, 25 * size), dtype="u1"))
+    if workload == "ragged":  # one vast patch, full of holes
+        return grid_text(np.where(rng.random((size, size), dtype="f4") < 0.8, 65, 66))
+    if workload == "apart":  # two discs of one class, in opposite corners
+        row, col = np.ogrid[:size, :size]
+        away = np.minimum(np.hypot(row, col), np.hypot(size - row, size - col))
+        return grid_text(np.where(away < size / 3, 65, 66))
+    if workload == "values":  # a value for every four cells
+        row, col = np.ogrid[:size, :size]
+        np.save(saved := io.BytesIO(), (row // 2 * size + col // 2).astype("i4"))
+        return saved.getvalue()
     if workload == "masks":  # not an input, but a file for --masks
         drawn = np.where(rng.random((size, 5, 5)) < 0.5, ord("X"), ord("."))
         return b"\n".join(map(grid_text, drawn))
@@ -69,7 +84,7 @@ def make(workload: str, size: int, seed: int = 0) -> bytes:
     raise SystemExit(f"workloads: {', '.join(PIPELINE)}")
 
 
-def write_cover(size: int, seed: int, file: str) -> None:
+def write_cover(size: int, seed: int, file: str, in_degrees: bool) -> None:
     """A GeoTIFF of 15 unevenly common classes, in ragged blocks and specks, like real cover."""
     import rasterio
 
@@ -78,6 +93,8 @@ def write_cover(size: int, seed: int, file: str) -> None:
     blocks = classes[rng.integers(0, 1000, (size // 5 + 2,) * 2, dtype="i2")]
     profile = {"driver": "GTiff", "height": size, "width": size, "count": 1, "dtype": "uint8"}
     place = {"crs": "EPSG:32617", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)}
+    if in_degrees:
+        place = {"crs": "EPSG:4326", "transform": rasterio.Affine(3e-4, 0, -81, 0, -3e-4, 36)}
     with rasterio.open(file, "w", nodata=0, **profile, **place) as raster:
         for top in range(0, size, 500):
             row, col = np.ogrid[top : min(top + 500, size), :size]
@@ -88,9 +105,27 @@ def write_cover(size: int, seed: int, file: str) -> None:
             raster.write(cells, 1, window=((top, top + len(row)), (0, size)))
 
 
+def write_mosaic(tile: Path, side: int, times: int) -> Path:
+    """A VRT that has a projected cover again and again, and starts where that does."""
+    size = f'xSize="{side}" ySize="{side}"'
+    sources = "".join(
+        f'<SimpleSource><SourceFilename relativeToVRT="1">{tile.name}</SourceFilename>'
+        f'<SrcRect xOff="0" yOff="0" {size}/><DstRect xOff="{left}" yOff="{top}" {size}/>'
+        "</SimpleSource>"
+        for top in range(0, side * times, side)
+        for left in range(0, side * times, side)
+    )
+    tile.with_suffix(".vrt").write_text(
+        f'<VRTDataset rasterXSize="{side * times}" rasterYSize="{side * times}">'
+        "<SRS>EPSG:32617</SRS><GeoTransform>5e5, 30, 0, 4e6, 0, -30</GeoTransform>"
+        f'<VRTRasterBand dataType="Byte" band="1">{sources}</VRTRasterBand></VRTDataset>'
+    )
+    return tile.with_suffix(".vrt")
+
+
 if __name__ == "__main__":
     for seed, file in enumerate(sys.argv[3:]):
-        if sys.argv[1] == "cover":
-            write_cover(int(sys.argv[2]), seed, file)
+        if sys.argv[1] in ("cover", "degrees"):
+            write_cover(int(sys.argv[2]), seed, file, in_degrees=sys.argv[1] == "degrees")
         else:
             Path(file).write_bytes(make(sys.argv[1], int(sys.argv[2]), seed))
