@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql' -o -path '*/template/*')
 
-.PHONY: setup demo test lint generate bench
+.PHONY: setup demo test test-s3 lint generate bench
 
 setup: .venv/installed
 
@@ -33,6 +33,12 @@ demo: setup
 
 test: setup
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+
+# The buckets' tests against a real S3 server. It needs micromamba.
+test-s3: setup
+	test -x .venv/minio/bin/minio || micromamba create --yes --quiet --prefix $(CURDIR)/.venv/minio \
+		--override-channels --channel conda-forge minio-server
+	MINIO=$(CURDIR)/.venv/minio/bin/minio $(BIN)/python -m pytest tests/project/test_buckets.py
 
 lint: setup
 	$(BIN)/ruff check .

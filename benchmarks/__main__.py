@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks import lakes
 from benchmarks.bounded import shapes, tables, winding
 from benchmarks.chains import chain
+from benchmarks.delivery import delivery
 from benchmarks.idle import idle
 from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
@@ -196,7 +197,7 @@ SECTIONS = {
     for section in (
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
         *(history, tables, views, memory, chain, shapes, landscape, places, awkward),
-        *(country, release),
+        *(delivery, country, release),
     )
 }
 

@@ -122,6 +122,8 @@ def _let_go(batch: list[Attempt], steps: list[str]) -> None:
 def _load(attempt: Attempt) -> object:
     """Read the input file, and make sure that it is still the one that was fingerprinted."""
     attempt.run.draft.mkdir(parents=True, exist_ok=True)
+    if not attempt.source.is_at_hand:
+        attempt.source = attempt.source.copied_to(attempt.run.folder / "input")
     try:
         returned = _build(attempt.job.plan[LOAD], attempt)
     except Exception:

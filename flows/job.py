@@ -91,14 +91,7 @@ def _attempt(sharing: list[Input], attempts: Attempts, executor: Executor) -> It
 
 def _sharing_the_machine(found: list[Input]) -> Iterator[list[Input]]:
     """Small inputs in a row are worked on together. A large one has the machine to itself."""
-
-    def is_small(item: Input) -> bool:
-        try:
-            return item.path.stat().st_size < _SMALL_FILE
-        except OSError:
-            return True
-
-    for are_small, alike in groupby(found, is_small):
+    for are_small, alike in groupby(found, lambda item: item.size() < _SMALL_FILE):
         if are_small:
             yield list(alike)
         else:

@@ -1,11 +1,15 @@
 import gc
+import json
 import os
+import socket
 import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import gridlake.flows  # noqa: F401  (turns telemetry off, here and in every child process)
+
+pytest_plugins = ["stores"]
 
 settings.register_profile(
     "seeded",
@@ -40,6 +44,34 @@ def pytest_configure(config):
     home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_real_cloud():
+    """Without an endpoint and credentials, a bucket's client would look for real ones."""
+    with socket.socket() as refusing, pytest.MonkeyPatch.context() as patch:
+        refusing.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{refusing.getsockname()[1]}"
+        for name in [each for each in os.environ if each.startswith(("AWS_", "GOOGLE_", "AZURE_"))]:
+            patch.delenv(name)
+        google = dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
+        google |= {"gcs_base_url": endpoint, "disable_oauth": True}
+        for name, value in {
+            "AWS_ENDPOINT_URL": endpoint,
+            "AWS_ACCESS_KEY_ID": "dummy-key-id",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+            "AWS_REGION": "us-east-1",
+            "AWS_ALLOW_HTTP": "true",
+            "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(google),
+            "GOOGLE_ALLOW_HTTP": "true",
+            "AZURE_STORAGE_ENDPOINT": endpoint,
+            "AZURE_STORAGE_ACCOUNT_NAME": "dummy",
+            "AZURE_STORAGE_ACCOUNT_KEY": "ZHVtbXkta2V5",
+            "AZURE_ALLOW_HTTP": "true",
+            "NO_PROXY": f"127.0.0.1,{os.environ.get('NO_PROXY', '')}",
+        }.items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -3,12 +3,10 @@
 import os
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
 
-from gridlake import globs
 from gridlake.errors import UsageError
 from gridlake.flows.launch import launch
 from gridlake.lake import catalog
@@ -19,7 +17,7 @@ from gridlake.options.settings import Engine
 from gridlake.pipelines import pipeline_named
 from gridlake.project.definition import Project
 from gridlake.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
-from gridlake.runner import arrays
+from gridlake.runner import arrays, inputs
 from gridlake.runner.arrays import InMemory
 from gridlake.runner.job import Job
 from gridlake.runner.observer import Observer
@@ -78,7 +76,7 @@ def batch(
 
 
 def _one(pipeline: str, path: object, **options: Any) -> Result[Any]:
-    if not isinstance(path, str | os.PathLike) or globs.is_many(Path(path).absolute()):
+    if not isinstance(path, str | os.PathLike) or inputs.is_many(os.fspath(path)):
         raise UsageError(f"{pipeline}() takes one file; for several, call gridlake.batch()")
     [outcome] = batch(pipeline, path, **options)
     if isinstance(outcome, Failure):

@@ -61,7 +61,7 @@ class QueryError(GridlakeError):
 
 
 class ServiceError(GridlakeError):
-    """Prefect or Dask cannot be started, reached or used."""
+    """Prefect, Dask or a bucket cannot be started, reached or used."""
 
 
 def unknown(what: str, name: str, known: Sequence[str]) -> str:

@@ -231,3 +231,18 @@ def test_a_project_is_its_jobs_then_its_models_then_its_export(api, start):
     assert re.fullmatch(r"project 20.* peel 20\d\d-.*", f"{run['name']} {job['name']}")
     if start == "flow":
         assert [each.status for each in project_flow(jobs=["peel"])] == ["unchanged"]
+
+
+def test_a_flow_goes_from_a_bucket_to_a_bucket_and_shows_no_credential(api, bucket):
+    bucket.put("in/a.txt", "@@\n")
+    export = {"to": f"{bucket.url}/out", "tables": ["peel.summary"], "layout": "by_input"}
+    state = gridlake.flows.peel_flow(
+        f"{bucket.url}/in/*.txt", "lake", export=export, return_state=True
+    )
+    assert state.is_completed()
+    assert len(bucket.keys("out/peel/summary")) == 1
+    [run] = ask(
+        api, "flow_runs", flow_runs={"id": {"any_": [str(state.state_details.flow_run_id)]}}
+    )
+    assert bucket.url in str(run)
+    assert "dummy-" not in str([run, ask(api, "logs"), ask(api, "artifacts")])

@@ -154,7 +154,7 @@ def test_a_newer_format_is_refused():
     [
         ["peel", "grid.txt", "--lake", "s3://bucket/lake"],
         ["sql", "from runs", "--lake", "file:///lake"],
-        ["peel", "gs://bucket/*.txt"],
+        ["peel", "ftp://bucket/*.txt"],
         ["export", "abfss://box/out"],
         ["run", "lake.toml"],
         ["run", "inputs.toml"],
@@ -163,7 +163,7 @@ def test_a_newer_format_is_refused():
 def test_a_url_is_no_folder(arguments):
     write("grid.txt", "@\n")
     write("lake.toml", 'lake = "s3://b/lake"\n[jobs.a]\npipeline = "peel"\ninputs = "grid.txt"')
-    write("inputs.toml", '[jobs.a]\npipeline = "peel"\ninputs = "s3://b/grid.txt"')
+    write("inputs.toml", '[jobs.a]\npipeline = "peel"\ninputs = "hdfs://b/grid.txt"')
     before = contents(".")
     assert "must be a local or mounted path" in cli(*arguments, code=2).stderr
     assert contents(".") == before

@@ -31,7 +31,7 @@ def files():
 def update(*tables):
     done = keep_current(Lake.open(None), Export("out", tables))
     assert done.errors == {}
-    return sorted(str(path.relative_to(Path("out").resolve())) for path in done.written)
+    return sorted(path.removeprefix("out/") for path in done.written)
 
 
 def test_a_file_is_replaced_only_when_its_rows_may_have_changed():
@@ -166,7 +166,8 @@ def test_export_of_one_job():
         ('to = "out"\ntables = ["peel.round"]', "did you mean 'peel.rounds'"),
         ('too = "out"', "unknown key 'too'"),
         ('to = "lake/out"', "inside the lake"),
-        ('to = "s3://bucket/out"', "local or mounted"),
+        ('to = "ftp://bucket/out"', "local or mounted"),
+        ('to = "out"\nlayout = "hive"', "'single' or 'by_input'"),
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(section, message):

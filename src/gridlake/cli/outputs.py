@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,37 +13,53 @@ from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.terminal import printable
 from gridlake.threads import interruptible
 
+if TYPE_CHECKING:
+    from gridlake.project.definition import Layout
+
 
 @click.command(epilog=flags.example("export out", "export out regions.regions peel"))
 @click.argument("folder", metavar="DIR")
 @click.argument("names", metavar="[TABLE]...", nargs=-1)
 @click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
+@click.option(
+    "--layout",
+    type=click.Choice(["single", "by_input"]),
+    default="single",
+    help="by_input: a folder for each table, with a file for each input. Default: single.",
+)
 @flags.memory
 @flags.lake
 def export(
-    folder: str, names: list[str], jobs: list[str], memory: int | None, lake: str | None
+    folder: str,
+    names: list[str],
+    jobs: list[str],
+    layout: "Layout",
+    memory: int | None,
+    lake: str | None,
 ) -> int:
     """Write the current results as DIR/<schema>/<table>.parquet.
 
-    With no TABLE: all tables of each pipeline that has run, and the project's models. A
+    DIR may be a bucket's URL. With no TABLE: all tables of each pipeline that has run, and the project's models. A
     pipeline's name means its tables. What they read is verified first.
     """
     from gridlake.lake import model_index
-    from gridlake.lake.location import local_path, locate
+    from gridlake.lake.location import locate, path_or_url
     from gridlake.lake.store import Lake
     from gridlake.project import exports
 
-    destination = local_path("the export folder", folder).expanduser()
+    destination = path_or_url("the export folder", folder)
     chosen = exports.named(Lake(locate(lake)), names)
     opened = Lake.open(lake)
     chosen = chosen or exports.everything(opened, jobs)
-    done = exports.write(opened, destination, chosen, jobs, memory)
+    done = exports.write(opened, destination, chosen, jobs, memory, layout)
     if not names or PROJECT_SCHEMA in names:  # a model that has never been built is no table
         for name, entry in model_index.read_index(opened).items():
             if entry.model is None:
                 done.errors[name] = ModelError(f"cannot export {name}: {entry.error}")
     for path in done.written:
-        print(printable(str(path)))
+        print(printable(path))
+    for note in done.notes:
+        print(f"note: {printable(note)}", file=sys.stderr)
     for error in done.errors.values():
         print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
     return 1 if done.errors else 0

@@ -12,7 +12,7 @@ from gridlake.options.declaring import Options
 from gridlake.options.pipelines import BingoOptions, PeelOptions, RegionsOptions
 from gridlake.terminal import printable
 
-_PATHS = "A PATH is a file, a folder, a glob, or - for standard input."
+_PATHS = "A PATH is a file, a folder, a glob, a bucket's URL, or - for standard input."
 
 
 def _note_a_project(lake: Path, job: str) -> None:

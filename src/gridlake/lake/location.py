@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from gridlake import buckets
 from gridlake.errors import UsageError
 from gridlake.options.declaring import StrPath
 
@@ -17,6 +18,16 @@ def local_path(what: str, given: StrPath) -> Path:
     if _URL.match(os.fspath(given)):
         raise UsageError(f"{what} must be a local or mounted path, not the URL {os.fspath(given)}")
     return Path(given)
+
+
+def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
+    """For what may be in a bucket too. A relative path is taken from `folder`."""
+    if buckets.is_url(given):
+        return buckets.checked(what, given)
+    if _URL.match(given):
+        kinds = "a local or mounted path, or a URL that starts with s3://, gs:// or az://"
+        raise UsageError(f"{what} must be {kinds}, not with {given.partition('/')[0]}")
+    return str(folder / os.path.expanduser(given))
 
 
 def read_config(path: Path, content: bytes | None = None) -> dict[str, Any]:

@@ -14,8 +14,7 @@ from gridlake import globs
 from gridlake.errors import ModelError, UsageError, unknown
 from gridlake.graph import builtin, checks
 from gridlake.graph.model import PROJECT_SCHEMA
-from gridlake.lake.location import CONFIG_NAME, local_path, locate, read_config
-from gridlake.lake.result_files import check_target
+from gridlake.lake.location import CONFIG_NAME, local_path, locate, path_or_url, read_config
 from gridlake.lake.store import Lake
 from gridlake.options.declaring import Option
 from gridlake.options.pipelines import GridOptions
@@ -23,7 +22,8 @@ from gridlake.options.settings import Settings
 from gridlake.pipelines import pipeline_named
 from gridlake.project import alerts, feeding
 from gridlake.project.cron import checked
-from gridlake.project.definition import Export, Project, Schedule
+from gridlake.project.definition import Export, Layout, Project, Schedule
+from gridlake.project.destinations import destination_of
 from gridlake.project.models import MODEL_FILES
 from gridlake.runner.job import Job
 
@@ -51,6 +51,7 @@ class _Export(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid")
     to: _Text
     tables: list[_Text] = []
+    layout: Layout = "single"
 
 
 class _Entry(BaseModel):
@@ -151,7 +152,7 @@ def _job(
     for option in (*pipeline.options.declared(), *Settings.declared()):
         if option.name in keys:
             keys[option.name] = _anchored(folder, option, keys[option.name])
-    paths = [str(_from(folder, "inputs", pattern)) for pattern in entry.inputs or ()]
+    paths = [path_or_url("key 'inputs'", pattern, folder) for pattern in entry.inputs or ()]
     job = Job.of(pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields), folder)
     return replace(job, after=tuple(entry.after), model=model)
 
@@ -189,7 +190,7 @@ def _naming(place: object) -> Iterator[None]:
 def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
     try:
         section = _validated(_Export, given)
-        return Export(str(_from(folder, "to", section.to)), section.tables)
+        return Export(path_or_url("key 'to'", section.to, folder), section.tables, section.layout)
     except UsageError as error:
         raise UsageError(f"[export]: {error}") from error
 
@@ -268,7 +269,7 @@ def load(
         after=after,
     )
     if export:
-        check_target(Lake(project.lake), Path(export.to))
+        destination_of(Lake(project.lake), export.to)
     for job in project.jobs:
         if job.model:
             with _naming(f"{path}: job {job.name!r}"):

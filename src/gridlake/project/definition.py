@@ -3,9 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from gridlake.errors import GridlakeError
 from gridlake.runner.job import Job
+
+Layout = Literal["single", "by_input"]
 
 
 @dataclass(frozen=True)
@@ -14,6 +17,7 @@ class Export:
 
     to: str
     tables: Sequence[str] = ()
+    layout: Layout = "single"
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from gridlake.project.definition import Project
 from gridlake.runner import checking, reasons
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
-from gridlake.runner.source import Source
 
 Action = Literal["run", "check", "skip", "fail", "keep", "retire"]
 
@@ -44,7 +43,7 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     if item.problem or item.error:
         return "fail", item.problem or str(item.error)
     try:
-        source = Source.inspect(item.path, job, settle=0)
+        source = item.source(job, settle=0)
     except InputError as error:
         return "fail", error.cause
     attempt = reasons.with_content(reasons.new_attempt(job, item.name, ""), source)

@@ -1,15 +1,16 @@
-"""Current results as a Parquet file for each table, for readers that know nothing of the lake.
+"""Current results as Parquet, for readers that know nothing of the lake.
 
-The lake records each file's checksum, and the version of the table that it holds. So one that is
-missing, damaged or behind is simply written again.
+The lake records each file's checksum or ETag, and the version of the rows that it holds. So one
+that is missing, damaged or behind is simply written again.
 """
 
 import json
 import os
-from collections import defaultdict
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -17,45 +18,38 @@ import polars as pl
 import pyarrow as pa
 
 from gridlake import machine
-from gridlake.db.connection import lock_settings, querying
-from gridlake.db.quoting import literal
-from gridlake.errors import GridlakeError, LakeError, ModelError, UsageError
+from gridlake.db.connection import lock_settings
+from gridlake.errors import GridlakeError, LakeError, ModelError, ServiceError, UsageError
 from gridlake.graph import builtin, files, lineage
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
-from gridlake.lake import catalog, model_index, parquet, result_files, verify
-from gridlake.lake.disk import DRAFTS, checksum, replacing
+from gridlake.graph.model import PROJECT_SCHEMA, Model
+from gridlake.lake import catalog, model_index, verify
+from gridlake.lake.disk import replacing
 from gridlake.lake.history import History
-from gridlake.lake.manifest import Stamp, digest
-from gridlake.lake.parquet import Columns
+from gridlake.lake.manifest import digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.lake.views import RunFiles
-from gridlake.project.definition import Export, StageResult
-from gridlake.steps import published
+from gridlake.project.definition import Export, Layout, StageResult
+from gridlake.project.destinations import Destination, destination_of
+from gridlake.project.layouts import File, Layouts, place_of
 from gridlake.terminal import counted
-from gridlake.threads import checkpoint, in_threads, interruptible
+from gridlake.threads import in_threads, interruptible
 
-_STATE = "gridlake_state"
-_ROWS_AT_ONCE = 1 << 20
 _MOST_AT_ONCE = 4  # files
+_UNKNOWN = ["", ""]
 
 
 @dataclass
 class Exported(StageResult):
-    folder: Path
-    written: list[Path] = field(default_factory=list)
+    to: str
+    written: list[str] = field(default_factory=list)
+    deleted: int = 0
     versions: dict[str, str] = field(default_factory=dict)  # of the tables that it now holds
     is_overtaken: bool = False  # the lake has changed since it was checked, so nothing was written
 
     def changes(self) -> list[str]:
-        if not self.written:
-            return []
-        return [f"exported {counted(len(self.written), 'file')} to {self.folder}"]
-
-
-def path_of(folder: Path, table: Model) -> Path:
-    parent = folder if table.schema == LAKE_SCHEMA else folder / table.schema
-    return parent / f"{table.name}.parquet"
+        exported = [f"exported {counted(len(self.written), 'file')} to {self.to}"]
+        deleted = [f"deleted {counted(self.deleted, 'file')} from {self.to}"]
+        return (exported if self.written else []) + (deleted if self.deleted else [])
 
 
 def named(lake: Lake, names: Sequence[str]) -> list[Model]:
@@ -90,114 +84,146 @@ def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
     return [*tables, *lineage.in_listing_order(own)]
 
 
-def _record_path(lake: Lake, folder: Path) -> Path:
-    return lake.root / ".exports" / f"{digest(lake.input_name(folder))}.json"
+class _Exporting:
+    """One export to one destination. Its lake's lock must be held."""
 
+    def __init__(
+        self, lake: Lake, to: Destination, layout: Layout, is_recorded: bool = True
+    ) -> None:
+        self.lake, self.to, self.layout = lake, to, layout
+        self.done = Exported(to.shown)
+        self.mark = cache(to.mark)  # as it was before this export
+        self.record_path = (
+            lake.root / ".exports" / f"{digest(to.name)}.json" if is_recorded else None
+        )
+        # By file: its version and its mark. A table's folder has a version too, once it is whole.
+        self.record: dict[str, list[str]] = {}
+        if self.record_path:
+            with suppress(OSError, ValueError, TypeError):
+                self.record = dict(json.loads(self.record_path.read_bytes()))
 
-def _read_record(lake: Lake, folder: Path) -> dict[str, list[str]]:
-    """Each file's version and checksum, by its path below the folder."""
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads(_record_path(lake, folder).read_bytes()))
-    return {}
+    def _save_record(self) -> None:
+        if self.record_path:
+            self.record_path.parent.mkdir(exist_ok=True)
+            with replacing(self.record_path) as draft:
+                draft.write_text(json.dumps(self.record))
 
+    def recorded(self, table: Model) -> list[str]:
+        place = place_of(table, self.layout)
+        return [file for file in self.record if file.startswith(place) and not file.endswith("/")]
 
-def _write_record(lake: Lake, folder: Path, record: dict[str, list[str]]) -> None:
-    path = _record_path(lake, folder)
-    path.parent.mkdir(exist_ok=True)
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(record))
+    def holds(self, file: str, version: str) -> bool:
+        own_version, mark = self.record.get(file, _UNKNOWN)
+        return own_version == version and (file.endswith("/") or self.mark(file) == mark)
 
-
-def _clear_drafts(folder: Path) -> None:
-    """Those of an export that was killed."""
-    for schema in ("", *files.pipelines(), PROJECT_SCHEMA):
-        for draft in (folder / schema).glob(DRAFTS):
-            draft.unlink(missing_ok=True)
-
-
-def _goes_run_by_run(table: Model, runs: list[RunFiles]) -> bool:
-    """Whether every run holds the table, or has a twin's help with it. DuckDB is slower then."""
-    if table.schema not in files.pipelines() or len(table.key) < 2:
-        return False
-    return all(
-        run.holds(table) or any(node.step for node in published.plan_for(run, table).values())
-        for run in runs
-    )
-
-
-def _frames(table: Model, runs: list[RunFiles], memory: int) -> Iterator[tuple[Stamp, Columns]]:
-    columns = [each.name for each in table.own_columns]
-    for run in runs:
-        with published.parts_of(run, table, memory, machine.cores()) as parts:
-            for frame in parquet.frames(parts, columns, _ROWS_AT_ONCE):
-                checkpoint()
-                yield run.stamp, frame
-
-
-def _write(
-    lake: Lake,
-    tables: list[Model],
-    jobs: Sequence[str],
-    allowed: int | None,
-    done: Exported,
-    only: str | None = None,
-) -> Snapshot:
-    """Write some tables of the present, unless its `Snapshot.results` are other than `only`."""
-    at_once = min(machine.cores(), _MOST_AT_ONCE)
-    memory = machine.memory_for_data(allowed)
-    limit = machine.sql_memory_limit(memory)
-    connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=limit)
-    lock_settings(connection)
-    if only not in (None, snapshot.results):
-        done.is_overtaken = True
-        return snapshot
-    read = lineage.upstream(model_index.all_tables(snapshot.models), tables)
-    verify.require_sound(lake, snapshot.current, snapshot.models, read)
-    folder, versions = done.folder, snapshot.versions(snapshot.models)
-    runs: dict[str, list[RunFiles]] = defaultdict(list)
-    for run in snapshot.current:
-        runs[run.pipeline].append(lake.files(run))
-
-    def write_table(table: Model) -> None:
-        target = result_files.check_target(lake, path_of(folder, table))
-        metadata = {_STATE: digest(versions.of_table(table.full_name), *jobs)}
-        query = f"from {table.sql_name}"
-        if jobs and table.schema == LAKE_SCHEMA and table.name != "health":
-            query += f" where job in ({', '.join(map(literal, jobs))})"
+    @contextmanager
+    def _failing_alone(self, table: Model) -> Iterator[None]:
         try:
-            if table in run_by_run:
-                frames = _frames(table, runs[table.schema], memory // at_once)
-                with result_files.replacing_output(target) as draft:
-                    parquet.write(table, frames, draft, metadata)
-            else:
-                with querying(connection):
-                    result_files.save_parquet(connection.sql(query), target, metadata)
+            yield
+        except ServiceError:
+            raise  # the other files would wait for the same store
         except (GridlakeError, pl.exceptions.PolarsError, pa.ArrowException, duckdb.Error) as error:
             kind = type(error) if isinstance(error, GridlakeError) else LakeError
-            done.errors[table.full_name] = kind(f"cannot export {table.full_name}: {error}")
+            self.done.errors[table.full_name] = kind(f"cannot export {table.full_name}: {error}")
 
-    # One file is one thread's work, so several are written at once. DuckDB has its own threads.
-    run_by_run = [table for table in tables if _goes_run_by_run(table, runs[table.schema])]
-    list(in_threads(write_table, run_by_run, at_once))
-    for table in tables:
-        if table not in run_by_run:
-            write_table(table)
-    done.written = [path_of(folder, each) for each in tables if each.full_name not in done.errors]
-    return snapshot
+    def _put(self, file: File) -> None:
+        if file.table.full_name not in self.done.errors:
+            with self._failing_alone(file.table):
+                self.record[file.name] = [file.version, self.to.put(file.name, file.write) or ""]
+
+    def _behind(self, layouts: Layouts, tables: list[Model]) -> tuple[list[File], set[str]]:
+        """The files to write, once what they read is known to be sound; and the names of all."""
+        snapshot, known = layouts.snapshot, model_index.all_tables(layouts.snapshot.models)
+        by_run = [t for t in tables if self.layout == "by_input" and t.schema in files.pipelines()]
+        read = lineage.upstream(known, [table for table in tables if table not in by_run])
+        verify.require_sound(self.lake, snapshot.current, snapshot.models, read)
+        every: list[File] = []
+        for table in tables:
+            with self._failing_alone(table):
+                every += layouts.files_of(table, self.layout)
+        behind = [
+            each for each in every if each.is_volatile or not self.holds(each.name, each.version)
+        ]
+        runs = {file.run.run_id: file.run for file in behind if file.run}
+        verify.require_sound(self.lake, list(runs.values()), {}, lineage.upstream(known, by_run))
+        return behind, {file.name for file in every}
+
+    def _replace(self, layouts: Layouts, tables: list[Model], at_once: int) -> None:
+        behind, wanted = self._behind(layouts, tables)
+        if self.layout == "by_input":
+            # First, so that a file is known to be gridlake's even if the export is killed.
+            self.record |= {place_of(table, self.layout): _UNKNOWN for table in tables}
+            self.record |= {file.name: _UNKNOWN for file in behind}
+            self._save_record()
+        # One file is one thread's work, so several are written at once. DuckDB has its own threads.
+        list(in_threads(self._put, [file for file in behind if not file.is_by_duckdb], at_once))
+        for file in behind:
+            if file.is_by_duckdb:
+                self._put(file)
+        errors = self.done.errors
+        self.done.written = [
+            f"{self.to.shown}/{file.name}" for file in behind if file.table.full_name not in errors
+        ]
+        for table in tables:
+            if self.layout == "by_input" and table.full_name not in errors:
+                for name in set(self.recorded(table)) - wanted:
+                    self.to.delete(name)
+                    del self.record[name]
+                    self.done.deleted += 1
+                version = layouts.versions.of_table(table.full_name)
+                self.record[place_of(table, self.layout)] = ["" if layouts.jobs else version, ""]
+
+    def write(
+        self, tables: list[Model], jobs: Sequence[str], allowed: int | None, only: str | None = None
+    ) -> Snapshot:
+        """Write some tables of the present, unless its `Snapshot.results` are other than `only`."""
+        at_once, memory = min(machine.cores(), _MOST_AT_ONCE), machine.memory_for_data(allowed)
+        limit = machine.sql_memory_limit(memory)
+        connection, snapshot = catalog.connect(self.lake, jobs=jobs, memory_limit=limit)
+        lock_settings(connection)
+        if only not in (None, snapshot.results):
+            self.done.is_overtaken = True
+            return snapshot
+        with tempfile.TemporaryDirectory() as scratch:
+            layouts = Layouts(connection, snapshot, jobs, memory // at_once, Path(scratch))
+            try:
+                self._replace(layouts, tables, at_once)
+            finally:
+                self._save_record()
+        return snapshot
+
+    def note_strangers(self, tables: list[Model]) -> None:
+        """Readers take all the files in a table's folder for its rows."""
+        for table in tables if self.layout == "by_input" else ():
+            folder = place_of(table, self.layout)
+            found = {each for each in self.to.files_in(folder) if each.endswith(".parquet")}
+            if strangers := found - self.record.keys():
+                self.done.notes.append(
+                    f"{self.to.shown}/{folder} holds {counted(len(strangers), 'file')} that this "
+                    f"lake did not write, such as {min(strangers)}; readers will count them too"
+                )
 
 
 def write(
-    lake: Lake, folder: Path, tables: list[Model], jobs: Sequence[str], memory: int | None
+    lake: Lake,
+    to: str | Path,
+    tables: list[Model],
+    jobs: Sequence[str],
+    memory: int | None,
+    layout: Layout = "single",
 ) -> Exported:
     """Write each of some tables, with the results of all jobs or of some."""
 
     def work() -> Exported:
+        destination, is_recorded = destination_of(lake, to), False
         with ExitStack() as stack:
             with suppress(LakeError, OSError):  # a read-only lake can be exported too
                 stack.enter_context(lake.lock("export"))
-                _clear_drafts(folder)
-            done = Exported(folder)
-            snapshot = _write(lake, tables, jobs, memory, done)
+                destination.clear_drafts()
+                is_recorded = layout == "by_input"
+            exporting = _Exporting(lake, destination, layout, is_recorded)
+            snapshot, done = exporting.write(tables, jobs, memory), exporting.done
+            exporting.note_strangers(tables)
         read = lineage.upstream(model_index.all_tables(snapshot.models), tables)
         for name, why in snapshot.outdated_models().items():
             if name in (each.full_name for each in read):
@@ -207,48 +233,49 @@ def write(
     return interruptible(work)
 
 
-def _chosen(snapshot: Snapshot, wanted: Export, done: Exported) -> Iterator[Model]:
+def _chosen(snapshot: Snapshot, wanted: Export, exporting: _Exporting) -> Iterator[Model]:
     lake = snapshot.lake
     if not wanted.tables:
         stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
         for table in lineage.named(builtin.all_tables(), _pipelines_that_ran(lake)):
+            place = place_of(table, wanted.layout)
             is_stored = table.stored or (table.schema, table.name) in stored
-            if is_stored or path_of(Path(wanted.to), table).exists():
+            if is_stored or exporting.mark(place) or exporting.to.files_in(place):
                 yield table
     for name in wanted.tables:
         try:
             yield from named(lake, [name])
         except UsageError:
-            done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
+            error = LakeError(f"cannot export {name}: the lake has no such table")
+            exporting.done.errors[name] = error
 
 
 def _keep_current(
-    lake: Lake, wanted: Export, memory: int | None, only: str | None, done: Exported
+    exporting: _Exporting, wanted: Export, memory: int | None, only: str | None
 ) -> None:
-    folder, snapshot = done.folder, Snapshot.of(lake)
-    record, versions = _read_record(lake, folder), snapshot.versions(snapshot.models)
-    tables = {str(path_of(Path(), each)): each for each in _chosen(snapshot, wanted, done)}
+    snapshot, done, record = Snapshot.of(exporting.lake), exporting.done, exporting.record
+    versions = snapshot.versions(snapshot.models)
+    tables = {place_of(each, wanted.layout): each for each in _chosen(snapshot, wanted, exporting)}
 
-    def is_current(file: str) -> bool:
-        name = tables[file].full_name
-        version, known_checksum = record.get(file, (None, None))
-        if version != versions.of_table(name) or versions.is_volatile(name):
+    def is_current(place: str, table: Model) -> bool:
+        name = table.full_name
+        if versions.is_volatile(name) or not exporting.holds(place, versions.of_table(name)):
             return False
-        return (folder / file).is_file() and checksum(folder / file) == known_checksum
+        return all(exporting.holds(file, record[file][0]) for file in exporting.recorded(table))
 
-    if behind := [file for file in tables if not is_current(file)]:
-        snapshot = _write(lake, [tables[file] for file in behind], (), memory, done, only)
-        versions = snapshot.versions(snapshot.models)
-        for file in behind:
-            if folder / file in done.written:
-                record[file] = [versions.of_table(tables[file].full_name), checksum(folder / file)]
-        _write_record(lake, folder, record)
-    done.versions = {each.full_name: record.get(file, [""])[0] for file, each in tables.items()}
-    done.notes += [
-        f"{folder / file} is no longer updated, because its table is gone or not chosen; delete it"
-        for file in record
-        if file not in tables and (folder / file).exists()
-    ]
+    if behind := [table for place, table in tables.items() if not is_current(place, table)]:
+        exporting.write(behind, (), memory, only)
+    done.versions = {each.full_name: record.get(place, [""])[0] for place, each in tables.items()}
+    exporting.note_strangers(list(tables.values()))
+    folders = tuple(place for place in record if place.endswith("/"))
+    for place in sorted(
+        {*folders, *(file for file in record if not file.startswith(folders))} - tables.keys()
+    ):
+        if exporting.mark(place) or exporting.to.files_in(place):
+            done.notes.append(
+                f"{done.to}/{place} is no longer updated, because its table is gone or not "
+                "chosen, or has another layout; delete it"
+            )
 
 
 def keep_current(
@@ -258,11 +285,14 @@ def keep_current(
 
     `only` is the `Snapshot.results` that the project's checks have passed, if it has checks.
     """
-    done = Exported(result_files.check_target(lake, Path(wanted.to)))
+    destination = destination_of(lake, wanted.to)
+    done = Exported(destination.shown)
     try:
         with lake.lock("export"):  # or an older state could be written over a newer one
-            _clear_drafts(done.folder)
-            _keep_current(lake, wanted, memory, only, done)
+            exporting = _Exporting(lake, destination, wanted.layout)
+            done = exporting.done
+            destination.clear_drafts()
+            _keep_current(exporting, wanted, memory, only)
     except (GridlakeError, OSError) as error:
         done.errors[wanted.to] = LakeError(f"cannot export to {wanted.to}: {error}")
     return done

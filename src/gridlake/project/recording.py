@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 
 from gridlake.errors import GridlakeError, InputBusyError, LakeError, NoInputError
 from gridlake.lake import catalog, health, model_index
@@ -12,6 +11,7 @@ from gridlake.lake.manifest import now
 from gridlake.lake.store import Lake
 from gridlake.project import alerts
 from gridlake.project.definition import Project
+from gridlake.project.destinations import destination_of
 from gridlake.project.exports import Exported
 from gridlake.project.project_checks import Checked
 from gridlake.results import Failure, Outcome
@@ -56,7 +56,7 @@ class Recorder:
 
     def _export_name(self) -> str | None:
         export = self.project.export
-        return self.lake.input_name(Path(export.to).resolve()) if export else None
+        return destination_of(self.lake, export.to).name if export else None
 
     def declare(self) -> None:
         """Record what the project consists of, and drop what it no longer has."""

@@ -12,6 +12,17 @@ from gridlake.readers import gdal
 from gridlake.readers.reading import Reading
 
 ARRAY_PLACE = "gridlake-array.json"  # the georeference of an array that gridlake has saved
+SIDE_FILES = (
+    *(".prj", ".wld", ".tfw", ".tifw", ".tiffw", ".pgw", ".pngw", ".jgw", ".jpgw", ".j2w", ".gfw"),
+    *(".bpw", ".blw", ".aux", ".xml", ".msk", ".ige", ".rpb", ".imd", ".hdr", ".stx", ".sta"),
+    *(".clr", ".rdc", ".smp", ".sgrd", ".mgrd", ".gri", ".gpkg-wal"),
+)
+# Also half-copied files, editors' backups, and the rest of what GIS tools leave beside a raster.
+NOT_INPUTS = (
+    *SIDE_FILES,
+    *(".part", ".partial", ".filepart", ".crdownload", ".tmp", "~", ".qpj", ".ovr", ".rrd", ".cpg"),
+    *(".dbf", ".qml", ".qmd", ".sld", ".lyr", ".lyrx", ".lock", ".gpkg-shm", ".gpkg-journal"),
+)
 _WORLD_FILES = (".tfw", ".wld", ".tifw", ".tiffw", ".pgw", ".pngw", ".TFW", ".WLD", ".PGW")
 
 

@@ -80,7 +80,7 @@ class Attempts:
         state = history.state()
         current = state.current if state else None
         try:
-            source = with_retries(partial(Source.inspect, item.path, job, job.settings.settle))
+            source = with_retries(partial(item.source, job, job.settings.settle))
             manifest = reasons.with_content(manifest, source)
             if reason := reasons.reason_to_run(job, source, manifest, current, self.lake):
                 self.reasons[reason] += 1

@@ -150,8 +150,10 @@ def _since(version: str) -> list[Correction]:
     return [each for each in CORRECTIONS if numbers(version) < numbers(each.release)]
 
 
-def reason(earlier: EarlierRun) -> str | None:
-    """Why a run must be computed again, although its file and its options are unchanged."""
-    return next(
-        (each.reason for each in _since(earlier.run.version) if each.applies(earlier)), None
-    )
+def reason(earlier: EarlierRun, can_look: bool) -> str | None:
+    """Why a run must be computed again, although its file and its options are unchanged.
+
+    An object is not downloaded for a look, so any correction counts for it.
+    """
+    later = _since(earlier.run.version)
+    return next((each.reason for each in later if not can_look or each.applies(earlier)), None)

@@ -1,4 +1,4 @@
-"""From the paths, folders and patterns that a user gives to the files that they mean."""
+"""From the paths, folders, patterns and URLs that a user gives to the files that they mean."""
 
 import os
 import shutil
@@ -9,20 +9,16 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridlake import globs
-from gridlake.errors import GridlakeError
+from gridlake import buckets, globs
+from gridlake.errors import GridlakeError, ServiceError
 from gridlake.lake.store import Lake
-from gridlake.runner import arrays
+from gridlake.readers.sidecars import NOT_INPUTS
+from gridlake.runner import arrays, objects
+from gridlake.runner.job import Job
+from gridlake.runner.objects import Object, ObjectSource
+from gridlake.runner.source import Source
 
 STDIN = "-"
-# Half-copied files, editors' backups, and what GIS tools leave beside a raster.
-_NOT_INPUTS = (
-    *(".part", ".partial", ".filepart", ".crdownload", ".tmp", "~"),
-    *(".prj", ".qpj", ".wld", ".tfw", ".tifw", ".tiffw", ".pgw", ".pngw", ".jgw", ".jpgw", ".j2w"),
-    *(".gfw", ".bpw", ".blw", ".aux", ".xml", ".msk", ".ovr", ".rrd", ".ige", ".rpb", ".imd"),
-    *(".cpg", ".dbf", ".hdr", ".stx", ".sta", ".clr", ".rdc", ".smp", ".sgrd", ".mgrd", ".gri"),
-    *(".qml", ".qmd", ".sld", ".lyr", ".lyrx", ".lock", ".gpkg-wal", ".gpkg-shm", ".gpkg-journal"),
-)
 
 
 @dataclass(frozen=True)
@@ -30,16 +26,28 @@ class Input:
     name: str
     path: Path
     problem: str | None = None  # set for a folder or pattern in which there is no file
-    error: GridlakeError | None = None  # set for a model that fails, or one of its grids that does
+    error: GridlakeError | None = None  # set for a model or a listing that fails, or a model's grid
+    in_bucket: Object | None = None
+
+    def source(self, job: Job, settle: float) -> Source:
+        if self.in_bucket:
+            return ObjectSource.of(self.in_bucket, job)
+        return Source.inspect(self.path, job, settle)
+
+    def size(self) -> int:
+        try:
+            return self.in_bucket.own.size if self.in_bucket else self.path.stat().st_size
+        except OSError:
+            return 0
 
 
 def _matches(path: Path, lake: Lake) -> list[Path]:
-    asked_for = not path.is_dir() and path.name.lower().endswith(_NOT_INPUTS)
+    asked_for = not path.is_dir() and path.name.lower().endswith(NOT_INPUTS)
     inside_lake = globs.folder_of(path).is_relative_to(lake.root)
     return [
         each
         for each in globs.matching(path)
-        if (asked_for or not each.name.lower().endswith(_NOT_INPUTS))
+        if (asked_for or not each.name.lower().endswith(NOT_INPUTS))
         and (inside_lake or not each.is_relative_to(lake.root))
     ]
 
@@ -51,7 +59,18 @@ def _is_stream(path: Path) -> bool:
         return False
 
 
+def _in_bucket(url: str) -> list[Input]:
+    try:
+        found = [Input(each.url, Path(), in_bucket=each) for each in objects.matching(url)]
+    except ServiceError as error:
+        return [Input(url, Path(), error=error)]
+    return found or [Input(url, Path(), "no object matches")]
+
+
 def _expand(given: str, lake: Lake, workspace: Path) -> Iterator[Input]:
+    if buckets.is_url(given):
+        yield from _in_bucket(given)
+        return
     path = Path(os.path.expanduser(given)).absolute()
     if given == STDIN or _is_stream(path):
         if lake.dry_run:
@@ -82,3 +101,10 @@ def expand(given: Iterable[str], lake: Lake, workspace: Path) -> list[Input]:
     """Each file once, in the order given. Streams are first copied into `workspace`."""
     found = (each for text in dict.fromkeys(given) for each in _expand(text, lake, workspace))
     return list({each.name: each for each in found}.values())
+
+
+def is_many(given: str) -> bool:
+    """Whether it is a folder, a prefix or a pattern."""
+    if buckets.is_url(given):
+        return any(each.name != given for each in _in_bucket(buckets.checked("an input", given)))
+    return globs.is_many(Path(given).absolute())

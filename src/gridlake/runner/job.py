@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from gridlake.errors import InputError, ModelError, UsageError, unknown
 from gridlake.graph import builtin, comments
 from gridlake.graph.checks import Check
-from gridlake.lake.location import local_path
+from gridlake.lake.location import path_or_url
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
 from gridlake.results import Summary
@@ -116,7 +116,7 @@ class Job:
         if wrong := keys.keys() - set(known):
             raise UsageError(unknown("key", min(wrong), [*others, *known]))
         for path in paths:
-            local_path("an input", path)
+            path_or_url("an input", path)
         given = {key: value for key, value in keys.items() if value is not None}
         options, settings = _picked(pipeline.options, given), _picked(Settings, given)
         try:

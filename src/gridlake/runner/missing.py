@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridlake import globs
-from gridlake.errors import ModelError
+from gridlake import buckets, globs
+from gridlake.errors import ModelError, ServiceError
 from gridlake.lake.history import History, InputState, key_of
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
@@ -38,7 +38,7 @@ def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Inp
     """A path that the job names outright, and that the lake knows, is missing and not failing."""
 
     def is_gone(item: Input) -> bool:
-        if item.problem or os.path.lexists(item.path):
+        if item.problem or buckets.is_url(item.name) or os.path.lexists(item.path):
             return False
         own = history.of(job.pipeline.name, job.name, item.name)
         state = own.state()
@@ -62,11 +62,15 @@ def _others(history: History, job: Job, items: list[Input]) -> Iterator[InputSta
 
 def find(history: History, job: Job, items: list[Input]) -> Gone:
     lake, gone = history.lake, Gone()
-    searched_all = all(_is_readable(_searched_folder(pattern)) for pattern in job.paths)
+    if any(isinstance(item.error, ServiceError) for item in items):
+        return gone  # a listing has failed, so nothing is known
+    folders = [_searched_folder(pattern) for pattern in job.paths if not buckets.is_url(pattern)]
+    searched_all = all(map(_is_readable, folders))
     for state in _others(history, job, items):
         path = lake.input_path(state.input)
         # A folder that is absent or unreadable may be a share that is not mounted.
         is_certain = _is_readable(path.parent) and (searched_all or not os.path.lexists(path))
+        is_certain |= buckets.is_url(state.input)
         if state.current is None and path.is_dir():  # it failed as a file, while it was absent
             gone.retired.append(state)
         elif job.settings.on_missing == "keep":

@@ -65,9 +65,8 @@ def reason_to_run(
         return "it has no current run"
     if changed := difference(job, attempt, current):
         return changed
-    if corrected := corrections.reason(
-        EarlierRun(lake, current, source.reading(settings), job.options)
-    ):
+    earlier = EarlierRun(lake, current, source.reading(settings), job.options)
+    if corrected := corrections.reason(earlier, source.is_at_hand):
         return corrected
     if any(each.name not in current.summary for each in fields(job.pipeline.summary)):
         return "its run has a shorter summary than the pipeline now gives"

@@ -100,6 +100,19 @@ class Source:
             sidecar_hash = _sha256(*beside) if beside else None
             return cls(path, beside, states, seen_at, _sha256(path), sidecar_hash, is_raster)
 
+    @classmethod
+    def of_a_copy(cls, path: Path, input_format: str, content_hash: str) -> "Source":
+        """For files in the workspace, which nobody else writes."""
+        beside, is_raster = sidecars.find(Reading(path, Limits()), input_format)
+        states = _states(path, *beside)
+        long_after = states[0].changed_at + _COARSEST_CLOCK_NS
+        return cls(path, beside, states, long_after, content_hash, None, is_raster)
+
+    @property
+    def is_at_hand(self) -> bool:
+        """If not, it can be read only once it has been copied."""
+        return True
+
     def reading(self, limits: Limits) -> Reading:
         return Reading(self.path, limits, self.sidecars)
 

@@ -1,0 +1,156 @@
+"""The files that a table is exported as: a single one, or one for each job and input."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+from gridlake import machine
+from gridlake.db.connection import Connection, querying
+from gridlake.db.quoting import identifier, literal, path_list
+from gridlake.graph import files
+from gridlake.graph.model import LAKE_SCHEMA, Model
+from gridlake.lake import parquet, result_files
+from gridlake.lake.manifest import Manifest, Stamp, digest
+from gridlake.lake.model_index import Versions
+from gridlake.lake.parquet import Columns
+from gridlake.lake.snapshot import Snapshot
+from gridlake.lake.views import RunFiles
+from gridlake.project.definition import Layout
+from gridlake.project.destinations import Write
+from gridlake.steps import published
+from gridlake.threads import checkpoint
+
+_STATE = "gridlake_state"
+_ROWS_AT_ONCE = 1 << 20
+_ALL = "all.parquet"  # also for a table of no inputs, so that readers still find its columns
+
+
+@dataclass(frozen=True)
+class File:
+    name: str  # its path below the destination
+    table: Model
+    version: str  # changes whenever its rows or its columns may have
+    write: Write
+    is_by_duckdb: bool = False
+    is_volatile: bool = False  # its rows may differ although its version does not
+    run: Manifest | None = None  # set if it holds the rows of this one alone
+
+
+def place_of(table: Model, layout: Layout) -> str:
+    """A table's file; or its folder, with a slash at the end."""
+    path = table.name if table.schema == LAKE_SCHEMA else f"{table.schema}/{table.name}"
+    return f"{path}.parquet" if layout == "single" else f"{path}/"
+
+
+def _file_name(job: object, input: object) -> str:
+    words = re.findall(r"[a-z0-9]+", str(input).rpartition("/")[2].lower())
+    return f"{'-'.join(words)[:40] or 'input'}-{digest(repr(job), repr(input))}.parquet"
+
+
+def _goes_run_by_run(table: Model, runs: list[RunFiles]) -> bool:
+    """Whether every run holds the table, or has a twin's help with it. DuckDB is slower then."""
+    if table.schema not in files.pipelines() or len(table.key) < 2:
+        return False
+    return all(
+        run.holds(table) or any(node.step for node in published.plan_for(run, table).values())
+        for run in runs
+    )
+
+
+@dataclass
+class Layouts:
+    connection: Connection
+    snapshot: Snapshot
+    jobs: Sequence[str]
+    memory: int  # for one file
+    scratch: Path
+
+    @cached_property
+    def versions(self) -> Versions:
+        return self.snapshot.versions(self.snapshot.models)
+
+    def _runs(self, table: Model) -> list[Manifest]:
+        return [run for run in self.snapshot.current if run.pipeline == table.schema]
+
+    def _frames(self, table: Model, runs: list[Manifest]) -> Iterator[tuple[Stamp, Columns]]:
+        columns = [each.name for each in table.own_columns]
+        for run in map(self.snapshot.lake.files, runs):
+            with published.parts_of(run, table, self.memory, machine.cores()) as parts:
+                for frame in parquet.frames(parts, columns, _ROWS_AT_ONCE):
+                    checkpoint()
+                    yield run.stamp, frame
+
+    def _write_runs(self, table: Model, runs: list[Manifest], state: str, path: Path) -> None:
+        parquet.write(table, self._frames(table, runs), path, {_STATE: state})
+
+    def _write_query(self, query: str, state: str, path: Path) -> None:
+        with querying(self.connection):
+            result_files.save_parquet(self.connection.sql(query), path, {_STATE: state})
+
+    def whole(self, table: Model, name: str) -> File:
+        version, runs = self.versions.of_table(table.full_name), self._runs(table)
+        state = digest(version, *self.jobs)
+        version = state if self.jobs else version
+        if _goes_run_by_run(table, list(map(self.snapshot.lake.files, runs))):
+            return File(name, table, version, partial(self._write_runs, table, runs, state))
+        query = f"from {table.sql_name}"
+        if self.jobs and table.schema == LAKE_SCHEMA and table.name != "health":
+            query += f" where job in ({', '.join(map(literal, self.jobs))})"
+        write, is_volatile = (
+            partial(self._write_query, query, state),
+            self.versions.is_volatile(table.full_name),
+        )
+        return File(name, table, version, write, is_by_duckdb=True, is_volatile=is_volatile)
+
+    def _by_run(self, table: Model, folder: str) -> Iterator[File]:
+        for run in self._runs(table):
+            version = f"{run.run_id} {files.fingerprint()}"
+            write = partial(self._write_runs, table, [run], version)
+            yield File(folder + self._names[run.run_id], table, version, write, run=run)
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return {run.run_id: _file_name(run.job, run.input) for run in self.snapshot.current}
+
+    def _by_rows(self, table: Model, folder: str, keys: list[str]) -> Iterator[File]:
+        """A model may mix its inputs in any way, so each file's version is a hash of its rows.
+
+        The whole is written first, which settles the types for all the files.
+        """
+        self.whole(table, "").write(path := self.scratch / f"{digest(folder)}.parquet")
+        rows = f"read_parquet({path_list([str(path)])}, hive_partitioning = false)"
+        job, input = ["null", *(f"{identifier(key)}::varchar" for key in keys)][-2:]
+        with querying(self.connection):
+            columns = self.connection.execute(f"describe from {rows}").fetchall()
+            hashed = "md5_number_lower(to_json(row(*columns(*))))"
+            groups = self.connection.execute(
+                f"select {job}, {input}, sum({hashed})::varchar from {rows} group by 1, 2"
+            ).fetchall()
+        for own_job, own_input, total in groups:
+            own = (
+                f"{key} is null" if value is None else f"{key} = {literal(value)}"
+                for key, value in ((job, own_job), (input, own_input))
+            )
+            version = digest(repr(columns), total)
+            write = partial(self._write_query, f"from {rows} where {' and '.join(own)}", version)
+            yield File(
+                folder + _file_name(own_job, own_input), table, version, write, is_by_duckdb=True
+            )
+
+    def files_of(self, table: Model, layout: Layout) -> list[File]:
+        place = place_of(table, layout)
+        if layout == "single":
+            return [self.whole(table, place)]
+        names = [column.name.lower() for column in table.columns]
+        found = []
+        if table.schema in files.pipelines():
+            found = list(self._by_run(table, place))
+        elif "input" in names:
+            found = list(
+                self._by_rows(table, place, ["job", "input"] if "job" in names else ["input"])
+            )
+        if found:
+            return found
+        return [self.whole(table, place + _ALL)]
