@@ -115,8 +115,8 @@ def _let_go(batch: list[Attempt], steps: list[str]) -> None:
     for attempt in batch:
         for result in (attempt.steps[name] for name in steps if name in attempt.steps):
             result.values = tuple(each for each in result.values if type(each) is ManifestUpdate)
-    if batch[0].run.settings.memory:
-        release_memory()
+    if budget := batch[0].run.settings.memory:
+        release_memory(budget)
 
 
 def _load(attempt: Attempt) -> object:

@@ -46,6 +46,10 @@ def pytest_configure(config):
     os.environ["PREFECT_HOME"] = home.name
 
 
+def pytest_collection_finish():
+    gc.freeze()  # the libraries' millions of objects need never be walked again
+
+
 @pytest.fixture(autouse=True, scope="session")
 def no_real_cloud():
     """Without an endpoint and credentials, a bucket's client would look for real ones."""

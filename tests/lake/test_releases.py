@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from maps import about, metric_rows
 from support import RELEASED, ROOT, cli, query, records, with_added_files, write
 
 import gridlake
@@ -83,6 +84,24 @@ def test_a_new_column_of_parameters_has_the_option_that_an_old_run_was_given():
     assert [(each,) for each in by_twin] == query(
         "select core_cells from regions.cores where job = 'deep'"
     )
+
+
+def test_the_new_metrics_answer_for_a_run_that_stored_the_old_ones():
+    shutil.copytree(ROOT / STORED, ".", dirs_exist_ok=True)
+    [(parameters,)] = query("select parameters from runs where job = 'measured' and is_current")
+    options = {
+        name: json.loads(parameters)[name] for name in ("connectivity", "edge_depth", "zone_size")
+    }
+    old, new = (
+        gridlake.regions("map.asc", job=job, metrics=True, **options) for job in ("measured", "new")
+    )
+    assert old.status == "unchanged"
+    expected = about(
+        metric_rows(new.table("class_metrics").sort("zone").collect(), "class_metrics")
+    )
+    by_sql = gridlake.connect().sql("from regions.class_metrics where job = 'measured'").pl()
+    for found in (by_sql, old.table("class_metrics").collect()):
+        assert metric_rows(found.sort("zone"), "class_metrics") == expected
 
 
 def test_the_first_release_s_esri_run_is_corrected_and_its_plain_grid_is_not():

@@ -48,16 +48,25 @@ def _save_band(run: Run, ruler: Ruler, saved: Saved[Patches]) -> tuple[int, Save
     return both_ways.height, run.save(both_ways)
 
 
+def _share_out(run: Run, shares: int, saved: Saved[pl.DataFrame]) -> list[Saved[pl.DataFrame]]:
+    if shares == 1:
+        return [saved]
+    pairs = saved.load()
+    share = (pairs["value"].hash(1) ^ pairs["zone"].hash(2)) % shares
+    return [run.save(pairs.filter(share == number)) for number in range(shares)]
+
+
 @step(writes=["class_adjacency"])
 def class_adjacency(run: Run, layout: Layout) -> None:
     """A map of very many values or zones is summed in shares, so that each fits in memory."""
     bands = run.each("class_adjacency", partial(_save_band, run, layout.ruler), layout.patches)
     most = min(run.memory // _BYTES_PER_PAIR, _PART_ROWS)
     shares = sum(rows for rows, _ in bands) // most + 1
-    for share in range(shares):
-        is_in_it = (pl.col("value").hash() ^ pl.col("zone").hash(1)) % shares == share
-        pairs = pl.concat(saved.load().filter(is_in_it) for _, saved in bands)
-        summed = pairs.group_by("zone", "value", "neighbour").sum()
+    by_band = [_share_out(run, shares, saved) for _, saved in bands]
+    for number, share in enumerate(zip(*by_band, strict=True)):
+        summed = (
+            pl.concat(each.load() for each in share).group_by("zone", "value", "neighbour").sum()
+        )
         if not isinstance(layout.ruler, Ground):
             summed = summed.with_columns(ground_length=None)
-        run.write_parts("class_adjacency", [summed], share)
+        run.write_parts("class_adjacency", [summed], number)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from gridlake.db.quoting import literal
+from gridlake.graph import builtin
 from gridlake.lake.views import Views
 from gridlake.steps.querying import rows_in_parts, views_of
 from gridlake.steps.run import Run
@@ -38,30 +39,45 @@ select min(value), max(value) from numbered group by slice order by slice
 
 @dataclass(frozen=True)
 class Slices:
-    zones: list[tuple[str, str] | None]  # the first and last of each
+    zones: list[str | None]  # conditions; None for all
     values: list[list[str]]  # for each, conditions that cut it further if a zone has many classes
+
+
+def _between(column: str, first: str, last: str) -> str:
+    return f"{column} between {literal(first)} and {literal(last)}"
 
 
 @step(reads=["regions", "region_zones"])
 def slices(run: Run) -> Slices:
-    most, by_value = run.memory // _BYTES_PER_CLASS, ["value is null"]
+    most, values = run.memory // _BYTES_PER_CLASS, []
     with views_of([run]) as views:
         views.provide(["regions.regions", "regions.region_zones"])
         zones = views.connection.execute(_ZONES, {"most": most}).fetchall() or [(None, None, 0)]
         if any(classes > 2 * most for _, _, classes in zones):
-            for first, last in views.connection.execute(_VALUES, {"most": most}).fetchall():
-                by_value.append(f"value between {literal(first)} and {literal(last)}")
+            ranges = views.connection.execute(_VALUES, {"most": most}).fetchall()
+            values = [_between("value", first, last) for first, last in ranges]
     return Slices(
-        [(first, last) if len(zones) > 1 else None for first, last, _ in zones],
-        [by_value if classes > 2 * most else ["true"] for _, _, classes in zones],
+        [_between("zone", first, last) if len(zones) > 1 else None for first, last, _ in zones],
+        [values if classes > 2 * most else [] for _, _, classes in zones],
     )
 
 
 def in_slices(run: Run, table: str, cut: Slices, by_value: bool = False) -> Iterator[pl.DataFrame]:
-    if any(len(conditions) > 1 for conditions in cut.values):
+    if any(cut.values):
         run = replace(run, threads=1)  # each thread holds groups of its own
+    tables = builtin.tables(run.pipeline).values()
+    zoned = [each.name for each in tables if "zone" in (column.name for column in each.columns)]
     with views_of([run]) as whole:  # once, or it would take the first parts for the stored table
-        for zones, conditions in zip(cut.zones, cut.values, strict=True):
-            views = Views(whole.connection, run.pipeline, whole.runs, alone=True, zones=zones)
-            for condition in conditions if by_value else ["true"]:
-                yield from rows_in_parts(run, table, views, condition)
+
+        def rows(only: dict[str, str], where: str = "true") -> Iterator[pl.DataFrame]:
+            views = Views(whole.connection, run.pipeline, whole.runs, alone=True, only=only)
+            return rows_in_parts(run, table, views, where)
+
+        for zones, values in zip(cut.zones, cut.values, strict=True):
+            only = dict.fromkeys(zoned, zones) if zones else {}
+            if by_value and values:
+                yield from rows(only, "value is null")
+                for some in values:
+                    yield from rows(only | {"patch_metrics": f"{zones or 'true'} and {some}"}, some)
+            else:
+                yield from rows(only)

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from gridlake import machine, tuning
+from gridlake import machine
 from gridlake.errors import UsageError
 from gridlake.options.declaring import SIZE, SWITCH, Option, Options
 from gridlake.options.settings import Settings
@@ -26,15 +26,6 @@ def example(*lines: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  gridlake {line}" for line in lines)
 
 
-def _none_if_empty(context: object, flag: object, given: object) -> object:
-    return None if given == () else given
-
-
-def _keeping_within(context: object, flag: object, given: str | None) -> str | None:
-    tuning.keep_within(None if given is None else SIZE.checked("memory", given))
-    return given
-
-
 def _flag(option: Option) -> Callable[[Command], Command]:
     """An option's flag. Its value is None unless it is given, so that a job's own key can hold."""
     name, kind, help = f"--{option.name.replace('_', '-')}", option.kind, option.help
@@ -50,7 +41,7 @@ def _flag(option: Option) -> Callable[[Command], Command]:
         type=kind.flag_type,
         metavar=kind.metavar,
         multiple=kind.repeats,
-        callback=_keeping_within if option.name == "memory" else _none_if_empty,
+        callback=lambda context, flag, value: None if value == () else value,
         help=help,
     )
 

@@ -39,8 +39,8 @@ def export(
 ) -> int:
     """Write the current results as DIR/<schema>/<table>.parquet.
 
-    DIR may be a bucket's URL. With no TABLE: all tables of each pipeline that has run, and the project's models. A
-    pipeline's name means its tables. What they read is verified first.
+    DIR may be a bucket's URL. With no TABLE: all tables of each pipeline that has run, and the
+    project's models. A pipeline's name means its tables. What they read is verified first.
     """
     from gridlake.lake import model_index
     from gridlake.lake.location import locate, path_or_url

@@ -95,7 +95,7 @@ class Views:
     runs: Sequence[RunFiles]
     alone: bool = False  # for one run: its id is a constant, and so costs nothing to join or sort
     bind: bool = False  # read the first file of each stored table at once
-    zones: tuple[str, str] | None = None  # the first and the last that are shown
+    only: Mapping[str, str] = field(default_factory=dict)  # by table: a condition on its rows
     _made: set[str] = field(default_factory=set)
     _has_lookups: bool = False
 
@@ -186,9 +186,8 @@ class Views:
             selects.append(self._as_stored(table, self._computed(table, lacking)))
 
         query = "\nunion all\n".join(selects) or table.no_rows()
-        if self.zones and "zone" in (column.name for column in table.columns):
-            first, last = map(literal, self.zones)
-            query = f"from ({query}\n) where zone between {first} and {last}"
+        if table.name in self.only:
+            query = f"from ({query}\n) where {self.only[table.name]}"
         if self.alone:
             run_id, job, input = map(literal, self.runs[0].stamp)
             query = _stamped(table, query, [f"{run_id}::enum({run_id})", job, input])

@@ -30,7 +30,7 @@ from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Export, Layout, StageResult
 from gridlake.project.destinations import Destination, destination_of
-from gridlake.project.layouts import File, Layouts, place_of
+from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
 from gridlake.terminal import counted
 from gridlake.threads import in_threads, interruptible
 
@@ -134,9 +134,9 @@ class _Exporting:
     def _behind(self, layouts: Layouts, tables: list[Model]) -> tuple[list[File], set[str]]:
         """The files to write, once what they read is known to be sound; and the names of all."""
         snapshot, known = layouts.snapshot, model_index.all_tables(layouts.snapshot.models)
-        by_run = [t for t in tables if self.layout == "by_input" and t.schema in files.pipelines()]
-        read = lineage.upstream(known, [table for table in tables if table not in by_run])
-        verify.require_sound(self.lake, snapshot.current, snapshot.models, read)
+        by_run = [table for table in tables if has_a_file_per_run(table, self.layout)]
+        if read := lineage.upstream(known, [table for table in tables if table not in by_run]):
+            verify.require_sound(self.lake, snapshot.current, snapshot.models, read)
         every: list[File] = []
         for table in tables:
             with self._failing_alone(table):
@@ -174,13 +174,23 @@ class _Exporting:
                 self.record[place_of(table, self.layout)] = ["" if layouts.jobs else version, ""]
 
     def write(
-        self, tables: list[Model], jobs: Sequence[str], allowed: int | None, only: str | None = None
+        self,
+        tables: list[Model],
+        jobs: Sequence[str],
+        allowed: int | None,
+        only: str | None = None,
+        snapshot: Snapshot | None = None,
     ) -> Snapshot:
-        """Write some tables of the present, unless its `Snapshot.results` are other than `only`."""
+        """Write some tables of the present, unless its `Snapshot.results` are other than `only`.
+
+        A `snapshot` that is at hand will do if no file needs DuckDB.
+        """
         at_once, memory = min(machine.cores(), _MOST_AT_ONCE), machine.memory_for_data(allowed)
-        limit = machine.sql_memory_limit(memory)
-        connection, snapshot = catalog.connect(self.lake, jobs=jobs, memory_limit=limit)
-        lock_settings(connection)
+        connection = None
+        if snapshot is None or not all(has_a_file_per_run(each, self.layout) for each in tables):
+            limit = machine.sql_memory_limit(memory)
+            connection, snapshot = catalog.connect(self.lake, jobs=jobs, memory_limit=limit)
+            lock_settings(connection)
         if only not in (None, snapshot.results):
             self.done.is_overtaken = True
             return snapshot
@@ -264,7 +274,7 @@ def _keep_current(
         return all(exporting.holds(file, record[file][0]) for file in exporting.recorded(table))
 
     if behind := [table for place, table in tables.items() if not is_current(place, table)]:
-        exporting.write(behind, (), memory, only)
+        exporting.write(behind, (), memory, only, snapshot)
     done.versions = {each.full_name: record.get(place, [""])[0] for place, each in tables.items()}
     exporting.note_strangers(list(tables.values()))
     folders = tuple(place for place in record if place.endswith("/"))

@@ -44,6 +44,10 @@ def place_of(table: Model, layout: Layout) -> str:
     return f"{path}.parquet" if layout == "single" else f"{path}/"
 
 
+def has_a_file_per_run(table: Model, layout: Layout) -> bool:
+    return layout == "by_input" and table.schema in files.pipelines()
+
+
 def _file_name(job: object, input: object) -> str:
     words = re.findall(r"[a-z0-9]+", str(input).rpartition("/")[2].lower())
     return f"{'-'.join(words)[:40] or 'input'}-{digest(repr(job), repr(input))}.parquet"
@@ -61,7 +65,7 @@ def _goes_run_by_run(table: Model, runs: list[RunFiles]) -> bool:
 
 @dataclass
 class Layouts:
-    connection: Connection
+    connection: Connection | None  # which a table with a file per run does not need
     snapshot: Snapshot
     jobs: Sequence[str]
     memory: int  # for one file
@@ -86,6 +90,7 @@ class Layouts:
         parquet.write(table, self._frames(table, runs), path, {_STATE: state})
 
     def _write_query(self, query: str, state: str, path: Path) -> None:
+        assert self.connection
         with querying(self.connection):
             result_files.save_parquet(self.connection.sql(query), path, {_STATE: state})
 
@@ -105,8 +110,11 @@ class Layouts:
         return File(name, table, version, write, is_by_duckdb=True, is_volatile=is_volatile)
 
     def _by_run(self, table: Model, folder: str) -> Iterator[File]:
-        for run in self._runs(table):
-            version = f"{run.run_id} {files.fingerprint()}"
+        release = files.fingerprint()
+        if not (runs := self._runs(table)):
+            yield File(folder + _ALL, table, release, partial(self._write_runs, table, [], release))
+        for run in runs:
+            version = f"{run.run_id} {release}"
             write = partial(self._write_runs, table, [run], version)
             yield File(folder + self._names[run.run_id], table, version, write, run=run)
 
@@ -119,6 +127,7 @@ class Layouts:
 
         The whole is written first, which settles the types for all the files.
         """
+        assert self.connection
         self.whole(table, "").write(path := self.scratch / f"{digest(folder)}.parquet")
         rows = f"read_parquet({path_list([str(path)])}, hive_partitioning = false)"
         job, input = ["null", *(f"{identifier(key)}::varchar" for key in keys)][-2:]
@@ -143,14 +152,9 @@ class Layouts:
         place = place_of(table, layout)
         if layout == "single":
             return [self.whole(table, place)]
+        if has_a_file_per_run(table, layout):
+            return list(self._by_run(table, place))
         names = [column.name.lower() for column in table.columns]
-        found = []
-        if table.schema in files.pipelines():
-            found = list(self._by_run(table, place))
-        elif "input" in names:
-            found = list(
-                self._by_rows(table, place, ["job", "input"] if "job" in names else ["input"])
-            )
-        if found:
-            return found
-        return [self.whole(table, place + _ALL)]
+        keys = [key for key in ("job", "input") if key in names]
+        found = list(self._by_rows(table, place, keys)) if "input" in keys else []
+        return found or [self.whole(table, place + _ALL)]

@@ -94,7 +94,7 @@ def rows_in_parts(run: Run, name: str, views: Views, where: str = "true") -> Ite
     key = ", ".join(identifier(name) for name in table.key if name != "run_id")
     query = f"select {own} from {table.sql_name} where {where}"
     # A part is in memory several times over while it is written.
-    fitting = run.memory // (64 * len(table.columns))
+    fitting = run.memory // (128 * len(table.columns))
     relation = views.connection.sql(f"{query} order by {key}" if key else query)
     rows: Any = relation.to_arrow_reader(min(max(fitting, 2048), _PART_ROWS))
     frames = map(pl.DataFrame, rows)
