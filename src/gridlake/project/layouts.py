@@ -155,6 +155,6 @@ class Layouts:
         if has_a_file_per_run(table, layout):
             return list(self._by_run(table, place))
         names = [column.name.lower() for column in table.columns]
-        keys = [key for key in ("job", "input") if key in names]
+        keys: list[str] = [key for key in ("job", "input") if key in names]
         found = list(self._by_rows(table, place, keys)) if "input" in keys else []
         return found or [self.whole(table, place + _ALL)]
