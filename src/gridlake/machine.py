@@ -78,4 +78,5 @@ def budget_too_small(least: int) -> str:
 
 def sql_memory_limit(data: int) -> str:
     """DuckDB's `memory_limit`, which does not count all that it allocates."""
-    return f"{max(data * 2 // 3, _LEAST_FOR_SQL)}B"
+    share = min(data * 2 // 3, (data + _LEAST_FOR_SQL) // 2)
+    return f"{max(share, _LEAST_FOR_SQL)}B"
