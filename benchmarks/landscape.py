@@ -117,7 +117,8 @@ def places(scratch: Path) -> Rows:
 def _polygons(file: Path) -> Timing:
     lake = "--lake", f"{file}.lake"
     [run] = timed(GRIDLAKE, "regions", file, "--json", *lake).records
-    return timed(GRIDLAKE, "polygons", run["run_id"], "-o", f"{file}.parquet", *lake)
+    flags = "-o", f"{file}.parquet", "--memory", "700MB"
+    return timed(GRIDLAKE, "polygons", run["run_id"], *flags, *lake)
 
 
 def awkward(scratch: Path) -> Rows:
@@ -128,7 +129,7 @@ def awkward(scratch: Path) -> Rows:
         return lambda file: gridlake("cover", file, "--metrics", "--memory", "700MB", *flags)
 
     for name, workload, side, command in (
-        ("`polygons` of one vast, ragged patch (it has no budget)", "ragged", 1000, _polygons),
+        ("`polygons` of one vast, ragged patch", "ragged", 1000, _polygons),
         ("two large patches far apart", "apart", 2000, measuring()),
         ("up to a million values", "values", 1000, measuring()),
         ("up to a million zones", "patches", 1000, measuring("--zone-size", 2)),

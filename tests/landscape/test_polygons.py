@@ -6,14 +6,18 @@ import pyarrow.parquet
 import pyogrio
 import pytest
 import shapely
+from hypothesis import assume, example, given, settings
 from maps import NO_DATA, esri
 from rasterio import CRS
+from strategies import grids, spiral
 from support import cli, write
 
 import gridlake
 from gridlake import plots
 from gridlake.lake.history import History
 from gridlake.lake.store import Lake
+from gridlake.plots.outlines import as_wkb, trace
+from gridlake.transforms.regions.patches import Spans
 
 ALBERS = CRS.from_proj4("+proj=aea +lat_0=20 +lon_0=-90 +lat_1=29 +lat_2=45 +datum=WGS84")
 
@@ -25,20 +29,48 @@ def written(result, name):
     if name.endswith("parquet"):
         table = pyarrow.parquet.read_table(name)
         crs = json.loads(table.schema.metadata[b"geo"])["columns"]["geometry"]["crs"]
-        return table.sort_by("region"), crs and json.dumps(crs)
+        return table, crs and json.dumps(crs)
     about, table = pyogrio.read_arrow(name)
-    return table.rename_columns([*table.column_names[:-1], "geometry"]).sort_by("region"), about[
-        "crs"
-    ]
+    return table.rename_columns([*table.column_names[:-1], "geometry"]), about["crs"]
 
 
-@pytest.mark.parametrize("crs", [CRS.from_epsg(32617), ALBERS], ids=["with a code", "without"])
+def rings(shapes):
+    return len(shapely.get_rings(shapely.get_parts(shapes)))
+
+
+@settings(max_examples=20 * settings.default.max_examples)
+@given(grids("AB."))
+@example(["AAA", "A.A", "AA."])  # a hole that touches the outer ring
+@example(["AAAA", "A.AA", "AA.A", "AAAA"])  # two holes that touch
+@example(["AAAAA", "A...A", "A.A.A", "AA..A", "AAAAA"])  # a piece in a hole of another
+@example(spiral(31))
+def test_an_outline_is_the_union_of_its_cells(grid):
+    patch = np.pad([[".AB".index(cell) for cell in row] for row in grid], ((0, 0), (1, 1)))
+    assume(patch.any())
+    spans = Spans.of(patch, 0)
+    outlines = trace(spans.at(spans.patch.argsort(kind="stable")))
+    shapes = shapely.from_wkb(as_wkb(outlines).to_pylist())
+    assert shapely.get_num_coordinates(shapes).tolist() == outlines.points_by_region.tolist()
+    for shape, number in zip(shapes, np.unique(spans.patch), strict=True):
+        row, col = np.nonzero(patch[:, 1:] == number)
+        assert shape.is_valid
+        assert shape.equals(shapely.union_all(shapely.box(col, row, col + 1, row + 1)))
+        assert shape.equals_exact(shapely.orient_polygons(shape))
+
+
 @pytest.mark.parametrize(
-    ("name", "connectivity", "band_cells"),
-    [("a.gpkg", 8, 1 << 20), ("a.geojson", 8, 60), ("a.parquet", 4, 20)],
+    ("name", "crs", "connectivity", "at_once"),
+    [
+        ("a.gpkg", ALBERS, 8, 1 << 20),
+        ("a.geojson", ALBERS, 8, 60),
+        ("a.geojson", CRS.from_epsg(32617), 4, 1 << 20),
+        ("a.parquet", ALBERS, 4, 20),
+    ],
+    ids=lambda value: str(value)[:10],
 )
-def test_valid_polygons_with_the_regions_measures(name, connectivity, band_cells, crs, monkeypatch):
-    monkeypatch.setattr("gridlake.plots.vectors._BAND_CELLS", band_cells)
+def test_valid_polygons_with_the_regions_measures(name, crs, connectivity, at_once, monkeypatch):
+    for limit, times in (("CACHED_CELLS", 5), ("_REGIONS_AT_ONCE", 2), ("_FENCES_AT_ONCE", 10)):
+        monkeypatch.setattr(f"gridlake.plots.vectors.{limit}", times * at_once)
     grid = np.random.default_rng(0).choice([1, 1, 1, 2, 2, NO_DATA], (30, 20))
     write("map.prj", crs.to_wkt())
     source = write("map.asc", esri(grid.tolist(), 10, 25, left=700))
@@ -47,6 +79,8 @@ def test_valid_polygons_with_the_regions_measures(name, connectivity, band_cells
     shapes = shapely.from_wkb(table["geometry"].to_pylist())
     assert table["region"].to_pylist() == list(range(1, result.summary.regions + 1))
     assert shapely.is_valid(shapes).all()
+    assert shapely.equals_exact(shapes, shapely.orient_polygons(shapes)).all()
+    assert shapely.get_num_coordinates(shapes).sum() == result.summary.sides + rings(shapes)
     for found, column in (
         (shapely.area(shapes), "map_area"),
         (shapely.area(shapes) / 1e4, "area_ha"),
@@ -68,3 +102,14 @@ def test_grids_with_no_place_no_region_or_of_another_pipeline():
     assert pyogrio.read_info("a.gpkg")["features"] == 0
     peeled = gridlake.peel(write("rolls.txt", "@"))
     assert "has no regions" in cli("polygons", peeled.run_id, "-o", "a.gpkg", code=2).stderr
+
+
+def test_an_outline_that_is_too_long_is_refused_and_leaves_no_file(monkeypatch):
+    run = gridlake.regions(write("grid.txt", "AAB\nABB\n")).run_id
+    monkeypatch.setattr("gridlake.plots.vectors._BYTES_PER_FENCE", {"gpkg": 10**8})
+    refusal = cli("polygons", run, "-o", "a.gpkg", "--memory", "1GB", code=1).stderr
+    assert "has 6 sides, so --memory cannot be met; the least that would do is 1250MB" in refusal
+    assert not Path("a.gpkg").exists()
+    cli("polygons", run, "-o", "a.gpkg", "--memory", "1250MB")
+    monkeypatch.setattr("gridlake.plots.vectors._MOST_SIDES", 5)
+    assert "a polygon at most 5" in cli("polygons", run, "-o", "b.gpkg", code=1).stderr

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -104,12 +105,13 @@ def plot(run_id: str, output: Path, lake: str | None) -> None:
     required=True,
     help="A .gpkg, .geojson or .parquet.",
 )
+@flags.memory
 @flags.lake
-def polygons(run_id: str, output: Path, lake: str | None) -> None:
+def polygons(run_id: str, output: Path, memory: int | None, lake: str | None) -> None:
     """Write a run's regions as polygons, with their measures. The start of a RUN_ID is enough."""
     from gridlake import plots
 
-    _write(plots.polygons, run_id, output, lake)
+    _write(partial(plots.polygons, memory=memory), run_id, output, lake)
 
 
 COMMANDS = [export, plot, polygons]

@@ -28,12 +28,12 @@ def plot(lake: Lake, run: Manifest, target: Path) -> None:
             draw(stored, draft, kind)
 
 
-def polygons(lake: Lake, run: Manifest, target: Path) -> None:
-    kind = target.suffix.lower().lstrip(".")
-    if kind not in ("gpkg", "geojson", "parquet", "geoparquet"):
+def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None) -> None:
+    kind = target.suffix.lower().lstrip(".").replace("geoparquet", "parquet")
+    if kind not in ("gpkg", "geojson", "parquet"):
         raise UsageError("-o needs a name that ends in .gpkg, .geojson or .parquet")
     with replacing_output(target) as draft:
-        write_polygons(StoredRun(lake, run), draft, kind)
+        write_polygons(StoredRun(lake, run), draft, kind, memory)
 
 
 def _run_in(folder: Path) -> StoredRun:

@@ -1,16 +1,16 @@
 """A run's regions as polygons, with their measures.
 
-GDAL traces the pieces that hang together by their faces. A region is the multipolygon of its
-pieces; tracing it by its corners too would give rings that cross themselves. The regions within a
-band are traced there. The others go to a raster on disk, and are traced last, each in one go.
+The labels are first cut into spans, a band at a time, and those are put aside on disk. The regions
+are then traced in the order of their ids, as many at a time as the memory allows.
 """
 
 import importlib
 import json
 import tempfile
 import warnings
-from array import array
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -20,134 +20,110 @@ import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from gridlake import machine
 from gridlake.errors import GridlakeError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.graph.model import STAMP
+from gridlake.plots.outlines import as_wkb, trace, turned_round
 from gridlake.plots.stored import StoredRun
-from gridlake.steps.bands import Band, evenly
+from gridlake.steps.bands import CACHED_CELLS, evenly
 from gridlake.steps.tables import StoredTables
 from gridlake.threads import checkpoint
-from gridlake.transforms.dense import Array
-from gridlake.transforms.regions.patches import OWN, Patches, with_offsets
+from gridlake.transforms.dense import slices
+from gridlake.transforms.regions.patches import OWN, Spans, labels_of, with_offsets
+from gridlake.tuning import release_memory
 
-_BAND_CELLS = 1 << 21
 _REGIONS_AT_ONCE = 50_000
+_FENCES_AT_ONCE = 500_000
+# What an outline takes for each face of a cell on it, while it is traced and written.
+_BYTES_PER_FENCE = {"parquet": 100, "gpkg": 100, "geojson": 700}
+_MOST_SIDES = 80_000_000  # so that a geometry stays under Arrow's 2 GB
 
 
-def _geo(module: str) -> Any:
-    return optional(module, "geo", "Writing polygons")
+def _check_size(tables: StoredTables, kind: str, budget: int | None) -> None:
+    """A region is one value in the file, so its whole outline is in memory at once."""
+    longest = tables.scan("regions").select(pl.max("perimeter", "sides").fill_null(0))
+    fences, sides = longest.collect(engine="streaming").row(0)
+    if sides > _MOST_SIDES:
+        raise GridlakeError(f"a region has {sides:,} sides, and a polygon at most {_MOST_SIDES:,}")
+    least = machine.least_budget(fences * _BYTES_PER_FENCE[kind])
+    if budget is not None and budget < least:
+        raise GridlakeError(f"a region has {sides:,} sides, so {machine.budget_too_small(least)}")
 
 
-def _traced(cells: Any, mask: Any, top: int, count: int) -> Array:
-    """The multipolygons, in col and row, of the numbers from 1 to `count` that have any cells."""
-    shapely, place = _geo("shapely"), _geo("rasterio").Affine(1, 0, 0, 0, 1, top)
-    corners, ring_ends, piece_ends, numbers = array("d"), [0], [0], []
-    for piece, number in _geo("rasterio.features").shapes(cells, mask, transform=place):
-        for ring in piece["coordinates"]:
-            corners.extend(chain.from_iterable(ring))
-            ring_ends.append(len(corners) // 2)
-        piece_ends.append(len(ring_ends) - 1)
-        numbers.append(int(number) - 1)
-    order, wholes = np.argsort(numbers, kind="stable"), np.full(count, None)
-    if numbers:
-        ends = np.array(ring_ends), np.array(piece_ends)
-        points = np.reshape(corners, (-1, 2))
-        pieces = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, ends)
-        shapely.multipolygons(pieces[order], indices=np.array(numbers)[order], out=wholes)
-    return wholes
+def _put_spans_aside(tables: StoredTables, folder: str) -> StoredTables:
+    """As the table `spans`, in whose parts a few regions can be found without reading the rest."""
+    height, width = tables.shape
+    parts = []
+    for band in evenly(height, max(1, CACHED_CELLS // width)):
+        checkpoint()
+        spans = pl.DataFrame(Spans.of(labels_of(tables, band)[OWN], band.top)._asdict())
+        parts.append(f"{folder}/{band.number}.parquet")
+        spans.sort("patch", maintain_order=True).write_parquet(
+            parts[-1], compression="lz4", row_group_size=1 << 15
+        )
+    return StoredTables({"spans": parts})
 
 
-def _crossing(tables: StoredTables, bands: list[Band]) -> Array:
-    """The regions that lie in more than one band, in order."""
-    top_band, bottom_band = (pl.col(end) // bands[0].rows for end in ("min_row", "max_row"))
-    found = tables.scan("regions").filter(top_band != bottom_band).select("region").collect()
-    return found["region"].sort().to_numpy()
-
-
-def _outlines(tables: StoredTables) -> Iterator[tuple[Array, Array]]:
-    """Some regions at a time, and their shapes."""
-    rasterio, (height, width) = _geo("rasterio"), tables.shape
-    bands = evenly(height, max(1, _BAND_CELLS // width))
-    crossing = _crossing(tables, bands)
-    profile = {"driver": "GTiff", "height": height, "width": width, "count": 1, "compress": "zstd"}
-    with tempfile.TemporaryDirectory() as folder, rasterio.Env(GDAL_CACHEMAX=64 << 20):
-        paths = Path(folder, "regions.tif"), Path(folder, "mask.tif")
-        with (
-            rasterio.open(paths[0], "w", dtype="int32", bigtiff="yes", **profile) as numbers,
-            rasterio.open(paths[1], "w", dtype="uint8", bigtiff="yes", **profile) as mask,
-        ):
-            for band in bands:
-                checkpoint()
-                patches = Patches.read(tables, band)
-                grid, region = (
-                    np.ascontiguousarray(patches.grid[OWN, OWN]),
-                    patches.by_patch("region"),
-                )
-                is_within = np.append(False, patches.frame.select(patches.lies_within))
-                shapes = _traced(grid, is_within[grid], band.top, patches.frame.height)
-                yield region[is_within], shapes[is_within[1:]]
-                if len(crossing):
-                    number = np.where(
-                        is_within | (region == 0), 0, crossing.searchsorted(region) + 1
-                    )
-                    cells, window = (
-                        number.astype(np.int32)[grid],
-                        ((band.top, band.bottom), (0, width)),
-                    )
-                    numbers.write(cells, 1, window=window)
-                    mask.write((cells > 0).view(np.uint8), 1, window=window)
-        if len(crossing):
-            with rasterio.open(paths[0]) as numbers, rasterio.open(paths[1]) as mask:
-                shapes = _traced(
-                    rasterio.band(numbers, 1), rasterio.band(mask, 1), 0, len(crossing)
-                )
-            for start in range(0, len(crossing), _REGIONS_AT_ONCE):
-                yield (
-                    crossing[start : start + _REGIONS_AT_ONCE],
-                    shapes[start : start + _REGIONS_AT_ONCE],
-                )
-
-
-def _measures(tables: StoredTables, regions: Array) -> pl.DataFrame:
+def _measures(tables: StoredTables, first: int, last: int) -> pl.DataFrame:
     def of(table: str, *left_out: str) -> pl.LazyFrame:
-        rows = tables.between(table, "region", *(regions[[0, -1]] if len(regions) else (0, 0)))
+        rows = tables.between(table, "region", first, last)
         return rows.drop(*(column.name for column in STAMP), *left_out)
 
-    others = [of("region_zones")] if "region_zones" in tables.parts else []
-    others.append(of("regions"))
+    found = of("regions")
+    if "region_zones" in tables.parts:
+        found = of("region_zones").join(found, "region")
     if "patch_metrics" in tables.parts:
-        others.append(of("patch_metrics", "zone", "value", "number"))
-    found = pl.LazyFrame({"region": regions})
-    for other in others:
-        found = found.join(other, "region", "left", maintain_order="left")
-    return found.collect()
+        found = found.join(of("patch_metrics", "zone", "value", "number"), "region", "left")
+    return found.sort("region").collect()
 
 
-def _tables(tables: StoredTables, place: Georeference) -> Iterator[Any]:
-    shapely = _geo("shapely")
-    for regions, shapes in _outlines(tables):
-        rows = _measures(tables, regions)
-        cells, owner = shapely.get_coordinates(shapes, return_index=True)
-        cells += with_offsets(tables, rows).select("col_offset", "row_offset").to_numpy()[owner]
-        shapes = shapely.orient_polygons(
-            shapely.set_coordinates(shapes.copy(), place.to_map(cells))
-        )
-        binary = pa.array(shapely.to_wkb(shapes), pa.binary())
-        yield rows.to_arrow(compat_level=pl.CompatLevel.oldest()).append_column("geometry", binary)
+def _geometry(tables: StoredTables, aside: StoredTables, regions: pl.DataFrame) -> pa.Array:
+    """For some regions with consecutive ids. Outer rings run anticlockwise on the map."""
+    if regions.is_empty():
+        return pa.array([], pa.binary())
+    spans = aside.between("spans", "patch", *regions["region"][[0, -1]])
+    columns = spans.sort("patch", maintain_order=True).collect().get_columns()
+    outlines = trace(Spans(*(each.to_numpy() for each in columns)))
+    place = Georeference.of_columns(tables.parameters)
+    if np.linalg.det(place.steps) < 0:  # as on any map whose first row is its northernmost
+        outlines = turned_round(outlines)
+    offsets = with_offsets(tables, regions).select("col_offset", "row_offset").to_numpy()
+    cells = outlines.points + offsets.repeat(outlines.points_by_region, axis=0)
+    return as_wkb(replace(outlines, points=place.to_map(cells)))
 
 
-def _features(run: StoredRun) -> tuple[Any, Any]:
+def _batches(run: StoredRun, folder: str, budget: int | None) -> Iterator[pa.RecordBatch]:
+    """There is always one, although it may be empty."""
+    aside = _put_spans_aside(run.tables, folder)
+    for first in range(1, max(run.manifest.summary["regions"] or 0, 1) + 1, _REGIONS_AT_ONCE):
+        measures = _measures(run.tables, first, first + _REGIONS_AT_ONCE - 1)
+        for some in slices(measures["perimeter"].to_numpy(), _FENCES_AT_ONCE) or [slice(0)]:
+            checkpoint()
+            regions = measures[some]
+            table = regions.to_arrow(compat_level=pl.CompatLevel.oldest())
+            columns = {name: table[name].combine_chunks() for name in table.column_names}
+            batch = pa.record_batch({**columns, "geometry": _geometry(run.tables, aside, regions)})
+            if budget:
+                release_memory(budget)
+            yield batch
+
+
+@contextmanager
+def _features(run: StoredRun, kind: str, budget: int | None) -> Iterator[tuple[Any, Any]]:
     """A stream of Arrow batches, and their coordinate system if they have one."""
     if run.manifest.pipeline != "regions":
         raise UsageError(f"a {run.manifest.pipeline} run has no regions")
+    if budget:
+        release_memory(budget)
+    _check_size(run.tables, kind, budget)
     place = Georeference.of_columns(run.tables.parameters)
     crs = systems.require(place.crs) if place.crs and place.transform else None
-    warnings.filterwarnings("ignore", category=_geo("rasterio").errors.NotGeoreferencedWarning)
-    rest = _tables(run.tables, place)
-    first = next(rest)
-    every = (batch for table in chain([first], rest) for batch in table.to_batches())
-    return pa.RecordBatchReader.from_batches(first.schema, every), crs
+    with tempfile.TemporaryDirectory() as folder:
+        rest = _batches(run, folder, budget)
+        first = next(rest)
+        yield pa.RecordBatchReader.from_batches(first.schema, chain([first], rest)), crs
 
 
 def _write_geoparquet(batches: Any, crs: Any, path: Path) -> None:
@@ -160,8 +136,10 @@ def _write_geoparquet(batches: Any, crs: Any, path: Path) -> None:
             writer.write_batch(batch)
 
 
-def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str) -> None:
-    pyogrio, options = _geo("pyogrio"), {}
+def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str, memory: int) -> None:
+    pyogrio, options = optional("pyogrio", "geo", "Writing polygons"), {}
+    # A GeoPackage's index is built in memory, and on disk from this size on.
+    pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": memory // 4})
     wkt = crs.to_wkt() if crs else None
     if kind == "geojson" and crs:
         # GDAL would name only a system that has a code, and readers take the rest for degrees.
@@ -189,12 +167,12 @@ def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str) -> None:
         raise GridlakeError(f"cannot write the polygons: {error}") from error
 
 
-def write_polygons(run: StoredRun, path: Path, kind: str) -> None:
-    batches, crs = _features(run)
-    if kind.endswith("parquet"):
-        _write_geoparquet(batches, crs, path)
-    else:
-        _write_with_gdal(batches, crs, path, kind)
+def write_polygons(run: StoredRun, path: Path, kind: str, budget: int | None) -> None:
+    with _features(run, kind, budget) as (batches, crs):
+        if kind == "parquet":
+            _write_geoparquet(batches, crs, path)
+        else:
+            _write_with_gdal(batches, crs, path, kind, machine.memory_for_data(budget))
 
 
 def geodataframe_of(run: StoredRun) -> Any:
@@ -202,7 +180,7 @@ def geodataframe_of(run: StoredRun) -> Any:
         geopandas = importlib.import_module("geopandas")
     except ImportError as error:
         raise GridlakeError("polygons() needs geopandas. Run: pip install geopandas") from error
-    batches, crs = _features(run)
-    rows = batches.read_all().sort_by("region").to_pandas()
+    with _features(run, "parquet", None) as (batches, crs):
+        rows = batches.read_all().to_pandas()
     shapes = geopandas.GeoSeries.from_wkb(rows.pop("geometry"), crs=crs)
     return geopandas.GeoDataFrame(rows, geometry=shapes)
