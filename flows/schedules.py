@@ -1,6 +1,7 @@
 """The Prefect runner that serves a config's deployments. `serve` runs this module."""
 
 import asyncio
+import math
 import os
 import signal
 import sys
@@ -93,14 +94,14 @@ def _missed_a_tick(project: Project, job: str) -> bool:
 def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> None:
     """Deploy the config again whenever it has changed. While it does not load, nothing changes."""
     assert project.config
-    path, refused, retry_at = project.config, None, 0.0
+    path, seen, retry_at = project.config, deployed, math.inf
     while True:
         time.sleep(_WATCH_SECONDS)
         try:
             content = path.read_bytes()
         except OSError:  # an editor may be replacing it
             continue
-        if content == (refused or deployed) and not (refused and time.monotonic() > retry_at):
+        if content == seen and time.monotonic() < retry_at:
             continue
         try:
             changed = load(path, lake=project.lake, content=content)
@@ -108,16 +109,13 @@ def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> No
             ticks.keep_as_last_good(content)
             _deploy(runner, changed)
         except (GridlakeError, *_REFUSALS) as error:
-            if content != refused:
+            if content != seen:
                 say(f"error: the last good config holds, because {error}")
             # What it lacks, such as a file of checks, may come with no further change to it.
-            refused, retry_at, failures = (
-                content,
-                time.monotonic() + _RETRY_SECONDS,
-                {"": str(error)},
-            )
+            retry_at, failures = time.monotonic() + _RETRY_SECONDS, {"": str(error)}
         else:
-            project, deployed, refused, failures = changed, content, None, {}
+            project, retry_at, failures = changed, math.inf, {}
+        seen = content
         alerts.update(project.lake, project.notify, {"the config": failures})
 
 

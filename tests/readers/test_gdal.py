@@ -182,3 +182,9 @@ def test_a_georeference_that_is_dropped_is_noted():
     assert "control points are not kept" in read(Path("points.tif"))[2][0]
     write("map.tfw", "10\n0\n0\n-10\n100\n200\n")
     assert "map.tfw is kept only for a raster" in read(write("map.csv", "1,2\n"))[2][0]
+
+
+def test_reading_a_raster_starts_no_client_of_a_cloud(monkeypatch):
+    source = Path(geotiff("map.tif", MASK))
+    monkeypatch.delattr("boto3.Session")
+    assert read(source)[0] == MASK.astype(str).tolist()

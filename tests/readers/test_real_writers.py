@@ -66,7 +66,8 @@ def test_gdal(driver, data, tmp_path_factory):
     with rasterio.open(folder / "source.tiff", "w", "GTiff", **profile) as source:
         source.write(grid.astype(kind).filled(nodata), 1)
     path = folder / f"map.{DRIVERS[driver]}"
-    rasterio.shutil.copy(folder / "source.tiff", path, driver=driver)
+    with rasterio.Env(session=rasterio.session.DummySession()):  # boto3 is slow to start
+        rasterio.shutil.copy(folder / "source.tiff", path, driver=driver)
 
     # XYZ has no way to declare no-data, and Surfer's is a number of its own.
     options = {"nodata": float(np.array(nodata, kind))} if driver == "XYZ" else {}

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from gridlake.errors import InputError
+from gridlake.readers.reading import HEAD
 
 NETCDF = "a NetCDF or HDF5 file"
+TEXT_FILES = (".txt", ".csv", ".tsv", ".asc", ".xyz")
 
 _OWN = {"npy": rb"\x93NUMPY", "parquet": rb"PAR1[\x15\x19]", "geotiff": rb"II[*+]\0|MM\0[*+]"}
 _RASTERS = {
@@ -29,7 +31,6 @@ _FOREIGN = {
     "a sparse Matrix Market file; save it as CSV": rb"%%MatrixMarket matrix coordinate",
 }
 _HEADER_FILES = (".hdr", ".HDR", ".sgrd", ".rdc", ".grd", ".ers")
-_TEXT_FILES = (".txt", ".csv", ".tsv", ".asc", ".xyz", ".gz")
 
 
 def _match(patterns: dict[str, bytes], head: bytes) -> str | None:
@@ -40,12 +41,17 @@ def own_format(head: bytes) -> str | None:
     return _match(_OWN, head)
 
 
+def is_vrt(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _match(_RASTERS, file.read(HEAD)) == "a VRT"
+
+
 def raster_format(path: Path, head: bytes) -> str | None:
     """The name of a format that is certainly for GDAL to read."""
     if name := _match(_RASTERS, head):
         return name
     # Bare cells have no mark, and may even pass for text, but their header lies beside them.
-    if path.suffix.lower() not in _TEXT_FILES and not own_format(head):
+    if path.suffix.lower() not in (*TEXT_FILES, ".gz") and not own_format(head):
         for ending in _HEADER_FILES:
             if ending != path.suffix and path.with_suffix(ending).is_file():
                 return f"a raster with a {ending} file"

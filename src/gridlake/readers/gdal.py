@@ -29,7 +29,10 @@ def opener(what: str, **settings: str) -> Iterator[Any]:
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     try:
         with rasterio.Env(
-            GDAL_CACHEMAX=64 << 20, CPL_VSIL_CURL_ALLOWED_FILENAME="none", **settings
+            session=rasterio.session.DummySession(),  # or it would start boto3 for credentials
+            GDAL_CACHEMAX=64 << 20,
+            CPL_VSIL_CURL_ALLOWED_FILENAME="none",
+            **settings,
         ) as gdal:
             drivers = sorted(gdal.drivers().keys() - _REMOTE)
             yield lambda name: rasterio.io.DatasetReader(str(name), drivers)
@@ -59,9 +62,8 @@ def _local(name: str, folder: Path) -> Path:
 
 def _sources(path: Path) -> Iterator[tuple[Path, bool]]:
     """The files that a VRT names, and whether each is a raster and not bare bytes."""
-    with path.open("rb") as file:
-        if b"<VRTDataset" not in file.read(1024):
-            return
+    if not formats.is_vrt(path):
+        return
     from xml.etree import ElementTree
 
     try:

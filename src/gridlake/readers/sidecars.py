@@ -18,12 +18,17 @@ SIDE_FILES = (
     *(".clr", ".rdc", ".smp", ".sgrd", ".mgrd", ".gri", ".gpkg-wal"),
 )
 # Also half-copied files, editors' backups, and the rest of what GIS tools leave beside a raster.
-NOT_INPUTS = (
+_NOT_INPUTS = (
     *SIDE_FILES,
     *(".part", ".partial", ".filepart", ".crdownload", ".tmp", "~", ".qpj", ".ovr", ".rrd", ".cpg"),
     *(".dbf", ".qml", ".qmd", ".sld", ".lyr", ".lyrx", ".lock", ".gpkg-shm", ".gpkg-journal"),
 )
 _WORLD_FILES = (".tfw", ".wld", ".tifw", ".tiffw", ".pgw", ".pngw", ".TFW", ".WLD", ".PGW")
+
+
+def is_passed_over(name: str, pattern: str) -> bool:
+    """A pattern finds a file that is no input only if it asks for that kind, as `*.xml` does."""
+    return name.lower().endswith(_NOT_INPUTS) and not pattern.lower().endswith(_NOT_INPUTS)
 
 
 def find(reading: Reading, input_format: str) -> tuple[tuple[Path, ...], bool]:

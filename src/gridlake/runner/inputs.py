@@ -12,7 +12,7 @@ from pathlib import Path
 from gridlake import buckets, globs
 from gridlake.errors import GridlakeError, ServiceError
 from gridlake.lake.store import Lake
-from gridlake.readers.sidecars import NOT_INPUTS
+from gridlake.readers.sidecars import is_passed_over
 from gridlake.runner import arrays, objects
 from gridlake.runner.job import Job
 from gridlake.runner.objects import Object, ObjectSource
@@ -42,12 +42,12 @@ class Input:
 
 
 def _matches(path: Path, lake: Lake) -> list[Path]:
-    asked_for = not path.is_dir() and path.name.lower().endswith(NOT_INPUTS)
+    pattern = "*" if path.is_dir() else path.name
     inside_lake = globs.folder_of(path).is_relative_to(lake.root)
     return [
         each
         for each in globs.matching(path)
-        if (asked_for or not each.name.lower().endswith(NOT_INPUTS))
+        if not is_passed_over(each.name, pattern)
         and (inside_lake or not each.is_relative_to(lake.root))
     ]
 

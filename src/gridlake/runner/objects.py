@@ -11,12 +11,11 @@ from gridlake import globs
 from gridlake.buckets import Bucket, Listed
 from gridlake.errors import InputError, ServiceError
 from gridlake.lake.manifest import digest
-from gridlake.readers.reading import HEAD
-from gridlake.readers.sidecars import NOT_INPUTS, SIDE_FILES
+from gridlake.readers import formats
+from gridlake.readers.sidecars import SIDE_FILES, is_passed_over
 from gridlake.runner.job import Job
 from gridlake.runner.source import Source
 
-_TEXT = (".txt", ".csv", ".tsv", ".asc", ".xyz")
 _NO_VRT = "a VRT in a bucket is not read, since it names other files; give its tiles, or a GeoTIFF"
 _ROOM_FOR_HEADERS = 1 << 20
 _PATIENCE = 12  # seconds of failed downloads, after which a job tries no more
@@ -37,11 +36,8 @@ class Object:
 
 def _is_input(key: str, pattern: str) -> bool:
     """As in a folder, a wildcard passes over hidden files, side files and unfinished ones."""
-    hidden = {part for part in key.split("/") if part.startswith(".")}
-    is_passed_over = key.lower().endswith(NOT_INPUTS) and not pattern.lower().endswith(NOT_INPUTS)
-    return (
-        globs.matches(key, pattern) and not is_passed_over and (not hidden or "/." in f"/{pattern}")
-    )
+    is_hidden = "/." in f"/{key}" and "/." not in f"/{pattern}"
+    return globs.matches(key, pattern) and not is_hidden and not is_passed_over(key, pattern)
 
 
 def _chosen(bucket: Bucket, key: str) -> tuple[list[Listed], list[Listed]]:
@@ -99,7 +95,7 @@ class ObjectSource(Source):
             seen_at=0,
             content_hash=f"etag:{found.own.etag}:{found.own.size}",
             sidecar_hash=digest(repr(found.side_files)) if found.side_files else None,
-            is_raster=path.suffix.lower() not in _TEXT,
+            is_raster=path.suffix.lower() not in formats.TEXT_FILES,
             found=found,
             input_format=job.parameters.get("input_format", "auto"),
         )
@@ -119,7 +115,6 @@ class ObjectSource(Source):
         except ServiceError:
             _seconds_lost[found.listing] += time.monotonic() - started
             raise
-        with (path := folder / self.path.name).open("rb") as file:
-            if b"<VRTDataset" in file.read(HEAD):
-                raise InputError(_NO_VRT)
+        if formats.is_vrt(path := folder / self.path.name):
+            raise InputError(_NO_VRT)
         return Source.of_a_copy(path, self.input_format, self.content_hash)

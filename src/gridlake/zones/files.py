@@ -14,7 +14,7 @@ from gridlake.errors import InputError
 from gridlake.lake.disk import checksum
 from gridlake.lake.manifest import digest
 from gridlake.options.settings import Limits
-from gridlake.readers import sidecars
+from gridlake.readers import formats, sidecars
 from gridlake.readers.reading import HEAD, Reading, lasting_faults
 
 BESIDE_A_SHAPEFILE = (".dbf", ".prj", ".cpg", ".shx")
@@ -26,7 +26,7 @@ _FORMS = {
     "zip": rb"PK\x03\x04",
     "parquet": rb"PAR1",
     "json": rb'[\s\x1e]*\{\s*["}]',
-    "xml": rb"\s*<(?!VRTDataset)[?!\w]+[\s>:]",
+    "xml": rb"\s*<[?!\w]+[\s>:]",
 }
 _NOT_READ = {
     **dict.fromkeys((".tab", ".mif"), "a MapInfo file"),
@@ -46,7 +46,7 @@ def form_of(path: Path) -> str | None:
         return "gdb" if any(path.glob("*.gdbtable")) else "folder"
     with path.open("rb") as file:
         head = file.read(HEAD).removeprefix(b"\xef\xbb\xbf")
-    if path.suffix.lower() in (".xlsx", ".ods", ".shx") or b"<VRTDataset" in head:
+    if path.suffix.lower() in (".xlsx", ".ods", ".shx") or formats.is_vrt(path):
         return None
     return next((form for form, start in _FORMS.items() if re.match(start, head)), None)
 
