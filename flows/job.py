@@ -8,6 +8,7 @@ from itertools import groupby
 from pathlib import Path
 
 from gridlake import machine
+from gridlake.db import pool
 from gridlake.errors import LakeError
 from gridlake.flows.batch import prepare, publish
 from gridlake.flows.executor import Executor
@@ -50,8 +51,8 @@ def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[
             only = job.pipeline.name, job.name
             for error in prune(lake, older_than=job.settings.retain, only=only).errors:
                 observer.tell("note", f"{job.name}: older runs were kept, because {error}")
-        with attempts.connection() as connection:
-            catalog.refresh(lake, connection)
+        catalog.refresh(lake)
+        pool.close_spares()
         return outcomes
 
     # Two ticks may lead to one follower. The later must not be undone by the earlier.

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import duckdb
 
@@ -14,9 +15,14 @@ Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 
 
+def spill_folder(parent: Path | None = None) -> str:
+    """A new name, for DuckDB to make when it first spills."""
+    return os.path.join(parent or tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
+
+
 def new_connection(**settings: str | int) -> Connection:
     """An in-memory DuckDB in UTC that downloads nothing, and spills not into the working folder."""
-    spill = os.path.join(tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
+    spill = spill_folder()
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings}
     )

@@ -6,13 +6,14 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 import duckdb
 
+from gridlake.db import pool
 from gridlake.db.connection import Connection, new_connection
 from gridlake.db.quoting import literal, path_list
 from gridlake.errors import LakeError, UsageError
@@ -172,8 +173,8 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
     flush(lake.root)
 
 
-def _update(connection: Connection, lake: Lake) -> None:
-    with lake.writing(), lake.lock("catalog"):
+def _update(lake: Lake) -> None:
+    with pool.borrowed() as connection, lake.writing(), lake.lock("catalog"):
         snapshot = Snapshot.of(lake)
         snapshot.warn_of_damage()
         if not _attach_if_current(connection, snapshot):
@@ -181,16 +182,15 @@ def _update(connection: Connection, lake: Lake) -> None:
         _detach(connection)
 
 
-def refresh(lake: Lake, borrowed: Connection | None = None) -> None:
-    """Bring the catalog up to date. Lending a connection saves starting another DuckDB."""
-    with suppress(duckdb.Error), nullcontext(borrowed) if borrowed else new_connection() as first:
-        _update(first, lake)
+def refresh(lake: Lake) -> None:
+    """Bring the catalog up to date."""
+    with suppress(duckdb.Error):
+        _update(lake)
         return
     # Making a view reads the first of its files, which may have decayed unseen.
     verify.record(lake, verify.all_runs(lake))
     try:
-        with new_connection() as second:
-            _update(second, lake)
+        _update(lake)
     except duckdb.Error as error:
         raise LakeError(f"cannot rebuild {lake.root / CATALOG}: {error}") from error
 
@@ -232,8 +232,8 @@ def connect(
     if run is not None or as_of is not None or jobs:
         connection = new_connection(**settings)
         return connection, _in_memory(connection, take_snapshot)
-    with ThreadPoolExecutor(1) as pool:
-        starting = pool.submit(new_connection, **settings)  # as slow as reading a large lake
+    with ThreadPoolExecutor(1) as background:
+        starting = background.submit(new_connection, **settings)  # as slow as reading a large lake
         snapshot = take_snapshot()
     return starting.result(), attach(starting.result(), snapshot)
 

@@ -5,11 +5,10 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cache
 
 import duckdb
 
-from gridlake.db.connection import Connection, new_connection
+from gridlake.db import pool
 from gridlake.db.quoting import path_list
 from gridlake.errors import LakeError
 from gridlake.lake import timestamps
@@ -66,20 +65,14 @@ def read_run(lake: Lake, pipeline: str, run_id: str) -> RunFolder | None:
     return None
 
 
-@cache
-def _decoder() -> Connection:
-    return new_connection(enable_external_file_cache=False)
-
-
 def _decodes(path: str, run: Manifest) -> bool:
     """Whether every value of a part can be read, and every row names its run."""
     rows = f"read_parquet({path_list([path])}, hive_partitioning = false)"
     query = f"select bool_and([run_id, job, input] = ?), max(hash(columns(*))) from {rows}"
     try:
-        with _decoder().cursor() as connection:
+        with pool.borrowed() as connection:
             [(is_of_the_run, *_)] = connection.execute(query, [list(run.stamp)]).fetchall()
     except (duckdb.Error, UnicodeError, MemoryError):
-        _decoder.cache_clear()  # some errors leave DuckDB unusable
         return False
     return is_of_the_run is not False
 

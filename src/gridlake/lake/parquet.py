@@ -16,7 +16,7 @@ import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from gridlake.db.connection import new_connection
+from gridlake.db import pool
 from gridlake.errors import ModelError
 from gridlake.graph.model import STAMP, Model
 from gridlake.lake.manifest import Stamp
@@ -40,7 +40,7 @@ _TEXT = pa.dictionary(pa.uint32(), pa.large_string())
 def types(table: Model) -> pl.Schema:
     if all(column.type in _USUAL_TYPES for column in table.columns):
         return pl.Schema({column.name: _USUAL_TYPES[column.type] for column in table.columns})
-    with new_connection() as connection:  # it knows every type, but is slow to start
+    with pool.borrowed() as connection:  # it knows every type, but may have to start
         return pl.DataFrame(connection.sql(table.no_rows())).schema
 
 

@@ -10,7 +10,7 @@ import duckdb
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
-from gridlake.db.connection import new_connection
+from gridlake.db import pool
 from gridlake.db.quoting import path_list
 from gridlake.errors import InputError, unknown
 from gridlake.options.pipelines import GridOptions
@@ -119,7 +119,7 @@ def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
 
 def _text_bytes(path: Path) -> tuple[int, float]:
     """The unpacked size of a Parquet file's text: in all, and to a row where it is greatest."""
-    with new_connection() as connection:
+    with pool.borrowed() as connection:
         [sizes] = connection.execute(
             "select sum(total_uncompressed_size), max(total_uncompressed_size / num_values) "
             f"from parquet_metadata({path_list([str(path)])}) "

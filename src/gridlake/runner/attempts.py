@@ -3,14 +3,14 @@
 import os
 import shutil
 from collections import Counter
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from gridlake import machine
-from gridlake.db.connection import Connection
+from gridlake.db import pool
 from gridlake.errors import GridlakeError, InputBusyError, InputError, NoInputError
 from gridlake.graph import builtin, lineage
 from gridlake.lake import timestamps, verify
@@ -25,7 +25,7 @@ from gridlake.runner.failures import explained, with_retries
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
 from gridlake.runner.source import Source
-from gridlake.steps.querying import connection_for, views_in
+from gridlake.steps.querying import views_in
 from gridlake.steps.run import Run
 from gridlake.terminal import counted
 
@@ -118,9 +118,6 @@ class Attempts:
             if (count := self.reasons[each.reason])
         ]
 
-    def connection(self) -> AbstractContextManager[Connection]:
-        return connection_for(self.workspace, self.memory, machine.cores())
-
     def _history_of(self, input: str) -> InputHistory:
         return self.history.of(self.job.pipeline.name, self.job.name, input)
 
@@ -152,7 +149,7 @@ class Attempts:
             tables = builtin.all_tables()
             read = [tables[name] for check in new_checks for name in check.reads]
             verify.require_sound(self.lake, [run], {}, lineage.upstream(tables, read))
-            with self.connection() as connection:
+            with pool.borrowed(self.workspace, self.memory) as connection:
                 views = views_in(connection, run.pipeline, [self.lake.files(run)], alone=True)
                 results |= checking.results_of(views, new_checks)
             checking.keep_results(self.lake, run, results, self.workspace)

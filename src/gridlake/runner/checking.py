@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from gridlake.db import pool
 from gridlake.db.connection import Connection, lock_settings, new_connection, querying
 from gridlake.db.quoting import identifier
 from gridlake.errors import AuditError, CheckError, QueryError
@@ -29,8 +30,7 @@ def load(pipeline: str, patterns: Sequence[str], project: Path | None) -> tuple[
     """A job's checks. Raises ModelError if one cannot be run."""
     if not patterns:
         return ()
-    with new_connection() as connection:
-        lock_settings(connection)
+    with pool.borrowed() as connection:
         found = checks.of_job(connection, pipeline, patterns, project)
         views = views_in(connection, pipeline, [], alone=False)
         for check in found:  # bound against empty tables, a typo shows before any input is read

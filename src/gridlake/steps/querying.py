@@ -1,82 +1,38 @@
 """Running SQL on the tables that a run has written so far."""
 
-import os
-import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from gridlake import machine
-from gridlake.db.connection import Connection, lock_settings, new_connection
-from gridlake.db.quoting import identifier, literal
+from gridlake.db import pool
+from gridlake.db.connection import Connection
+from gridlake.db.quoting import identifier
 from gridlake.errors import ModelError
 from gridlake.graph import builtin, checks
 from gridlake.lake import parquet
 from gridlake.lake.views import RunFiles, Views
 from gridlake.steps.run import Run
-from gridlake.threads import on_interrupt
 
 _PART_ROWS = 1 << 21
 
-_local = threading.local()
-_starting: list[Future[Connection]] = []
-
-
-def _with_audits_parsed(pipeline: str) -> Connection:
-    connection = new_connection()
-    with suppress(ModelError):  # the audit itself reports it
-        checks.audits(connection, pipeline, thorough=False)
-    return connection
-
 
 def start_early(pipeline: str) -> None:
-    """Have DuckDB start while the first input is read."""
-    if not _starting:
-        pool = ThreadPoolExecutor(1)
-        _starting.append(pool.submit(_with_audits_parsed, pipeline))
-        pool.shutdown(wait=False)
+    """Have DuckDB start, and parse the audits, while the first input is read."""
 
+    def parse_audits(connection: Connection) -> None:
+        with suppress(ModelError):  # the audit itself reports it
+            checks.audits(connection, pipeline, thorough=False)
 
-def _started() -> Connection:
-    try:
-        early = _starting.pop()
-    except IndexError:
-        return new_connection()
-    return early.result()
-
-
-@contextmanager
-def connection_for(workspace: Path, memory: int, threads: int) -> Iterator[Connection]:
-    # A new DuckDB costs as much as a small run's queries, so a thread keeps one for its job.
-    wanted = (workspace, memory, threads)
-    if getattr(_local, "settings", None) != wanted:
-        _local.connection = _started()
-        _local.connection.execute(
-            f"set temp_directory = {literal(workspace / f'spill-{os.urandom(8).hex()}')};"
-            f"set memory_limit = '{machine.sql_memory_limit(memory)}'; set threads = {threads};"
-            "set enable_external_file_cache = false; set allocator_flush_threshold = '16MB';"
-            "set allocator_bulk_deallocation_flush_threshold = '16MB'"
-        )
-        lock_settings(_local.connection)
-        _local.settings = wanted
-    connection = _local.connection
-    try:
-        with on_interrupt(connection.interrupt):
-            yield connection
-    except BaseException:
-        _local.settings = _local.connection = None
-        raise
+    pool.start_early(parse_audits)
 
 
 @contextmanager
 def views_of(runs: Sequence[Run], alone: bool = True) -> Iterator[Views]:
     """One run `alone`, or else the stored tables of some runs of one job."""
     first = runs[0]
-    with connection_for(first.folder.parent, first.memory, first.threads) as connection:
+    with pool.borrowed(first.folder.parent, first.memory, first.threads) as connection:
         yield views_in(connection, first.pipeline, [run.files() for run in runs], alone)
 
 

@@ -1,0 +1,76 @@
+"""Connections that are lent and given back, since starting DuckDB costs as much as a small run.
+
+A borrower may find the views of an earlier one, and so makes all that it reads.
+"""
+
+import os
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gridlake import machine
+from gridlake.db.connection import Connection, lock_settings, new_connection, spill_folder
+from gridlake.db.quoting import literal
+from gridlake.threads import on_interrupt
+
+# By process, since a fork has none of its parent's threads.
+_idle: dict[int, deque[Future[Connection]]] = defaultdict(deque)
+
+
+def _start(prepare: Callable[[Connection], object] | None = None) -> Connection:
+    connection = new_connection(enable_external_file_cache=False)
+    connection.execute(
+        "set allocator_flush_threshold = '16MB';"
+        "set allocator_bulk_deallocation_flush_threshold = '16MB';"
+        "set allowed_configs = ['temp_directory', 'memory_limit', 'threads']"
+    )
+    lock_settings(connection)
+    if prepare:
+        prepare(connection)
+    return connection
+
+
+def start_early(prepare: Callable[[Connection], object]) -> None:
+    """Have one start and be prepared in the background, unless one is waiting already."""
+    if not _idle[os.getpid()]:
+        background = ThreadPoolExecutor(1)
+        _idle[os.getpid()].append(background.submit(_start, prepare))
+        background.shutdown(wait=False)
+
+
+def _take() -> Connection:
+    try:
+        waiting = _idle[os.getpid()].pop()
+    except IndexError:
+        return _start()
+    return waiting.result()
+
+
+@contextmanager
+def borrowed(
+    scratch: Path | None = None, memory: int | None = None, threads: int | None = None
+) -> Iterator[Connection]:
+    """A connection that spills below `scratch`. `memory` is the bytes that there are for data."""
+    connection, spill = _take(), spill_folder(scratch)
+    limit = machine.sql_memory_limit(memory or machine.memory_for_data(None))
+    connection.execute(
+        f"set temp_directory = {literal(spill)}; set memory_limit = '{limit}';"
+        f"set threads = {threads or machine.cores()}"
+    )
+    with on_interrupt(connection.interrupt):
+        yield connection
+    # After an error it is not kept. Nor is it once it has spilled, for it stays with that folder.
+    if not os.path.exists(spill):
+        returned: Future[Connection] = Future()
+        returned.set_result(connection)
+        _idle[os.getpid()].append(returned)
+
+
+def close_spares() -> None:
+    """Many threads at once have needed as many. Two are enough to keep."""
+    idle = _idle[os.getpid()]
+    with suppress(IndexError):  # another thread has just taken them
+        while len(idle) > 2:
+            idle.popleft()
