@@ -3,11 +3,14 @@ import json
 import os
 import socket
 import tempfile
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 import gridlake.flows  # noqa: F401  (turns telemetry off, here and in every child process)
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does
 
 pytest_plugins = ["stores"]
 
@@ -81,3 +84,10 @@ def no_real_cloud():
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def catalog_on_demand(request, monkeypatch):
+    """Rebuilding it is a third of a small job, and a query does so anyway if it is stale."""
+    if request.path.parent.name not in ("commands", "flows", "lake", "surface"):
+        monkeypatch.setattr("gridlake.flows.job.catalog", mock.Mock())

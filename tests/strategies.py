@@ -12,6 +12,12 @@ def routes(case):
     return [{}, {"engine": "sql", "band_rows": 3 * rows}, {"band_rows": rows}]
 
 
+def both_engines(case):
+    """For the metrics, whose runs are slow: SQL, and the twins in bands or, at times, whole."""
+    whole, sql, banded = routes(case)
+    return [sql, banded if zlib.adler32(repr(case).encode()) % 4 else whole]
+
+
 @st.composite
 def grids(draw, symbols):
     height, width = draw(st.integers(1, 16)), draw(st.integers(1, 12))

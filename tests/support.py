@@ -22,7 +22,9 @@ import psutil
 
 import gridlake
 import gridlake.cli
-from gridlake.lake import health
+from gridlake.db import pool
+from gridlake.lake import catalog, health
+from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
 ROOT = Path(__file__).parent.parent
@@ -61,11 +63,10 @@ def rows_of(result, table):
 
 
 def solve(pipeline, content, **options):
-    """Run on some content, in a lake of its own, whose catalog is left to its first query."""
+    """Run on some content, in a lake of its own."""
     folder = Path(tempfile.mkdtemp(dir="."))
     source = write(folder / "input", content)
-    with mock.patch("gridlake.lake.catalog.refresh"):  # it takes half of a small run's time
-        return getattr(gridlake, pipeline)(source, lake=folder / "lake", **options)
+    return getattr(gridlake, pipeline)(source, lake=folder / "lake", **options)
 
 
 def manifest_of(result):
@@ -73,8 +74,12 @@ def manifest_of(result):
 
 
 def query(text, lake="lake"):
-    with gridlake.connect(lake) as connection:
-        return connection.execute(text).fetchall()
+    """What `gridlake.connect` gives, without starting another DuckDB each time."""
+    with pool.borrowed() as connection:
+        catalog.attach(connection, Snapshot.of(Lake.open(lake)))
+        rows = connection.execute(text).fetchall()
+        connection.execute("use memory; detach lake")
+    return rows
 
 
 def _in_this_process(arguments, input=""):

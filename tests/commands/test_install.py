@@ -52,28 +52,24 @@ def test_installed(origin):
 
     # -S leaves the checkout's own install out, and the path brings the dependencies back.
     path = os.pathsep.join([str(Path("site").absolute()), sysconfig.get_path("purelib")])
-    for arguments in (["init", "p"], ["run", "p"]):
-        shown = run(sys.executable, "-S", "-m", "gridlake", *arguments, env={"PYTHONPATH": path})
-    assert "models.slowest: published" in shown
-    if origin == "git":
-        return  # it is built as the wheel is
-    for pipeline, content, key in (
-        ("peel", "@@\n", "removed"),
-        ("regions", "AB\n", "regions"),
-        ("bingo", "1\n\n1 2\n", "first_score"),
-    ):
-        command = (
-            sys.executable,
-            "-S",
-            "-m",
-            "gridlake",
-            pipeline,
-            write("in.txt", content),
-            "--json",
-        )
-        assert (
-            json.loads(run(*command, "--audit", env={**os.environ, "PYTHONPATH": path}))[key] == 2
-        )
+
+    def gridlake(*arguments):
+        return run(sys.executable, "-S", "-m", "gridlake", *arguments, env={"PYTHONPATH": path})
+
+    gridlake("init", "p")
+    if origin == "git":  # it is built as the wheel is
+        assert "models.slowest: published" in gridlake("run", "p")
+        return
+    contents = {"peel": "@@\n", "regions": "AB\n", "bingo": "1\n\n1 2\n"}
+    with open("p/gridlake.toml", "a") as config:
+        for pipeline, content in contents.items():
+            write(f"p/{pipeline}.txt", content)
+            config.write(f'[jobs.own_{pipeline}]\npipeline = "{pipeline}"\n')
+            config.write(f'inputs = "{pipeline}.txt"\nsettle = 0\n')
+    *_, peeled, labelled, played = map(
+        json.loads, gridlake("run", "p", "--audit", "--json").splitlines()
+    )
+    assert peeled["removed"] == labelled["regions"] == played["first_score"] == 2
 
 
 def test_duckdb_1_reads_the_catalog():

@@ -2,8 +2,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from prefect.settings import PREFECT_API_DATABASE_CONNECTION_URL, PREFECT_API_URL
-from prefect.testing.utilities import prefect_test_harness
+from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
+from prefect.settings import PREFECT_API_URL, temporary_settings
+
+from gridlake.lake.store import Lake
+from gridlake.services import server
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,9 +19,20 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def test_server():
-    with prefect_test_harness(server_startup_timeout=180):
+def lake_of_the_server(tmp_path_factory):
+    return Lake.create(tmp_path_factory.mktemp("server"))
+
+
+@pytest.fixture(scope="session")
+def test_server(lake_of_the_server):
+    """A real one, as gridlake starts it in a lake that has never had one."""
+    with (
+        server.started(lake_of_the_server, 0, serving=False) as started,
+        temporary_settings({PREFECT_API_URL: f"{started.address}/api"}),
+    ):
         yield PREFECT_API_URL.value()
+        APILogWorker.drain_all()
+        EventsWorker.drain_all()
 
 
 @pytest.fixture
@@ -26,15 +41,17 @@ def api(test_server, monkeypatch):
     return test_server
 
 
-@pytest.fixture
-def copy_database(test_server):
-    """Gives a lake's server the test server's database, which spares it the migrations."""
+@pytest.fixture(scope="session")
+def copy_database(test_server, lake_of_the_server):
+    """Gives a lake's server the tables of the test server, which spares it the migrations."""
+
+    def database(lake):
+        return closing(sqlite3.connect(server.home(lake) / "prefect.db"))
 
     def copy(lake):
-        source = PREFECT_API_DATABASE_CONNECTION_URL.value().partition(":///")[2]
-        (lake.root / ".prefect").mkdir()
-        target = lake.root / ".prefect/prefect.db"
-        with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
+        server.home(lake).mkdir()
+        with database(lake_of_the_server) as old, database(lake) as new:
             old.backup(new)
+            new.executescript("pragma foreign_keys = on; delete from flow")
 
     return copy

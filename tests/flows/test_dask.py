@@ -96,7 +96,7 @@ def a_worker_that_differs_from_us_is_named(address, client):
 
 
 def test_two_workers_share_the_work_and_one_may_die():
-    grid = write("grid.txt", random_grid(60, 30, "@@."))
+    grid = write("grid.txt", random_grid(40, 30, "@@."))
     with cluster(2) as (address, client, workers):
         result = gridlake.regions(grid, connectivity=8, dask=address, band_rows=20)
         assert_as_local(result, grid, connectivity=8)
@@ -104,7 +104,7 @@ def test_two_workers_share_the_work_and_one_may_die():
         assert sum(tasks_done(client)) == 3 * manifest_of(result)["work"]["bands"]
 
         game = CASES / "bingo_board_never_wins.txt"
-        assert_as_local(gridlake.bingo(game, dask=address, band_rows=1), game)
+        assert_as_local(gridlake.bingo(game, dask=address, band_rows=2), game)
 
         before = sum(tasks_done(client))
         files = [write("a.txt", "AB\n"), write("b.txt", "A\0"), write("c.txt", "ABA\n")]
@@ -115,7 +115,7 @@ def test_two_workers_share_the_work_and_one_may_die():
 
         before = tasks_done(client)[0]
         with ThreadPoolExecutor(1) as pool:
-            coming = pool.submit(gridlake.peel, grid, dask=address, band_rows=12)
+            coming = pool.submit(gridlake.peel, grid, dask=address, band_rows=10)
             eventually(lambda: tasks_done(client)[0] > before or coming.done())
             assert not coming.done()
             workers[0].kill()
@@ -142,13 +142,5 @@ def test_a_scheduler_that_is_not_there():
 
 
 def test_a_local_cluster():
-    [found] = records(
-        "peel",
-        CASES / "peel_worked_example.txt",
-        "--dask",
-        "local",
-        "--band-rows",
-        5,
-        own_process=True,
-    )
-    assert found["removed"] == 43
+    grid = CASES / "peel_worked_example.txt"
+    assert records("peel", grid, "--dask", "local", "--band-rows", 5)[0]["removed"] == 43

@@ -120,10 +120,12 @@ def test_a_server_that_wants_credentials_and_has_short_pages(copy_database, monk
     with server.started(lake, 0, serving=False) as locked:
         url = f"{locked.address}/api"
         monkeypatch.setenv("PREFECT_API_URL", url)
-        for command in (["peel", grid], ["serve", config("job").config]):
-            error = cli(*command, code=1, own_process=True).stderr.splitlines()[0]
+        for refused in (
+            cli("peel", grid, code=1),
+            cli("serve", config("job").config, code=1, own_process=True),
+        ):
+            error = refused.stderr.splitlines()[0]
             assert "401 Unauthorized; set PREFECT_API_AUTH_STRING" in error
-        monkeypatch.setenv("PREFECT_API_AUTH_STRING", "admin:secret")
-        assert records("peel", grid, own_process=True)[0]["status"] == "ok"
         with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: "admin:secret"}):
+            assert records("peel", grid)[0]["status"] == "ok"
             lists_go_on_past_a_page()

@@ -27,6 +27,7 @@ from support import (
     write,
 )
 
+from gridlake.lake.store import Lake
 from gridlake.services import server
 
 ENDED = {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}}
@@ -163,7 +164,7 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(done))
 
 
-def test_serve_from_start_through_kill_9_to_sigterm(messages):
+def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database):
     write("gridlake.toml", CONFIG)
     write("garden.txt", "AB\n")
     write("models/total.sql", "-- stored\nselect max(removed) from peel.summary")
@@ -174,7 +175,8 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages):
     port = free_port()
     api = f"http://127.0.0.1:{port}/api"
 
-    # A one-off flow needs nothing set up, and its history is there for `serve` to show.
+    # A one-off flow starts a server of its own, and its history is there for `serve` to show.
+    copy_database(Lake.create(LAKE))
     [once] = records("regions", "garden.txt", "--prefect", "--lake", LAKE, own_process=True)
     assert once["regions"] == 2
 

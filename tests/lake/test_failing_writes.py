@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 from pyarrow.parquet import ParquetWriter
-from support import ROOT, write
+from support import ROOT, query, write
 
 import gridlake
 from gridlake.lake.forget import forget
@@ -87,8 +87,7 @@ def every_write_is_seen(monkeypatch):
 
 
 def state():
-    with gridlake.connect() as lake:
-        return lake.execute(STATE).fetchone()
+    return query(STATE)
 
 
 def used_lake():

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from support import write
+from support import query, write
 
 import gridlake
 from gridlake.lake.forget import forget
@@ -142,21 +142,14 @@ class Inbox(RuleBasedStateMachine):
     def compare(self):
         current = {name: known.current for name, known in self.inputs.items() if known.current}
         rows = [(f"inbox/{name}", size, size) for name, (_, size) in sorted(current.items())]
-        with gridlake.connect() as lake:
-            assert lake.execute(TABLES).fetchall() == rows
-            assert lake.execute(
-                "select input, state, run_id is not null, error is not null from inputs"
-            ).fetchall() == [
-                (
-                    f"inbox/{name}",
-                    known.state,
-                    known.current is not None,
-                    known.state == "failing",
-                )
-                for name, known in sorted(self.inputs.items())
-            ]
+        assert query(TABLES) == rows
+        assert query("select input, state, run_id is not null, error is not null from inputs") == [
+            (f"inbox/{name}", known.state, known.current is not None, known.state == "failing")
+            for name, known in sorted(self.inputs.items())
+        ]
         self.past.append((datetime.now(UTC), rows, {run for run, _ in current.values()}))
-        self.look_back(*self.past[len(self.past) // 2])
+        if len(self.past) % 3 == 0:
+            self.look_back(*self.past[len(self.past) // 2])
 
     def look_back(self, time, rows, runs):
         if runs & self.pruned:

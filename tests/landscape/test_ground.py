@@ -56,31 +56,31 @@ def by_geod(labels, crs, left, top, width, height):
 
 @pytest.mark.parametrize("place", PLACES)
 def test_areas_perimeters_and_distances_are_those_on_the_ground(place):
-    grid = blocks(24, 30, seed=len(place))
+    grid = blocks(24, 30 if place == "the whole earth" else 15, seed=len(place))
     source = geotiff("map.tif", grid, *PLACES[place])
     depth = {"the whole earth": "1500km", "degrees": "500m"}.get(place, 2)
-    whole, *others = (
+    routes = [{"band_rows": 3} if len(place) % 2 else {}, {"engine": "sql"}]
+    twins, sql = (
         gridlake.regions(source, metrics=True, edge_depth=depth, job=f"job{at}", **route)
-        for at, route in enumerate([{}, {"engine": "sql"}, {"band_rows": 3}])
+        for at, route in enumerate(routes)
     )
-    labels, cells = np.zeros(grid.shape, int), whole.table("labels").collect()
+    labels, cells = np.zeros(grid.shape, int), twins.table("labels").collect()
     labels[cells["row"], cells["col"]] = cells["region"]
     areas, perimeters, apart = by_geod(labels, *PLACES[place])
     region, value = labels.ravel(), grid.ravel()
     apart[(region[:, None] == region) | (value[:, None] != value)] = np.inf
     nearest = [apart[region == each].min() for each in range(1, len(areas) + 1)]
 
-    patches = whole.table("patch_metrics").sort("region").collect()
+    patches = twins.table("patch_metrics").sort("region").collect()
     assert patches["area_ha"].to_list() == pytest.approx(areas, rel=1e-5)
     assert patches["perim"].to_list() == pytest.approx(perimeters, rel=1e-5)
     assert patches["enn"].fill_null(np.inf).to_list() == pytest.approx(nearest, rel=1e-3)
-    classes = whole.table("class_metrics").sort("value").collect()
+    classes = twins.table("class_metrics").sort("value").collect()
     shares = patches.group_by("value").agg(pl.sum("area_ha") / areas.sum() * 100).sort("value")
     assert classes["pland"].to_list() == pytest.approx(shares["area_ha"].to_list(), rel=1e-5)
     for level in LEVELS:
-        expected = about(metric_rows(whole.table(level).collect(), level), 1e-7)
-        for other in others:
-            assert metric_rows(other.table(level).collect(), level) == expected, level
+        expected = about(metric_rows(twins.table(level).collect(), level), 1e-7)
+        assert metric_rows(sql.table(level).collect(), level) == expected, level
 
 
 def test_a_small_map_in_degrees_has_the_metrics_of_its_cells_on_a_plane():

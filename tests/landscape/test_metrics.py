@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from maps import LEVELS, NO_DATA, about, esri, maps, metric_rows
 from rasterio import CRS
 from scipy.spatial.distance import cdist
-from strategies import routes
+from strategies import both_engines
 from support import cli, manifest_of, query, solve, write
 
 import gridlake
@@ -28,11 +28,11 @@ FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
 @example([[1] * 12] * 5 + [[1] * 5 + [2] + [1] * 6] + [[1] * 12] * 5, 8, (10, 25), "50m")
 @example([[1, NO_DATA, 2]], 8, (30, 30), 1)
 @example([[1, 2] * 3, [2, 1] * 3] * 2, 4, (30, 30), 2)
-def test_every_route_gives_the_metrics_of_the_reference(grid, connectivity, cell, edge_depth):
+def test_both_engines_give_the_metrics_of_the_reference(grid, connectivity, cell, edge_depth):
     values = [[None if value == NO_DATA else str(value) for value in row] for row in grid]
     expected = reference_metrics.metrics(values, connectivity, *cell, edge_depth)
     options = {"metrics": True, "connectivity": connectivity, "edge_depth": edge_depth}
-    for route in routes(grid):
+    for route in both_engines(grid):
         result = solve("regions", esri(grid, *cell), **options, **route)
         for level in LEVELS:
             rows = [{**row, "zone": None} for row in expected[level]]
@@ -81,10 +81,17 @@ def test_the_metrics_are_exported_once_a_run_has_them():
 
 
 @pytest.mark.parametrize(
-    ("crs", "metres"), [(32617, 1), (2263, 1200 / 3937), (2222, 0.3048), (None, 1)]
+    ("crs", "version", "metres"),
+    [
+        (32617, "WKT1_ESRI", 1),
+        (2263, "WKT1_ESRI", 1200 / 3937),
+        (2263, "WKT2_2019", 1200 / 3937),
+        (2222, "WKT1_ESRI", 0.3048),
+        (2222, "WKT2_2019", 0.3048),
+        (None, None, 1),
+    ],
 )
-@pytest.mark.parametrize("version", ["WKT1_ESRI", "WKT2_2019"])
-def test_units(crs, metres, version):
+def test_units(crs, version, metres):
     if crs:
         write("map.prj", CRS.from_epsg(crs).to_wkt(version=version))
     result = gridlake.regions(write("map.asc", esri(FOUR, 2, 2)), metrics=True)

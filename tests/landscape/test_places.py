@@ -11,7 +11,7 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from maps import LEVELS, NO_DATA, about, blocks, geotiff, maps, metric_rows
-from strategies import routes
+from strategies import both_engines
 from support import ROOT, cli, query, webhook, write
 
 import gridlake
@@ -43,7 +43,7 @@ def test_each_circle_has_the_rows_of_its_clip(place, grid, seed):
     lines = [
         f"s{at},{left + col * width},{top + row * height}" for at, (row, col) in enumerate(sites)
     ]
-    zones = write("sites.csv", "\n".join(["site,x,y", *lines]))
+    table = write("sites.csv", "\n".join(["site,x,y", *lines]))
     options = {
         "metrics": True,
         "connectivity": 8,
@@ -52,9 +52,10 @@ def test_each_circle_has_the_rows_of_its_clip(place, grid, seed):
     }
     source = geotiff("map.tif", grid, *place)
     results = [
-        gridlake.regions(source, zones=zones, radius=[250], job=f"job{at}", **options, **route)
-        for at, route in enumerate(routes(seed))
+        gridlake.regions(source, zones=table, radius=[250], job=f"job{at}", **options, **route)
+        for at, route in enumerate(both_engines(seed))
     ]
+    zones = [result.table("zones").collect() for result in results]  # a view, and slow to plan
     for at, site in enumerate(sites):
         holds = distances(place, site, grid.shape, margin=10) <= 250
         clip = np.where(holds[10:-10, 10:-10], grid, NO_DATA)
@@ -62,7 +63,7 @@ def test_each_circle_has_the_rows_of_its_clip(place, grid, seed):
         expected = without(
             alone.table("regions").sort("region").collect(), "region", "^m.._(row|col)$"
         )
-        for result in results:
+        for result, its_zones in zip(results, zones, strict=True):
             own = pl.col("zone") == f"s{at}_250"
             for level in LEVELS:
                 found, rows = (
@@ -76,7 +77,7 @@ def test_each_circle_has_the_rows_of_its_clip(place, grid, seed):
             assert regions.sort("region").select(expected.columns).collect().to_dicts() == about(
                 expected.to_dicts()
             )
-            [zone] = result.table("zones").filter(own).collect().to_dicts()
+            [zone] = its_zones.filter(own).to_dicts()
             assert zone["coverage"] == pytest.approx((clip != NO_DATA).sum() / holds.sum())
             cells = result.table("zone_cells").filter(own).collect()
             on_the_map = {

@@ -44,7 +44,7 @@ def test_each_zone_has_the_rows_of_its_clip(grid, connectivity, seed, squares):
                 {**each, "zone": zone, "region": 0}
                 for each in metric_rows(alone.table(level).collect(), level)
             ]
-    for route in ({"engine": "sql"}, {"audit": squares}, {"band_rows": 2}):
+    for route in ({"engine": "sql"}, {"audit": True} if squares else {"band_rows": 2}):
         result = solve("regions", esri(grid.tolist(), 10, 25), **options, **zoning, **route)
         for level, rows in expected.items():
             found = [

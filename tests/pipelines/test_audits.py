@@ -41,27 +41,35 @@ SPOILERS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("pipeline", "audit"),
-    [
-        (p, each.name)
-        for p in files.pipelines()
-        for each in checks.audits(duckdb.connect(), p, True)
-    ],
-)
-def test_the_audit_finds_its_fault(pipeline, audit):
-    source, options = CASES / INPUTS[pipeline], {}
-    if pipeline == "regions" and audit.startswith("key_of_"):  # so that each table has a row
-        source = geotiff("map.tif", [[1, 1, 1, 1, 1, 2, 1]] * 5, 4326, 10, 50, 0.01)
-        options = {"metrics": True, "edge_depth": 2, "zone_size": 9}
-    getattr(gridlake, pipeline)(source, **options)
-    connection = duckdb.connect()
-    connection.execute(
-        f"attach 'lake/catalog.duckdb' as lake (read_only); create schema {pipeline}"
-    )
-    [check] = [each for each in checks.audits(connection, pipeline, True) if each.name == audit]
+AUDITS = {
+    (pipeline, each.name): each
+    for pipeline in files.pipelines()
+    for each in checks.audits(duckdb.connect(), pipeline, thorough=True)
+}
+
+
+@pytest.fixture(scope="module")
+def connection(tmp_path_factory):
+    """A connection to two lakes. In `measured`, each table of regions has a row."""
+    folder = tmp_path_factory.mktemp("audits")
+    for pipeline, name in INPUTS.items():
+        getattr(gridlake, pipeline)(CASES / name, lake=folder / "plain")
+    source = geotiff(folder / "map.tif", [[1, 1, 1, 1, 1, 2, 1]] * 5, 4326, 10, 50, 0.01)
+    gridlake.regions(source, lake=folder / "measured", metrics=True, edge_depth=2, zone_size=9)
+    with duckdb.connect() as opened:
+        for lake in ("plain", "measured"):
+            opened.execute(f"attach '{folder}/{lake}/catalog.duckdb' as {lake} (read_only)")
+        yield opened
+
+
+@pytest.mark.xdist_group("audits")
+@pytest.mark.parametrize(("pipeline", "audit"), AUDITS)
+def test_the_audit_finds_its_fault(pipeline, audit, connection):
+    check = AUDITS[pipeline, audit]
+    lake = "measured" if pipeline == "regions" and audit.startswith("key_of_") else "plain"
+    connection.execute(f"create schema if not exists {pipeline}")
     for table in check.reads:
-        connection.execute(f"create table {table} as from lake.{table}")
+        connection.execute(f"create or replace table {table} as from {lake}.{table}")
     text = check.query
     assert connection.execute(text).fetchall() == []
     if audit.startswith("key_of_"):
