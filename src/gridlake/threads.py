@@ -21,11 +21,13 @@ class _Stop:
 
 
 _stop: ContextVar[_Stop | None] = ContextVar("stop", default=None)
+_NEVER = threading.Event()
 
 
 def checkpoint(pause: float = 0) -> None:
     """Give up here if the caller was interrupted, or is within `pause` seconds."""
-    asked = (_stop.get() or _Stop()).asked
+    stop = _stop.get()
+    asked = stop.asked if stop else _NEVER
     if asked.wait(pause) if pause else asked.is_set():
         raise KeyboardInterrupt
 

@@ -16,10 +16,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import Array
+from gridlake.transforms.dense import Array, is_first_of_its_kind
 
 _CACHED = 1 << 16  # cells whose temporary arrays stay in the cache
 _THIN = 600  # cells in a front; below that, the calls cost more than the cells
+_FEW = 40  # cells, which Python sorts sooner than NumPy does
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,11 @@ def _after_thin(spare: Array, front: Array, steps: Array) -> Array:
     cells = (front[:, None] + steps).ravel()
     cells = cells[spare[cells] >= 0]
     np.subtract.at(spare, cells, np.int8(1))
-    return np.array(sorted(set(cells[spare[cells] < 0].tolist())), np.int64)
+    exposed = cells[spare[cells] < 0]
+    if len(exposed) < _FEW:
+        return np.array(sorted(set(exposed.tolist())), np.int64)
+    exposed.sort()
+    return np.asarray(exposed[is_first_of_its_kind(exposed)])
 
 
 def _after_thick(spare: Array, front: Array, steps: Array) -> Array:

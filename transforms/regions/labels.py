@@ -19,7 +19,7 @@ from gridlake.steps.step import ManifestUpdate, step
 from gridlake.transforms import dense
 from gridlake.transforms.regions.pieces import Labelled, label, outlines
 from gridlake.transforms.regions.seams import Joins, Rim, finish, hand_down, join, outer_rim, rim
-from gridlake.zones import ZonedGrid
+from gridlake.zones.grid import ZonedGrid
 
 BYTES_PER_CELL = 250  # when every cell is a region
 _LEAST_ROWS = 128  # thinner bands would leave too much of the work at the seams

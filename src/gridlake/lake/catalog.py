@@ -26,7 +26,8 @@ from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
 CATALOG = "catalog.duckdb"
-_CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384"  # DuckDB 1.x can open this
+# DuckDB 1.x can open this. It is written aside, and so needs no log to recover from.
+_CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode no_wal_writes"
 _NOT_IN_RUNS = ("tables", "columns", "checksums", "checks", "summary", "notes", "work")
 
 

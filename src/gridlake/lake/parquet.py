@@ -31,6 +31,7 @@ _USUAL_TYPES: dict[str, type[pl.DataType]] = {
     "varchar": pl.String,
 }
 _ROW_GROUP = 1 << 18
+_FEW_ROWS = 100  # for these, starting an encoder costs more than it saves
 # Text goes as codes and a dictionary, which is several times faster to write.
 _STAMP_TEXT = pa.dictionary(pa.int8(), pa.large_string())
 _TEXT = pa.dictionary(pa.uint32(), pa.large_string())
@@ -58,7 +59,7 @@ def _schema(table: Model, is_part: bool) -> Any:
     return pa.schema(fields)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)  # the stamps of a batch
 def _dictionary(*texts: str) -> Any:
     # Through polars, because pyarrow's own conversions would import pandas.
     return pl.Series(texts, dtype=pl.String).to_arrow()
@@ -67,10 +68,15 @@ def _dictionary(*texts: str) -> Any:
 def _as_arrow(values: pl.Series, kind: pl.DataType) -> Any:
     if kind != pl.String:
         return values.cast(kind).to_arrow()
-    if not isinstance(values.dtype, pl.Enum):
+    if isinstance(values.dtype, pl.Enum):
+        codes, texts = values.to_physical().cast(pl.UInt32), values.to_arrow().dictionary
+    elif len(values) == 1:  # an enum would take longer to make than the row takes to write
+        text = values.cast(pl.String).item()
+        codes = pl.Series([None if text is None else 0], dtype=pl.UInt32)
+        texts = _dictionary(text or "")
+    else:
         values = values.cast(pl.String)
-        values = values.cast(pl.Enum(values.unique().drop_nulls()))
-    codes, texts = values.to_physical().cast(pl.UInt32), values.to_arrow().dictionary
+        return _as_arrow(values.cast(pl.Enum(values.unique().drop_nulls())), kind)
     return pa.DictionaryArray.from_arrays(codes.to_arrow(), texts, safe=False)
 
 
@@ -89,6 +95,8 @@ def _rows(table: Model, stamp: Stamp, frame: Columns, schema: Any) -> Any:
 
 def _quick_encodings(table: Model, rows: Any) -> dict[str, Any]:
     """Integers are written as differences, or as they are where zstd finds them repeated."""
+    if rows.num_rows < _FEW_ROWS:
+        return {"compression": "none", "use_dictionary": False}
     kinds = types(table)
     encodings = {name: "DELTA_BINARY_PACKED" for name, kind in kinds.items() if kind.is_integer()}
     if table.in_reading_order:
@@ -113,18 +121,18 @@ def write(
     """Write a part of one frame; or an export of any number, in encodings that all tools read."""
     schema = _schema(table, is_part=export_metadata is None)
     every = (_rows(table, stamp, frame, schema) for stamp, frame in frames)
-    options: dict[str, Any] = {"compression": "zstd"}
+    texts = [name for name, kind in types(table).items() if kind == pl.String]
+    options: dict[str, Any] = {"compression": "zstd", "use_dictionary": texts}
     first = []
     if export_metadata is None:
         first = [next(every)]
-        options = _quick_encodings(table, first[0])
+        options |= _quick_encodings(table, first[0])
     with (
         pa.OSFile(os.fsencode(path), "wb") as file,
         ParquetWriter(
             file,
             schema,
             store_schema=False,  # so that every reader takes a dictionary for plain text
-            use_dictionary=[name for name, kind in types(table).items() if kind == pl.String],
             write_batch_size=_ROW_GROUP,
             max_rows_per_page=_ROW_GROUP,
             **options,

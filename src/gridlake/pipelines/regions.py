@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gridlake import zones
 from gridlake.errors import InputError
 from gridlake.geo.georeference import Extent
 from gridlake.graph import builtin, files
@@ -29,7 +28,7 @@ from gridlake.steps.run import Run
 from gridlake.steps.step import ManifestUpdate, step
 from gridlake.transforms import dense
 from gridlake.transforms.regions.labels import BYTES_PER_CELL
-from gridlake.zones import ZonedGrid
+from gridlake.zones.grid import ZonedGrid, survey
 
 _METRICS = (
     *("patch_metrics", "class_metrics", "landscape_metrics"),
@@ -44,7 +43,9 @@ def _parameters(options: RegionsOptions) -> dict[str, Any]:
     if options.classes is not None:
         parameters["classes"] = classes.read_classes(Path(options.classes).expanduser())
     if options.zones is not None:
-        parameters["zones"] = zones.files.fingerprint(Path(options.zones).expanduser())
+        from gridlake.zones.files import fingerprint
+
+        parameters["zones"] = fingerprint(Path(options.zones).expanduser())
     return parameters
 
 
@@ -107,7 +108,9 @@ def load(
     given, reading = job.parameters, source.reading(run.settings)
     grid: Grid
     if options.is_zoned:
-        grid = zones.read_zoned(reading, run.folder, options, given["zones"])
+        from gridlake.zones.reading import read_zoned  # a plain run starts sooner without it
+
+        grid = read_zoned(reading, run.folder, options, given["zones"])
     else:
         grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
     notes = reading.notes
@@ -117,7 +120,7 @@ def load(
     if given["classes"]:
         grid = classes.reclassified(grid, [classes.Entry(*each) for each in given["classes"]])
     zoned = grid if isinstance(grid, ZonedGrid) else None
-    _write_optional(run, "zone_windows", zones.survey(zoned, notes) if zoned else None)
+    _write_optional(run, "zone_windows", survey(zoned, notes) if zoned else None)
 
     extent = grid.extent
     sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height)) if extent.graticule else None

@@ -17,7 +17,6 @@ from gridlake.readers import (
     formats,
     gdal,
     npy,
-    raster,
     sidecars,
     tables,
 )
@@ -92,6 +91,8 @@ def read_grid(
 
     reading.form["format"] = wanted
     if what:
+        from gridlake.readers import raster  # text is read sooner without it
+
         raster.read(_seekable(reading, scratch), what, options.band, builder)
     elif wanted == "npy":
         npy.read(_seekable(reading, scratch), builder)

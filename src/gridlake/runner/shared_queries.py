@@ -45,7 +45,7 @@ def audit(runs: Sequence[Run]) -> set[str]:
             passing = {run.stamp.run_id for run in runs}
             for each in audits:
                 views.provide(each.reads)
-                failing = views.connection.sql(f"select distinct run_id from ({each.query}\n)")
+                failing = views.connection.execute(f"select distinct run_id from ({each.query}\n)")
                 passing -= {run_id for (run_id,) in failing.fetchall()}
             return passing
     return set()

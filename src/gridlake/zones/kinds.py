@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,6 @@ from numpy.typing import NDArray
 from gridlake.readers.spool import Spool
 
 Array = NDArray[Any]
-
-
-class Zones(Protocol):
-    """Like a grid whose values are the zones' names. Code 0 is no zone."""
-
-    @property
-    def values(self) -> list[str | None]: ...
-
-    def codes(self, top: int, bottom: int) -> Array: ...
 
 
 @dataclass(frozen=True)
