@@ -30,18 +30,24 @@ class DaskExecutor(TaskExecutor):
         return 2 * sum(int(worker["nthreads"]) for worker in self.cluster.workers)
 
     def _wait(self, future: Any) -> Any:
-        """A task's result. Dask itself would wait for ever if all its workers had gone."""
+        """A task's state. Dask itself would wait for ever if all its workers had gone."""
         client, alone_since = self.cluster.runner.client, None
+        while True:
+            checkpoint()
+            try:
+                future.exception(timeout=0.5)
+                # The worker that holds the result may die before we have fetched it.
+                return future.result(timeout=self.cluster.timeout)
+            except TimeoutError:
+                if future.status == "error":  # it is the task's own
+                    raise
+                alone_since = None if client.nthreads() else alone_since or time.monotonic()
+                if alone_since and time.monotonic() - alone_since > self.cluster.timeout:
+                    raise ServiceError("the Dask cluster has lost all its workers") from None
+
+    def _result(self, future: Any) -> Any:
         try:
-            while not future.wrapped_future.done():
-                checkpoint()
-                try:
-                    future.wrapped_future.exception(timeout=0.5)
-                except TimeoutError:
-                    alone_since = None if client.nthreads() else alone_since or time.monotonic()
-                    if alone_since and time.monotonic() - alone_since > self.cluster.timeout:
-                        raise ServiceError("the Dask cluster has lost all its workers") from None
-            state = future.wrapped_future.result()
+            state = self._wait(future.wrapped_future)
         except ServiceError:
             raise
         except (Exception, CancelledError) as error:
@@ -55,7 +61,7 @@ class DaskExecutor(TaskExecutor):
         ]
         try:
             for future in futures:
-                yield self._wait(future)
+                yield self._result(future)
         finally:
             if left := [each.wrapped_future for each in futures if not each.wrapped_future.done()]:
                 self.cluster.runner.client.cancel(left)

@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from distributed import Client
+from distributed import Client, Future
 from PIL import Image
 from polars.testing import assert_frame_equal
 from support import (
@@ -121,16 +121,18 @@ def test_two_workers_share_the_work_and_one_may_die():
             workers[0].kill()
             assert_as_local(coming.result(), grid)
 
-            a_worker_that_differs_from_us_is_named(address, client)
+        a_worker_that_differs_from_us_is_named(address, client)
 
-            before = tasks_done(client)[0]
-            coming = pool.submit(
-                gridlake.peel, grid, dask=address, band_rows=10, dask_timeout=1, force=True
-            )
-            eventually(lambda: tasks_done(client)[0] > before or coming.done())
+        def fetched_too_late(future, honest=Future.result, **how):
             workers[1].kill()
-            with pytest.raises(gridlake.ServiceError, match="lost all its workers"):
-                coming.result()
+            workers[1].wait()
+            return honest(future, **how)
+
+        with (
+            mock.patch.object(Future, "result", fetched_too_late),
+            pytest.raises(gridlake.ServiceError, match="lost all its workers"),
+        ):
+            gridlake.peel(grid, dask=address, band_rows=10, dask_timeout=1, force=True)
 
         with pytest.raises(gridlake.ServiceError, match="has no workers after 1 s"):
             gridlake.peel(grid, dask=address, dask_timeout=1)
