@@ -87,6 +87,11 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def prompt_retries(monkeypatch):
+    monkeypatch.setattr("gridlake.runner.failures.RETRY_DELAYS", (0, 0))
+
+
+@pytest.fixture(autouse=True)
 def catalog_on_demand(request, monkeypatch):
     """Rebuilding it is a third of a small job, and a query does so anyway if it is stale."""
     if request.path.parent.name not in ("commands", "flows", "lake", "surface"):

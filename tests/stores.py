@@ -16,6 +16,8 @@ import pytest
 from obstore.store import S3Store
 from support import eventually, free_port, running
 
+PAGE = 1000 if "MINIO" in os.environ else 40  # keys in one answer to a listing
+
 
 def _is_up(port):
     with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
@@ -26,6 +28,7 @@ def _is_up(port):
 def s3_port(tmp_path_factory):
     port, env = free_port(), dict(os.environ)
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    env["MOTO_S3_DEFAULT_MAX_KEYS"] = str(PAGE)
     if minio := env.get("MINIO"):
         command = [
             minio,

@@ -15,8 +15,9 @@ def setting(connection, name):
 def test_a_connection_is_lent_to_one_at_a_time_and_then_again_with_new_settings():
     with pool.borrowed(threads=2) as first, pool.borrowed() as second:
         assert first is not second
-    with pool.borrowed(Path("scratch").absolute(), threads=1) as again:
+    with pool.borrowed(Path("scratch").absolute(), memory=1, threads=1) as again:
         assert again is first
+        assert setting(again, "memory_limit") == "122.0 MiB"
         assert setting(again, "threads") == 1
         assert Path(setting(again, "temp_directory")).parent == Path("scratch").absolute()
         with pytest.raises(duckdb.Error, match="locked"):

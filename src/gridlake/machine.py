@@ -62,8 +62,8 @@ def available_memory() -> int:
 
 
 def memory_for_data(allowed: int | None) -> int:
-    """With no budget, it is half of what is available."""
-    allowed = allowed or available_memory() // 2
+    """With no budget, it is half of what is available, rounded so that it seldom changes."""
+    allowed = allowed or int(float(f"{available_memory() / 2:.2g}"))
     return max(allowed - _OVERHEAD, allowed // 4)
 
 

@@ -164,7 +164,8 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(done))
 
 
-def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database):
+def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, monkeypatch):
+    monkeypatch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
     write("gridlake.toml", CONFIG)
     write("garden.txt", "AB\n")
     write("models/total.sql", "-- stored\nselect max(removed) from peel.summary")

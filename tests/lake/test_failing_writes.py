@@ -20,7 +20,6 @@ import gridlake
 from gridlake.lake.forget import forget
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
-from gridlake.runner import failures
 
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.utime"}
 PACKAGE = os.path.dirname(gridlake.__file__)
@@ -77,8 +76,6 @@ def hooked():
 
 @pytest.fixture(autouse=True)
 def every_write_is_seen(monkeypatch):
-    monkeypatch.setattr(failures, "RETRY_DELAYS", (0, 0))
-
     def watched(honest):
         return lambda *arguments, **keywords: Disk.write() or honest(*arguments, **keywords)
 

@@ -10,6 +10,7 @@ import polars as pl
 import pyproj
 import pytest
 from maps import blocks, esri, geotiff
+from stores import PAGE
 from support import ROOT, cli, contents, query, records, write
 
 import gridlake
@@ -50,7 +51,7 @@ def test_a_bucket_gives_the_tables_of_a_folder_and_an_idle_run_only_lists(bucket
         bucket.put(str(path), path.read_bytes())
     bucket.put("in/", "")
     with ThreadPoolExecutor(4) as pool:  # so that the inputs are on the listing's second page
-        list(pool.map(lambda at: bucket.store.put(f"in/.{at}", b"x"), range(1000)))
+        list(pool.map(lambda at: bucket.store.put(f"in/.{at}", b"x"), range(PAGE)))
 
     tables = {}
     for root in (".", bucket.url):

@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from gridlake import machine
@@ -15,11 +16,18 @@ from gridlake.db.connection import Connection, lock_settings, new_connection, sp
 from gridlake.db.quoting import literal
 from gridlake.threads import on_interrupt
 
+
+@dataclass
+class _Kept:
+    connection: Connection
+    memory_limit: str | None = None
+
+
 # By process, since a fork has none of its parent's threads.
-_idle: dict[int, deque[Future[Connection]]] = defaultdict(deque)
+_idle: dict[int, deque[Future[_Kept]]] = defaultdict(deque)
 
 
-def _start(prepare: Callable[[Connection], object] | None = None) -> Connection:
+def _start(prepare: Callable[[Connection], object] | None = None) -> _Kept:
     connection = new_connection(enable_external_file_cache=False)
     connection.execute(
         "set allocator_flush_threshold = '16MB';"
@@ -29,7 +37,7 @@ def _start(prepare: Callable[[Connection], object] | None = None) -> Connection:
     lock_settings(connection)
     if prepare:
         prepare(connection)
-    return connection
+    return _Kept(connection)
 
 
 def start_early(prepare: Callable[[Connection], object]) -> None:
@@ -40,7 +48,7 @@ def start_early(prepare: Callable[[Connection], object]) -> None:
         background.shutdown(wait=False)
 
 
-def _take() -> Connection:
+def _take() -> _Kept:
     try:
         waiting = _idle[os.getpid()].pop()
     except IndexError:
@@ -53,18 +61,21 @@ def borrowed(
     scratch: Path | None = None, memory: int | None = None, threads: int | None = None
 ) -> Iterator[Connection]:
     """A connection that spills below `scratch`. `memory` is the bytes that there are for data."""
-    connection, spill = _take(), spill_folder(scratch)
-    limit = machine.sql_memory_limit(memory or machine.memory_for_data(None))
+    kept, spill = _take(), spill_folder(scratch)
+    connection = kept.connection
     connection.execute(
-        f"set temp_directory = {literal(spill)}; set memory_limit = '{limit}';"
-        f"set threads = {threads or machine.cores()}"
+        f"set temp_directory = {literal(spill)}; set threads = {threads or machine.cores()}"
     )
+    limit = machine.sql_memory_limit(memory or machine.memory_for_data(None))
+    if limit != kept.memory_limit:  # setting it gives back all free pages, which takes a while
+        connection.execute(f"set memory_limit = '{limit}'")
+        kept.memory_limit = limit
     with on_interrupt(connection.interrupt):
         yield connection
     # After an error it is not kept. Nor is it once it has spilled, for it stays with that folder.
     if not os.path.exists(spill):
-        returned: Future[Connection] = Future()
-        returned.set_result(connection)
+        returned: Future[_Kept] = Future()
+        returned.set_result(kept)
         _idle[os.getpid()].append(returned)
 
 

@@ -63,6 +63,8 @@ def free_port(wanted: int) -> int:
 def _environment(folder: Path, port: int, serving: bool) -> dict[str, str]:
     defaults = {
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
+        # It takes seconds, and only the UI has a use for them.
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": str(serving),
         # Months of ticks would otherwise fill the disk.
         "PREFECT_SERVER_SERVICES_DB_VACUUM_ENABLED": "events,flow_runs",
         "PREFECT_SERVER_SERVICES_DB_VACUUM_RETENTION_PERIOD": str(14 * 86_400),
