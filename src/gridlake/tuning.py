@@ -1,8 +1,10 @@
-"""How memory is managed. Only gridlake's own processes are tuned, and never a user's."""
+"""How memory and imports are managed. Only gridlake's own processes are tuned, and never a user's."""
 
 import ctypes
 import gc
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # The names of `man mallopt`, and the highest values that glibc ever chooses for them by itself.
 _M_TRIM_THRESHOLD, _KEPT_BYTES = -1, 64 << 20
@@ -36,3 +38,16 @@ def release_memory(budget: int) -> None:
         pyarrow.set_memory_pool(pyarrow.system_memory_pool())
         _glibc("mallopt", _M_TRIM_THRESHOLD, 1 << 20)
         _glibc("mallopt", _M_MMAP_THRESHOLD, 1 << 17)
+
+
+@contextmanager
+def hiding(module: str) -> Iterator[None]:
+    """A library that is imported in the block finds that this module is not installed."""
+    if not _is_our_own or module in sys.modules:
+        yield
+        return
+    sys.modules[module] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        sys.modules.pop(module, None)

@@ -1,5 +1,6 @@
 """The rasters that GDAL reads, and the files beside them."""
 
+import os
 import socket
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import rasterio.shutil
 from PIL import Image
 from rasterio.control import GroundControlPoint
 from reading import read
-from support import rows_of, write
+from support import cli, rows_of, write
 from test_rasters import ARRAY, BODY, HEADER, geotiff
 
 import gridlake
@@ -188,3 +189,10 @@ def test_reading_a_raster_starts_no_client_of_a_cloud(monkeypatch):
     source = Path(geotiff("map.tif", MASK))
     monkeypatch.delattr("boto3.Session")
     assert read(source)[0] == MASK.astype(str).tolist()
+
+
+def test_the_command_reads_a_raster_without_importing_boto3():
+    env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    shown = cli("regions", geotiff("map.tif", MASK), env=env).stderr
+    assert "rasterio.session" in shown
+    assert "botocore" not in shown

@@ -10,6 +10,7 @@ from typing import Any
 
 from gridlake.errors import GridlakeError, InputError, optional
 from gridlake.readers import formats
+from gridlake.tuning import hiding
 
 # These reach other hosts, or name files that `_sources` cannot see.
 _REMOTE = {
@@ -24,7 +25,8 @@ _LAYER = re.compile(r'(?:NETCDF|HDF5|GPKG):"?([^":]+)"?:.*|GTIFF_DIR:\d+:(.+)', 
 @contextmanager
 def opener(what: str, **settings: str) -> Iterator[Any]:
     """Gives a function that opens a file or a layer. GDAL's errors in the block are InputErrors."""
-    rasterio = optional("rasterio", "geo", f"Reading {what}")
+    with hiding("boto3"):  # it takes twice as long to import as rasterio, and no file is remote
+        rasterio = optional("rasterio", "geo", f"Reading {what}")
     errors = (rasterio.errors.RasterioError, rasterio.errors.CRSError, rasterio._err.CPLE_BaseError)
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
     try:
