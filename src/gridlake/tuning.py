@@ -1,4 +1,4 @@
-"""How memory and imports are managed. Only gridlake's own processes are tuned, and never a user's."""
+"""Tuning memory and imports, in gridlake's own processes and never in a user's."""
 
 import ctypes
 import gc

@@ -108,8 +108,8 @@ def test_an_outline_that_is_too_long_is_refused_and_leaves_no_file(monkeypatch):
     run = gridlake.regions(write("grid.txt", "AAB\nABB\n")).run_id
     monkeypatch.setattr("gridlake.plots.vectors._BYTES_PER_FENCE", {"gpkg": 10**8})
     refusal = cli("polygons", run, "-o", "a.gpkg", "--memory", "1GB", code=1).stderr
-    assert "has 6 sides, so --memory cannot be met; the least that would do is 1250MB" in refusal
+    assert "has 6 sides, so --memory cannot be met; the least that would do is 1100MB" in refusal
     assert not Path("a.gpkg").exists()
-    cli("polygons", run, "-o", "a.gpkg", "--memory", "1250MB")
+    cli("polygons", run, "-o", "a.gpkg", "--memory", "1100MB")
     monkeypatch.setattr("gridlake.plots.vectors._MOST_SIDES", 5)
     assert "a polygon at most 5" in cli("polygons", run, "-o", "b.gpkg", code=1).stderr

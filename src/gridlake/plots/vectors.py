@@ -37,7 +37,7 @@ from gridlake.tuning import release_memory
 _REGIONS_AT_ONCE = 50_000
 _FENCES_AT_ONCE = 500_000
 # What an outline takes for each face of a cell on it, while it is traced and written.
-_BYTES_PER_FENCE = {"parquet": 100, "gpkg": 100, "geojson": 700}
+_BYTES_PER_FENCE = {"parquet": 130, "gpkg": 130, "geojson": 700}
 _MOST_SIDES = 80_000_000  # so that a geometry stays under Arrow's 2 GB
 
 
@@ -47,7 +47,7 @@ def _check_size(tables: StoredTables, kind: str, budget: int | None) -> None:
     fences, sides = longest.collect(engine="streaming").row(0)
     if sides > _MOST_SIDES:
         raise GridlakeError(f"a region has {sides:,} sides, and a polygon at most {_MOST_SIDES:,}")
-    least = machine.least_budget(fences * _BYTES_PER_FENCE[kind])
+    least = round(machine.LEAST_MEMORY + fences * _BYTES_PER_FENCE[kind], -7)
     if budget is not None and budget < least:
         raise GridlakeError(f"a region has {sides:,} sides, so {machine.budget_too_small(least)}")
 
