@@ -17,6 +17,7 @@ from gridlake.steps.run import Run
 from gridlake.steps.step import step
 
 _BYTES_PER_CLASS = 5000
+_IN_THE_ZONES = "region in (select region from regions.region_zones)"
 _ZONES = """
 with zones as (
     select zone, count(*) + 1 as classes, sum(count(*) + 1) over (order by zone) // $most as slice
@@ -74,7 +75,7 @@ def in_slices(run: Run, table: str, cut: Slices, by_value: bool = False) -> Iter
             return rows_in_parts(run, table, views, where)
 
         for zones, values in zip(cut.zones, cut.values, strict=True):
-            only = dict.fromkeys(zoned, zones) if zones else {}
+            only = {"regions": _IN_THE_ZONES, **dict.fromkeys(zoned, zones)} if zones else {}
             if by_value and values:
                 yield from rows(only, "value is null")
                 for some in values:

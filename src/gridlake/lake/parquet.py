@@ -103,12 +103,10 @@ def _quick_encodings(table: Model, rows: Any) -> dict[str, Any]:
         encodings |= {"row": "PLAIN", "col": "PLAIN"}
     codecs = {column.name: "none" for column in STAMP}  # one repeated code takes a few bytes anyway
     codecs |= {column.name: "zstd" for column in table.own_columns}
-    # A text's least and greatest cost much to find, and only its count of nulls spares a scan.
-    measured = [
-        name
-        for name, kind in kinds.items()
-        if kind != pl.String or name in (*Stamp._fields, *table.key) or rows[name].null_count
-    ]
+    measured = list(kinds)
+    has_text_values = kinds.get("value") == pl.String and "value" not in table.key
+    if has_text_values and not rows["value"].null_count:
+        measured.remove("value")  # its least and greatest cost much to find, and spare no scan
     return {"column_encoding": encodings, "compression": codecs, "write_statistics": measured}
 
 
