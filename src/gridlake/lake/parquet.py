@@ -65,32 +65,39 @@ def _dictionary(*texts: str) -> Any:
     return pl.Series(texts, dtype=pl.String).to_arrow()
 
 
-def _as_arrow(values: pl.Series, kind: pl.DataType) -> Any:
+def _as_arrow(values: pl.Series, kind: pl.DataType, is_part: bool) -> Any:
     if kind != pl.String:
         return values.cast(kind).to_arrow()
-    if isinstance(values.dtype, pl.Enum):
-        codes, texts = values.to_physical().cast(pl.UInt32), values.to_arrow().dictionary
-    elif len(values) == 1:  # an enum would take longer to make than the row takes to write
-        text = values.cast(pl.String).item()
-        codes = pl.Series([None if text is None else 0], dtype=pl.UInt32)
-        texts = _dictionary(text or "")
-    else:
+    if not isinstance(values.dtype, pl.Enum):
         values = values.cast(pl.String)
-        return _as_arrow(values.cast(pl.Enum(values.unique().drop_nulls())), kind)
-    return pa.DictionaryArray.from_arrays(codes.to_arrow(), texts, safe=False)
+        if len(values) == 1:  # an enum would take longer to make than the row takes to write
+            code = pl.Series([None if values[0] is None else 0], dtype=pl.UInt32)
+            return _coded(code.to_arrow(), _dictionary(values[0] or ""))
+        values = values.cast(pl.Enum(values.unique().drop_nulls()))
+    # Narrow codes are quicker to write, but the frames of an export must all have one width.
+    text = values.to_arrow()
+    if is_part:
+        return text
+    return _coded(values.to_physical().cast(pl.UInt32).to_arrow(), text.dictionary)
 
 
-def _rows(table: Model, stamp: Stamp, frame: Columns, schema: Any) -> Any:
+def _coded(codes: Any, texts: Any) -> Any:
+    return pa.DictionaryArray.from_arrays(codes, texts, safe=False)
+
+
+def _rows(table: Model, stamp: Stamp, frame: Columns, is_part: bool) -> Any:
     """The table's columns in their declared types. A value that does not fit is an error."""
     kinds, own = types(table), []
     for column in table.own_columns:
         if column.name not in frame:
             raise ModelError(f"{table.path}: the step that writes it gave no {column.name}")
-        own.append(_as_arrow(frame[column.name], kinds[column.name]))
+        own.append(_as_arrow(frame[column.name], kinds[column.name], is_part))
     count = len(own[0])
     zeros = pa.Array.from_buffers(pa.int8(), count, [None, pa.py_buffer(bytes(count))])
-    first = [pa.DictionaryArray.from_arrays(zeros, _dictionary(text), safe=False) for text in stamp]
-    return pa.Table.from_arrays([*first, *own], schema=schema)
+    arrays = [*(_coded(zeros, _dictionary(text)) for text in stamp), *own]
+    fields = zip(_schema(table, is_part), arrays, strict=True)
+    schema = pa.schema(field.with_type(array.type) for field, array in fields)
+    return pa.Table.from_arrays(arrays, schema=schema)
 
 
 def _quick_encodings(table: Model, rows: Any) -> dict[str, Any]:
@@ -117,13 +124,14 @@ def write(
     export_metadata: Mapping[str, str] | None = None,
 ) -> None:
     """Write a part of one frame; or an export of any number, in encodings that all tools read."""
-    schema = _schema(table, is_part=export_metadata is None)
-    every = (_rows(table, stamp, frame, schema) for stamp, frame in frames)
+    is_part = export_metadata is None
+    every = (_rows(table, stamp, frame, is_part) for stamp, frame in frames)
     texts = [name for name, kind in types(table).items() if kind == pl.String]
     options: dict[str, Any] = {"compression": "zstd", "use_dictionary": texts}
-    first = []
-    if export_metadata is None:
+    first, schema = [], _schema(table, is_part)
+    if is_part:
         first = [next(every)]
+        schema = first[0].schema
         options |= _quick_encodings(table, first[0])
     with (
         pa.OSFile(os.fsencode(path), "wb") as file,
