@@ -153,12 +153,13 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     logs("warehouse: the last good config holds")
     logs("unknown symbol", times=2)
     assert exported("peel", "removed", "warehouse") == [1]
-    assert [each["title"] for each in messages] == [
-        "gridlake: the config failing",
-        "gridlake: job warehouse failing",
-    ]
-    assert "inbox/bad.txt: line 1, column 2: unknown symbol" in messages[1]["message"]
+    eventually(lambda: len(messages) >= 2)
+    job, config = sorted(messages, key=lambda each: each["title"])  # either may come first
+    assert job["title"] == "gridlake: job warehouse failing"
+    assert config["title"] == "gridlake: the config failing"
+    assert "inbox/bad.txt: line 1, column 2: unknown symbol" in job["message"]
     ticks = {"deployments": {"name": {"any_": ["warehouse"]}}, "sort": "START_TIME_ASC"}
+    eventually(lambda: len(ask(api, "flow_runs", flow_runs=ENDED, **ticks)) > 1, pause=0.5)
     done = ask(api, "flow_runs", flow_runs=ENDED, **ticks)
     assert done[1]["state_type"] == "FAILED"
     assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(done))
