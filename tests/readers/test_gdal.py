@@ -17,6 +17,7 @@ from test_rasters import ARRAY, BODY, HEADER, geotiff
 
 import gridlake
 from gridlake import InputError
+from gridlake.readers import formats
 
 MASK = np.array([[1, 1, 2], [0, 1, 2]], "u1")
 
@@ -196,3 +197,8 @@ def test_the_command_reads_a_raster_without_importing_boto3():
     shown = cli("regions", geotiff("map.tif", MASK), env=env).stderr
     assert "rasterio.session" in shown
     assert "botocore" not in shown
+
+
+def test_a_vrt_is_known_by_its_mark_even_if_it_starts_like_a_tiff():
+    assert formats.is_vrt(write("map.tif", b"II*\0" + mosaic("a.tif").encode()))
+    assert not formats.is_vrt(Path(geotiff("a.tif", MASK)))

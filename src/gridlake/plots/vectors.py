@@ -1,7 +1,7 @@
 """A run's regions as polygons, with their measures.
 
 The labels are first cut into spans, a band at a time, and those are put aside on disk. The regions
-are then traced in the order of their ids, as many at a time as the memory allows.
+are then traced in the order of their ids, a few at a time.
 """
 
 import importlib

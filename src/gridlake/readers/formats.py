@@ -42,8 +42,9 @@ def own_format(head: bytes) -> str | None:
 
 
 def is_vrt(path: Path) -> bool:
+    """GDAL looks for the mark anywhere in a file's head, whatever that starts with."""
     with path.open("rb") as file:
-        return _match(_RASTERS, file.read(HEAD)) == "a VRT"
+        return bool(re.match(_RASTERS["a VRT"], file.read(HEAD)))
 
 
 def raster_format(path: Path, head: bytes) -> str | None:
