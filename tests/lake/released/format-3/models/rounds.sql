@@ -1,0 +1,1 @@
+select input, rounds from peel.summary
