@@ -2,6 +2,7 @@
 -- key: run_id
 -- default: edge_depth = 1
 -- default: is_cut_out = false
+-- default: is_planar = false
 create table regions.parameters (
     run_id varchar,
     connectivity integer,  -- 4 or 8
@@ -23,5 +24,7 @@ create table regions.parameters (
     metres_per_unit double,  -- on the plane
     radians_per_col double,  -- of longitude, on the ellipsoid
     semi_major double,  -- the ellipsoid's, m
-    eccentricity_squared double
+    eccentricity_squared double,
+    is_planar boolean,  -- whether --planar chose the plane
+    refusal varchar  -- why the run has no metrics; null if it has
 )

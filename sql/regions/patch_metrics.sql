@@ -15,6 +15,7 @@ with patches as (
     inner join regions.scale using (run_id)
     left join regions.ground_sizes using (run_id, region)
     left join regions.cores using (run_id, region)
+    where has_metrics
 )
 
 select

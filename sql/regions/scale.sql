@@ -33,6 +33,7 @@ select
     is_sheared::boolean as is_sheared,  -- whether the cells are no rectangles
     edge_depth::integer as edge_depth,  -- cells of edge that are not core; null if that is a length
     case
+        when refusal is not null then refusal
         when is_on_ellipsoid then null
         when map_unit is null then 'the grid has no unit, so the metrics take it to be in metres'
         when metres is null and measured_on is null
@@ -44,5 +45,7 @@ select
     is_on_ellipsoid::boolean as is_on_ellipsoid,  -- if so, row_sizes has the sizes
     -- Other tables count areas in cells, and lengths in cell widths; on the ellipsoid, in m² and m.
     case when is_on_ellipsoid then 1 / 10000 else cell_area end::double as area_unit,  -- ha
-    case when is_on_ellipsoid then 1 else cell_width end::double as length_unit  -- m
+    case when is_on_ellipsoid then 1 else cell_width end::double as length_unit,  -- m
+    is_planar::boolean as is_planar,  -- whether --planar chose the plane, however that distorts
+    (refusal is null)::boolean as has_metrics  -- if not, caveat says why
 from units

@@ -1,26 +1,30 @@
 """The Python API. docs/python.md shows it in use."""
 
+import inspect
 import os
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
 
-from gridlake.errors import UsageError
+from gridlake.errors import GridlakeWarning, UsageError
 from gridlake.flows.launch import launch
+from gridlake.geo import systems
 from gridlake.lake import catalog
 from gridlake.lake.location import locate
 from gridlake.lake.store import Lake
-from gridlake.options.declaring import StrPath
+from gridlake.options.declaring import CLASSES, StrPath
 from gridlake.options.settings import Engine
 from gridlake.pipelines import pipeline_named
 from gridlake.project.definition import Project
-from gridlake.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
+from gridlake.results import BingoSummary, Failure, Outcome, PeelSummary, RegionsSummary, Result
 from gridlake.runner import arrays, inputs
 from gridlake.runner.arrays import InMemory
 from gridlake.runner.job import Job
-from gridlake.runner.observer import Observer
+from gridlake.runner.observer import Level, Observer
 
 
 class Common(TypedDict, total=False):
@@ -51,7 +55,7 @@ class Common(TypedDict, total=False):
 
 
 class CommonToGrids(Common, total=False):
-    """The further options of `peel` and `regions`. The last three are for an array or a frame."""
+    """The further options of `peel` and `regions`. `name` and `transform` are for no file."""
 
     header: bool | None
     row_labels: bool | None
@@ -59,6 +63,41 @@ class CommonToGrids(Common, total=False):
     name: str | None  # its `input`
     transform: Any  # rasterio's Affine, or its six numbers
     crs: Any  # well-known text, a code such as EPSG:32617, or a CRS of rasterio or pyproj
+
+
+class _Notes(Observer):
+    """Keeps the notes, to raise them as warnings in the caller's own thread."""
+
+    def __init__(self) -> None:
+        self.texts: list[str] = []
+
+    def tell(self, level: Level, text: str) -> None:
+        if level in ("note", "warning"):
+            self.texts.append(text)
+
+    def finished(self, outcome: Outcome) -> None:
+        if isinstance(outcome, Result):
+            self.texts += [f"{outcome.input}: {note}" for note in outcome.notes]
+
+    def warn(self) -> None:
+        frame, level = inspect.currentframe(), 1
+        while frame and frame.f_globals is globals():  # up to the caller's line
+            frame, level = frame.f_back, level + 1
+        for text in self.texts:
+            warnings.warn(text, GridlakeWarning, stacklevel=level)
+
+
+def _as_keys(options: dict[str, Any], lake: StrPath | None, stack: ExitStack) -> dict[str, Any]:
+    """The options as a config could give them, with other libraries' objects as text or files."""
+    keys = dict(options)
+    if hasattr(keys.get("crs"), "to_wkt"):
+        keys["crs"] = systems.as_wkt(keys["crs"])
+    if isinstance(keys.get("classes"), Mapping):
+        keys["classes"] = CLASSES.checked("classes", keys["classes"])
+    if hasattr(keys.get("zones"), "__array__"):
+        folder = stack.enter_context(Lake.create(lake).workspace())
+        keys["zones"] = arrays.save_zones(keys["zones"], folder)
+    return keys
 
 
 def batch(
@@ -71,8 +110,12 @@ def batch(
 ) -> list[Result[Any] | Failure]:
     """Run a pipeline on files, folders and patterns. A bad input gives a Failure, not an error."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
-    only_job = Job.of(pipeline_named(pipeline), job, [os.fspath(path) for path in given], options)
-    return launch(Project(locate(lake), [only_job]), Observer()).outcomes
+    with ExitStack() as stack:
+        keys, notes = _as_keys(options, lake, stack), _Notes()
+        only_job = Job.of(pipeline_named(pipeline), job, [os.fspath(path) for path in given], keys)
+        outcomes = launch(Project(locate(lake), [only_job]), notes).outcomes
+    notes.warn()
+    return outcomes
 
 
 def _one(pipeline: str, path: object, **options: Any) -> Result[Any]:
@@ -85,11 +128,14 @@ def _one(pipeline: str, path: object, **options: Any) -> Result[Any]:
 
 
 def _one_grid(pipeline: str, grid: object, **options: Any) -> Result[Any]:
-    name, transform, crs = (options.pop(key, None) for key in ("name", "transform", "crs"))
+    name, transform = options.pop("name", None), options.pop("transform", None)
+    if name is None and transform is None:
+        grid = arrays.file_of(grid) or grid
     if not arrays.is_in_memory(grid):
-        if any(each is not None for each in (name, transform, crs)):
-            raise UsageError("name, transform and crs are for an array or a frame, not for a file")
+        if name is not None or transform is not None:
+            raise UsageError("name and transform are for an array or a frame, not for a file")
         return _one(pipeline, grid, **options)
+    crs = options.pop("crs", None)
     with Lake.create(options.get("lake")).workspace() as folder:
         return _one(pipeline, arrays.save(grid, name, transform, crs, folder), **options)
 
@@ -105,7 +151,7 @@ def peel(
 ) -> Result[PeelSummary]:
     """Remove the occupied cells with fewer than `threshold` occupied neighbours, round by round.
 
-    `path` is a file, a 2-D array, or a frame with the columns row, col and value.
+    `path` is a file, an open raster, a 2-D array, or a frame with the columns row, col and value.
     """
     own = {"occupied": occupied, "threshold": threshold, "neighbours": neighbours, "band": band}
     return _one_grid("peel", path, **own, **common)
@@ -119,24 +165,27 @@ def regions(
     band: int | None = None,
     metrics: bool = False,
     edge_depth: int | str = 1,
-    classes: StrPath | None = None,
-    zones: StrPath | None = None,
+    classes: StrPath | Mapping[Any, Any] | None = None,
+    zones: StrPath | arrays.Array | None = None,
     zone_field: str | None = None,
     zone_size: int | None = None,
     zone_layer: str | None = None,
     radius: float | str | Sequence[float] | None = None,
     cut_out: bool = False,
+    planar: bool = False,
+    all_classes: bool = False,
     **common: Unpack[CommonToGrids],
 ) -> Result[RegionsSummary]:
     """Label the regions of equal cells, and measure their areas, perimeters and sides.
 
-    `path` is a file, a 2-D array, or a frame with the columns row, col and value.
+    `path` is a file, an open raster, a 2-D array, or a frame with the columns row, col and value.
     """
     own = {"connectivity": connectivity, "nodata": nodata, "band": band}
     measuring = {"metrics": metrics, "edge_depth": edge_depth, "classes": classes}
+    trusting = {"planar": planar, "all_classes": all_classes}
     zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
     places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out}
-    return _one_grid("regions", path, **own, **measuring, **zoning, **places, **common)
+    return _one_grid("regions", path, **own, **measuring, **trusting, **zoning, **places, **common)
 
 
 def bingo(

@@ -1,13 +1,31 @@
 """The errors that gridlake raises. Each message is written to be shown to a user as it is."""
 
 import importlib
+import os
+import re
 from collections.abc import Sequence
 from difflib import get_close_matches
 from types import ModuleType
 
+# Path keeps only one of the slashes. GDAL also takes a URL behind a prefix, as in /vsicurl/.
+_URL = re.compile(r"^[a-z][a-z0-9+.-]+:(?=/)|[a-z][a-z0-9+.-]+:(?=//)", re.IGNORECASE)
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^/\s]*|[^/\s:]*:\S*)@")
+
+
+def without_credentials(text: str) -> str:
+    """Text whose URLs have lost their user and password."""
+    return _CREDENTIALS.sub("", text)
+
 
 class GridlakeError(Exception):
     """The base of them all."""
+
+    def __str__(self) -> str:
+        return without_credentials(super().__str__())
+
+
+class GridlakeWarning(UserWarning):
+    """How a note reaches a Python caller."""
 
 
 class UsageError(GridlakeError):
@@ -62,6 +80,12 @@ class QueryError(GridlakeError):
 
 class ServiceError(GridlakeError):
     """Prefect, Dask or a bucket cannot be started, reached or used."""
+
+
+def refuse_url(what: str, given: object, wanted: str = "a local or mounted path") -> None:
+    """Only its scheme is shown, because any other part of a URL may hold a secret."""
+    if isinstance(given, str | os.PathLike) and (url := _URL.search(str(given))):
+        raise UsageError(f"{what} must be {wanted}, not a URL that starts with {url[0]}")
 
 
 def unknown(what: str, name: str, known: Sequence[str]) -> str:

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import CASES, WORKED_EXAMPLE, cli, example_project, query, records, write
+from support import CASES, WORKED_EXAMPLE, cli, example_project, query, records, webhook, write
 
 import gridlake
 from gridlake.cli import cli as group
@@ -29,8 +29,9 @@ def test_json_has_a_line_for_each_input_and_a_bad_one_stops_no_other():
         "removed": 43,
         "remaining": 28,
         "rounds": 9,
+        "notes": [],
     }
-    assert list(bad) == ["input", "pipeline", "job", "run_id", "status", "path", "error"]
+    assert list(bad) == ["input", "pipeline", "job", "run_id", "status", "path", "error", "notes"]
     assert bad["error"].startswith("in/a.txt: line 2, column 2: ragged row")
     assert missing["error"] == "nope.txt: no such file or directory"
     assert (piped["input"], piped["removed"]) == ("-", 1)
@@ -160,3 +161,29 @@ def test_many_unchanged_inputs_are_counted_and_not_listed():
         True,
         1,
     )
+
+
+def test_a_flag_for_one_value_is_given_once():
+    grid = write("grid.txt", "@@\n")
+    refused = cli("peel", grid, "--threshold", 1, "--threshold", 2, code=2)
+    assert "--threshold is given 2 times" in refused.stderr
+    assert "--header or --no-header" in cli("peel", grid, "--header", "--no-header", code=2).stderr
+    assert "--lake is given 2 times" in cli("runs", "--lake", "a", "--lake", "b", code=2).stderr
+
+
+def test_a_run_that_replaces_one_with_other_options_says_so():
+    grid = write("grid.txt", "@@\n")
+    assert records("peel", grid)[0]["notes"] == []
+    [note] = records("peel", grid, "--threshold", 1)[0]["notes"]
+    assert "it replaces the last run, and threshold has changed from 4 to 1" in note
+    assert records("peel", write("grid.txt", "@\n"), "--threshold", 1)[0]["notes"] == []
+
+
+@pytest.mark.parametrize("flag", ["--zones", "--classes", "--checks", "--lake", ""])
+@pytest.mark.parametrize("start", ["https://", "/vsicurl/https://"])
+def test_a_url_in_place_of_a_file_is_not_shown(flag, start):
+    with webhook() as (port, asked):
+        url = f"{start}me:hunter2@127.0.0.1:{port}/a.csv?token=hunter2"
+        said = cli("regions", write("grid.txt", "A"), *flag.split(), url, code=2).stderr
+    assert "not a URL that starts with https:" in said
+    assert ("hunter2" in said, asked) == (False, [])

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import pyproj
 import pytest
-from maps import LEVELS, NO_DATA, about, blocks, geotiff, metric_rows
-from support import cli, records
+from maps import LEVELS, about, blocks, geotiff, metric_rows
+from support import cli
 
 import gridlake
 from gridlake.lake.manifest import Manifest
@@ -101,22 +101,8 @@ def test_a_small_map_in_degrees_has_the_metrics_of_its_cells_on_a_plane():
         assert one == pytest.approx(other, rel=1e-4), name
 
 
-@pytest.mark.parametrize(
-    ("crs", "left", "top", "note"),
-    [
-        (3034, 4_000_000, 2_900_000, "areas off by up to 6.6%"),
-        ("+proj=sinu +R=6371007.181", 7_000_000, 5_500_000, "reproject"),
-        (32617, 500_000, 3_700_000, None),
-    ],
-)
-def test_a_projection_that_distorts_gets_a_note(crs, left, top, note):
-    notes = gridlake.regions(geotiff("map.tif", [[1, NO_DATA]], crs, left, top, 100)).notes
-    assert (note in notes[0]) if note else not notes
-
-
-@pytest.mark.parametrize(("crs", "status"), [(4326, "ok"), (4087, "ok"), (32617, "unchanged")])
-def test_a_run_that_was_not_measured_on_the_ground_is_computed_again(crs, status):
-    path = gridlake.regions(geotiff("map.tif", [[1, 2]], crs, 10, 50, 0.1)).path / "manifest.json"
-    replace(Manifest.parse(path.read_bytes()), version="0.2.0").write(path)
-    assert [each["status"] for each in records("regions", "map.tif")] == [status]
+def test_a_run_of_an_earlier_release_is_computed_again():
+    path = gridlake.regions(geotiff("map.tif", [[1, 2]], 4326, 10, 50, 0.1)).path / "manifest.json"
+    replace(Manifest.parse(path.read_bytes()), version="0.3.0").write(path)
+    assert "1 input ran again, because gridlake 0.4 corrects" in cli("regions", "map.tif").stderr
     assert "unchanged" in cli("regions", "map.tif").stdout

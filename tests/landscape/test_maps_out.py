@@ -1,12 +1,13 @@
 """A query as a GeoTIFF, a result as a figure, and the recipes of the manual."""
 
+import resource
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
 from maps import NO_DATA, blocks, esri, geotiff
-from support import ROOT, cli, query, write
+from support import ROOT, cli, contents, query, write
 
 import gridlake
 
@@ -48,6 +49,43 @@ def test_a_result_that_is_no_map_is_refused_and_leaves_no_file(text, cause):
         gridlake.regions(write("grid.txt", "AB\n"), job=job)
     assert cause in cli("sql", text, "-o", "a.tif", code=1).stderr
     assert {path.name for path in Path().iterdir()} == {"grid.txt", "lake"}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("plot", "2", "-o", "a.tif"),
+        ("sql", "select run_id, row, col, region from regions.labels", "-o", "a.tif"),
+        ("polygons", "2", "-o", "a.geojson"),
+        ("polygons", "2", "-o", "a.gpkg"),
+    ],
+    ids=lambda command: f"{command[0]} {command[-1]}",
+)
+def test_a_full_disk_leaves_the_earlier_file(command):
+    gridlake.regions(geotiff("map.tif", blocks(60, 60), *UTM))
+    cli(*command)
+    before, size = contents("."), Path(command[-1]).stat().st_size
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for room in (size - 1, size - 40, size * 3 // 4):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+        try:
+            refused = cli(*command, code=1)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        assert "cannot write" in refused.stderr
+        assert contents(".") == before
+
+
+def test_a_system_that_geotiff_cannot_hold_goes_beside_it_and_leaves_with_it():
+    for crs in ("+proj=healpix +ellps=WGS84", "EPSG:32617"):
+        run = gridlake.regions(np.ones((2, 2)), transform=(30, 0, 5e5, 0, -30, 4e6), crs=crs)
+        cli("plot", run.run_id, "-o", "a.tif")
+        with rasterio.open("a.tif") as written:
+            assert (
+                written.crs.to_dict()["proj"] == rasterio.CRS.from_user_input(crs).to_dict()["proj"]
+            )
+        assert Path("a.tif.aux.xml").exists() == ("healpix" in crs)
+    assert {path.name for path in Path().iterdir()} == {"a.tif", "lake"}
 
 
 def test_a_result_gives_a_figure_and_a_geodataframe():

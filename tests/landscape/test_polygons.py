@@ -4,10 +4,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow.parquet
 import pyogrio
+import pyproj
 import pytest
 import shapely
 from hypothesis import assume, example, given, settings
-from maps import NO_DATA, esri
+from maps import NO_DATA, esri, geotiff
 from rasterio import CRS
 from strategies import grids, spiral
 from support import cli, write
@@ -62,8 +63,7 @@ def test_an_outline_is_the_union_of_its_cells(grid):
     ("name", "crs", "connectivity", "at_once"),
     [
         ("a.gpkg", ALBERS, 8, 1 << 20),
-        ("a.geojson", ALBERS, 8, 60),
-        ("a.geojson", CRS.from_epsg(32617), 4, 1 << 20),
+        ("a.gpkg", CRS.from_epsg(32617), 4, 60),
         ("a.parquet", ALBERS, 4, 20),
     ],
     ids=lambda value: str(value)[:10],
@@ -91,6 +91,37 @@ def test_valid_polygons_with_the_regions_measures(name, crs, connectivity, at_on
         assert found.tolist() == pytest.approx(table[column].to_pylist())
     assert set(table["zone"].to_pylist()) == {"0_0", "1_0"}
     assert CRS.from_user_input(found_crs) == crs
+
+
+@pytest.mark.parametrize(
+    ("crs", "left", "top", "size"),
+    [(32617, 300_000, 6_000_000, 1000), (32660, 700_000, 6_000_000, 1000), (4326, 200, 50, 0.1)],
+    ids=["UTM", "across 180", "from 0 to 360"],
+)
+def test_geojson_is_in_wgs_84(crs, left, top, size):
+    grid = np.random.default_rng(0).choice([1, 1, 1, 2], (6, 3)).repeat(40, axis=1)
+    table, _ = written(
+        gridlake.regions(geotiff("map.tif", grid, crs, left - 40 * size, top, size)), "a.geojson"
+    )
+    assert "crs" not in json.loads(Path("a.geojson").read_text())
+    shapes = shapely.from_wkb(table["geometry"].to_pylist())
+    assert shapely.is_valid(shapes).all()
+    assert abs(shapely.get_coordinates(shapes)[:, 0]).max() <= 180
+    to_degrees = pyproj.Transformer.from_crs(crs, 4326, always_xy=True)
+    rows, cols = np.indices(grid.shape)
+    for part in (0.02, 0.98):  # near the edges, which must bend as the rows do
+        lon, lat = to_degrees.transform(left + (cols - 39.5) * size, top - (rows + part) * size)
+        found = sum(
+            int(value) * shapely.contains_xy(shape, (lon + 180) % 360 - 180, lat)
+            for value, shape in zip(table["value"].to_pylist(), shapes, strict=True)
+        )
+        assert found.tolist() == grid.tolist()
+
+
+def test_geojson_needs_a_coordinate_system():
+    run = gridlake.regions(write("map.asc", esri([[1, 2]]))).run_id
+    assert "run it with --crs" in cli("polygons", run, "-o", "a.geojson", code=1).stderr
+    assert not Path("a.geojson").exists()
 
 
 def test_grids_with_no_place_no_region_or_of_another_pipeline():

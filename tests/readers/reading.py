@@ -22,7 +22,7 @@ def read(content, **options):
     reading = Reading(path, Limits(), beside)
     grid = read_grid(reading, Path(), chosen, nodata=chosen.nodata_values)
     rows = [[grid.values[code] for code in row] for row in grid.codes(0, grid.height)]
-    return rows, grid, [*reading.notes, *grid.nodata_doubts]
+    return rows, grid, reading.notes
 
 
 def named_flags(message):

@@ -156,7 +156,7 @@ def test_nodata_repeats_and_doubtful_values_are_noted():
     assert result["area"] == 2
     notes = cli("regions", "grid.csv", "--nodata", "5").stderr
     assert "no cell has the no-data value '5'" in notes
-    assert "'-9999' counts as a value; for no-data, give --nodata -9999" in notes
+    assert "If it marks missing cells, give --nodata -9999" in notes
     assert gridlake.regions("grid.csv", nodata=[5]).status == "unchanged"
 
 

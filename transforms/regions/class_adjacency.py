@@ -11,7 +11,7 @@ from gridlake.steps.step import step
 from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches
 from gridlake.transforms.regions.ruler import Ground, Ruler
 
-_BYTES_PER_PAIR, _PART_ROWS = 1000, 1 << 18
+_BYTES_PER_PAIR, _LEAST_ROWS, _PART_ROWS = 1000, 100, 1 << 18
 _FENCES = (("east", "side_face", "upright", "flat"), ("south", "bottom_face", "flat", "upright"))
 
 
@@ -60,7 +60,7 @@ def _share_out(run: Run, shares: int, saved: Saved[pl.DataFrame]) -> list[Saved[
 def class_adjacency(run: Run, layout: Layout) -> None:
     """A map of very many values or zones is summed in shares, so that each fits in memory."""
     bands = run.each("class_adjacency", partial(_save_band, run, layout.ruler), layout.patches)
-    most = min(run.memory // _BYTES_PER_PAIR, _PART_ROWS)
+    most = min(max(run.memory // _BYTES_PER_PAIR, _LEAST_ROWS), _PART_ROWS)
     shares = sum(rows for rows, _ in bands) // most + 1
     by_band = [_share_out(run, shares, saved) for _, saved in bands]
     for number, share in enumerate(zip(*by_band, strict=True)):

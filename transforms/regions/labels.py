@@ -60,7 +60,8 @@ def _label_band(run: Run, grid: Grid, connectivity: int, band: Band) -> Labelled
 @step(reads=["cells", "zone_cells", "parameters"])
 def pieces(run: Run, options: RegionsOptions, grid: Grid) -> tuple[Pieces, ManifestUpdate]:
     cells = max(CACHED_CELLS, _LEAST_ROWS * grid.width)
-    bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, cells)
+    names = len(grid.values) + (len(grid.zones.values) if isinstance(grid, ZonedGrid) else 0)
+    bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, cells, names=names)
     labelled = run.each("pieces", partial(_label_band, run, grid, options.connectivity), bands)
     return Pieces(labelled), ManifestUpdate(work={"bands": len(bands)})
 

@@ -167,13 +167,23 @@ class Layout:
     ruler: Ruler
 
 
+def _distinct(tables: StoredTables, table: str, column: str) -> int:
+    if not tables.parts.get(table):
+        return 0
+    count = tables.scan(table).select(pl.col(column).approx_n_unique())
+    return int(count.collect(engine="streaming").item())
+
+
 def _lay_out_band(run: Run, band: Band) -> Saved[Patches]:
     return run.save(Patches.read(run.tables, band, min(_HALO, band.rows)))
 
 
 @step(reads=["labels", "regions", "region_zones", "zone_windows", "row_sizes", "parameters"])
 def lay_out(run: Run) -> Layout:
-    bands = run.bands(*run.tables.shape, bytes_per_cell=300)
+    names = _distinct(run.tables, "regions", "value") + _distinct(
+        run.tables, "zone_windows", "zone"
+    )
+    bands = run.bands(*run.tables.shape, bytes_per_cell=300, names=names)
     return Layout(
         bands, run.each("lay_out", partial(_lay_out_band, run), bands), ruler_of(run.tables)
     )

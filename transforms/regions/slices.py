@@ -50,7 +50,7 @@ def _between(column: str, first: str, last: str) -> str:
 
 @step(reads=["regions", "region_zones"])
 def slices(run: Run) -> Slices:
-    most, values = run.memory // _BYTES_PER_CLASS, []
+    most, values = max(run.memory // _BYTES_PER_CLASS, 1), []
     with views_of([run]) as views:
         views.provide(["regions.regions", "regions.region_zones"])
         zones = views.connection.execute(_ZONES, {"most": most}).fetchall() or [(None, None, 0)]

@@ -1,6 +1,8 @@
 """The flags that several commands take."""
 
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -11,6 +13,21 @@ from gridlake.options.declaring import SIZE, SWITCH, Option, Options
 from gridlake.options.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class StrictCommand(click.Command):
+    """Refuses a flag for one value that is given twice, of which click would keep the last."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for flag, count in Counter(given).items():
+            if count > 1 and isinstance(flag, click.Option) and not flag.multiple:
+                names = " or ".join([flag.opts[-1], *flag.secondary_opts])
+                raise click.UsageError(f"{names} is given {count} times; give it once", ctx)
+        return super().parse_args(ctx, args)
+
+
+command = partial(click.command, cls=StrictCommand)
 
 
 def together(*flags: Callable[[Any], Any]) -> Callable[[Command], Command]:

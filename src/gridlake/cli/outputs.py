@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from gridlake.project.definition import Layout
 
 
-@click.command(epilog=flags.example("export out", "export out regions.regions peel"))
+@flags.command(epilog=flags.example("export out", "export out regions.regions peel"))
 @click.argument("folder", metavar="DIR")
 @click.argument("names", metavar="[TABLE]...", nargs=-1)
 @click.option("--job", "jobs", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
@@ -77,7 +77,7 @@ def _write(writer: Callable[..., None], run_id: str, output: Path, lake: str | N
     print(output)
 
 
-@click.command(
+@flags.command(
     epilog=flags.example("plot 20260131T0915 -o garden.png", "plot 20260131T0915 -o labels.tif")
 )
 @click.argument("run_id")
@@ -96,7 +96,7 @@ def plot(run_id: str, output: Path, lake: str | None) -> None:
     _write(plots.plot, run_id, output, lake)
 
 
-@click.command(epilog=flags.example("polygons 20260131T0915 -o patches.gpkg"))
+@flags.command(epilog=flags.example("polygons 20260131T0915 -o patches.gpkg"))
 @click.argument("run_id")
 @click.option(
     "-o",

@@ -34,7 +34,7 @@ def _note_a_project(lake: Path, job: str) -> None:
 
 
 def _command(name: str, options: type[Options], help: str, *examples: str) -> click.Command:
-    @click.command(name, help=f"{help}\n\n{_PATHS}", epilog=flags.example(*examples))
+    @flags.command(name, help=f"{help}\n\n{_PATHS}", epilog=flags.example(*examples))
     @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
     @click.option("--job", metavar="NAME", help="Keep results apart under this name.")
     @flags.of(options)

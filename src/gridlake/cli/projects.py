@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _config = click.argument("config", type=click.Path(path_type=Path), default="gridlake.toml")
 
 
-@click.command(epilog=flags.example("init warehouse"))
+@flags.command(epilog=flags.example("init warehouse"))
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
 def init(folder: Path) -> None:
     """Write a small project, with a job, a model and a check. Nothing is overwritten."""
@@ -73,7 +73,7 @@ def _trial(project: "Project", has_a_lake: bool, as_json: bool) -> int:
         return run_and_report(replace(project, lake=Path(lake)), as_json)
 
 
-@click.command(epilog=flags.example("run examples/gridlake.toml --job garden", "run --trial"))
+@flags.command(epilog=flags.example("run examples/gridlake.toml --job garden", "run --trial"))
 @_config
 @click.option("--job", "names", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Say what would run and why, and write nothing.")
@@ -118,7 +118,7 @@ def run(
     return run_and_report(project, as_json)
 
 
-@click.command(epilog=flags.example("serve examples/gridlake.toml --port 4300"))
+@flags.command(epilog=flags.example("serve examples/gridlake.toml --port 4300"))
 @_config
 @click.option(
     "--port", type=click.IntRange(0, 65535), default=4200, help="Default: 4200; 0 for any."

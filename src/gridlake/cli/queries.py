@@ -22,7 +22,7 @@ _FORMS = {
 }
 
 
-@click.command(
+@flags.command(
     epilog=flags.example(
         'sql "select * from peel.rounds"', 'sql "from regions.regions" -o patches.parquet'
     )
@@ -80,7 +80,7 @@ def _as_record(table: Model) -> dict[str, object]:
     }
 
 
-@click.command(epilog=flags.example("tables", "tables regions.sides", "tables --graph peel"))
+@flags.command(epilog=flags.example("tables", "tables regions.sides", "tables --graph peel"))
 @click.argument("table", required=False)
 @click.option("--graph", is_flag=True, help="Print what each table reads, as a Mermaid chart.")
 @flags.as_json
@@ -107,7 +107,7 @@ def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> N
         listing.overview(chosen)
 
 
-@click.command(epilog=flags.example("runs --job garden"))
+@flags.command(epilog=flags.example("runs --job garden"))
 @click.option("--job", metavar="NAME", help="Only this job's runs.")
 @flags.as_json
 @flags.lake

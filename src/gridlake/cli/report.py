@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from gridlake.flows.launch import launch
+from gridlake.geo.georeference import Georeference
+from gridlake.lake import parquet
 from gridlake.pipelines import pipeline_named
 from gridlake.project.definition import Project
 from gridlake.results import Failure, Outcome, Result
@@ -41,8 +43,8 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
     }
     record["path"] = outcome.path and str(outcome.path)
     if isinstance(outcome, Failure):
-        return {**record, "error": str(outcome.error)}
-    return {**record, **outcome.summary}
+        return {**record, "error": str(outcome.error), "notes": []}
+    return {**record, **outcome.summary, "notes": outcome.notes}
 
 
 def _winners(result: Result[Any]) -> list[str]:
@@ -60,6 +62,23 @@ def _winners(result: Result[Any]) -> list[str]:
         when = f"turn {tied['turn'][0]}, number {tied['number'][0]}"
         lines.append(f"{which} to win, on {when}: {boards} {', '.join(named)}")
     return lines
+
+
+def _edge_depth(result: Result[Any]) -> str:
+    """In cells and in metres. Where cells differ in size, it goes by the longest side."""
+
+    def stored(table: str) -> list[str]:
+        return sorted(map(str, result.path.glob(f"{table}/*")))
+
+    grid = parquet.only_row(stored("parameters"))
+    if grid["measured_on"] == "ellipsoid":
+        faces = pl.max_horizontal("top_face", "bottom_face", "side_face").max()
+        side = parquet.scan(stored("row_sizes")).select(faces).collect().item()
+    else:
+        side = Georeference.of_columns(grid).longest_side
+    cells = grid["edge_depth"] or grid["edge_metres"] / side
+    in_cells = f"{cells:.3g} cell{'' if cells == 1 else 's'}"
+    return f"{in_cells}, or {round(cells * side, 2):g} m" if side else in_cells
 
 
 def _show_classes(results: list[Result[Any]], connectivity: int) -> None:
@@ -94,6 +113,10 @@ def _show_classes(results: list[Result[Any]], connectivity: int) -> None:
     more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
     joined = "by their sides and corners" if connectivity == 8 else "by their sides"
     print(f"Patches are {connectivity}-connected: their cells join {joined}.")
+    if len(depths := {_edge_depth(each) for each in results[: _MOST_CLASSES + 1]}) == 1:
+        print(f"Core is what lies inside an edge of {depths.pop()}.")
+    else:
+        print(f"Core is what lies inside an edge of {_edge_depth(first)} on the first map.")
     print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
 
 
@@ -127,7 +150,8 @@ class Report(Observer):
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
         self.inputs = self.done = 0
-        self.repeated = 0  # the job's unchanged inputs that have notes
+        self.repeated = 0  # the job's inputs whose notes were shown at an earlier run or input
+        self.last_notes: tuple[str, ...] = ()
         self.due = time.monotonic() + (
             _SECONDS_BEFORE_BAR if sys.stderr.isatty() else _SECONDS_BETWEEN_LINES
         )
@@ -190,8 +214,9 @@ class Report(Observer):
         if isinstance(outcome, Failure):
             print(printable(f"error: {outcome.error}"), file=sys.stderr)
         else:
-            is_repeated = outcome.status == "unchanged" and bool(outcome.notes)
-            self.repeated += is_repeated
+            is_repeated = outcome.status == "unchanged" or outcome.notes == self.last_notes
+            self.repeated += is_repeated and bool(outcome.notes)
+            self.last_notes = outcome.notes
             if not is_repeated or self.repeated <= _MOST_UNCHANGED:
                 for note in outcome.notes:
                     print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
@@ -201,7 +226,9 @@ class Report(Observer):
     def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
         self.close_bar()
         if (more := self.repeated - _MOST_UNCHANGED) > 0:
-            self.tell("note", f"{job.name}: {more:,} more of its unchanged inputs have notes")
+            self.tell(
+                "note", f"{job.name}: {more:,} more of its inputs have notes, which --json shows"
+            )
         self.repeated = 0
         results = [each for each in outcomes if isinstance(each, Result)]
         if not results or self.as_json:

@@ -95,8 +95,7 @@ class Session:
                 elif form == "tif":
                     from gridlake.plots.raster import write_result  # imports the engines
 
-                    with result_files.replacing_output(target) as draft:
-                        write_result(self.connection, self.lake, found[-1], draft)
+                    write_result(self.connection, self.lake, found[-1], target)
                 else:
                     result_files.save_text(_lines(found[-1], form), target)
 

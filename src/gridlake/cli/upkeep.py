@@ -51,7 +51,7 @@ def _overdue(lake: "Lake", seconds: float) -> dict[str, str]:
     return found
 
 
-@click.command(epilog=flags.example("status --max-age 2h", "status --job garden --json"))
+@flags.command(epilog=flags.example("status --max-age 2h", "status --job garden --json"))
 @click.option("--job", metavar="NAME", help="Only this job and its inputs.")
 @click.option(
     "--max-age", metavar="AGE", help="Also exit 1 if a scheduled job's last attempt is older."
@@ -97,7 +97,7 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
     return 1 if not_ok or errors else 0
 
 
-@click.command(epilog=flags.example("forget inbox/wrong.txt", "forget --job trial --dry-run"))
+@flags.command(epilog=flags.example("forget inbox/wrong.txt", "forget --job trial --dry-run"))
 @click.argument("names", metavar="[INPUT]...", nargs=-1)
 @click.option("--job", metavar="NAME", help="Only in this job; with no INPUT, all of it.")
 @click.option("--pipeline", metavar="NAME", help="Only in this pipeline.")
@@ -122,7 +122,7 @@ def forget(
     print(f"{verb} {counted(len(retired), 'input')}")
 
 
-@click.command(epilog=flags.example("verify"))
+@flags.command(epilog=flags.example("verify"))
 @flags.as_json
 @flags.lake
 def verify(as_json: bool, lake: str | None) -> int:
@@ -161,7 +161,7 @@ def verify(as_json: bool, lake: str | None) -> int:
     return 1 if damaged or damaged_models else 0
 
 
-@click.command(epilog=flags.example("prune --keep 3", "prune --older-than 30d --dry-run"))
+@flags.command(epilog=flags.example("prune --keep 3", "prune --older-than 30d --dry-run"))
 @click.option(
     "--keep",
     type=click.IntRange(0),

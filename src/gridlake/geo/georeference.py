@@ -1,6 +1,6 @@
 """Where a grid lies on a map, and how that map is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,13 +10,13 @@ from gridlake.geo import systems
 from gridlake.geo.ellipsoid import Array, Graticule
 
 TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
-_NOTABLE_DISTORTION = 0.02
 
 
 @dataclass(frozen=True)
 class Georeference:
     transform: tuple[float, ...] | None = None  # in the order of TRANSFORM
     crs: str | None = None
+    is_planar: bool = False  # a projected map is to be measured on its plane, however it distorts
 
     @classmethod
     def of_affine(cls, at: Any, crs: str | None) -> "Georeference":
@@ -49,6 +49,15 @@ class Georeference:
         """The x and y of a step to the next column, and of one to the next row."""
         return np.reshape(self.transform[2:] if self.transform else (1.0, 0, 0, 1.0), (2, 2))
 
+    @property
+    def longest_side(self) -> float | None:
+        """That of a cell on the plane, in metres. None for angles, and for no rectangle."""
+        along, down = self.steps
+        width, height = np.hypot(*along), np.hypot(*down)
+        if self.metres_per_unit is None or abs(along @ down) > 1e-3 * width * height:
+            return None
+        return float(max(width, height) * self.metres_per_unit)
+
     def to_map(self, cells: Array) -> Array:
         """Points as x and y, from col and row. A cell's centre is at the halves."""
         return np.asarray(cells @ self.steps + (self.transform or (0, 0))[:2])
@@ -69,7 +78,7 @@ def in_degrees(place: Georeference) -> Georeference:
     longitude, latitude = place.to_map(np.array([0.5, 0.5]))
     if abs(longitude) > 360 or abs(latitude) > 90:
         return place
-    return Georeference(place.transform, systems.as_wkt(systems.LONGITUDE_AND_LATITUDE))
+    return replace(place, crs=systems.as_wkt(systems.LONGITUDE_AND_LATITUDE))
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,8 @@ class Extent:
         """Set if the map is measured on the ellipsoid."""
         crs, transform = self.georeference.crs, self.georeference.transform
         if crs is None or transform is None or not (radians := systems.radians_per_x(crs)):
+            return None
+        if self.georeference.is_planar and self.georeference.metres_per_unit:
             return None
         origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row = transform
         if y_per_col or x_per_row:
@@ -109,27 +120,14 @@ class Extent:
             "radians_per_col": graticule.radians_per_col if graticule else None,
             "semi_major": ellipsoid.semi_major if ellipsoid else None,
             "eccentricity_squared": ellipsoid.eccentricity_squared if ellipsoid else None,
+            "is_planar": place.is_planar and not graticule,
         }
 
-    def caveat(self) -> str | None:
-        """Why areas and lengths on this map are not those on the ground, if they are not."""
-        place = self.georeference
-        if place.crs is None:
-            return None
-        if place.transform is None:
-            return "the map has a CRS but no position, so map_area and map_perimeter are null"
-        if place.unit is None:
-            return "the map's CRS names no unit, so map_unit is null"
-        on_the_ground = "; the metrics are measured on the ground" if self.graticule else ""
-        if place.metres_per_unit is None:
-            return (
-                f"the map is in {place.unit}s, and so are map_area and map_perimeter{on_the_ground}"
-            )
-        areas, lengths = systems.distortion(place.crs, *self.lattice(9).T)
-        if max(areas, lengths) <= _NOTABLE_DISTORTION:
-            return None
-        name = systems.require(place.crs).name
-        off = f"{name} puts areas off by up to {areas:.1%} here, and lengths by up to {lengths:.1%}"
+    def longest_side(self) -> float | None:
+        """That of any cell, in metres. None unless the cells are rectangles of a known size."""
         if self.graticule:
-            return f"{off}, in map_area and map_perimeter{on_the_ground}"
-        return f"{off}; reproject the map to a local system, or to degrees"
+            sizes = self.graticule.row_sizes(self.height)
+            return float(
+                max(sizes[face].max() for face in ("top_face", "bottom_face", "side_face"))
+            )
+        return self.georeference.longest_side

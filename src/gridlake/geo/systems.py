@@ -30,7 +30,6 @@ _IMMATERIAL = ("no_defs", "type", "towgs84", "nadgrids", "wktext", "vunits", "ge
 def _pyproj() -> Any:
     import pyproj  # slow to import, and most grids have no coordinate system
 
-    pyproj.network.set_network_enabled(False)  # type: ignore[attr-defined]
     warnings.filterwarnings("ignore", "You will likely lose important projection information")
     return pyproj
 
@@ -73,7 +72,30 @@ def as_wkt(given: object) -> str:
     text = given.to_wkt() if hasattr(given, "to_wkt") else str(given)
     if isinstance(given, int):
         text = f"EPSG:{given}"
-    return text if "[" in text else str(require(text).to_wkt("WKT1_GDAL"))
+    if "[" in text:
+        return text
+    try:
+        return str(require(text).to_wkt("WKT1_GDAL"))
+    except _pyproj().exceptions.CRSError:  # the older form cannot hold every projection
+        return str(require(text).to_wkt())
+
+
+def of_grid_mapping(attributes: dict[str, Any]) -> str | None:
+    """The system that the attributes of a NetCDF grid mapping describe, if they describe one."""
+    if text := attributes.get("crs_wkt") or attributes.get("spatial_ref"):
+        return str(text)
+    with suppress(_pyproj().exceptions.CRSError, KeyError):
+        return str(_pyproj().CRS.from_cf(attributes).to_wkt())
+    return None
+
+
+def code_by_name(name: str) -> str | None:
+    """The code of the system that PROJ knows by some name, such as EPSG:3857."""
+    pyproj = _pyproj()
+    with suppress(pyproj.exceptions.CRSError):
+        if code := pyproj.CRS(name).to_authority():
+            return ":".join(code)
+    return None
 
 
 def unit_of(text: str) -> tuple[str | None, float | None]:
@@ -89,7 +111,7 @@ def unit_of(text: str) -> tuple[str | None, float | None]:
 
 @lru_cache(maxsize=64)
 def canonical(text: str) -> str | None:
-    """One spelling for each system: a PROJ string, which has no names and no order of axes."""
+    """One spelling for each system: a PROJ string, which has no order of axes, with its datum."""
     if (system := parse(text)) is None or not (system.is_geographic or system.is_projected):
         return None
     try:
@@ -103,13 +125,15 @@ def canonical(text: str) -> str | None:
             word = f"+{name}={float(value):.10g}"
         if name not in _IMMATERIAL:
             kept.append(word)
+    # PROJ strings name only a few datums. Two others on one ellipsoid may lie 200 m apart.
+    datum = system.datum.name.removesuffix(" ensemble")
+    if not any(word.startswith("+datum=") for word in kept) and "unknown" not in datum.lower():
+        kept.append(f"+title={'_'.join(datum.split())}")
     return " ".join(kept)
 
 
 def are_same(one: str, other: str) -> bool:
-    if one == other or require(one).equals(require(other), ignore_axis_order=True):
-        return True
-    return canonical(one) is not None and canonical(one) == canonical(other)
+    return one == other or bool(require(one).equals(require(other), ignore_axis_order=True))
 
 
 @lru_cache(maxsize=64)
@@ -141,23 +165,12 @@ def radians_per_x(text: str) -> float | None:
     if system.is_geographic:
         return radians_per_unit(text)
     with suppress(InputError):
-        longitudes, latitudes = [10.0, 10.0, 20.0], [10.0, 40.0, 10.0]
+        # On several meridians, because on the central one x is constant in most projections.
+        longitudes, latitudes = np.meshgrid([10.0, 20.0, 30.0], [-25.0, 10.0, 40.0])
         x, y = transformer(text, None).transform(longitudes, latitudes, direction="INVERSE")
-        if np.isfinite([x, y]).all() and abs(x[0] - x[1]) + abs(y[0] - y[2]) < 1e-6:
-            return float(10 * radians_per_unit(text) / (x[2] - x[0]))
+        if (
+            np.isfinite([x, y]).all()
+            and max(np.ptp(x, axis=0).max(), np.ptp(y, axis=1).max()) < 1e-6
+        ):
+            return float(10 * radians_per_unit(text) / (x[0, 1] - x[0, 0]))
     return None
-
-
-def distortion(text: str, x: Any, y: Any) -> tuple[float, float]:
-    """The most by which a projection's areas, and its lengths, are off at some points."""
-    pyproj, system = _pyproj(), parse(text)
-    if system is not None and system.is_projected:
-        with suppress(InputError, pyproj.exceptions.ProjError):
-            angles = np.degrees(transformer(text, None).transform(x, y)) * radians_per_unit(text)
-            factors = pyproj.Proj(system).get_factors(*angles)
-            scales = np.array(
-                [factors.areal_scale, factors.tissot_semimajor, factors.tissot_semiminor]
-            )
-            off = np.where(np.isfinite(scales), abs(scales - 1), 0).max(axis=1)
-            return float(off[0]), float(off[1:].max())
-    return 0, 0

@@ -1,22 +1,19 @@
 """Where the lake is."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from gridlake import buckets
-from gridlake.errors import UsageError
+from gridlake.errors import UsageError, refuse_url
 from gridlake.options.declaring import StrPath
 
 CONFIG_NAME = "gridlake.toml"
-_URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # one slash, which is all that Path keeps
 
 
 def local_path(what: str, given: StrPath) -> Path:
     """Refuse a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
-    if _URL.match(os.fspath(given)):
-        raise UsageError(f"{what} must be a local or mounted path, not the URL {os.fspath(given)}")
+    refuse_url(what, given)
     return Path(given)
 
 
@@ -24,9 +21,7 @@ def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
     """For what may be in a bucket too. A relative path is taken from `folder`."""
     if buckets.is_url(given):
         return buckets.checked(what, given)
-    if _URL.match(given):
-        kinds = "a local or mounted path, or a URL that starts with s3://, gs:// or az://"
-        raise UsageError(f"{what} must be {kinds}, not with {given.partition('/')[0]}")
+    refuse_url(what, given, "a local or mounted path, or in s3://, gs:// or az://")
     return str(folder / os.path.expanduser(given))
 
 

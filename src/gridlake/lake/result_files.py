@@ -17,6 +17,7 @@ from gridlake.lake.disk import replacing
 from gridlake.lake.location import local_path
 from gridlake.lake.store import Lake
 
+CUT_SHORT = "it was not written whole; is the disk full?"
 _ROWS_AT_ONCE = 10_000
 _TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity)')
 

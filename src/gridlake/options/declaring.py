@@ -7,12 +7,12 @@ import codecs
 import inspect
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from gridlake.errors import UsageError
+from gridlake.errors import UsageError, refuse_url
 
 StrPath = str | os.PathLike[str]
 
@@ -29,6 +29,9 @@ class Kind:
     has_opposite: bool = False  # a switch with a --no- form, which is neither if it is not given
 
     def checked(self, name: str, given: object) -> Any:
+        if self.is_path:
+            for path in given if isinstance(given, list | tuple) else [given]:
+                refuse_url(name, path)
         if (value := self.parse(given)) is None:
             raise UsageError(f"{name} must be {self.wanted}, not {given!r}")
         return value
@@ -168,7 +171,7 @@ def _duration(value: Any) -> float | None:
 
 def metres(value: object) -> float | None:
     """A length above 0, such as 250, 250m or 1.5km."""
-    found = re.fullmatch(r"(\d{1,8}(?:\.\d+)?) *(m|km)?", str(value).strip())
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?(?:[eE][+-]?\d{1,2})?) *(m|km)?", str(value).strip())
     if not found or not float(found[1]):
         return None
     return float(found[1]) * (1000 if found[2] == "km" else 1)
@@ -188,6 +191,19 @@ def _depth(value: Any) -> int | str | None:
 
 def _path(value: Any) -> str | None:
     return os.fspath(value) if isinstance(value, str | os.PathLike) else None
+
+
+def _classes(value: Any) -> str | dict[str, str] | None:
+    if not isinstance(value, Mapping):
+        return _path(value)
+    return {str(key): "" if name is None else str(name) for key, name in value.items()}
+
+
+def _crs(value: Any) -> str | None:
+    from gridlake.geo import systems  # imports NumPy, which `--help` need not wait for
+
+    text = f"EPSG:{value}" if str(value).isdecimal() else value
+    return text if isinstance(text, str) and systems.parse(text) is not None else None
 
 
 def _paths(value: Any) -> list[str | None] | None:
@@ -213,9 +229,21 @@ SIZE = Kind("a size such as 500MB or 2GiB", _size, int | str, "SIZE")
 SECONDS = Kind("from 0 to 86400 seconds", _seconds, float, "SECONDS", float)
 DURATION = Kind("a duration such as 90d, 12h, 30m or 2w", _duration, str, "AGE")
 LENGTHS = Kind(
-    "lengths above 0, in metres, such as 250,500", _lengths, float | str | list[float], "METRES"
+    "lengths above 0, in metres, such as 250,500",
+    _lengths,
+    float | str | list[float],
+    "METRES",
+    repeats=True,
 )
 DEPTH = Kind("from 1 to 1000 cells, or a length such as 100m", _depth, int | str, "DEPTH")
+CRS = Kind("a coordinate system that PROJ knows, such as EPSG:32617", _crs, str | int, "CRS")
+CLASSES = Kind(
+    "a file's path, or a dict of each value's class",
+    _classes,
+    str | Path | dict[str | int, str | int | None],
+    "FILE",
+    is_path=True,
+)
 FILE = Kind("a file's path", _path, str | Path, "FILE", is_path=True)
 FILES = Kind("a list of paths", _paths, list[str], "PATH", is_path=True, repeats=True)
 NAMES = Kind("a list of names", _names, str | list[str], "LIST", repeats=True)

@@ -1,13 +1,15 @@
 """The built-in pipelines' options. They stand apart so that `--help` need not import polars."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from gridlake.errors import UsageError
 from gridlake.options.declaring import (
     CELL_VALUE,
     CELL_VALUES,
+    CLASSES,
     COLUMNS,
+    CRS,
     DEPTH,
     ENCODING,
     FILE,
@@ -44,6 +46,11 @@ class GridOptions(TextOptions):
     columns: Sequence[str] | None = option(
         None, COLUMNS, "The columns of a table of map coordinates, by name or from 1."
     )
+    crs: str | None = option(None, CRS, "The map's coordinate system, in place of its own.")
+
+    @property
+    def is_planar(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,8 +72,8 @@ class RegionsOptions(GridOptions):
     )
     metrics: bool = option(False, SWITCH, "Store FRAGSTATS' patch, class and landscape metrics.")
     edge_depth: int | str = option(1, DEPTH, "The edge that is not core: cells, or as in 100m.")
-    classes: str | None = option(
-        None, FILE, "A table of value, class and optionally colour, applied before labelling."
+    classes: str | Mapping[str, str] | None = option(
+        None, CLASSES, "A table of value, class and optionally colour, applied before labelling."
     )
     zones: str | None = option(None, FILE, "Polygons, a raster of zones, or sites for --radius.")
     zone_field: str | None = option(
@@ -80,6 +87,8 @@ class RegionsOptions(GridOptions):
         None, LENGTHS, "Circles of these radii around the sites of --zones. Implies --cut-out."
     )
     cut_out: bool = option(False, SWITCH, "Measure each zone alone, so that zones may overlap.")
+    planar: bool = option(False, SWITCH, "Measure on the map's plane, however that distorts.")
+    all_classes: bool = option(False, SWITCH, "Take every value for a class, also -9999 or 0.5.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -92,6 +101,10 @@ class RegionsOptions(GridOptions):
             raise UsageError("cut_out needs zones")
         if self.radius:
             object.__setattr__(self, "cut_out", True)
+
+    @property
+    def is_planar(self) -> bool:
+        return self.planar
 
     @property
     def is_zoned(self) -> bool:

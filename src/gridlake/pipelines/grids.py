@@ -24,5 +24,5 @@ def _write_band(run: Run, grid: Grid, band: Band) -> None:
 
 def write_cells(run: Run, grid: Grid) -> None:
     """Store a grid as the long table `cells`."""
-    bands = run.bands(grid.height, grid.width, bytes_per_cell=80)
+    bands = run.bands(grid.height, grid.width, bytes_per_cell=80, names=len(grid.values))
     run.each("cells", partial(_write_band, run, grid), bands)

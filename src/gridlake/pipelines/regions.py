@@ -1,14 +1,15 @@
 """regions: label the regions of a grid and measure them."""
 
+import math
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from gridlake.errors import InputError
+from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
 from gridlake.graph import builtin, files
 from gridlake.lake import parquet
@@ -16,9 +17,11 @@ from gridlake.lake.parquet import Columns
 from gridlake.options.declaring import metres
 from gridlake.options.pipelines import RegionsOptions
 from gridlake.pipelines import grids
-from gridlake.readers import classes
+from gridlake.readers import fills
 from gridlake.readers.builder import Grid
+from gridlake.readers.classes import Classes, Entry, read_classes
 from gridlake.readers.grid import read_grid
+from gridlake.readers.reading import Reading
 from gridlake.results import RegionsSummary
 from gridlake.runner.job import Job, Pipeline
 from gridlake.runner.source import Source
@@ -26,13 +29,14 @@ from gridlake.steps.bands import CACHED_CELLS, Band, check_budget
 from gridlake.steps.querying import views_of, write_table
 from gridlake.steps.run import Run
 from gridlake.steps.step import ManifestUpdate, step
+from gridlake.terminal import quoted
 from gridlake.transforms import dense
 from gridlake.transforms.regions.labels import BYTES_PER_CELL
 from gridlake.zones.grid import ZonedGrid, survey
 
-_METRICS = (
-    *("patch_metrics", "class_metrics", "landscape_metrics"),
-    *("cores", "nearest", "class_adjacency", "common_metrics"),  # which those are made from
+_METRICS = ("patch_metrics", "class_metrics", "landscape_metrics", "common_metrics")
+_BEHIND_THE_METRICS = (
+    *("cores", "separate_cores", "nearest", "class_adjacency", "ground_sizes", "shapes"),
 )
 
 
@@ -41,7 +45,7 @@ def _parameters(options: RegionsOptions) -> dict[str, Any]:
     parameters = asdict(options)
     del parameters["metrics"]
     if options.classes is not None:
-        parameters["classes"] = classes.read_classes(Path(options.classes).expanduser())
+        parameters["classes"] = read_classes(options.classes)
     if options.zones is not None:
         from gridlake.zones.files import fingerprint
 
@@ -50,16 +54,9 @@ def _parameters(options: RegionsOptions) -> dict[str, Any]:
 
 
 def _stores(options: RegionsOptions) -> list[str]:
-    tables = list(_METRICS) if options.metrics else []
+    tables = [*_METRICS, *_BEHIND_THE_METRICS] if options.metrics else []
     if options.is_zoned:
-        tables += ["zone_cells", "region_zones"]
-    return tables
-
-
-def _stores_too(options: RegionsOptions) -> list[str]:
-    tables = ["ground_sizes", "separate_cores", "shapes"] if options.metrics else []
-    if options.is_zoned:
-        tables += ["zone_windows", "zones"]
+        tables += ["zone_cells", "region_zones", "zone_windows", "zones"]
     return tables
 
 
@@ -70,7 +67,6 @@ PIPELINE = Pipeline(
     answers=("perimeter_price", "sides_price"),
     parameters=_parameters,
     stores=_stores,
-    stores_too=_stores_too,
 )
 
 
@@ -84,13 +80,53 @@ def _unit_notes(run: Run) -> list[str]:
 def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
     if isinstance(options.edge_depth, int):
         return {"edge_depth": options.edge_depth, "edge_metres": None}
-    along, down = extent.georeference.steps
-    is_sheared = abs(along @ down) > 1e-3 * np.hypot(*along) * np.hypot(*down)
-    if is_sheared or not (extent.graticule or extent.georeference.metres_per_unit):
+    depth, side = metres(options.edge_depth) or 0, extent.longest_side()
+    if side is None:
         raise InputError(
             "its cells are no rectangles of a known size, so give --edge-depth in cells"
         )
-    return {"edge_depth": None, "edge_metres": metres(options.edge_depth)}
+    if depth < side * (1 - 1e-9):
+        raise InputError(
+            f"--edge-depth {options.edge_depth} is under one cell, of up to {side:.6g} m, so cells "
+            f"at the edge would be core; give at least {math.ceil(side)}m, or 1 for one cell"
+        )
+    return {"edge_depth": None, "edge_metres": depth}
+
+
+def _doubt_of_values(table: Classes) -> str | None:
+    if (doubt := fills.first_doubt(table.grid, "class", table.listing)) is None:
+        return None
+    value, cell = doubt
+    return (
+        f"{cell}. If it marks missing cells, give --nodata {value}. "
+        "If it is a class, list it in --classes, or give --all-classes"
+    )
+
+
+def _doubt_of_place(grid: Grid, reading: Reading) -> str | None:
+    if reading.lost_place and not grid.georeference.is_planar:
+        return f"{reading.lost_place}. The size of its cells is unknown; --planar takes it as 1 m"
+    return distortion.refusal(grid.extent, grid.cells_with_data)
+
+
+def _classified(
+    run: Run, options: RegionsOptions, grid: Grid, entries: list[Entry], reading: Reading
+) -> tuple[Grid, str | None]:
+    """The grid in its classes, and why it can have no metrics, if it cannot.
+
+    That refuses a run which asks for metres or for shares. Any other only counts cells.
+    """
+    has_metrics = not run.stores.isdisjoint(_METRICS)
+    table = Classes(grid, entries)
+    of_values = None if options.all_classes else _doubt_of_values(table)
+    if of_values and (has_metrics or options.is_zoned):
+        raise InputError(of_values)
+    if entries:
+        grid = table.applied(reading.notes)
+    of_place = _doubt_of_place(grid, reading)
+    if of_place and (has_metrics or options.radius or isinstance(options.edge_depth, str)):
+        raise InputError(of_place)
+    return grid, of_values or of_place
 
 
 def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
@@ -117,8 +153,10 @@ def load(
     notes += check_budget(
         run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
     )
-    if given["classes"]:
-        grid = classes.reclassified(grid, [classes.Entry(*each) for each in given["classes"]])
+    if not options.zones:  # --nodata may be meant for a raster of zones
+        notes += [f"no cell has the no-data value {quoted(each)}" for each in grid.unused_nodata]
+    entries = [Entry(*each) for each in given["classes"] or ()]
+    grid, refusal = _classified(run, options, grid, entries, reading)
     zoned = grid if isinstance(grid, ZonedGrid) else None
     _write_optional(run, "zone_windows", survey(zoned, notes) if zoned else None)
 
@@ -129,13 +167,13 @@ def load(
         run,
         grid,
         connectivity=options.connectivity,
-        is_cut_out=bool(zoned and zoned.cut_from),
+        is_cut_out=grid.is_cut_out,
+        refusal=refusal,
         **_edge(options, extent),
         **extent.measures(),
     )
-    notes += grid.nodata_doubts
-    if caveat := extent.caveat():
-        notes.append(caveat)
+    if refusal:
+        notes.append(f"it has no rows in the metrics' tables, because {refusal}")
     if options.metrics:
         notes += _unit_notes(run)
     if grid.palette:

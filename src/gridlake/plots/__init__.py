@@ -16,16 +16,16 @@ def plot(lake: Lake, run: Manifest, target: Path) -> None:
     stored, kind = StoredRun(lake, run), target.suffix.lower().lstrip(".")
     if kind not in ("png", "svg", "pdf", "tif", "tiff"):
         raise UsageError("-o needs a name that ends in .png, .svg, .pdf or .tif")
+    if kind.startswith("tif"):
+        from gridlake.plots.raster import write_raster
+
+        write_raster(stored, target)
+        return
+    optional("matplotlib", "plot", "Drawing a picture")
+    from gridlake.plots.pictures import draw
+
     with replacing_output(target) as draft:
-        if kind.startswith("tif"):
-            from gridlake.plots.raster import write_raster
-
-            write_raster(stored, draft)
-        else:
-            optional("matplotlib", "plot", "Drawing a picture")
-            from gridlake.plots.pictures import draw
-
-            draw(stored, draft, kind)
+        draw(stored, draft, kind)
 
 
 def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None) -> None:

@@ -2,7 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from gridlake.db.quoting import identifier
 from gridlake.errors import QueryError, optional
 from gridlake.geo import systems
 from gridlake.lake.history import History
+from gridlake.lake.result_files import CUT_SHORT, replacing_output
 from gridlake.lake.store import Lake
 from gridlake.plots.stored import EMPTY, StoredRun, Window
 from gridlake.threads import checkpoint
@@ -23,9 +26,25 @@ _BAND_CELLS = 1 << 23
 _PLACE = ("run_id", "row", "col")
 
 
+@contextmanager
+def _replacing_raster(target: Path) -> Iterator[Path]:
+    """GDAL puts a system that GeoTIFF cannot hold in a side file, which overrules the raster."""
+    side_file = Path(f"{target}.aux.xml")
+    with replacing_output(target) as draft:
+        new_side_file = Path(f"{draft}.aux.xml")
+        try:
+            yield draft
+            if new_side_file.exists():
+                new_side_file.replace(side_file)
+            else:
+                side_file.unlink(missing_ok=True)  # it describes the raster that is replaced
+        finally:
+            new_side_file.unlink(missing_ok=True)
+
+
 def _write(
     grid: dict[str, Any],
-    path: Path,
+    target: Path,
     name: str,
     kind: str,
     nodata: float,
@@ -48,22 +67,34 @@ def _write(
     if grid["crs"]:
         profile["crs"] = systems.as_wkt(grid["crs"])
     step = max(1, _BAND_CELLS // width // _TILE) * _TILE
-    with rasterio.open(path, "w", **profile) as raster:
-        raster.set_band_description(1, name)
-        for top in range(0, height, step):
-            checkpoint()
-            rows = range(top, min(top + step, height))
-            cells = layer(Window(rows, range(width))).astype(kind)
-            raster.write(cells, 1, window=((top, rows.stop), (0, width)))
+    windows = [((top, min(top + step, height)), (0, width)) for top in range(0, height, step)]
+    # GDAL reports no error that it meets as it closes a file, so the file is read back.
+    with rasterio.Env(GDAL_CACHEMAX=64 << 20), _replacing_raster(target) as draft:
+        written = []
+        try:
+            with rasterio.open(draft, "w", **profile) as raster:
+                raster.set_band_description(1, name)
+                for window in windows:
+                    checkpoint()
+                    cells = layer(Window(range(*window[0]), range(width))).astype(kind)
+                    raster.write(cells, 1, window=window)
+                    written.append(zlib.crc32(cells.data))
+            with rasterio.open(draft) as raster:
+                found = [zlib.crc32(raster.read(1, window=window).data) for window in windows]
+                is_whole = found == written and bool(raster.crs) == bool(grid["crs"])
+        except rasterio.errors.RasterioError as error:
+            raise OSError(CUT_SHORT) from error
+        if not is_whole:
+            raise OSError(CUT_SHORT)
 
 
-def write_raster(run: StoredRun, path: Path) -> None:
+def write_raster(run: StoredRun, target: Path) -> None:
     grid = run.grid()
     if run.manifest.pipeline == "peel":
-        _write(grid, path, "round", "int32", EMPTY, run.rounds)
+        _write(grid, target, "round", "int32", EMPTY, run.rounds)
     else:
         are_many = (run.manifest.summary["regions"] or 0) >= 2**31
-        _write(grid, path, "region", "int64" if are_many else "int32", 0, run.labels)
+        _write(grid, target, "region", "int64" if are_many else "int32", 0, run.labels)
 
 
 def _value_column(rows: Relation) -> tuple[str, bool]:
@@ -121,7 +152,7 @@ def _refuse_misplaced(connection: Connection, height: int, width: int) -> None:
             raise QueryError(f"row {row:.15g}, col {col:.15g} {cause}")
 
 
-def write_result(connection: Connection, lake: Lake, rows: Relation, path: Path) -> None:
+def write_result(connection: Connection, lake: Lake, rows: Relation, target: Path) -> None:
     """A cell with no row, or with a null, is no-data."""
     name, is_whole = _value_column(rows)
     value = f"{identifier(name)}::{'bigint' if is_whole else 'double'}"
@@ -154,4 +185,4 @@ def write_result(connection: Connection, lake: Lake, rows: Relation, path: Path)
         laid_out[down - top, across] = values
         return laid_out
 
-    _write(grid, path, name, kind, nodata, layer)
+    _write(grid, target, name, kind, nodata, layer)

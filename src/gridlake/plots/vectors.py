@@ -9,7 +9,7 @@ import json
 import tempfile
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -25,6 +25,7 @@ from gridlake.errors import GridlakeError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.graph.model import STAMP
+from gridlake.lake.result_files import CUT_SHORT
 from gridlake.plots.outlines import as_wkb, trace, turned_round
 from gridlake.plots.stored import StoredRun
 from gridlake.steps.bands import CACHED_CELLS, evenly
@@ -38,6 +39,9 @@ _REGIONS_AT_ONCE = 50_000
 _FENCES_AT_ONCE = 500_000
 # What an outline takes for each face of a cell on it, while it is traced and written.
 _BYTES_PER_FENCE = {"parquet": 130, "gpkg": 130, "geojson": 700}
+# GDAL then reprojects, and cuts what crosses 180 degrees. Nine decimals are 0.1 mm.
+_IN_WGS_84 = {"RFC7946": "YES", "COORDINATE_PRECISION": "9"}
+_CELLS_TO_AN_EDGE = 16  # in GeoJSON, since an edge that is straight on the map is not so in degrees
 _MOST_SIDES = 80_000_000  # so that a geometry stays under Arrow's 2 GB
 
 
@@ -94,9 +98,23 @@ def _geometry(tables: StoredTables, aside: StoredTables, regions: pl.DataFrame) 
     return as_wkb(replace(outlines, points=place.to_map(cells)))
 
 
-def _batches(run: StoredRun, folder: str, budget: int | None) -> Iterator[pa.RecordBatch]:
+def _with_short_edges(geometry: pa.Array, place: Georeference) -> pa.Array:
+    shapely = optional("shapely", "geo", "Writing polygons")
+    longest = _CELLS_TO_AN_EDGE * np.hypot(*place.steps.T).min()
+    shapes = shapely.segmentize(shapely.from_wkb(geometry.to_pylist()), longest)
+    # GEOS gives back a polygon for a multipolygon of one.
+    parts, owners = shapely.get_parts(shapes, return_index=True)
+    return pa.array(shapely.to_wkb(shapely.multipolygons(parts, indices=owners)), pa.binary())
+
+
+def _batches(
+    run: StoredRun, folder: str, kind: str, budget: int | None
+) -> Iterator[pa.RecordBatch]:
     """There is always one, although it may be empty."""
-    aside = _put_spans_aside(run.tables, folder)
+    aside, place = (
+        _put_spans_aside(run.tables, folder),
+        Georeference.of_columns(run.tables.parameters),
+    )
     for first in range(1, max(run.manifest.summary["regions"] or 0, 1) + 1, _REGIONS_AT_ONCE):
         measures = _measures(run.tables, first, first + _REGIONS_AT_ONCE - 1)
         for some in slices(measures["perimeter"].to_numpy(), _FENCES_AT_ONCE) or [slice(0)]:
@@ -104,7 +122,10 @@ def _batches(run: StoredRun, folder: str, budget: int | None) -> Iterator[pa.Rec
             regions = measures[some]
             table = regions.to_arrow(compat_level=pl.CompatLevel.oldest())
             columns = {name: table[name].combine_chunks() for name in table.column_names}
-            batch = pa.record_batch({**columns, "geometry": _geometry(run.tables, aside, regions)})
+            geometry = _geometry(run.tables, aside, regions)
+            if kind == "geojson" and len(geometry) and place.metres_per_unit:
+                geometry = _with_short_edges(geometry, place)
+            batch = pa.record_batch({**columns, "geometry": geometry})
             if budget:
                 release_memory(budget)
             yield batch
@@ -120,8 +141,13 @@ def _features(run: StoredRun, kind: str, budget: int | None) -> Iterator[tuple[A
     _check_size(run.tables, kind, budget)
     place = Georeference.of_columns(run.tables.parameters)
     crs = systems.require(place.crs) if place.crs and place.transform else None
+    if kind == "geojson" and not (crs and crs.geodetic_crs):
+        raise GridlakeError(
+            "GeoJSON is in WGS 84, and this map has no place on the earth; run it with --crs, "
+            "or write a .gpkg or a .parquet"
+        )
     with tempfile.TemporaryDirectory() as folder:
-        rest = _batches(run, folder, budget)
+        rest = _batches(run, folder, kind, budget)
         first = next(rest)
         yield pa.RecordBatchReader.from_batches(first.schema, chain([first], rest)), crs
 
@@ -137,18 +163,9 @@ def _write_geoparquet(batches: Any, crs: Any, path: Path) -> None:
 
 
 def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str, memory: int) -> None:
-    pyogrio, options = optional("pyogrio", "geo", "Writing polygons"), {}
+    pyogrio = optional("pyogrio", "geo", "Writing polygons")
     # A GeoPackage's index is built in memory, and on disk from this size on.
     pyogrio.set_gdal_config_options({"OGR_GPKG_MAX_RAM_USAGE_RTREE": memory // 4})
-    wkt = crs.to_wkt() if crs else None
-    if kind == "geojson" and crs:
-        # GDAL would name only a system that has a code, and readers take the rest for degrees.
-        code = crs.to_epsg(min_confidence=100)
-        member = {
-            "type": "name",
-            "properties": {"name": f"urn:ogc:def:crs:EPSG::{code}" if code else wkt},
-        }
-        options["FOREIGN_MEMBERS_COLLECTION"], wkt = json.dumps({"crs": member}), None
     warnings.filterwarnings(
         "ignore", "'crs' was not provided|The filename extension|File .* has GPKG"
     )
@@ -160,11 +177,27 @@ def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str, memory: int)
             driver="GPKG" if kind == "gpkg" else "GeoJSON",
             geometry_name="geometry",
             geometry_type="MultiPolygon",
-            crs=wkt,
-            layer_options=options,
+            crs=crs.to_wkt() if crs else None,
+            layer_options=_IN_WGS_84 if kind == "geojson" else {},
         )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise GridlakeError(f"cannot write the polygons: {error}") from error
+        raise OSError(str(error).replace(str(path), "it")) from error
+
+
+def _is_whole(path: Path, kind: str, regions: int) -> bool:
+    """GDAL reports no error that it meets as it closes a file, so the file is read back."""
+    if kind == "geojson":  # it has a line for each feature, and parsing would take far longer
+        features, line = 0, b""
+        with path.open("rb") as file:
+            for line in file:
+                features += line.startswith(b"{") and line.rstrip(b",\n").endswith(b"}")
+        return features == regions and line == b"}\n"
+    pyogrio = optional("pyogrio", "geo", "Writing polygons")
+    with suppress(pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError):
+        about = pyogrio.read_info(path)
+        has_its_index = about["capabilities"]["fast_spatial_filter"]
+        return bool(about["features"] == regions and has_its_index)
+    return False
 
 
 def write_polygons(run: StoredRun, path: Path, kind: str, budget: int | None) -> None:
@@ -173,6 +206,8 @@ def write_polygons(run: StoredRun, path: Path, kind: str, budget: int | None) ->
             _write_geoparquet(batches, crs, path)
         else:
             _write_with_gdal(batches, crs, path, kind, machine.memory_for_data(budget))
+            if not _is_whole(path, kind, run.manifest.summary["regions"] or 0):
+                raise OSError(CUT_SHORT)
 
 
 def geodataframe_of(run: StoredRun) -> Any:

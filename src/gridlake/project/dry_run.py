@@ -49,7 +49,7 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     attempt = reasons.with_content(reasons.new_attempt(job, item.name, ""), source)
     state = history.state()
     current = state.current if state else None
-    reason = reasons.reason_to_run(job, source, attempt, current, history.lake)
+    reason = reasons.reason_to_run(job, source, attempt, current)
     if current and reason is None:
         return _for_unchanged(job, history.lake, current)
     if last := reasons.repeated_failure(job, attempt, state):

@@ -2,14 +2,18 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gridlake.geo.georeference import Extent, Georeference
+from gridlake.geo import systems
+from gridlake.geo.georeference import Extent, Georeference, in_degrees
+from gridlake.options.pipelines import GridOptions
+from gridlake.readers import sidecars
 from gridlake.readers.fields import MISSING, NUMBER, are_numbers
 from gridlake.readers.reading import BLOCK, Reading
 from gridlake.readers.spool import Spool
@@ -17,7 +21,7 @@ from gridlake.readers.symbols import Symbols, plain_number
 from gridlake.terminal import quoted
 
 _FLOAT32_LIMIT = float(np.finfo(np.float32).max)
-_USUAL_NODATA = ("-9999", "-32768", "-3.4028235e+38")
+_SAMPLED_CELLS = 256  # of each piece
 
 ReadCodes = Callable[[range, range], NDArray[Any]]
 """Gives a map's codes in some rows and columns."""
@@ -34,8 +38,11 @@ class Grid:
     recode: NDArray[Any] | None  # where several spellings are one value
     numeric: bool
     georeference: Georeference
-    nodata_doubts: list[str]  # notes for a pipeline that takes --nodata
+    unused_nodata: list[str]  # those that were asked for, and that no cell has
     palette: dict[str, str]  # colours by value
+    largest: str | None  # the largest value of the file's type, if that is of whole numbers
+    transparent: Collection[str]  # the values that are so in its palette
+    is_lossy: bool
 
     @property
     def height(self) -> int:
@@ -50,8 +57,14 @@ class Grid:
         """That of the map from which it was read."""
         return Extent(self.height, self.width, self.georeference)
 
-    def on_the_map(self, row: int, col: int) -> tuple[int, int]:
-        return row, col
+    @property
+    def is_cut_out(self) -> bool:
+        """Whether it holds only some windows of the map."""
+        return False
+
+    def on_the_map(self, cells: NDArray[Any]) -> NDArray[Any]:
+        """Some of its cells, from top to bottom, as the map's row and col."""
+        return cells
 
     def codes(self, top: int, bottom: int) -> NDArray[Any]:
         codes = self.spool.rows(top, bottom)[:, self.columns.start : self.columns.stop]
@@ -63,6 +76,29 @@ class Grid:
         for top in range(0, self.height, step):
             yield top, self.codes(top, min(top + step, self.height))
 
+    def first_cell(self, sought: Collection[int]) -> tuple[int, str] | None:
+        """The code of the first cell with any of some codes, and its place and value in words.
+
+        A grid's values may include those of its labels, so the cells have the last word.
+        """
+        is_sought = np.zeros(len(self.values), bool)
+        is_sought[list(sought)] = True
+        for top, codes in self.pieces() if sought else ():
+            for down, across in np.argwhere(is_sought[codes])[:1]:
+                [(row, col)] = self.on_the_map(np.array([[top + down, across]]))
+                code = int(codes[down, across])
+                return code, f"row {row}, col {col}: the value {quoted(self.values[code] or '')}"
+        return None
+
+    def cells_with_data(self) -> NDArray[Any]:
+        """A sample from all over the map, as its col and row."""
+        found = [np.empty((0, 2), int)]
+        for top, codes in self.pieces():
+            if len(cells := np.argwhere(codes)):
+                chosen = np.linspace(0, len(cells) - 1, _SAMPLED_CELLS).astype(int)
+                found.append(self.on_the_map(cells[chosen] + (top, 0)))
+        return np.concatenate(found)[:, ::-1]
+
     def spelling(self, value: str) -> str:
         """A value from the command line, as the grid's cells would have it."""
         return _spelling(value, self.numeric)
@@ -72,9 +108,22 @@ def _spelling(value: str, numeric: bool) -> str:
     return plain_number(value) if numeric else unicodedata.normalize("NFC", value)
 
 
+def scaled(value: str, scale: float, offset: float) -> str:
+    """In decimals, so that 110 with a scale of 0.1 is 11, even if that was saved as a float32."""
+
+    def decimal(number: float) -> Decimal:
+        single = np.float32(number)
+        return Decimal(str(single if float(single) == number else number))
+
+    if not NUMBER.fullmatch(value) or not (stored := Decimal(plain_number(value))).is_finite():
+        return value
+    return plain_number(str(stored * decimal(scale) + decimal(offset)))
+
+
 @dataclass
 class GridBuilder:
     reading: Reading
+    options: GridOptions
     symbols: Symbols
     spool: Spool
     nodata: list[str] = field(default_factory=list)  # as the file itself declares it
@@ -84,6 +133,23 @@ class GridBuilder:
     palette: dict[str, str] = field(default_factory=dict)
     is_in_degrees: bool = False  # its coordinates are named as longitude and latitude
     cutter: Cutter | None = None
+    largest: str | None = None
+    transparent: Collection[str] = ()
+    is_lossy: bool = False
+    scale_and_offset: tuple[float, float] = (1, 0)
+
+    def take_type(self, kind: "np.dtype[Any]") -> None:
+        self.is_float32 = kind.kind == "f" and kind.itemsize == 4
+        self.largest = str(np.iinfo(kind).max) if kind.kind in "iu" else None
+
+    def settle_place(self) -> None:
+        """Add what the side files and the options say to the file's own georeference."""
+        place = sidecars.georeference(self.reading, self.georeference)
+        if self.options.crs:
+            place = replace(place, crs=systems.as_wkt(self.options.crs))
+        if self.is_in_degrees:
+            place = in_degrees(place)
+        self.georeference = replace(place, is_planar=self.options.is_planar)
 
     def _key(self, value: str, numeric: bool) -> str | float:
         """A value as it is compared with no-data: a number only as exactly as the grid's type."""
@@ -97,6 +163,22 @@ class GridBuilder:
             return float(np.float32(number))
         return value
 
+    def _apply_scale(self, texts: list[str]) -> list[str]:
+        """All that the file says of its values is about those that it stores."""
+
+        def real(value: str) -> str:
+            return scaled(value, *self.scale_and_offset)
+
+        absent = {self._key(plain_number(value), True) for value in self.nodata}
+        texts = [
+            "" if self._key(plain_number(text), True) in absent else real(text) for text in texts
+        ]
+        self.nodata, self.is_float32 = [], False
+        self.largest = self.largest and real(self.largest)
+        self.transparent = set(map(real, self.transparent))
+        self.palette = {real(value): colour for value, colour in self.palette.items()}
+        return texts
+
     def finish(self, nodata: Sequence[str]) -> Grid:
         texts, has_fields = list(self.symbols.codes), self.reading.form["format"] != "chars"
         words = [text for text in texts if not are_numbers([text])]
@@ -104,23 +186,22 @@ class GridBuilder:
         if has_fields and words and 2 * len(words) < len(texts):
             note = f"{quoted(words[0])} is no number, so all cells are compared as text"
             self.reading.notes.append(note)
+        if self.scale_and_offset != (1, 0):
+            texts = self._apply_scale(texts)
 
         def key_of(text: str) -> str | float:
             return self._key(_spelling(text, numeric), numeric)
 
-        values = [_spelling(text, numeric) for text in texts]
-        keys = [self._key(value, numeric) for value in values]
-        absent = {"", *map(key_of, [*self.nodata, *nodata])}
-        known, usual = {*keys, *map(key_of, self.nodata)}, set(map(key_of, _USUAL_NODATA))
-        unused = [text for text in nodata if key_of(text) not in known]
-        doubts = [f"no cell has the no-data value {quoted(text)}" for text in unused]
+        absent, known = {"", *map(key_of, [*self.nodata, *nodata])}, set(map(key_of, self.nodata))
         codes: dict[str | None, int] = {None: 0}
         recode = []
-        for value, key in zip(values, keys, strict=True):
-            is_new = key not in absent and value not in codes
-            if is_new and (key in usual or MISSING.fullmatch(value)):
-                doubts.append(f"{value!r} counts as a value; for no-data, give --nodata {value}")
-            recode.append(0 if key in absent else codes.setdefault(value, len(codes)))
+        for text in texts:
+            value = _spelling(text, numeric)
+            if (key := self._key(value, numeric)) in absent:
+                known.add(key)
+                recode.append(0)
+            else:
+                recode.append(codes.setdefault(value, len(codes)))
         is_merged = len(codes) < len(recode)
         return Grid(
             spool=self.spool,
@@ -129,6 +210,9 @@ class GridBuilder:
             recode=np.array(recode, np.min_scalar_type(len(codes))) if is_merged else None,
             numeric=numeric,
             georeference=self.georeference,
-            nodata_doubts=doubts,
+            unused_nodata=[text for text in nodata if key_of(text) not in known],
             palette={value: colour for value, colour in self.palette.items() if value in codes},
+            largest=self.largest,
+            transparent=self.transparent,
+            is_lossy=self.is_lossy,
         )

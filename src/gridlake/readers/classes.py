@@ -1,9 +1,8 @@
 """A table that gives each value of a map its class, and the map that comes of it."""
 
-import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from gridlake.errors import InputError
 from gridlake.readers import small_tables
 from gridlake.readers.builder import Grid
 from gridlake.readers.decoding import Line
-from gridlake.readers.fields import NUMBER
+from gridlake.readers.fields import as_number
 from gridlake.readers.small_tables import SmallTable
 from gridlake.readers.symbols import plain_number
 from gridlake.terminal import quoted
@@ -86,15 +85,11 @@ def _entry(table: SmallTable, line: Line, fields: list[str]) -> Entry:
         return Entry(row["value"], name, colour)
     if ends[0] == _OTHERS:
         return Entry(_OTHERS, name, colour)
-    numbers = [_number(end) for end in ends]
+    numbers = [as_number(end) for end in ends]
     if not numbers[0] <= numbers[1]:
         cause = "a range needs two numbers, of which `from` is not the greater"
         raise table.error(cause, line, places.get("from", 0))
     return Entry([min(max(number, -1e308), 1e308) for number in numbers], name, colour)
-
-
-def _number(text: str) -> float:
-    return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else math.nan
 
 
 def _entries(lines: list[Line]) -> list[Entry]:
@@ -117,65 +112,80 @@ def _entries(lines: list[Line]) -> list[Entry]:
     return list(entries.values())
 
 
-def read_classes(path: Path) -> list[Entry]:
+def read_classes(given: str | Mapping[str, str]) -> list[Entry]:
+    """From a file, or from each value's class."""
     try:
-        return _entries(small_tables.lines_of(path))
-    except InputError as error:
-        error.file = str(path)
-        raise
-
-
-def _refuse_cells(grid: Grid, causes: dict[int, str]) -> None:
-    """A grid's values may include those of its labels, so the cells have the last word."""
-    for top, codes in grid.pieces():
-        for down, across in np.argwhere(np.isin(codes, list(causes)))[:1]:
-            row, col = grid.on_the_map(top + down, across)
-            value = quoted(grid.values[code := codes[down, across]] or "")
-            raise InputError(f"row {row}, col {col}: the value {value} {causes[code]}")
-
-
-def _by_code(grid: Grid, entries: list[Entry]) -> dict[int, Entry]:
-    """A value that is listed comes before a range that holds it, and that before `*`."""
-    listed = {grid.spelling(each.value): each for each in entries if isinstance(each.value, str)}
-    ranges = [(each, each.value) for each in entries if not isinstance(each.value, str)]
-    found, causes = {}, {}
-    for code, value in enumerate(grid.values[1:], 1):
-        number = _number(value or "")
-        holding = [each for each, (least, most) in ranges if least <= number <= most]
-        if value in listed:
-            found[code] = listed[value]
-        elif len(holding) > 1:
-            causes[code] = "is in two ranges of --classes, which hold both of their ends"
-        elif holding or _OTHERS in listed:
-            found[code] = holding[0] if holding else listed[_OTHERS]
+        if isinstance(given, str):
+            entries = _entries(small_tables.lines_of(Path(given).expanduser()))
         else:
-            causes[code] = "is not in --classes; for no-data, list it with no class"
-    if causes:
-        _refuse_cells(grid, causes)
-    return found
+            entries = [Entry(value, name, "") for value, name in given.items()]
+        if not any(each.name for each in entries):
+            raise InputError("it gives no value a class, so every cell would be no-data")
+    except InputError as error:
+        error.file = given if isinstance(given, str) else "classes"
+        raise
+    return entries
 
 
-def reclassified(grid: Grid, entries: list[Entry]) -> Grid:
-    """A class with no colour of its own takes that of its first value in the map's palette."""
-    by_code = _by_code(grid, entries)
-    classes = [
-        (by_code[at].name or None) if at in by_code else None for at in range(len(grid.values))
-    ]
-    codes = {name: code for code, name in enumerate(dict.fromkeys(classes))}
-    recode = np.array([codes[name] for name in classes], np.min_scalar_type(len(codes)))
-    inherited = [(each.name, grid.palette.get(grid.spelling(str(each.value)))) for each in entries]
-    inherited += [(classes[at], grid.palette.get(grid.values[at] or "")) for at in by_code]
-    colours = [*((each.name, each.colour) for each in entries), *inherited]
-    return replace(
-        grid,
-        values=list(codes),
-        recode=recode if grid.recode is None else recode[grid.recode],
-        palette={
-            name: colour for name, colour in reversed(colours) if name and colour and name in codes
-        },
-        nodata_doubts=[
+class Classes:
+    """A table of classes, for the values of one grid."""
+
+    def __init__(self, grid: Grid, entries: Sequence[Entry]) -> None:
+        self.grid, self.entries = grid, entries
+        self.by_value = {
+            grid.spelling(each.value): each for each in entries if isinstance(each.value, str)
+        }
+        self.ranges = [(each, each.value) for each in entries if not isinstance(each.value, str)]
+
+    def listing(self, value: str) -> list[Entry]:
+        """The entry for a value, or else those of the ranges that hold it. A `*` lists none."""
+        if value in self.by_value:
+            return [self.by_value[value]]
+        return [each for each, (least, most) in self.ranges if least <= as_number(value) <= most]
+
+    def _by_code(self) -> dict[int, Entry]:
+        found, causes = {}, {}
+        for code, value in enumerate(self.grid.values[1:], 1):
+            listing = self.listing(value or "")
+            if len(listing) > 1:
+                causes[code] = "is in two ranges of --classes, which hold both of their ends"
+            elif listing or _OTHERS in self.by_value:
+                found[code] = listing[0] if listing else self.by_value[_OTHERS]
+            else:
+                causes[code] = "is not in --classes; for no-data, list it with no class"
+        if first := self.grid.first_cell(causes):
+            code, cell = first
+            raise InputError(f"{cell} {causes[code]}")
+        return found
+
+    def applied(self, notes: list[str]) -> Grid:
+        """A class with no colour of its own takes that of its first value in the map's palette."""
+        grid, by_code = self.grid, self._by_code()
+        classes = [
+            (by_code[at].name or None) if at in by_code else None for at in range(len(grid.values))
+        ]
+        codes = {name: code for code, name in enumerate(dict.fromkeys(classes))}
+        recode = np.array([codes[name] for name in classes], np.min_scalar_type(len(codes)))
+        colours = [
+            *((each.name, each.colour) for each in self.entries),
+            *(
+                (each.name, grid.palette.get(grid.spelling(str(each.value))))
+                for each in self.entries
+            ),
+            *((classes[at], grid.palette.get(grid.values[at] or "")) for at in by_code),
+        ]
+        notes += [
             f"--classes: the class of {quoted(grid.values[at] or '')} is taken to mean no-data"
             for at, entry in by_code.items()
             if entry.name is None
-        ][:5],
-    )
+        ][:5]
+        return replace(
+            grid,
+            values=list(codes),
+            recode=recode if grid.recode is None else recode[grid.recode],
+            palette={
+                name: colour
+                for name, colour in reversed(colours)
+                if name and colour and name in codes
+            },
+        )

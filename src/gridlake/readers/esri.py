@@ -119,6 +119,8 @@ def read(text: Text, builder: GridBuilder) -> None:
     check_size(height, width, builder.reading.limits)
     builder.georeference = Georeference(header.transform())
     builder.nodata += header.nodata()
+    if "multiplier:" in header.lines:
+        builder.scale_and_offset = header.number("multiplier:"), 0
     text.note_skipped(header.title)
     words_for_nodata = {value.lower() for value in builder.nodata if not NUMBER.fullmatch(value)}
 

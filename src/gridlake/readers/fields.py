@@ -1,6 +1,7 @@
 """Splitting lines into fields."""
 
 import csv
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,6 +23,11 @@ COMMENT = r"#(?![A-Z/0]+[!?]|N/A)"
 def are_numbers(values: Iterable[str]) -> bool:
     """Whether each value is a number, or a way of saying that one is missing."""
     return all(NUMBER.fullmatch(value) or MISSING.fullmatch(value) for value in values)
+
+
+def as_number(text: str | None) -> float:
+    """NaN for text that is no number."""
+    return float(text.replace(",", ".")) if text and NUMBER.fullmatch(text) else math.nan
 
 
 def split(line: Line, separator: str) -> list[str]:

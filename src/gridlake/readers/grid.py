@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from gridlake.errors import InputError
-from gridlake.geo.georeference import Extent, in_degrees
+from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers import (
     characters,
@@ -17,7 +17,6 @@ from gridlake.readers import (
     formats,
     gdal,
     npy,
-    sidecars,
     tables,
 )
 from gridlake.readers.builder import Cutter, Grid, GridBuilder
@@ -81,7 +80,9 @@ def read_grid(
     cutter: Cutter | None = None,
 ) -> Grid:
     symbols = Symbols(reading.limits, [check] if check else [])
-    builder = GridBuilder(reading, symbols, Spool(scratch / "grid", reading.limits), cutter=cutter)
+    builder = GridBuilder(
+        reading, options, symbols, Spool(scratch / "grid", reading.limits), cutter=cutter
+    )
     head, wanted = reading.head(), options.input_format
     what = gdal.format_of(reading.path, head, wanted)
     if wanted == "auto" or (wanted == "long" and formats.own_format(head) == "parquet"):
@@ -101,9 +102,7 @@ def read_grid(
     else:
         _read_text(options, builder)
     if not what:
-        builder.georeference = sidecars.georeference(reading, builder.georeference)
-        if builder.is_in_degrees:
-            builder.georeference = in_degrees(builder.georeference)
+        builder.settle_place()
         if cutter:
             _cut(builder, cutter)
     return builder.finish(nodata)

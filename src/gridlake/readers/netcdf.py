@@ -1,9 +1,9 @@
 """NetCDF's conventions for where a variable lies. GDAL reads its cells, in the file's own order."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from gridlake.errors import InputError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference, in_degrees
+from gridlake.readers.reading import Reading
 from gridlake.readers.tables import LATITUDES, LONGITUDES
 
 IN_FILE_ORDER = {"GDAL_NETCDF_BOTTOMUP": "NO"}
@@ -30,13 +31,24 @@ class Placement:
     georeference: Georeference
     is_transposed: bool = False
     is_upside_down: bool = False  # once it is transposed
+    is_uneven: bool = False  # its coordinates make no grid, so it has no georeference
 
 
 @dataclass(frozen=True)
-class _Axis:
+class Axis:
     name: str
     about: dict[str, str]
     values: Any  # None for a dimension with no coordinates
+
+    @classmethod
+    def of(cls, name: str, attributes: Mapping[str, object], values: Any) -> "Axis":
+        if values is None or values.ndim != 1 or np.dtype(values.dtype).kind not in "iuf":
+            return cls(name.lower(), {}, None)
+        about = {key: str(value).lower() for key, value in attributes.items()}
+        axis = cls(name.lower(), about, np.asarray(values[:], float))
+        if axis.is_longitude:  # which may jump from 180 to -180
+            return replace(axis, values=np.unwrap(axis.values, period=360))
+        return axis
 
     @property
     def is_longitude(self) -> bool:
@@ -96,19 +108,34 @@ def is_auxiliary(path: Path, layers: list[str]) -> list[bool]:
     return [name in named or name.endswith(("_bnds", "_bounds")) for name in names]
 
 
-def _axis(dimension: Any) -> _Axis:
+def _axis(dimension: Any) -> Axis:
     variable = dimension.group().variables.get(dimension.name)
-    if variable is None or variable.ndim != 1 or np.dtype(variable.dtype).kind not in "iuf":
-        return _Axis(dimension.name.lower(), {}, None)
-    about = {key: str(variable.getncattr(key)).lower() for key in variable.ncattrs()}
-    axis = _Axis(dimension.name.lower(), about, np.asarray(variable[:], float))
-    if axis.is_longitude:  # which may jump from 180 to -180
-        return _Axis(axis.name, about, np.unwrap(axis.values, period=360))
-    return axis
+    return Axis.of(dimension.name, {} if variable is None else variable.__dict__, variable)
 
 
-def placement(path: Path, raster: Any, by_gdal: Georeference, notes: list[str]) -> Placement:
-    """North is up. With no coordinates to say otherwise, the first row is the southern one."""
+def by_axes(y: Axis, x: Axis, otherwise: Georeference) -> Placement:
+    """The place of an array with these axes, north up. `otherwise` has its coordinate system."""
+    if is_transposed := x.is_y and not y.is_y:
+        x, y = y, x
+    is_upside_down = y.values is not None and bool(y.values[0] < y.values[-1])
+    across, down = x.step(), y.step()
+    if across is None or down is None:
+        if all(each.values is not None and len(each.values) > 1 for each in (x, y)):
+            return Placement(Georeference(None, otherwise.crs), is_transposed, is_upside_down, True)
+        return Placement(otherwise, is_transposed, is_upside_down)
+
+    transform = (x.values[0] - across / 2, y.values.max() + abs(down) / 2, across, 0, 0, -abs(down))
+    scale = 1.0
+    if metres := _METRES.get(x.about.get("units", "")):
+        scale = metres / ((otherwise.crs and systems.unit_of(otherwise.crs)[1]) or 1)
+    place = Georeference(tuple(float(each * scale) for each in transform), otherwise.crs)
+    if x.is_longitude and y.is_latitude:
+        place = in_degrees(place)
+    return Placement(place, is_transposed, is_upside_down)
+
+
+def placement(path: Path, raster: Any, by_gdal: Georeference, reading: Reading) -> Placement:
+    """With no coordinates to say otherwise, the first row is the southern one."""
     name = raster.tags(1).get("NETCDF_VARNAME")
     with _opened(path) as file:
         alike = (each for each in _variables(file) if each.shape[-2:] == raster.shape)
@@ -116,21 +143,9 @@ def placement(path: Path, raster: Any, by_gdal: Georeference, notes: list[str]) 
         if variable is None:
             return Placement(by_gdal, is_upside_down=True)
         y, x = map(_axis, variable.get_dims()[-2:])
-    if is_transposed := x.is_y and not y.is_y:
-        x, y = y, x
-    is_upside_down = y.values is None or bool(y.values[0] < y.values[-1])
-    across, down = x.step(), y.step()
-    if across is None or down is None:
-        if all(each.values is not None and len(each.values) > 1 for each in (x, y)):
-            notes.append("its coordinates are not evenly spaced, so it has no georeference")
-            by_gdal = Georeference(None, by_gdal.crs)
-        return Placement(by_gdal, is_transposed, is_upside_down)
-
-    transform = (x.values[0] - across / 2, y.values.max() + abs(down) / 2, across, 0, 0, -abs(down))
-    scale = 1.0
-    if metres := _METRES.get(x.about.get("units", "")):
-        scale = metres / ((by_gdal.crs and systems.unit_of(by_gdal.crs)[1]) or 1)
-    place = Georeference(tuple(float(each * scale) for each in transform), by_gdal.crs)
-    if x.is_longitude and y.is_latitude:
-        place = in_degrees(place)
-    return Placement(place, is_transposed, is_upside_down)
+    placed = by_axes(y, x, by_gdal)
+    if placed.is_uneven:
+        reading.lose_place("its coordinates are not evenly spaced, so it has no georeference")
+    if (x if placed.is_transposed else y).values is None:
+        return replace(placed, is_upside_down=True)
+    return placed

@@ -39,10 +39,11 @@ def read(path: Path, builder: GridBuilder) -> None:
     if len(shape) != 2 or min(shape) < 1:
         raise InputError(f"the array has shape {shape}, but a grid has rows and columns")
     check_size(shape[0], shape[1], builder.reading.limits)
-    builder.is_float32 = kind.kind == "f" and kind.itemsize == 4
     recode = None
     if values := sidecars.values_of_codes(builder.reading):
         recode = builder.symbols.encode(pl.Series(values), lambda cause, _: InputError(cause), str)
+    else:
+        builder.take_type(kind)
     step = max(1, _BAND_BYTES // (shape[1] * kind.itemsize))
     for top in range(0, shape[0], step):
         # Mapped anew, so that the pages of earlier bands leave the memory.

@@ -14,6 +14,7 @@ from gridlake.geo.georeference import Extent, Georeference
 from gridlake.readers import formats, gdal, netcdf
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.netcdf import Placement
+from gridlake.readers.reading import Reading
 from gridlake.readers.spool import check_size
 
 _BAND_CELLS = 1 << 23
@@ -57,38 +58,37 @@ def _describe(raster: Any, band: int, builder: GridBuilder) -> None:
     if raster.driver != "GTiff":
         reading.form |= {"format": "raster", "driver": raster.driver}
     if raster.driver == "JPEG" or (raster.compression and raster.compression.name == "jpeg"):
+        builder.is_lossy = True
         reading.notes.append("JPEG is lossy, so the values may not be the classes that were saved")
-    if (scale := raster.scales[band - 1], offset := raster.offsets[band - 1]) != (1, 0):
-        reading.notes.append(
-            f"the values are those stored, without the file's scale of {scale:g} and offset of "
-            f"{offset:g}; --classes can rename them"
-        )
+    builder.scale_and_offset = raster.scales[band - 1], raster.offsets[band - 1]
     if raster.colorinterp[band - 1].name == "palette":
         with suppress(ValueError):  # a band can be marked so, and have no table
             colours = raster.colormap(band).items()
             builder.palette = {str(value): f"#{bytes(rgba[:3]).hex()}" for value, rgba in colours}
-    builder.is_float32 = kind == "float32"
+            builder.transparent = {str(value) for value, rgba in colours if rgba[3] == 0}
+    builder.take_type(np.dtype(kind))
     if nodata is not None:
         builder.nodata.append(repr(nodata))
     # NetCDF may have these beside its _FillValue, and GDAL then takes only that.
     builder.nodata += re.findall(r"[^{},\s]+", raster.tags(band).get("missing_value", ""))
 
 
-def _placement(path: Path, raster: Any, notes: list[str]) -> Placement:
+def _placement(path: Path, raster: Any, reading: Reading) -> Placement:
     place = Georeference(None, raster.crs.to_wkt() if raster.crs else None)
     if not raster.transform.is_identity:
         place = Georeference.of_affine(raster.transform, place.crs)
     elif raster.gcps[0] or raster.rpcs or raster.tags(ns="GEOLOCATION"):
-        notes.append("its control points are not kept; warp it to keep a georeference")
+        reading.lose_place("its control points are not kept; warp it to keep a georeference")
     if raster.driver == "netCDF":
-        return netcdf.placement(path, raster, place, notes)
+        return netcdf.placement(path, raster, place, reading)
     return Placement(place)
 
 
 def _read(path: Path, raster: Any, band: int, builder: GridBuilder) -> None:
     _describe(raster, band, builder)
-    placed = _placement(path, raster, builder.reading.notes)
+    placed = _placement(path, raster, builder.reading)
     builder.georeference = placed.georeference
+    builder.settle_place()
     height, width = raster.shape[::-1] if placed.is_transposed else raster.shape
     # GDAL's own mask takes an alpha band only if that is of bytes, and there is no no-data value.
     kinds = dict(enumerate(raster.colorinterp, 1))

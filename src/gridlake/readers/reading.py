@@ -37,6 +37,11 @@ class Reading:
     sidecars: tuple[Path, ...] = ()
     form: dict[str, Any] = field(default_factory=dict)  # how the file turns out to be saved
     notes: list[str] = field(default_factory=list)  # on what was left out or inferred
+    lost_place: str | None = None  # why a georeference that the file has is not kept
+
+    def lose_place(self, cause: str) -> None:
+        self.lost_place = cause
+        self.notes.append(cause)
 
     def head(self) -> bytes:
         return next(self.blocks(HEAD), b"")[:HEAD]

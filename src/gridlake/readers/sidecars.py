@@ -50,16 +50,18 @@ def find(reading: Reading, input_format: str) -> tuple[tuple[Path, ...], bool]:
 
 
 def georeference(reading: Reading, own: Georeference) -> Georeference:
-    """A grid's own georeference with what its side files add, for the forms that GDAL leaves."""
+    """A grid's own georeference with what its side files add. GDAL leaves most .prj files."""
     for path in reading.sidecars:
         if path.name == ARRAY_PLACE:
             transform, crs, *_ = json.loads(path.read_bytes())
-            return Georeference(transform and tuple(transform), crs)
+            return Georeference(tuple(transform) if transform else own.transform, crs or own.crs)
         if path.suffix.lower() == ".prj" and own.transform and not own.crs:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
                 own = replace(own, crs=file.read(100_000).strip() or None)
         elif path.suffix.lower() in (".prj", ".tfw") and own.transform is None:
-            reading.notes.append(f"the georeference in {path.name} is kept only for a raster")
+            reading.lose_place(
+                f"the georeference in {path.name} is kept only for a raster with a world file"
+            )
     return own
 
 

@@ -1,5 +1,6 @@
 """Short tables that go with a map, such as its classes or its sites. They are read whole."""
 
+import csv
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,10 +51,26 @@ def lines_of(path: Path) -> list[Line]:
     return [line for chunk in chunks for line in chunk.lines() if line.text.strip()]
 
 
+def _records(lines: list[Line], separator: str) -> Iterator[Line]:
+    """The lines, with those joined between which a quoted field goes on. Comments stay alone."""
+    at = 0
+    while at < len(lines):
+        rest = (lines[each].text for each in range(at, len(lines)))
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            next(reader)
+            count = 1 if PROSE.match(lines[at].text) else reader.line_num
+        except csv.Error:  # splitting the line will say what is wrong with it
+            count = 1
+        yield Line(lines[at].number, "\n".join(line.text for line in lines[at : at + count]))
+        at += count
+
+
 def find(lines: list[Line], is_header: Callable[[list[str]], object]) -> SmallTable | None:
     """The table below the first line whose names will do. A title may stand above it."""
     for at, line in enumerate(lines[:10]):
         separator = next((each for each in "\t;,|" if each in line.text), " ")
-        if is_header(names := split(line, separator)):
-            return SmallTable(line, separator, names, lines[at + 1 :])
+        records = _records(lines[at:], separator)
+        if is_header(names := split(header := next(records), separator)):
+            return SmallTable(header, separator, names, list(records))
     return None

@@ -138,7 +138,8 @@ def read_parquet(path: Path, options: GridOptions, builder: GridBuilder) -> None
         places, is_map = _places(names, options.columns or (), None)
         builder.is_in_degrees = _are_degrees(names, places)
         table, points = table.select(pl.nth(places)), Points(builder, is_map, str)
-        builder.is_float32 = table.collect_schema().dtypes()[2] == pl.Float32
+        if (kind := table.collect_schema().dtypes()[2]).is_integer() or kind.is_float():
+            builder.take_type(pl.Series(dtype=kind).to_numpy().dtype)
         count, (unpacked, to_a_row) = table.select(pl.len()).collect().item(), _text_bytes(path)
         check_size(count, 1, builder.reading.limits)
         builder.reading.check_unpacked(unpacked)

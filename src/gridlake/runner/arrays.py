@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol
@@ -10,11 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError, UsageError
+from gridlake.errors import InputError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.lake.disk import checksum
 from gridlake.lake.manifest import digest
+from gridlake.readers import data_arrays
 from gridlake.readers.sidecars import ARRAY_PLACE
 
 _DATA = Path(ARRAY_PLACE).with_suffix(".data").name
@@ -25,11 +27,27 @@ class Array(Protocol):
     def __array__(self) -> NDArray[Any]: ...
 
 
-InMemory = Array | pl.LazyFrame
+class OpenRaster(Protocol):
+    """A dataset of rasterio."""
+
+    def dataset_mask(self) -> NDArray[Any]: ...
+
+
+InMemory = Array | pl.LazyFrame | OpenRaster
 
 
 def is_in_memory(given: object) -> bool:
-    return hasattr(given, "__array__") or isinstance(given, pl.LazyFrame)
+    return hasattr(given, "__array__") or isinstance(given, pl.LazyFrame) or _is_a_raster(given)
+
+
+def _is_a_raster(given: object) -> bool:
+    return hasattr(given, "dataset_mask")
+
+
+def file_of(given: Any) -> str | None:
+    """The file of an open raster, if reading that gives the same cells."""
+    is_plain = type(given).__name__ == "DatasetReader" and not given.options
+    return given.name if is_plain and os.path.isfile(given.name) else None
 
 
 def _as_polars(frame: Any) -> pl.DataFrame:
@@ -80,15 +98,37 @@ def _georeference(transform: Any, crs: Any) -> Georeference:
     return placed
 
 
+def _copy_raster(raster: Any, path: Path) -> None:
+    if raster.closed:
+        raise UsageError("the raster is closed; give it while it is open, or give its path")
+    copying = optional("rasterio.shutil", "geo", "Reading an open raster")
+    copying.copy(raster, path, driver="GTiff", bigtiff="if_safer")
+
+
+def save_zones(zones: Any, folder: Path) -> Path:
+    """A GeoDataFrame as GeoParquet, or a frame of sites as Parquet."""
+    path = folder / "zones.parquet"
+    if isinstance(zones, pl.DataFrame):
+        zones.write_parquet(path)
+    else:
+        frame = zones if hasattr(zones, "columns") else zones.to_frame("geometry")
+        frame.reset_index(drop=frame.index.name is None).to_parquet(path, index=False)
+    return path
+
+
 def save(grid: Any, name: str | None, transform: Any, crs: Any, folder: Path) -> Path:
     """Without a name, a grid is named after its content, so that it supersedes no other."""
     if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise UsageError(f"name must be a name, not {name!r}")
     placed, path = _georeference(transform, crs), folder / _DATA
-    with path.open("wb") as file:
-        if isinstance(grid, pl.LazyFrame) or hasattr(grid, "columns"):
-            _as_polars(grid).write_parquet(file)
-        else:
+    if data_arrays.is_one(grid):
+        grid, placed = data_arrays.cells_and_place(grid, placed)
+    if _is_a_raster(grid):
+        _copy_raster(grid, path)
+    elif isinstance(grid, pl.LazyFrame) or hasattr(grid, "columns"):
+        _as_polars(grid).write_parquet(path)
+    else:
+        with path.open("wb") as file:
             np.save(file, np.ascontiguousarray(_unmasked(grid)), allow_pickle=False)
     place = json.dumps([placed.transform, placed.crs])
     if placed != Georeference():

@@ -49,6 +49,7 @@ class Attempt:
     source: Source
     manifest: Manifest  # as far as it is known before the first step
     run: Run
+    changed_options: str | None = None  # since the run that it replaces
     steps: StepResults = field(default_factory=dict)
     finished: Manifest | None = None  # once all its steps are taken
     error: GridlakeError | None = None
@@ -82,9 +83,10 @@ class Attempts:
         try:
             source = with_retries(partial(item.source, job, job.settings.settle))
             manifest = reasons.with_content(manifest, source)
-            if reason := reasons.reason_to_run(job, source, manifest, current, self.lake):
+            if reason := reasons.reason_to_run(job, source, manifest, current):
                 self.reasons[reason] += 1
-                return Attempt(job, source, manifest, self._new_run(manifest))
+                changed = reasons.changed_options(job, current) if current else None
+                return Attempt(job, source, manifest, self._new_run(manifest), changed)
             assert state and current
             result = self._result(current, "unchanged", self._check_results(current))
         except Exception as fault:
@@ -102,7 +104,11 @@ class Attempts:
             return self._failure(attempt.manifest, attempt.error)
         assert attempt.finished
         self._note_if_superseding(attempt.finished)
-        return self._result(attempt.finished, "ok", attempt.finished.checks)
+        result = self._result(attempt.finished, "ok", attempt.finished.checks)
+        if changed := attempt.changed_options:
+            note = f"it replaces the last run, and {changed}; to keep both, give each its own job"
+            return replace(result, notes=(*result.notes, note))
+        return result
 
     def record_changes(self) -> None:
         """Record the inputs that have recovered, and the runs that supersede others."""
@@ -159,11 +165,6 @@ class Attempts:
         self, run: Manifest, status: Literal["ok", "unchanged"], results: CheckResults
     ) -> Result[Any]:
         notes = (*run.notes, *checking.enforce(self.job.checks, results))
-        if lacking := sorted({*self.job.pipeline.stores_too(self.job.options)} - run.tables.keys()):
-            notes += (
-                f"its run is from before {', '.join(lacking)} were stored, so queries compute "
-                "what they can of those, which is slow on a large map; --force stores them",
-            )
         kind, path = self.job.pipeline.summary, self.lake.folder(run)
         summary = kind(*(run.summary[each.name] for each in fields(kind)))
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)

@@ -6,43 +6,20 @@ more, and its new run is of a release to which the line does not apply.
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
-from gridlake.errors import GridlakeError
-from gridlake.geo.georeference import Extent, Georeference, in_degrees
-from gridlake.lake import parquet
 from gridlake.lake.manifest import Manifest
-from gridlake.lake.store import Lake
-from gridlake.options.declaring import Options
-from gridlake.readers import gdal
 from gridlake.readers.reading import Reading
 
-_FORMATS_OF_MAPS = ("geotiff", "raster", "esri", "grass", "long", "parquet", "npy")
 _CARD_SIZES = (16, 24, 25, 27, 36)
 _ZERO = re.compile(rb"(?<![0-9])0+(?![0-9])")
 
 
 @dataclass(frozen=True)
 class EarlierRun:
-    lake: Lake
     run: Manifest
     file: Reading  # its input, which has not changed since
-    options: Options
-
-    @cached_property
-    def extent(self) -> Extent | None:
-        """That of a map with a georeference."""
-        if self.run.form.get("format") in _FORMATS_OF_MAPS:
-            grid = parquet.only_row(self.lake.files(self.run).parts["parameters"])
-            if (place := Georeference.of_columns(grid)).transform:
-                return Extent(grid["height"], grid["width"], place)
-        return None
-
-    @property
-    def stored_unit(self) -> object:
-        return parquet.only_row(self.lake.files(self.run).parts["parameters"])["map_unit"]
 
 
 @dataclass(frozen=True)
@@ -90,36 +67,20 @@ def _may_have_an_undrawn_zero(earlier: EarlierRun) -> bool:
     return not is_drawn and any(_ZERO.search(block) for block in earlier.file.blocks())
 
 
-def _is_measured_otherwise(earlier: EarlierRun) -> bool:
-    if earlier.run.pipeline != "regions" or not (extent := earlier.extent):
-        return False
-    was_in_degrees = earlier.stored_unit == "degree"
-    return bool(extent.graticule) or was_in_degrees != (extent.georeference.unit == "degree")
+def _is_of_regions(earlier: EarlierRun) -> bool:
+    return earlier.run.pipeline == "regions"
 
 
-def _may_be_in_degrees(earlier: EarlierRun) -> bool:
-    if "cell_size" not in earlier.run.form or not (extent := earlier.extent):
-        return False
-    is_named = earlier.run.form["format"] == "parquet" or b"lat" in earlier.file.head().lower()
-    return is_named and in_degrees(extent.georeference) != extent.georeference
-
-
-def _has_an_alpha_band(earlier: EarlierRun) -> bool:
-    if earlier.run.form.get("format") in ("geotiff", "raster"):
-        path = earlier.file.path
-        with suppress(GridlakeError), gdal.opener("a raster") as opened, opened(path) as raster:
-            return any(kind.name == "alpha" for kind in raster.colorinterp)
-    return False
-
-
-def _has_polygons(earlier: EarlierRun) -> bool:
-    endings = (".geojson", ".json", ".gpkg", ".shp", ".zip", ".fgb", ".kml")
-    return str(getattr(earlier.options, "zones", "")).lower().endswith(endings)
+def _is_a_table_of_coordinates(earlier: EarlierRun) -> bool:
+    return "cell_size" in earlier.run.form
 
 
 CORRECTIONS = (
+    Correction("0.4", "fills, scales, projections and circles", _is_of_regions),
+    Correction(
+        "0.4", "the scales and systems of rasters", _has_format("geotiff", "raster", "grass")
+    ),
     Correction("0.2", "no-data and map units in ESRI grids", _has_format("esri")),
-    Correction("0.2", "stacks of pages and map units in GeoTIFFs", _has_format("geotiff")),
     Correction(
         "0.2",
         "labels, coordinates and comments in tables",
@@ -130,15 +91,7 @@ CORRECTIONS = (
     Correction("0.2", "comments below a grid", _may_have_comments),
     Correction("0.2", "bingo files with one card a line", _may_have_a_card_a_line),
     Correction("0.2", "bingo cards with 0 for a blank", _may_have_an_undrawn_zero),
-    Correction("0.3", "areas and lengths on the ground", _is_measured_otherwise),
-    Correction("0.3", "tables in longitude and latitude", _may_be_in_degrees),
-    Correction(
-        "0.3",
-        "the axes and missing values of NetCDF",
-        lambda earlier: earlier.run.form.get("driver") == "netCDF",
-    ),
-    Correction("0.3", "alpha bands", _has_an_alpha_band),
-    Correction("0.3", "the long edges and the names of polygons", _has_polygons),
+    Correction("0.3", "tables in longitude and latitude", _is_a_table_of_coordinates),
 )
 
 

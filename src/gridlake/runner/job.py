@@ -37,8 +37,6 @@ class Pipeline:
     answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
     parameters: Callable[[Any], dict[str, Any]] = asdict  # all that decides the result
     stores: Callable[[Any], Sequence[str]] = _no_tables  # tables that the options call for
-    # Those that a new run stores beside them. An older run that lacks them need not run again.
-    stores_too: Callable[[Any], Sequence[str]] = _no_tables
 
 
 def _check_name(job: object) -> None:
@@ -132,7 +130,7 @@ class Job:
             options=options,
             settings=settings,
             requested_tables=requested,
-            plan=_plan(pipeline.name, requested.union(pipeline.stores_too(options)), settings),
+            plan=_plan(pipeline.name, requested, settings),
             checks=checks,
             parameters=as_json(parameters),
             default_parameters=as_json(pipeline.parameters(pipeline.options())),

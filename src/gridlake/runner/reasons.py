@@ -4,7 +4,6 @@ from dataclasses import fields, replace
 
 from gridlake.lake.history import InputState
 from gridlake.lake.manifest import Manifest, new_run_id, now
-from gridlake.lake.store import Lake
 from gridlake.lake.timestamps import Moment
 from gridlake.runner import corrections
 from gridlake.runner.corrections import EarlierRun
@@ -34,20 +33,24 @@ def _from_and_to(before: object, after: object) -> str:
     return words if len(words) < 100 else ""  # not for the contents of a file
 
 
-def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
-    """How an attempt differs from an earlier run, in what decides the result."""
-    if attempt.content_hash != earlier.content_hash:
-        return "its content has changed"
-    if attempt.sidecar_hash != earlier.sidecar_hash:
-        return "its side files have changed"
+def changed_options(job: Job, earlier: Manifest) -> str | None:
     # A run from before an option existed had that option's default.
-    before, after = {**job.default_parameters, **earlier.parameters}, attempt.parameters
+    before, after = {**job.default_parameters, **earlier.parameters}, job.parameters
     changed = [
         f"{name} has changed{_from_and_to(value, after.get(name))}"
         for name, value in before.items()
         if value != after.get(name)
     ]
     return ", and ".join(changed) or None
+
+
+def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
+    """How an attempt differs from an earlier run, in what decides the result."""
+    if attempt.content_hash != earlier.content_hash:
+        return "its content has changed"
+    if attempt.sidecar_hash != earlier.sidecar_hash:
+        return "its side files have changed"
+    return changed_options(job, earlier)
 
 
 def repeated_failure(job: Job, attempt: Manifest, state: InputState | None) -> Manifest | None:
@@ -57,7 +60,7 @@ def repeated_failure(job: Job, attempt: Manifest, state: InputState | None) -> M
 
 
 def reason_to_run(
-    job: Job, source: Source, attempt: Manifest, current: Manifest | None, lake: Lake
+    job: Job, source: Source, attempt: Manifest, current: Manifest | None
 ) -> str | None:
     """None if the current run is all that the job asks for."""
     settings = job.settings
@@ -65,7 +68,7 @@ def reason_to_run(
         return "it has no current run"
     if changed := difference(job, attempt, current):
         return changed
-    earlier = EarlierRun(lake, current, source.reading(settings), job.options)
+    earlier = EarlierRun(current, source.reading(settings))
     if corrected := corrections.reason(earlier, source.is_at_hand):
         return corrected
     if any(each.name not in current.summary for each in fields(job.pipeline.summary)):

@@ -29,6 +29,7 @@ MapBands = Callable[["Run", str, Callable[[Any], Any], Sequence[Any]], Iterable[
 _LARGE_PART = 100_000  # bytes
 _TASK_CELLS = 1 << 23  # on Dask, enough work to be worth a task
 _INDEXABLE_CELLS = 1 << 29
+_BYTES_PER_NAME = 250
 
 
 @dataclass(frozen=True)
@@ -107,14 +108,24 @@ class Run:
         return scratch.save(value, self.folder)
 
     def bands(
-        self, rows: int, width: int, bytes_per_cell: int, cells: int = 2 * CACHED_CELLS
+        self,
+        rows: int,
+        width: int,
+        bytes_per_cell: int,
+        cells: int = 2 * CACHED_CELLS,
+        *,
+        names: int = 0,
     ) -> list[Band]:
-        """Even bands of up to `cells` cells, or smaller if one for each thread would not fit."""
+        """Even bands of up to `cells` cells, or smaller if one for each thread would not fit.
+
+        `names` is the number of distinct values and zones, whose text takes memory too.
+        """
         most_rows = max(1, _INDEXABLE_CELLS // width)
         if self.settings.band_rows is not None:
             return of_height(rows, min(self.settings.band_rows, most_rows))
         wanted = max(cells, _TASK_CELLS) if self.settings.dask else cells
-        fitting = min(wanted, self.memory // self.threads // bytes_per_cell)
+        memory = max(self.memory - names * _BYTES_PER_NAME, self.memory // 8)
+        fitting = min(wanted, memory // self.threads // bytes_per_cell)
         return evenly(rows, min(max(1, fitting // width), most_rows))
 
     def each(self, name: str, work: Callable[[Item], Value], bands: Sequence[Item]) -> list[Value]:

@@ -29,7 +29,8 @@ def _on_the_plane(extent: Extent, row: Array, radius: Array) -> tuple[Array, ...
     """For each row of each circle: its middle from the site and half its length, in columns."""
     if (metres := extent.georeference.metres_per_unit) is None:
         raise InputError(
-            "the map is in degrees, but its rows are no parallels, so it has no metres"
+            "the map is in degrees, but its rows are no parallels, so it has no metres; "
+            "give its true system with --crs, or reproject it with north up"
         )
     along, down = extent.georeference.steps * metres
     width = np.hypot(*along)
@@ -63,9 +64,19 @@ def _on_the_ellipsoid(graticule: Graticule, row: Array, radius: Array) -> tuple[
     return rows, circle, np.zeros(len(rows)), half
 
 
-def _holds(top: int, first: Array, last: Array, cols: range, rows: range) -> Array:
+def copies_of_the_map(extent: Extent) -> list[tuple[int, int]]:
+    """The columns at which the map starts and stops, also a turn of the earth to either side."""
+    if not extent.graticule:
+        return [(0, extent.width)]
+    turn = round(extent.graticule.cols_around)
+    return [(start, start + min(extent.width, turn)) for start in (-turn, 0, turn)]
+
+
+def _holds(top: int, spans: list[tuple[Array, Array]], cols: range, rows: range) -> Array:
     own, col = slice(rows.start - top, rows.stop - top), np.arange(cols.start, cols.stop)
-    return np.asarray((col >= first[own, None]) & (col <= last[own, None]))
+    return np.any(
+        [(col >= first[own, None]) & (col <= last[own, None]) for first, last in spans], 0
+    )
 
 
 def windows(
@@ -76,27 +87,32 @@ def windows(
     col, row = np.where(is_placed[:, None], places.repeat(len(radii), axis=0), 0).T
     radius = np.tile(radii, len(names)) * _ON_THE_LINE
     if graticule := extent.graticule:
-        turn = graticule.cols_around
-        col = col - turn * np.round((col - extent.width / 2) / turn)
         rows, circle, middle, half = _on_the_ellipsoid(graticule, row, radius)
     else:
         rows, circle, middle, half = _on_the_plane(extent, row, radius)
     middle = middle + col[circle] - 0.5
     firsts, lasts = np.ceil(middle - half), np.floor(middle + half)
+    if graticule:  # around a pole, the two ends of a row meet
+        lasts = np.minimum(lasts, firsts + round(graticule.cols_around) - 1)
 
-    found, ends = [], circle.searchsorted(np.arange(len(radius) + 1))
+    found, ends, copies = (
+        [],
+        circle.searchsorted(np.arange(len(radius) + 1)),
+        copies_of_the_map(extent),
+    )
     for at in range(len(radius)):
         own = slice(ends[at], ends[at + 1])
         row, first, last = rows[own], firsts[own], lasts[own]
         is_held = (first <= last) & is_placed[at]
-        on_the_map = (np.minimum(last, extent.width - 1) - np.maximum(first, 0) + 1).clip(0)
-        is_on = is_held & (row >= 0) & (row < extent.height) & (on_the_map > 0)
+        spans = [(np.maximum(first, start), np.minimum(last, stop - 1)) for start, stop in copies]
+        left, right = np.array(spans).transpose(1, 0, 2)
+        is_on = is_held & (row >= 0) & (row < extent.height) & (left <= right)
         down = across = range(0)
         if is_on.any():
-            down = within(row[is_on].min(), row[is_on].max(), extent.height)
-            across = within(first[is_on].min(), last[is_on].max(), extent.width)
-        beyond = int((last - first + 1)[is_held].sum() - on_the_map[is_on].sum())
+            down = within(row[is_on.any(0)].min(), row[is_on.any(0)].max(), extent.height)
+            across = range(int(left[is_on].min()), int(right[is_on].max()) + 1)
+        beyond = int((last - first + 1)[is_held].sum() - (right - left + 1)[is_on].sum())
         site, metres = names[at // len(radii)], radii[at % len(radii)]
-        holds = partial(_holds, row[0], first, last, across)
+        holds = partial(_holds, row[0], spans, across)
         found.append(Window(f"{site}_{metres:.12g}", down, across, holds, beyond, site, metres))
     return found

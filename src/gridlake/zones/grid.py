@@ -36,9 +36,16 @@ class ZonedGrid(Grid):
     def extent(self) -> Extent:
         return self.cut_from or super().extent
 
-    def on_the_map(self, row: int, col: int) -> tuple[int, int]:
-        window = self.windows.row(int(self.zones.codes(row, row + 1)[0, col]) - 1, named=True)
-        return row + window["row_offset"], col + window["col_offset"]
+    @property
+    def is_cut_out(self) -> bool:
+        return self.cut_from is not None
+
+    def on_the_map(self, cells: Array) -> Array:
+        rows, cols = cells.T
+        zones = self.zones.codes(rows[0], rows[-1] + 1)[rows - rows[0], cols]
+        return np.asarray(
+            cells + self.windows.select("row_offset", "col_offset").to_numpy()[zones - 1]
+        )
 
     def codes(self, top: int, bottom: int) -> Array:
         codes: Array = super().codes(top, bottom) * (self.zones.codes(top, bottom) > 0)
@@ -62,6 +69,11 @@ def survey(grid: ZonedGrid, notes: list[str]) -> pl.DataFrame:
         zones = grid.zones.codes(top, top + len(codes))
         cells += np.bincount(zones.ravel(), minlength=len(names))
         has_values[zones[codes > 0]] = True
+    if not cells[1:].any():
+        raise InputError(
+            "--zones: no zone lies on the map; is it in another place, or is a coordinate system "
+            "wrong or missing? --crs gives the map's"
+        )
     if len(empty := np.flatnonzero(~has_values[1:]) + 1):
         shown = ", ".join(quoted(names[at] or "") for at in empty[:_MOST_NAMED])
         more = ", ..." if len(empty) > _MOST_NAMED else ""

@@ -20,7 +20,7 @@ class Window:
 
     name: str
     rows: range
-    cols: range
+    cols: range  # those of a circle may go on past the rim, round the earth
     holds: Callable[[range], Array]  # for some of its rows, which cells are in the zone
     cells_beyond: int  # those that it would have past the map's rim
     site: str | None = None

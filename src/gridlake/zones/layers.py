@@ -162,11 +162,12 @@ def _read_layer(layer: _Layer, given: str | None, wanted: Wanted, notes: list[st
     fields = _decoded(own_fields, []) if encoding else own_fields
     field = name_field(fields, given, wanted)
     at = [] if field is None else [fields.index(field)]
-    if any("List" in about["ogr_types"][each] for each in at):
-        raise InputError(f"the field {field} holds lists, and a zone needs one name")
-    columns = [own_fields[each] for each in at]
-    _, _, binary, values = pyogrio.raw.read(layer.source, columns=columns, force_2d=True, **which)
-    names = as_names(values[0].tolist() if at else None, field, len(binary))
+    # Through Arrow, or one null would turn 64-bit ids into floats.
+    meta, table = pyogrio.raw.read_arrow(
+        layer.source, columns=[own_fields[each] for each in at], **which
+    )
+    binary = table[meta["geometry_name"] or "wkb_geometry"].to_pylist()
+    names = as_names(table[own_fields[at[0]]].to_pylist() if at else None, field, len(binary))
     if encoding:
         names = [name or None for name in _decoded([name or "" for name in names], notes)]
     return Features(geo("shapely").from_wkb(binary, on_invalid="fix"), names, field, about["crs"])

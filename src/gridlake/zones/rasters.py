@@ -1,6 +1,6 @@
 """Zones from a raster, or any other grid, whose cells line up with the map's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -9,14 +9,17 @@ import numpy as np
 from gridlake.errors import InputError
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
-from gridlake.options.pipelines import GridOptions
+from gridlake.options.pipelines import GridOptions, RegionsOptions
+from gridlake.readers import fills
 from gridlake.readers.builder import Grid
+from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.zones import files
 from gridlake.zones.kinds import Array, Window, within
 
 _HINT = "resample it to the map's grid, or give polygons"
+_ALIGNED = 0.01  # of a cell
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,20 @@ class Raster:
         return found
 
 
+def _are_apart(zones: Extent, crs: str) -> bool:
+    """Whether PROJ would move a raster's cells to bring them into another system."""
+    place = zones.georeference
+    assert place.crs
+    if systems.are_same(place.crs, crs):
+        return False
+    points = zones.lattice(3)
+    moved = np.column_stack(systems.transformer(place.crs, crs).transform(*points.T))
+    return not (abs(moved - points) < _ALIGNED * abs(place.steps).max()).all()
+
+
 def _lined_up(zones: Grid, extent: Extent) -> Raster:
     theirs, ours = zones.georeference, extent.georeference
-    if theirs.crs and ours.crs and not systems.are_same(theirs.crs, ours.crs):
+    if theirs.crs and ours.crs and _are_apart(zones.extent, ours.crs):
         raise InputError(f"it is on another grid: its coordinate system differs; {_HINT}")
     if not (theirs.transform and ours.transform):
         if (zones.height, zones.width) != (extent.height, extent.width):
@@ -95,7 +109,7 @@ def _lined_up(zones: Grid, extent: Extent) -> Raster:
         turn = graticule.cols_around
         found[:, 0] -= turn * np.round((found[:2, 0].mean() - extent.width / 2) / turn)
     steps = np.where((found[1:] - found[0]).diagonal() < 0, -1, 1)
-    if abs(found - (np.round(found[0]) + corners * steps)).max() > 0.01:
+    if abs(found - (np.round(found[0]) + corners * steps)).max() > _ALIGNED:
         raise InputError(f"it is on another grid: its origin or cell size differs; {_HINT}")
     (left, top), (across, down) = (np.round(found[0]) + (steps - 1) // 2).astype(int), steps
     rows, cols = (
@@ -105,10 +119,27 @@ def _lined_up(zones: Grid, extent: Extent) -> Raster:
     return Raster(zones, extent, rows, cols)
 
 
-def read(path: Path, extent: Extent, of_map: Reading, scratch: Path) -> Raster:
+def _without_fills(zones: Grid, options: RegionsOptions) -> Grid:
+    """--nodata is for the map. Of the zones it takes only a value that is hardly a zone."""
+    listed = set(map(zones.spelling, options.nodata_values))
+    if not options.all_classes and (doubt := fills.first_doubt(zones, "zone", listed.__contains__)):
+        value, cell = doubt
+        raise InputError(
+            f"{cell}. If it marks the cells of no zone, give --nodata "
+            f"{value}. If it is a zone, give --all-classes"
+        )
+    dropped = listed & {zones.values[code] for code, _ in fills.doubts(zones)}
+    kept = [Entry(value, "" if value in dropped else value, "") for value in zones.values if value]
+    return Classes(zones, kept).applied([]) if dropped else zones
+
+
+def read(
+    path: Path, extent: Extent, options: RegionsOptions, of_map: Reading, scratch: Path
+) -> Raster:
     reading = Reading(path, of_map.limits, files.beside(path))
     try:
         raster = _lined_up(read_grid(reading, scratch, GridOptions()), extent)
+        raster = replace(raster, grid=_without_fills(raster.grid, options))
     except InputError as error:
         if reading.form.get("format") == "long":
             error.cause += ". If its rows are sites, give --radius"

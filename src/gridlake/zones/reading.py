@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from gridlake.errors import InputBusyError, InputError
@@ -26,6 +27,20 @@ def _windows_table(cells_beyond: list[int] | Array) -> pl.DataFrame:
     return pl.DataFrame({"cells_beyond": pl.Series(cells_beyond, dtype=pl.Int64)}).with_columns(
         site=pl.lit(None, pl.String), radius=pl.lit(None, pl.Float64), row_offset=0, col_offset=0
     )
+
+
+def _round_the_earth(read: ReadCodes, extent: Extent) -> ReadCodes:
+    """Also reads columns past the map's rim, which come round the earth to its other side."""
+
+    def read_anywhere(rows: range, cols: range) -> Array:
+        codes = np.zeros((len(rows), len(cols)), np.uint32)
+        for start, stop in circles.copies_of_the_map(extent):
+            if own := range(max(cols.start, start), min(cols.stop, stop)):
+                place = slice(own.start - cols.start, own.stop - cols.start)
+                codes[:, place] = read(rows, range(own.start - start, own.stop - start))
+        return codes
+
+    return read_anywhere
 
 
 @dataclass
@@ -55,14 +70,13 @@ class _ZonedReading:
                 "it is a raster, and so has no field for --zone-field and no layer for "
                 "--zone-layer. If it is a table of sites, give --radius"
             )
-        return rasters.read(path, extent, self.reading, self.scratch / "zones")
+        return rasters.read(path, extent, self.options, self.reading, self.scratch / "zones")
 
     def _windows(self, extent: Extent) -> list[Window]:
         with self._file() as path:
             if not self.options.radius:
                 return self._areas(path, extent).windows()
-            names, places = sites.read(path, self.options, extent, self.reading)
-            return circles.windows(names, places, self.options.radius, extent)
+            return sites.circles_around(path, self.options, extent, self.reading)
 
     def _spool(self) -> Spool:
         return Spool(self.scratch / "zone-codes", self.reading.limits)
@@ -73,7 +87,7 @@ class _ZonedReading:
 
         def cutter(extent: Extent, read: ReadCodes, cells: Spool) -> None:
             windows = self._windows(extent)
-            offsets = sheet.fill(windows, read, cells, spool)
+            offsets = sheet.fill(windows, _round_the_earth(read, extent), cells, spool)
             cut["cut_from"] = extent
             cut["zones"] = Spooled([None, *(each.name for each in windows)], spool)
             cut["windows"] = _windows_table([each.cells_beyond for each in windows]).with_columns(

@@ -1,4 +1,4 @@
-"""Sites, from a layer of points or from a table, and their places on a map."""
+"""Sites, from a layer of points or from a table, and the circles around them on a map."""
 
 from pathlib import Path
 
@@ -14,8 +14,8 @@ from gridlake.readers.fields import NUMBER
 from gridlake.readers.reading import Reading
 from gridlake.readers.tables import LATITUDES, LONGITUDES
 from gridlake.terminal import quoted
-from gridlake.zones import files, layers
-from gridlake.zones.kinds import Array
+from gridlake.zones import circles, files, layers
+from gridlake.zones.kinds import Array, Window
 from gridlake.zones.placing import Placing
 
 _AXES = (
@@ -101,13 +101,51 @@ def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
     return sites
 
 
-def read(
+def _places(points: Array, crs: str | None, extent: Extent, notes: list[str]) -> Array:
+    """As col and row. Longitudes are counted the way that the map counts them."""
+    places = Placing.of(crs, extent, notes).points(points)
+    if graticule := extent.graticule:
+        turn = graticule.cols_around
+        with np.errstate(invalid="ignore"):
+            places[:, 0] -= turn * np.round((places[:, 0] - extent.width / 2) / turn)
+    return places
+
+
+def _any_on_the_map(places: Array, extent: Extent) -> bool:
+    return bool(((places >= 0) & (places <= (extent.width, extent.height))).all(axis=1).any())
+
+
+def _likely_cause(points: Array, crs: str | None, extent: Extent) -> str:
+    """Why no site lies on the map: the first mistake that, when it is undone, puts one there."""
+
+    def would_be_on_it(points: Array, crs: str | None) -> bool:
+        return _any_on_the_map(_places(points, crs, extent, []), extent)
+
+    degrees, has_a_system = systems.LONGITUDE_AND_LATITUDE, bool(extent.georeference.crs)
+    if would_be_on_it(points[:, ::-1], crs):
+        return "their two coordinates seem to be swapped"
+    if has_a_system and would_be_on_it(points, degrees):
+        return "their coordinates seem to be degrees, so name the columns lon and lat"
+    if has_a_system and would_be_on_it(points[:, ::-1], degrees):
+        return "their coordinates seem to be degrees, and swapped, so name the columns lat and lon"
+    if would_be_on_it(points * (-1, 1), crs) or would_be_on_it(points * (1, -1), crs):
+        return "a minus sign seems to be missing, for west or south"
+    return "are they in another place, or in another coordinate system? --crs gives the map's"
+
+
+def circles_around(
     path: Path, options: RegionsOptions, extent: Extent, reading: Reading
-) -> tuple[list[str], Array]:
-    """The sites' names, and their places as col and row."""
+) -> list[Window]:
+    """A window for each site and radius."""
     features = layers.read(path, options, "point", reading)
     sites = _of_layer(features) if features else _of_table(path, options.zone_field, extent)
     if not sites.points:
         raise InputError("it holds no site")
-    placing = Placing.of(sites.crs, extent, reading.notes)
-    return list(sites.points), placing.points(np.array(list(sites.points.values())))
+    points = np.array(list(sites.points.values()))
+    places = _places(points, sites.crs, extent, reading.notes)
+    windows = circles.windows(list(sites.points), places, options.radius or (), extent)
+    if not any(each.rows for each in windows):
+        if _any_on_the_map(places, extent):
+            raise InputError("no circle holds the centre of a cell; give a larger --radius")
+        raise InputError(f"no site lies on the map; {_likely_cause(points, sites.crs, extent)}")
+    return windows
