@@ -1,5 +1,6 @@
 """A Prefect deployment for each job of a config."""
 
+import asyncio
 from collections.abc import Callable, Collection
 from datetime import datetime, timedelta
 from functools import partial
@@ -7,11 +8,11 @@ from typing import TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from croniter import croniter
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas import actions, filters, objects, sorting
 from prefect.runner import Runner
 from prefect.schedules import Cron, Interval, Schedule
+from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
@@ -42,8 +43,10 @@ def _schedule(when: definition.Schedule) -> Schedule | None:
 def has_ticked(when: definition.Schedule, since: datetime, until: datetime) -> bool:
     """Whether a schedule has a tick between two times."""
     if when.cron:
-        start = since.astimezone(ZoneInfo(when.timezone or "UTC"))
-        return bool(croniter(when.cron, start).get_next(datetime) <= until)
+        # By Prefect's own reckoning, which differs from croniter's at a change of the clocks.
+        schedule = CronSchedule(cron=when.cron, timezone=when.timezone or "UTC")
+        ticks = asyncio.run(schedule.get_dates(n=2, start=since))
+        return any(since < tick <= until for tick in ticks)
     if when.every:
         every, first = timedelta(seconds=when.every), _first_tick(when)
         if when.every >= 86_400:  # whole days are counted on the wall clock

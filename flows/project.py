@@ -12,7 +12,6 @@ from gridlake.project import exports, models
 from gridlake.project.definition import Project
 from gridlake.project.project_checks import run_checks
 from gridlake.project.recording import Recorder
-from gridlake.project.removed_jobs import removed_jobs
 from gridlake.results import Outcome
 
 
@@ -22,40 +21,50 @@ class ProjectResult:
     errors: list[GridlakeError] = field(default_factory=list)  # of the stages after the jobs
 
 
+def _run_stages(
+    project: Project, lake: Lake, executor: Executor, recorder: Recorder
+) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for job in project.jobs:
+        parents = recorder.parents_of(job)
+        own = executor.job(job, lake, partial(run_job, project, job, lake))
+        recorder.job(job, own, parents)
+        outcomes += own
+
+    if project.models:
+        publish = partial(models.publish, lake, project.folders, project.memory)
+        recorder.models(executor.stage("models", f"{project.models.name}/", publish).errors)
+    else:
+        models.follow_runs(lake, project.memory)
+
+    checked = None
+    if project.checks:
+        checked = executor.stage("checks", "project", partial(run_checks, project, lake))
+        recorder.checks(checked)
+
+    if project.export and checked and checked.errors:
+        executor.observer.tell("note", "the export is held back until the project's checks pass")
+        recorder.export_left_out()
+    elif project.export:
+        export = partial(exports.keep_current, lake, project, checked.results if checked else None)
+        exported = executor.stage("export", f"{Path(project.export.to).name}/", export)
+        if exported.is_overtaken:
+            recorder.export_left_out()
+        else:
+            recorder.export(exported)
+    return outcomes
+
+
 def run_project(project: Project, executor: Executor) -> ProjectResult:
     """Each job, upstream first, and then the models, the checks, the export and the alerts."""
     recorder, observer = Recorder(project), executor.observer
-    outcomes: list[Outcome] = []
+    for note in project.notes:
+        observer.tell("note", note)
     try:
         lake = Lake.create(project.lake)
-        recorder.declare()
-
-        for job in project.jobs:
-            own = executor.job(job, lake, partial(run_job, project, job, lake))
-            recorder.job(job, own)
-            outcomes += own
-        for note in removed_jobs(lake, project, outcomes):
-            observer.tell("note", note)
-
-        if project.models:
-            publish = partial(models.publish, lake, project.folders, project.memory)
-            recorder.models(executor.stage("models", f"{project.models.name}/", publish).errors)
-        else:
-            models.follow_runs(lake, project.memory)
-
-        checked = None
-        if project.checks:
-            checked = executor.stage("checks", "project", partial(run_checks, project, lake))
-            recorder.checks(checked)
-
-        if project.export and checked and checked.errors:
-            observer.tell("note", "the export is held back until the project's checks pass")
-        elif project.export:
-            only = checked.results if checked else None
-            export = partial(exports.keep_current, lake, project.export, project.memory, only)
-            exported = executor.stage("export", f"{Path(project.export.to).name}/", export)
-            if not exported.is_overtaken:
-                recorder.export(exported)
+        with lake.workspace() as sign_of_life:
+            recorder.declare(sign_of_life)
+            outcomes = _run_stages(project, lake, executor, recorder)
     except Exception as error:
         recorder.stopped([job.name for job in project.jobs], error)
         raise

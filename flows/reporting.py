@@ -9,7 +9,7 @@ from datetime import datetime
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
-from gridlake.errors import GridlakeError, InputBusyError, NoInputError
+from gridlake.errors import GridlakeError, InputBusyError, NoInputError, without_credentials
 from gridlake.lake.manifest import digest
 from gridlake.results import Failure, Outcome
 from gridlake.runner.job import Job
@@ -28,7 +28,7 @@ _LEVELS = {
 
 def say(text: str) -> None:
     """Print a line on the console of `serve`."""
-    print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {printable(text)}", flush=True)
+    print(f"{datetime.now():%Y-%m-%d %H:%M:%S} {printable(without_credentials(text))}", flush=True)
 
 
 def run_name(what: str) -> str:
@@ -68,7 +68,7 @@ class Logged(Observer):
     due: float = 0
 
     def log(self, level: Level, text: str) -> None:
-        self.logger.log(_LEVELS[level], "%s", printable(text))
+        self.logger.log(_LEVELS[level], "%s", printable(without_credentials(text)))
         if self.unattended:
             say(text)
 

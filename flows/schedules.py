@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from threading import Thread
@@ -59,7 +60,7 @@ class _Runner(Runner):
             os._exit(0)  # the runs' processes have had the signal too
 
 
-def _deploy(runner: _Runner, project: Project) -> dict[str, UUID]:
+def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID]:
     """Make the deployments those of a config. Gives them by job."""
     before, by_job = set(runner.deployed), {}
     os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
@@ -73,6 +74,7 @@ def _deploy(runner: _Runner, project: Project) -> dict[str, UUID]:
         else:
             for deployment in before - runner.deployed:
                 client.pause_deployment(deployment)
+    ticks.keep_as_last_good(content)
     Recorder(project).declare()
     for job in project.jobs:
         when = project.schedules[job.name]
@@ -91,32 +93,46 @@ def _missed_a_tick(project: Project, job: str) -> bool:
     )
 
 
+def _record_config(project: Project, error: Exception | None, other_lakes: set[Path]) -> None:
+    """Also in each lake that the config has named meanwhile, where `status` would now look."""
+    if isinstance(error, ticks.LakeChangedError) and error.project.own_lake:
+        other_lakes.add(error.project.own_lake)
+    others = [
+        replace(project, lake=lake, notify=()) for lake in other_lakes if Lake(lake).ledger_bytes()
+    ]
+    for recorder in map(Recorder, [project, *others]):
+        recorder.config(error)
+        recorder.finish()
+
+
 def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> None:
     """Deploy the config again whenever it has changed. While it does not load, nothing changes."""
     assert project.config
-    path, seen, retry_at = project.config, deployed, math.inf
+    path, seen, retry_at, other_lakes = project.config, deployed, math.inf, set[Path]()
     while True:
         time.sleep(_WATCH_SECONDS)
-        try:
+        content, failure = b"", None
+        with suppress(OSError):
             content = path.read_bytes()
-        except OSError:  # an editor may be replacing it
-            continue
         if content == seen and time.monotonic() < retry_at:
             continue
+        if not content and seen:  # an editor may be replacing it
+            seen, retry_at = content, time.monotonic() + _WATCH_SECONDS
+            continue
         try:
-            changed = load(path, lake=project.lake, content=content)
+            changed = ticks.load_served(
+                path, project.lake, project.own_lake, content=content or None
+            )
             alerts.require_known(changed.notify)
-            ticks.keep_as_last_good(content)
-            _deploy(runner, changed)
-        except (GridlakeError, *_REFUSALS) as error:
+            _deploy(runner, changed, content)
+            project, retry_at = changed, math.inf
+        except Exception as error:  # whatever it is, the next change must be seen
             if content != seen:
                 say(f"error: the last good config holds, because {error}")
             # What it lacks, such as a file of checks, may come with no further change to it.
-            retry_at, failures = time.monotonic() + _RETRY_SECONDS, {"": str(error)}
-        else:
-            project, retry_at, failures = changed, math.inf, {}
+            retry_at, failure = time.monotonic() + _RETRY_SECONDS, error
         seen = content
-        alerts.update(project.lake, project.notify, {"the config": failures})
+        _record_config(project, failure, other_lakes)
 
 
 def main(config: Path, lake: Path, own_server: bool) -> None:
@@ -125,19 +141,19 @@ def main(config: Path, lake: Path, own_server: bool) -> None:
     require_server()
     # For the flow runs' processes, which print their own lines in place of Prefect's tracebacks.
     os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
-    ticks.keep_as_last_good(content)
     runner = _Runner(own_server)
     signal.signal(signal.SIGTERM, runner.handle_sigterm)
     try:
         missed = [job.name for job in project.jobs if _missed_a_tick(project, job.name)]
-        by_job = _deploy(runner, project)
+        by_job = _deploy(runner, project, content)
         with get_client(sync_client=True) as client:
             for deployment in by_job.values():
                 deployments.recover(client, deployment)
             for name in missed:
                 say(f"{name}: it has missed a tick, and runs now")
                 client.create_flow_run_from_deployment(by_job[name])
-        alerts.update(project.lake, project.notify, {"serve": {}, "the config": {}})
+        alerts.update(project.lake, project.notify, {"serve": {}})
+        _record_config(project, None, set())
         Thread(target=_follow_the_config, args=(runner, project, content), daemon=True).start()
         asyncio.run(runner.start())
     finally:

@@ -7,12 +7,14 @@ date. So those count only where someone has changed them, as for a custom run fr
 import base64
 import os
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from gridlake.errors import UsageError
 from gridlake.flows.parameters import parameters_of
+from gridlake.lake.location import locate
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
 from gridlake.runner.job import Job, Pipeline, as_json
@@ -22,8 +24,31 @@ from gridlake.runner.observer import Observer
 _LAST_GOOD = "GRIDLAKE_LAST_GOOD_CONFIG"
 
 
+class LakeChangedError(UsageError):
+    def __init__(self, project: Project) -> None:
+        super().__init__(
+            f"{project.config}: its lake is now {project.own_lake}, and `serve` still runs in "
+            f"{project.lake}; restart it"
+        )
+        self.project = project
+
+
 def keep_as_last_good(content: bytes) -> None:
     os.environ[_LAST_GOOD] = base64.b64encode(zlib.compress(content)).decode()
+
+
+def load_served(
+    path: Path,
+    lake: Path,
+    own_lake: Path | None,
+    only: Sequence[str] = (),
+    content: bytes | None = None,
+) -> Project:
+    """The config for a `serve` that runs in `lake`, and began when the config's was `own_lake`."""
+    project = load(path, only=only, lake=lake, content=content)
+    if lake == own_lake != project.own_lake:
+        raise LakeChangedError(project)
+    return project
 
 
 def _flat(parameters: dict[str, Any]) -> dict[str, Any]:
@@ -39,7 +64,11 @@ def deployed_parameters(project: Project, job: Job) -> dict[str, Any]:
         "export": vars(project.export) if project.export else None,
     }
     defaults = {each.name: each.default for each in job.options.declared()}
-    config = {"path": str(project.config), "deployed": _flat(defaults | parameters)}
+    config = {
+        "path": str(project.config),
+        "own_lake": str(project.own_lake),
+        "deployed": _flat(defaults | parameters),
+    }
     return parameters | {"unattended": True, "config": config}
 
 
@@ -47,15 +76,16 @@ def project_of(
     pipeline: Pipeline, config: dict[str, Any], parameters: dict[str, Any], observer: Observer
 ) -> Project:
     """`parameters` are those of the flow run, and `config` is one of them."""
-    path, name, lake = Path(config["path"]), parameters["job"], parameters["lake"]
+    path, name, lake = Path(config["path"]), parameters["job"], locate(parameters["lake"])
+    own_lake = Path(config.get("own_lake", lake))
     try:
-        project = load(path, only=[name], lake=lake)
+        project = load_served(path, lake, own_lake, [name])
     except UsageError as error:
         if _LAST_GOOD not in os.environ:
             raise
         observer.tell("warning", f"{name}: the last good config holds, because {error}")
         content = zlib.decompress(base64.b64decode(os.environ[_LAST_GOOD]))
-        project = load(path, only=[name], lake=lake, content=content)
+        project = load_served(path, lake, own_lake, [name], content)
 
     deployed = config["deployed"]
     changed = {key: value for key, value in _flat(parameters).items() if value != deployed.get(key)}

@@ -6,11 +6,11 @@ with recorded as (
 )
 
 select
-    kind,  -- job, model, check or export
+    kind,  -- job, model, check or export; or config, while `serve` cannot take it up
     name,
     state,  -- ok, failing, or stale if something that it needs is failing or it is behind
     error,  -- why it is not ok
     (attempts -> id ->> 'checked_at')::timestamp as checked_at  -- UTC: the end of its last attempt
 from internal.health
 cross join recorded
-order by list_position(['job', 'model', 'check', 'export'], kind), name
+order by list_position(['config', 'job', 'model', 'check', 'export'], kind), name

@@ -10,7 +10,7 @@ select
     (body ->> 'pipeline')::varchar as pipeline,
     (body ->> 'job')::varchar as job,
     (body ->> 'input')::varchar as input,
-    (body ->> 'content_hash')::varchar as content_hash,  -- SHA-256 of the file's bytes
+    (body ->> 'content_hash')::varchar as content_hash,  -- the file's SHA-256, or an object's ETag
     (body -> 'parameters')::json as parameters,  -- the options that decide the result
     (body ->> 'engine')::varchar as engine,
     (body ->> 'version')::varchar as version,  -- of gridlake

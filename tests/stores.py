@@ -71,12 +71,14 @@ class Relay(BaseHTTPRequestHandler):
         for name, value in headers:
             if name.lower() not in ("content-length", "transfer-encoding", "connection"):
                 self.send_header(name, value)
-        self.send_header("Content-Length", len(answer))
+        size = given.getheader("Content-Length", 0) if kind == "HEAD" and not fault else len(answer)
+        self.send_header("Content-Length", size)
         self.end_headers()
         self.close_connection = fault == "cut"
-        self.wfile.write(answer[: len(answer) // 2] if fault == "cut" else answer)
+        with suppress(ConnectionError):  # the client may have given up
+            self.wfile.write(answer[: len(answer) // 2] if fault == "cut" else answer)
 
-    do_GET = do_PUT = do_POST = do_DELETE = relay
+    do_GET = do_PUT = do_POST = do_DELETE = do_HEAD = relay
 
 
 class Bucket:

@@ -32,6 +32,7 @@ CASES = ROOT / "tests" / "cases"
 WORKED_EXAMPLE = (CASES / "peel_worked_example.txt").read_text()
 GRIDLAKE = str(Path(sys.executable).with_name("gridlake"))
 _HTTP = httpx.Client(timeout=60, trust_env=False, headers={"Connection": "close"})
+PASSWORDS = {}  # of the Prefect servers that the tests have started, by port
 RELEASED = sorted((ROOT / "tests/lake/released").glob("format-*"))
 
 
@@ -143,7 +144,7 @@ def post(url, body):
     """Ask again, as Prefect's own client does, while the server says that its database is busy."""
 
     def answered():
-        response = _HTTP.post(url, json=body)
+        response = _HTTP.post(url, json=body, auth=tuple(PASSWORDS[httpx.URL(url).port].split(":")))
         return response.status_code != 503 and [response]
 
     [response] = eventually(answered, pause=0.3)

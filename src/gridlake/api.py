@@ -19,7 +19,7 @@ from gridlake.lake.store import Lake
 from gridlake.options.declaring import CLASSES, StrPath
 from gridlake.options.settings import Engine
 from gridlake.pipelines import pipeline_named
-from gridlake.project.definition import Project
+from gridlake.project.definition import Project, one_off_name
 from gridlake.results import BingoSummary, Failure, Outcome, PeelSummary, RegionsSummary, Result
 from gridlake.runner import arrays, inputs
 from gridlake.runner.arrays import InMemory
@@ -110,10 +110,12 @@ def batch(
 ) -> list[Result[Any] | Failure]:
     """Run a pipeline on files, folders and patterns. A bad input gives a Failure, not an error."""
     given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    root = locate(lake)
+    job = one_off_name(root, pipeline) if job is None else job
     with ExitStack() as stack:
         keys, notes = _as_keys(options, lake, stack), _Notes()
         only_job = Job.of(pipeline_named(pipeline), job, [os.fspath(path) for path in given], keys)
-        outcomes = launch(Project(locate(lake), [only_job]), notes).outcomes
+        outcomes = launch(Project(root, [only_job]), notes).outcomes
     notes.warn()
     return outcomes
 

@@ -1,10 +1,13 @@
+import os
 import sqlite3
 from contextlib import closing
+from unittest import mock
 
 import pytest
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
+from support import PASSWORDS
 
 from gridlake.lake.store import Lake
 from gridlake.services import server
@@ -28,8 +31,12 @@ def test_server(lake_of_the_server):
     """A real one, as gridlake starts it in a lake that has never had one."""
     with (
         server.started(lake_of_the_server, 0, serving=False) as started,
-        temporary_settings({PREFECT_API_URL: f"{started.address}/api"}),
+        temporary_settings(
+            {PREFECT_API_URL: started.api, PREFECT_API_AUTH_STRING: started.password}
+        ),
+        mock.patch.dict(os.environ, PREFECT_API_AUTH_STRING=started.password),
     ):
+        PASSWORDS[started.port] = started.password
         yield PREFECT_API_URL.value()
         APILogWorker.drain_all()
         EventsWorker.drain_all()

@@ -10,7 +10,7 @@ from prefect import get_client
 from prefect.runner import Runner
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 from prefect.states import Running
-from support import GRIDLAKE, ask, cli, records, running, write
+from support import GRIDLAKE, ask, cli, contents, records, running, webhook, write
 
 from gridlake.flows import deployments, schedules
 from gridlake.lake.store import Lake
@@ -99,6 +99,19 @@ def test_with_no_server_set_prefect_is_not_imported():
     assert "prefect" not in done.stderr
 
 
+def test_a_password_in_the_server_s_url_is_shown_and_kept_nowhere(monkeypatch):
+    with webhook() as (port, received):
+        config("job")
+        notify = f'notify = "json://127.0.0.1:{port}"\n'
+        write("gridlake.toml", notify + Path("gridlake.toml").read_text())
+        monkeypatch.setenv("PREFECT_API_URL", f"http://me:hunter2@127.0.0.1:{port}/api")
+        ran, served = cli("run", code=1), cli("serve", code=1, own_process=True)
+    assert f"the Prefect server at http://127.0.0.1:{port}/api" in ran.stderr
+    assert "the whole job" in str(received)
+    said = [ran, served, cli("status", code=1), received, contents("lake")]
+    assert "hunter2" not in str(said)
+
+
 def lists_go_on_past_a_page():
     *_, kept = deployed(config(*(f"job {number}" for number in range(PAGE + 2))))
     with get_client(sync_client=True) as client:
@@ -113,7 +126,7 @@ def lists_go_on_past_a_page():
 
 
 def test_a_server_that_wants_credentials_and_has_short_pages(copy_database, monkeypatch):
-    monkeypatch.setenv("PREFECT_SERVER_API_AUTH_STRING", "admin:secret")
+    monkeypatch.delenv("PREFECT_API_AUTH_STRING")
     monkeypatch.setenv("PREFECT_SERVER_API_DEFAULT_LIMIT", str(PAGE))
     grid = write("grid.txt", "@")
     copy_database(lake := Lake.create("server"))
@@ -126,6 +139,6 @@ def test_a_server_that_wants_credentials_and_has_short_pages(copy_database, monk
         ):
             error = refused.stderr.splitlines()[0]
             assert "401 Unauthorized; set PREFECT_API_AUTH_STRING" in error
-        with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: "admin:secret"}):
+        with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: locked.password}):
             assert records("peel", grid)[0]["status"] == "ok"
             lists_go_on_past_a_page()

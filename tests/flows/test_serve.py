@@ -1,4 +1,5 @@
 import re
+import shlex
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import psutil
 import pytest
 from support import (
     GRIDLAKE,
+    PASSWORDS,
     WORKED_EXAMPLE,
     alive,
     ask,
@@ -92,6 +94,11 @@ def serving(port):
                 )
             )
             assert f"Prefect UI: http://127.0.0.1:{port}" in log.read_text()
+            [command] = re.findall("To sign in, .*: (cat .*)", log.read_text())
+            password = Path(shlex.split(command)[1])
+            assert password.stat().st_mode & 0o777 == 0o600
+            assert PASSWORDS.setdefault(port, password.read_text().strip()) in password.read_text()
+            assert PASSWORDS[port] not in log.read_text()
             yield process
         finally:
             print(log.read_text())
@@ -132,6 +139,31 @@ def messages(monkeypatch):
         yield received
 
 
+def strangers_are_refused(api):
+    with httpx.Client(trust_env=False) as stranger:
+        for password in (None, ("gridlake", "")):
+            assert stranger.post(f"{api}/deployments/filter", auth=password).status_code == 401
+        for origin, status in ((api.removesuffix("/api"), 200), ("http://127.0.0.1:1", 400)):
+            asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+            assert stranger.options(f"{api}/flow_runs/", headers=asking).status_code == status
+
+
+def config_error():
+    return "".join(
+        error for (error,) in query("select error from health where kind = 'config'", LAKE)
+    )
+
+
+def a_new_lake_is_not_taken_up(messages):
+    write("gridlake.toml", CONFIG.replace(LAKE, "new"))
+    eventually(lambda: "restart it" in config_error())
+    cli("status", "--lake", LAKE, code=1)
+    write("gridlake.toml", CONFIG)
+    eventually(lambda: len(messages) == 2)
+    assert (messages[1]["title"], config_error()) == ("gridlake: the config recovered", "")
+    messages.clear()
+
+
 def a_chain_runs_in_one_tick(api):
     write("inbox/a.txt", WORKED_EXAMPLE)
     run = tick(api, "warehouse")
@@ -152,6 +184,7 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     write("gridlake.toml", "[jobs")
     logs("warehouse: the last good config holds")
     logs("unknown symbol", times=2)
+    assert "gridlake.toml" in config_error()
     assert exported("peel", "removed", "warehouse") == [1]
     eventually(lambda: len(messages) >= 2)
     job, config = sorted(messages, key=lambda each: each["title"])  # either may come first
@@ -189,7 +222,11 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
             f"http://127.0.0.1:{port}/", follow_redirects=True, trust_env=False
         ).is_success
         assert "another `gridlake serve`" in cli("serve", "--port", 0, code=1).stderr
+        strangers_are_refused(api)
         a_chain_runs_in_one_tick(api)
+        cli("regions", "garden.txt", "--prefect", "--force", "--lake", LAKE)  # on that server
+        assert len(ask(api, "flow_runs", flow_runs={"name": {"like_": "regions 20"}})) == 2
+        a_new_lake_is_not_taken_up(messages)
         daily = next_run(api, "garden")
         a_changed_config_holds_and_a_broken_one_does_not(api, messages)
 

@@ -36,6 +36,11 @@ assert run(["export", "out", *(f"regions.{table}" for table in sys.argv[1:])]) =
 """
 
 
+def current_run(job):
+    [(run_id,)] = query(f"select run_id from current_runs where job = '{job}'")
+    return gridlake.Result("", "", "", "", "ok", Path("lake/regions", run_id).absolute(), None)
+
+
 def grown(table, last_line, new_last_line, default=""):
     text = (ROOT / "sql/regions" / f"{table}.sql").read_text()
     assert text.count(last_line) == 1
@@ -78,9 +83,7 @@ def test_a_new_column_of_parameters_has_the_option_that_an_old_run_was_given():
     depths = [("deep", 3), ("measured", 2), ("regions", 1)]
     assert query("select job, edge_depth from regions.parameters order by job") == depths
     assert query("select job, edge_depth from regions.edge_depths order by job") == depths[:2]
-    old = gridlake.regions("map.asc", job="deep", edge_depth=3)
-    assert old.status == "unchanged"
-    by_twin = old.table("cores").collect()["core_cells"].to_list()
+    by_twin = current_run("deep").table("cores").collect()["core_cells"].to_list()
     assert [(each,) for each in by_twin] == query(
         "select core_cells from regions.cores where job = 'deep'"
     )
@@ -92,10 +95,7 @@ def test_the_new_metrics_answer_for_a_run_that_stored_the_old_ones():
     options = {
         name: json.loads(parameters)[name] for name in ("connectivity", "edge_depth", "zone_size")
     }
-    old, new = (
-        gridlake.regions("map.asc", job=job, metrics=True, **options) for job in ("measured", "new")
-    )
-    assert old.status == "unchanged"
+    old, new = current_run("measured"), gridlake.regions("map.asc", metrics=True, **options)
     expected = about(
         metric_rows(new.table("class_metrics").sort("zone").collect(), "class_metrics")
     )
@@ -121,7 +121,7 @@ def test_the_first_release_s_esri_run_is_corrected_and_its_plain_grid_is_not():
     )
     write("gridlake.toml", f'{jobs}[jobs.peel]\npipeline = "peel"\ninputs = "grid.txt"\nsettle = 0')
 
-    reason = "gridlake 0.2 corrects no-data and map units in ESRI grids"
+    reason = "gridlake 0.4 corrects fills, scales, projections and circles"
     would = {each["input"]: each["reason"] for each in records("run", "--dry-run")}
     assert (would["map.asc"], would["grid.txt"]) == (reason, "it is unchanged")
     assert f"regions: 1 input ran again, because {reason}" in cli("run").stderr
@@ -131,10 +131,10 @@ def test_the_first_release_s_esri_run_is_corrected_and_its_plain_grid_is_not():
 @pytest.mark.parametrize(
     ("pipeline", "content", "options", "is_corrected"),
     [
-        ("regions", "AB\n", {}, False),
-        ("regions", "AB\n# a remark\n", {}, True),
-        ("regions", "Aé\n", {}, True),
-        ("regions", "1,2\n1,1\n", {}, True),
+        ("peel", "AB\n", {"occupied": "A"}, False),
+        ("peel", "AB\n# a remark\n", {"occupied": "A"}, True),
+        ("peel", "Aé\n", {"occupied": "A"}, True),
+        ("peel", "1,2\n1,1\n", {"occupied": 1}, True),
         ("bingo", "1,2\n\n1 2\n3 10\n", {}, False),
         ("bingo", "1,0\n\n1 2\n3 0\n", {}, False),
         ("bingo", "1,2\n\n1 2\n3 0\n", {}, True),

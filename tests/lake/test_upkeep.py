@@ -21,16 +21,17 @@ def add_key(line):
     write("gridlake.toml", f"{Path('gridlake.toml').read_text()}{line}\n")
 
 
-def test_a_renamed_file_is_reported_under_keep_and_counts_once_under_retire():
+def test_a_file_that_has_gone_is_reported_under_keep_and_leaves_under_retire():
     project({"total": f"-- stored\n{TOTAL}"})
     cli("run")
     os.rename("inbox/a.txt", "inbox/b.txt")
+    os.utime("inbox/b.txt", (0, 0))  # so that it is no rename
     told = cli("run").stderr
     assert "still hold 1 input (inbox/a.txt)" in told
     assert "gridlake forget" in told
     assert query(STATES) == [("inbox/a.txt", "missing"), ("inbox/b.txt", "ok")]
     add_key('on_missing = "retire"')
-    assert [each["action"] for each in records("run", "--dry-run")] == ["retire", "skip"]
+    assert [each["action"] for each in records("run", "--dry-run")] == ["retire", "skip", "build"]
     assert "retired 1 input (inbox/a.txt)" in cli("run").stderr
     assert query(TOTAL) == query("from models.total") == [(43,)]
 
@@ -68,22 +69,20 @@ def test_a_one_off_run_and_another_job_miss_nothing():
     assert {state for _, state in query(STATES)} == {"ok"}
 
 
-def test_a_job_that_has_left_the_config_is_reported():
-    project()
-    gridlake.regions("inbox/a.txt")
-    gridlake.peel("inbox/a.txt", job="old one")
-    [note] = cli("run").stderr.splitlines()
-    assert "the peel job 'old one' is not in gridlake.toml" in note
-    assert "gridlake forget --job 'old one' --pipeline peel" in note
-    cli("forget", "--job", "old one", "--pipeline", "peel")
-    assert cli("run").stderr == ""
-
-
 def test_status_puts_trouble_first_and_follows_a_check():
     project(grids={"a": "@\n", "b": WORKED_EXAMPLE})
     cli("run")
     [first, _] = records("status")
-    assert list(first) == ["pipeline", "job", "input", "state", "run_id", "error", "since"]
+    assert list(first) == [
+        "pipeline",
+        "job",
+        "input",
+        "state",
+        "run_id",
+        "error",
+        "since",
+        "pending",
+    ]
     check = write("quick.sql", "from peel.rounds where round > 1")
     cli("run", "--checks", check, code=1)
     failing, sound = records("status", code=1)

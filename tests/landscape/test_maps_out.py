@@ -1,6 +1,8 @@
 """A query as a GeoTIFF, a result as a figure, and the recipes of the manual."""
 
+import re
 import resource
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -120,10 +122,27 @@ def test_the_recipe_that_merges_small_patches():
 
 
 def test_the_recipe_that_follows_patches():
-    gridlake.regions(digits("2011.asc", "11.111.1.1.11"))
-    gridlake.regions(digits("2021.asc", ".1.1.1.111.22"))
+    digits("2011.asc", "11.111.1.1.11")
+    digits("2021.asc", ".1.1.1.111.22")
+    gridlake.batch("regions", "*.asc")
     fates = query(f"select fate from ({recipe('Follow')}) order by region")
     assert fates == [("kept",), ("split",), ("merged",), ("merged",), ("lost",)]
+
+
+def test_no_recipe_mixes_two_jobs_of_the_same_files():
+    def run_all(job, **options):
+        gridlake.batch("regions", "*.asc", job=job or "regions", **options)
+        gridlake.batch("peel", "*.asc", job=job or "peel", occupied=1, threshold=4)
+        gridlake.bingo("game.txt", job=job or "bingo")
+        return [Counter(map(repr, query(text))) for text in texts]
+
+    texts = re.findall(r"```sql\n(.*?);\n```", (ROOT / "docs/queries.md").read_text(), re.S)
+    for year in (2011, 2021):
+        write(f"{year}.asc", esri(blocks(12, 12, year).tolist()))
+    write("game.txt", "1,2\n\n1 2\n3 4\n")
+    for text, alone, beside in zip(texts, run_all(None), run_all("b", connectivity=8), strict=True):
+        assert alone, text
+        assert {row: beside[row] for row in alone} == alone, text
 
 
 def test_the_recipe_that_links_patches():

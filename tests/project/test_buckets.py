@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,9 +12,10 @@ import pyproj
 import pytest
 from maps import blocks, esri, geotiff
 from stores import PAGE
-from support import ROOT, cli, contents, query, records, write
+from support import ROOT, cli, contents, query, records, webhook, write
 
 import gridlake
+from gridlake import buckets
 
 pytestmark = pytest.mark.xdist_group("buckets")
 
@@ -72,7 +74,7 @@ def test_a_bucket_gives_the_tables_of_a_folder_and_an_idle_run_only_lists(bucket
 
 def test_changes_side_files_and_retirements_arrive(grids):
     grids.put("in/a.txt", "ABCD\n")
-    assert [each["action"] for each in records("run", "--dry-run")] == ["run", "skip"]
+    assert [each["action"] for each in records("run", "--dry-run")][:3] == ["run", "skip", "write"]
     assert [each["status"] for each in records("run")] == ["ok", "unchanged"]
     assert (grids.asked().count("GET"), exported(grids)) == (1, [3, 4])
     grids.put("in/b.prj", "a projection")
@@ -196,3 +198,85 @@ def test_the_documented_project(bucket):
     names = {}
     exec(page.partition("```python\n")[2].partition("```")[0], names)
     assert names["metrics"]["ca"].to_list() == pytest.approx([0.18, 0.09])
+
+
+def test_a_request_that_times_out_is_tried_again(grids, monkeypatch):
+    """The wait is longer than the ten seconds after which no request used to be repeated."""
+    monkeypatch.setenv("AWS_READ_TIMEOUT", "10500ms")
+    first = iter([True])
+    grids.put("in/a.txt", "ABCD\n")
+    grids.spoil = lambda kind, path: kind == "GET" and next(first, False) and time.sleep(11)
+    cli("run")
+    assert exported(grids) == [3, 4]
+
+
+def test_the_environment_s_settings_for_the_client_hold(grids, monkeypatch):
+    with webhook() as (port, asked):
+        monkeypatch.setenv("AWS_PROXY_URL", f"http://127.0.0.1:{port}")
+        cli("run", code=1)
+        assert asked
+        monkeypatch.setenv("AWS_PROXY_EXCLUDES", "127.0.0.1")
+        cli("run")
+    monkeypatch.setenv("AWS_TIMEOUT", "50ms")
+    grids.spoil = lambda kind, path: time.sleep(0.3)
+    assert "cannot list" in cli("run", code=1).stderr
+
+
+def test_a_folder_s_marker_is_no_input_and_an_empty_file_is(bucket):
+    for key, content in {
+        "in/v1.2/": "",
+        "in/v1.2/a.txt": "@",
+        "in/v2.0/": "",
+        "in/b.txt": "",
+    }.items():
+        bucket.put(key, content)
+    found = records("peel", f"{bucket.url}/in/**", code=1)
+    assert {each["input"].partition("/in/")[2]: each["status"] for each in found} == {
+        "v1.2/a.txt": "ok",
+        "b.txt": "failed",
+    }
+
+
+def test_a_large_file_goes_up_in_no_more_parts_than_a_store_takes(bucket, monkeypatch):
+    monkeypatch.setattr("gridlake.buckets._MOST_PARTS", 2)
+    content = os.urandom(16 << 20)
+    buckets.Bucket(bucket.url).upload(write("large", content), "large")
+    assert bucket.asked().count("PUT") == 2
+    assert bucket.read("large") == content
+
+
+def test_a_store_that_lists_no_etags(grids):
+    grids.put("in/a.txt", "ABCD\n")
+    grids.spoil = lambda kind, path: kind == "LIST" and (b"ETag>", b"Other>")
+    cli("run")
+    assert exported(grids) == [3, 4]
+    grids.asked()
+    cli("run")
+    assert set(grids.asked()) == {"LIST"}
+
+
+def test_an_empty_listing_retires_nothing(grids):
+    grids.spoil = lambda kind, path: "prefix=out" not in path and (b"Contents>", b"Other>")
+    assert "cannot be retired" in cli("run", code=1).stderr
+    assert exported(grids) == [2, 3]
+
+    grids.spoil = lambda kind, path: None
+    grids.put("in/", "")
+    grids.store.delete(["in/a.txt", "in/b.txt"])
+    cli("run", code=1)
+    assert exported(grids) == []
+
+
+@pytest.mark.parametrize("pattern", ["in", "in/**"])
+@pytest.mark.parametrize("key", ["in/../c.txt", "in//c.txt", "in/deep/../c.txt"])
+def test_a_key_that_is_no_path_fails_alone(bucket, pattern, key):
+    if "MINIO" in os.environ:
+        pytest.skip("MinIO stores no such key")
+    for name in ("in/a.txt", "in/deep/b.txt", "in/z.txt", key):
+        bucket.put(name, "@\n")
+    found = records("peel", f"{bucket.url}/{pattern}", code=None)
+    good = [each["input"].partition("/in/")[2] for each in found if each["status"] == "ok"]
+    assert good == (["a.txt", "z.txt"] if pattern == "in" else ["a.txt", "deep/b.txt", "z.txt"])
+    errors = [each["error"] for each in found if each["status"] == "failed"]
+    assert len(errors) == (pattern != "in" or "deep" not in key)
+    assert all(key.removesuffix("c.txt") in error for error in errors)

@@ -116,7 +116,7 @@ def test_a_change_a_failure_and_a_retirement_each_reach_the_end_in_one_run():
 
     put("maps/a.asc", np.ones((5, 6), int))
     would = [(each["job"], each["action"]) for each in records("run", "--dry-run")]
-    assert would == [("cover", "run"), ("thin", "run"), ("left", "run")]
+    assert would == [("cover", "run"), ("thin", "run"), ("left", "run"), (None, "write")]
     assert statuses("--job", "cover") == [("cover", "ok"), ("thin", "ok"), ("left", "ok")]
     assert areas() == [26]
     assert statuses("--job", "left") == [("left", "unchanged")]

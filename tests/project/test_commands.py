@@ -41,14 +41,16 @@ def dry_run(*flags, code=0):
     before = contents(".")
     found = records("run", "--dry-run", *flags, code=code)
     assert contents(".") == before
-    return {Path(each["input"]).stem: (each["action"], each["reason"]) for each in found}
+    return {
+        each["name"] or Path(each["input"]).stem: (each["action"], each["reason"]) for each in found
+    }
 
 
 def test_a_dry_run_says_what_would_run_and_why():
     total = "-- stored\nselect sum(removed) from peel.summary"
     project({"total": total}, grids=dict.fromkeys("abc", "@\n"))
     assert dry_run()["a"] == ("run", "it has no current run")
-    assert "models.total: would be published" in cli("run", "--dry-run").stdout
+    assert dry_run()["models.total"] == ("build", "it is new, or its SQL has changed")
     write("inbox/c.txt", "x\n")
     cli("run", code=1)
     write("inbox/b.txt", "@@\n")
@@ -56,12 +58,33 @@ def test_a_dry_run_says_what_would_run_and_why():
     assert found["a"] == ("skip", "it is unchanged")
     assert found["b"] == ("run", "its content has changed")
     assert found["c"][1].startswith("it failed last time: inbox/c.txt: line 1")
-    assert "models.total: would be rebuilt" in cli("run", "--dry-run").stdout
+    assert "models.total  build  what it reads has changed" in cli("run", "--dry-run").stdout
     assert dry_run("--store", "rounds")["a"] == ("run", "its run has not stored rounds")
     assert dry_run("--checks", write("new.sql", "from peel.rounds"))["a"][0] == "check"
     write("gridlake.toml", Path("gridlake.toml").read_text() + "threshold = 3\n")
     write("models/typo.sql", "from nope")
     assert dry_run(code=1)["a"] == ("run", "threshold has changed from 4 to 3")
+
+
+def test_a_dry_run_covers_the_export():
+    project({"one": "select 1"}, more='export = { to = "out", tables = ["peel.rounds", "models"] }')
+    assert dry_run()["peel.rounds"][0] == "write"
+    cli("run")
+    assert dry_run() == {"a": ("skip", "it is unchanged")}
+    Path("models/one.sql").unlink()
+    write("models/two.sql", "select 2")
+    write("out/models/two.parquet", "mine")
+    Path("out/peel/rounds.parquet").unlink()
+    found = [
+        (each["kind"], each["name"], each["action"]) for each in records("run", "--dry-run", code=1)
+    ]
+    assert found[1:] == [
+        ("model", "models.one", "delete"),
+        ("model", "models.two", "build"),
+        ("export", "models.two", "fail"),
+        ("export", "peel.rounds", "write"),
+        ("export", "models/one.parquet", "delete"),
+    ]
 
 
 def test_the_lineage_reaches_from_a_model_to_the_cells():

@@ -6,8 +6,9 @@ from itertools import islice
 
 import pytest
 from cronsim import CronSim
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
+from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
 from support import cli, write
 
@@ -60,8 +61,31 @@ def test_plain_schedules_agree_with_another_cron(minute, hour, day, month, weekd
     assert times_by_prefect(cron) == times_by_cronsim(cron)
 
 
+def anything(*words):
+    word = st.sampled_from([*words, "*", "?", "L"])
+    item = st.builds(
+        "{}{}{}".format, word, st.sampled_from(["", "", "-", "/", "#", "L"]), word | st.just("")
+    )
+    return st.just("*") | st.lists(word | item, min_size=1, max_size=2).map(",".join)
+
+
+@settings(max_examples=settings.default.max_examples * 50)
+@given(anything("1", "2", "30"), anything("2", "12", "feb"), anything("0", "2", "5", "7", "mon"))
+def test_whatever_passes_the_check_prefect_takes(day, month, weekday):
+    try:
+        cron = checked(f"0 9 {day} {month} {weekday}")
+    except ValueError:
+        reject()
+    assert Cron(cron).cron == cron
+    assert times_by_prefect(cron)
+
+
 @pytest.mark.parametrize(
-    "cron", ["0 0 1 * 1#2", "0 0 LW * *", "0 0 * * 1,5#3", "0 0 31 2 *", "R 0 * * *"]
+    "cron",
+    [
+        *("0 0 1 * 1#2", "0 0 LW * *", "0 0 * * 1,5#3", "0 0 31 2 *", "R 0 * * *"),
+        *("0 9 * * 1-5#2", "0 9 30 2 MON", "0 0 * * 6-1/2", "50-10/7 * * * *"),
+    ],
 )
 def test_any_other_is_refused_with_the_config(cron):
     write("gridlake.toml", f'[jobs.a]\npipeline = "peel"\ninputs = "inbox"\ncron = "{cron}"\n')

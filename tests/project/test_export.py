@@ -18,7 +18,7 @@ from support import (
 
 import gridlake
 from gridlake.lake.store import Lake
-from gridlake.project.definition import Export
+from gridlake.project.definition import Export, Project
 from gridlake.project.exports import keep_current
 
 
@@ -29,7 +29,9 @@ def files():
 
 
 def update(*tables):
-    done = keep_current(Lake.open(None), Export("out", tables))
+    done = keep_current(
+        lake := Lake.open(None), Project(lake.root, [], export=Export("out", tables))
+    )
     assert done.errors == {}
     return sorted(path.removeprefix("out/") for path in done.written)
 
@@ -176,7 +178,7 @@ def test_mistakes_are_refused_before_anything_runs(section, message):
     assert not Path("lake").exists()
 
 
-def test_a_failing_model_fails_export_and_a_deleted_one_is_named_at_each_run():
+def test_a_failing_model_fails_export_and_a_deleted_one_s_file_goes():
     project({"one": "select 1", "two": "select 2"}, more='export = {to="out", tables=["models"]}')
     cli("run")
     write("models/one.sql", "from nope")
@@ -187,9 +189,8 @@ def test_a_failing_model_fails_export_and_a_deleted_one_is_named_at_each_run():
     assert "cannot export models.never" in errors
     cli("export", "elsewhere", "models.two")
 
+    assert Path("out/models/one.parquet").exists()
     for name in ("one", "never"):
         Path(f"models/{name}.sql").unlink()
-    for _ in range(2):
-        assert "models/one.parquet is no longer updated" in cli("run").stderr
-    Path("out/models/one.parquet").unlink()
     assert cli("run").stderr == ""
+    assert list(files()) == ["out/models/two.parquet"]

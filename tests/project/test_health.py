@@ -2,21 +2,28 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from unittest import mock
 
+import click
 import polars as pl
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from support import (
+    GRIDLAKE,
     cli,
     contents,
     decay_a_bit,
+    eventually,
     last_attempt_at,
     project,
     query,
     records,
+    running,
     webhook,
     write,
 )
@@ -137,17 +144,91 @@ def test_a_trial_delivers_nothing_and_leaves_the_lake_alone():
         assert "give --lake another" in cli("run", "--trial", "--lake", "lake", code=2).stderr
         assert (messages, exported()) == ([], 2)
 
-        write("inbox/a.txt", "@\n")
-        assert "give --trial" in cli("run", "--lake", "other").stderr
-        assert exported() == 1
+
+def stopped_in(function):
+    """A run that is cut off where it would call a function, and records nothing more."""
+    with mock.patch(function, side_effect=KeyboardInterrupt), suppress(click.Abort):
+        cli("run", code=None)
 
 
-def test_a_one_off_in_a_project_s_lake_is_noted():
-    project({"total": TOTAL}, job="store")
+CHAIN = '[jobs.left]\npipeline = "regions"\nafter = ["peel"]\nmodel = "left"\n'
+LEFT = "select run_id, input, row, col, 1 as value from peel.occupied"
+
+
+def test_a_follower_that_is_behind_its_parent_is_stale():
+    project({"left": LEFT}, grids={"a": "@\n", "b": "@@\n"}, more=CHAIN)
     cli("run")
-    assert "gridlake forget --job peel`" in cli("peel", "inbox/a.txt").stderr
-    assert query("from models.total") == [(86,)]
-    assert cli("peel", "inbox/a.txt", "--lake", "other").stderr == ""
+    cli("forget", "inbox/b.txt", "--job", "peel")
+    assert "it is behind peel" in cli("status", code=1).stdout
+    cli("run")
+    cli("status")
+    write("inbox/b.txt", "@@@\n")
+    stopped_in("gridlake.project.feeding.inputs")
+    assert (health()["job", "peel"], health()["job", "left"]) == ("ok", "stale")
+
+
+def test_a_model_that_is_killed_while_it_runs_is_stale():
+    project({"total": TOTAL}, more=EXPORT)
+    cli("run")
+    write("models/slow.sql", "-- stored\nselect max(md5(n::text)) from range(1e12::bigint) t(n)")
+    with running(GRIDLAKE, "run"):
+        eventually(lambda: list(Path("lake/.work").glob("*/.draft-*")))
+        assert set(health().values()) == {"ok"}
+    assert health()["model", "models.slow"] == health()["export", "out"] == "stale"
+    Path("models/slow.sql").unlink()
+    cli("run")
+    cli("status")
+
+
+@pytest.mark.parametrize(
+    ("function", "stale"),
+    [
+        ("gridlake.flows.project.run_job", {"job", "model", "check", "export"}),
+        ("gridlake.flows.project.run_checks", {"check", "export"}),
+        ("gridlake.project.exports.keep_current", {"export"}),
+    ],
+)
+def test_what_a_run_began_and_never_ended_is_stale(function, stale):
+    write("tests/none.sql", "select 1 where false")
+    project({"total": TOTAL}, more=CHECKS + EXPORT)
+    cli("run")
+    stopped_in(function)
+    assert {kind for (kind, _), state in health().items() if state == "stale"} == stale
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [(Path.unlink, "total.parquet is missing"), (decay_a_bit, "total.parquet has been changed")],
+)
+def test_an_export_with_a_missing_or_changed_file_is_stale(harm, cause):
+    project({"total": TOTAL}, more=EXPORT)
+    cli("run")
+    harm(Path("out/models/total.parquet"))
+    assert cause in cli("status", code=1).stdout
+    assert health()["export", "out"] == "stale"
+    cli("run")
+    cli("status")
+
+
+def test_status_lists_what_is_pending_beside_the_config(monkeypatch):
+    project({"total": TOTAL}, more=f'{EXPORT}notify = "${{HOOK}}"\n')
+    with webhook() as (port, _), monkeypatch.context() as patch:
+        patch.setenv("HOOK", f"json://127.0.0.1:{port}")
+        cli("run")
+    assert "pending" not in cli("status").stdout
+    write("inbox/a.txt", "@\n")
+    write("inbox/b.txt", "@\n")
+    shown = [line.split()[1:4] for line in cli("status").stdout.splitlines() if "pending" in line]
+    assert shown == [
+        ["peel", "inbox/a.txt", "run"],
+        ["peel", "inbox/b.txt", "run"],
+        ["model", "models.total", "build"],
+        ["export", "models.total", "write"],
+    ]
+    states = [(each["state"], each["pending"]) for each in records("status")]
+    assert states == [("ok", "run"), ("pending", "run")]
+    write("gridlake.toml", Path("gridlake.toml").read_text() + "treshold = 3\n")
+    assert "the config is failing" in cli("status", code=1).stderr
 
 
 STATEFUL = """

@@ -14,7 +14,6 @@ import pyarrow.parquet
 from support import GRIDLAKE, ROOT, cli, project, random_grid, with_added_files, write
 
 from gridlake.project.destinations import Folder
-from gridlake.project.exports import _Exporting
 
 TABLES = ["peel.removals", "peel.rounds", "peel.summary", "models.sizes", "models.total", "inputs"]
 MODELS = {
@@ -60,7 +59,7 @@ def test_a_change_rewrites_only_its_own_files_and_others_are_left_alone():
     mine = write("out/peel/summary/mine.parquet", "not gridlake's")
     for path in Path("inbox").iterdir():
         path.unlink()
-    assert "1 file that this lake did not write" in cli("run", code=None).stderr
+    assert "mine.parquet is in the way" in cli("run", code=1).stderr
     assert sorted(os.listdir(mine.parent)) == ["all.parquet", "mine.parquet"]
     mine.unlink()
     equals_the_single_files()
@@ -72,10 +71,9 @@ def test_after_changes_retirements_and_kills_a_run_gives_the_single_file_s_rows(
 
     def killed_after(files):
         def put(*arguments):
-            mark = real(*arguments)
+            real(*arguments)
             if next(files, None) is None:
                 raise KeyboardInterrupt
-            return mark
 
         return put
 
@@ -86,21 +84,16 @@ def test_after_changes_retirements_and_kills_a_run_gives_the_single_file_s_rows(
             else:
                 write(path, random_grid(3, 3, "@@.", turn))
         if turn % 3 == 2:
+            cli("run")
             write(rng.choice(sorted(stamps())), "damaged")
             cli("run")
             equals_the_single_files()
             continue
-        with (  # the record is as a kill would leave it: saved before the files, and not after
+        with (
             mock.patch.object(Folder, "put", killed_after(iter(range(rng.integers(1, 6))))),
-            mock.patch("gridlake.project.exports._Exporting._save_record", saved_once()),
             suppress(KeyboardInterrupt, click.Abort),
         ):
             cli("run", code=None)
-
-
-def saved_once():
-    real, calls = _Exporting._save_record, iter([True])
-    return lambda self: next(calls, False) and real(self)
 
 
 def test_a_release_that_adds_a_column_rewrites_every_file():

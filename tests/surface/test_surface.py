@@ -104,4 +104,4 @@ def test_the_python_signatures_follow_the_declared_options(name):
     assert options(**defaults) == options()
     declared = {each.name for each in (*options.declared(), *Settings.declared())}
     common = typing.get_type_hints(api.Common if name == "bingo" else api.CommonToGrids)
-    assert {*defaults, *common} - {"name", "transform", "crs"} == {*declared, "lake", "job"}
+    assert {*defaults, *common} - {"name", "transform"} == {*declared, "lake", "job"}

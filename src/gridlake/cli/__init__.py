@@ -14,7 +14,7 @@ from typing import NoReturn
 import click
 
 from gridlake._version import VERSION
-from gridlake.cli import outputs, pipelines, projects, queries, upkeep
+from gridlake.cli import outputs, pipelines, projects, queries, status, upkeep
 from gridlake.errors import GridlakeError, UsageError
 from gridlake.terminal import printable
 from gridlake.tuning import tune_memory
@@ -28,6 +28,7 @@ _SECONDS_TO_TIDY = 1.5
         *projects.COMMANDS,
         *queries.COMMANDS,
         *outputs.COMMANDS,
+        status.status,
         *upkeep.COMMANDS,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

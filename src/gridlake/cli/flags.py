@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -27,7 +26,8 @@ class StrictCommand(click.Command):
         return super().parse_args(ctx, args)
 
 
-command = partial(click.command, cls=StrictCommand)
+def command(name: str | None = None, **texts: str) -> Callable[[Callable[..., Any]], click.Command]:
+    return click.command(name, cls=StrictCommand, **texts)
 
 
 def together(*flags: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -79,7 +79,11 @@ lake = click.option(
     metavar="DIR",
     help="Default: $GRIDLAKE_LAKE, else the lake of ./gridlake.toml, else ./lake.",
 )
-project_lake = click.option("--lake", metavar="DIR", help="Default: the config's lake.")
+project_lake = click.option(
+    "--lake",
+    metavar="DIR",
+    help="Default: the config's lake. Any other has no export and no alerts.",
+)
 memory = click.option(
     "--memory", metavar="SIZE", callback=_budget, help="Such as 2GB. Default: half of what is free."
 )

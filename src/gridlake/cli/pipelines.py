@@ -1,8 +1,5 @@
 """The commands that run one pipeline on some files: peel, regions and bingo."""
 
-import shlex
-import sys
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,27 +7,8 @@ import click
 from gridlake.cli import flags
 from gridlake.options.declaring import Options
 from gridlake.options.pipelines import BingoOptions, PeelOptions, RegionsOptions
-from gridlake.terminal import printable
 
 _PATHS = "A PATH is a file, a folder, a glob, a bucket's URL, or - for standard input."
-
-
-def _note_a_project(lake: Path, job: str) -> None:
-    """A project's models and export take in every job of its lake, also that of a one-off."""
-    from gridlake.lake import health
-    from gridlake.lake.location import CONFIG_NAME, locate, of_this_project
-    from gridlake.lake.store import Lake
-
-    records = health.read(Lake(lake))
-    is_here = Path(CONFIG_NAME).is_file() and lake == locate(of_this_project() or "lake")
-    if is_here or any(each.owner for each in records.values()):
-        own = records.get(health.key_of("job", job))
-        inputs = " INPUT..." if own and own.owner else ""
-        note = (
-            f"note: this is a project's lake, so its models and export now count these results "
-            f"too. To take them out, run `gridlake forget --job {shlex.quote(job)}{inputs}`"
-        )
-        print(printable(note), file=sys.stderr)
 
 
 def _command(name: str, options: type[Options], help: str, *examples: str) -> click.Command:
@@ -46,16 +24,16 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
         from gridlake.cli.report import run_and_report
         from gridlake.lake.location import locate
         from gridlake.pipelines import pipeline_named
-        from gridlake.project.definition import Project
+        from gridlake.project.definition import Project, one_off_name
         from gridlake.runner.job import Job
         from gridlake.steps import querying
 
         querying.start_early(name)
-        only_job = Job.of(pipeline_named(name), job, paths, keys)
-        project = Project(locate(lake), [only_job])
-        code = run_and_report(project, as_json)
-        _note_a_project(project.lake, only_job.name)
-        return code
+        root = locate(lake)
+        job = one_off_name(root, name) if job is None else job
+        return run_and_report(
+            Project(root, [Job.of(pipeline_named(name), job, paths, keys)]), as_json
+        )
 
     return command
 

@@ -33,38 +33,34 @@ def init(folder: Path) -> None:
 
 def _dry_run(project: "Project", as_json: bool) -> bool:
     """Gives whether nothing is known to fail."""
-    from gridlake.cli.report import Report
-    from gridlake.lake.store import Lake
-    from gridlake.project import alerts, models
+    from gridlake.project import alerts
     from gridlake.project.dry_run import intentions
 
     alerts.require_known(project.notify)
-    lake, all_sound = Lake(project.lake, dry_run=True), True
-    changing: dict[str, str] = {}  # each job's pipeline
-    for job in project.jobs:
-        found = intentions(project, job, lake, changing)
-        if any(each.action in ("run", "retire") for each in found):
-            changing[job.name] = job.pipeline.name
-        all_sound &= all(each.action != "fail" for each in found)
-        if as_json:
-            sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
-        else:
+    for note in project.notes:
+        print(printable(f"note: {note}"), file=sys.stderr)
+    found = list(intentions(project))
+    if as_json:
+        sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
+    else:
+        for job in project.jobs:
             print(printable(f"{job.name}: {job.pipeline.name}, by {', '.join(job.plan)}"))
-            rows = [(each.input, each.action, each.reason) for each in found]
+            rows = [
+                (each.input, each.action, each.reason) for each in found if each.job == job.name
+            ]
             show_table(["input", "would", "because"], rows)
             print()
-    changes, report = models.preview(lake, project.folders, changing.values()), Report(as_json)
-    for name, what in changes.done.items():
-        report.tell("info", f"{name}: would be {what}")
-    for error in changes.errors.values():
-        report.tell("error", str(error))
-    return all_sound and not changes.errors
+        if later := [
+            (each.kind, each.name, each.action, each.reason) for each in found if each.name
+        ]:
+            show_table(["kind", "name", "would", "because"], later)
+    return all(each.action != "fail" for each in found)
 
 
 def _trial(project: "Project", has_a_lake: bool, as_json: bool) -> int:
     from gridlake.cli.report import run_and_report
 
-    project = replace(project, export=None, notify=())
+    project = replace(project, export=None, notify=(), notes=())
     if has_a_lake:
         return run_and_report(project, as_json)
     # Beside the project's lake, so that the inputs have the names that they have there.
@@ -96,25 +92,20 @@ def run(
     A flag overrules each job's own key.
     """
     from gridlake.cli.report import run_and_report
-    from gridlake.project.config import load, own_lake
+    from gridlake.project.config import load
 
     if dry_run and trial:
         raise UsageError("give only one of --dry-run and --trial")
     overrides = {key: value for key, value in keys.items() if value is not None}
-    project = load(config, overrides, names, lake)
+    project = load(config, overrides, names, lake, alerting=not trial)
     if dry_run:
         return 0 if _dry_run(project, as_json) else 1
-    assert project.config
-    is_elsewhere = project.lake != own_lake(project.config)
     if trial:
-        if lake and not is_elsewhere:
+        if lake and project.lake == project.own_lake:
             raise UsageError(
                 "--trial leaves the project's lake alone, so give --lake another folder"
             )
         return _trial(project, lake is not None, as_json)
-    if is_elsewhere and (project.export or project.notify):
-        note = "the project's real export and alerts now follow this lake; for a test, give --trial"
-        print(f"note: {note}", file=sys.stderr)
     return run_and_report(project, as_json)
 
 

@@ -1,17 +1,15 @@
-"""The commands that look after a lake: status, forget, verify and prune."""
+"""The commands that look after a lake: forget, verify and prune."""
 
 import json
 import sys
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
 
 from gridlake.cli import flags
-from gridlake.db.quoting import literal
-from gridlake.errors import LakeError, UsageError, unknown
+from gridlake.errors import LakeError
 from gridlake.options.declaring import DURATION
 from gridlake.terminal import counted, printable
 from gridlake.threads import interruptible
@@ -34,67 +32,6 @@ def _update_models(lake: "Lake") -> None:
 
     if not lake.dry_run:
         models.follow_runs(lake)
-
-
-def _overdue(lake: "Lake", seconds: float) -> dict[str, str]:
-    """The scheduled jobs whose last attempt is older, with a message for each."""
-    from gridlake.lake import health
-
-    found, oldest = {}, datetime.now(UTC) - timedelta(seconds=seconds)
-    for each in health.read(lake).values():
-        last = each.checked_at or each.declared_at
-        if each.is_scheduled and last and (time := datetime.fromisoformat(last)) < oldest:
-            found[each.name] = (
-                f"the job {each.name} has had no attempt since {time:%Y-%m-%d %H:%M:%S} UTC, "
-                "which is over --max-age; is `gridlake serve` running?"
-            )
-    return found
-
-
-@flags.command(epilog=flags.example("status --max-age 2h", "status --job garden --json"))
-@click.option("--job", metavar="NAME", help="Only this job and its inputs.")
-@click.option(
-    "--max-age", metavar="AGE", help="Also exit 1 if a scheduled job's last attempt is older."
-)
-@flags.as_json
-@flags.lake
-def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None) -> int:
-    """Show how each job, model, check, export and input is doing. Exits 1 unless all are ok."""
-    from gridlake.cli.session import Session
-
-    seconds = None if max_age is None else DURATION.checked("--max-age", max_age)
-    session = Session(lake)
-    health, of_health, of_inputs = session.snapshot.health, "", ""
-    if job is not None:
-        jobs = {each.name for each in health if each.kind == "job"}
-        if job not in (known := jobs | {each.job for each in session.snapshot.inputs}):
-            raise UsageError(unknown("job", job, sorted(known)))
-        health = [each for each in health if (each.kind, each.name) == ("job", job)]
-        of_health, of_inputs = (
-            f"where kind = 'job' and name = {literal(job)}",
-            f"where job = {literal(job)}",
-        )
-
-    order = "list_position(['failing', 'missing', 'ok', 'retired'], state), pipeline, job, input"
-    not_ok = [each for each in health if each.state != "ok"]
-    errors = []
-    if as_json:
-        session.answer(f"from inputs {of_inputs} order by {order}", "json")
-        errors += [f"the {each.kind} {each.name} is {each.state}: {each.error}" for each in not_ok]
-    else:
-        error = "coalesce(error, '') as error"
-        things = f"state, kind, name, date_trunc('second', checked_at) as checked_at, {error}"
-        inputs = f"state, job, input, date_trunc('second', since) as since, {error}"
-        session.answer(f"select {things} from health {of_health}", "table", most_rows=None)
-        print()
-        session.answer(
-            f"select {inputs} from inputs {of_inputs} order by {order}", "table", most_rows=None
-        )
-    overdue = {} if seconds is None else _overdue(session.lake, seconds)
-    errors += [message for name, message in overdue.items() if job in (None, name)]
-    for message in errors:
-        print(printable(f"error: {message}"), file=sys.stderr)
-    return 1 if not_ok or errors else 0
 
 
 @flags.command(epilog=flags.example("forget inbox/wrong.txt", "forget --job trial --dry-run"))
@@ -195,4 +132,4 @@ def prune(keep: int, older_than: str | None, dry_run: bool, lake: str | None) ->
     return 1 if pruned.errors else 0
 
 
-COMMANDS = [status, forget, verify, prune]
+COMMANDS = [forget, verify, prune]

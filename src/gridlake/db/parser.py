@@ -3,7 +3,8 @@
 import glob
 import json
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ Node = dict[str, Any]
 
 # The rows of any other table function, such as read_csv, may change while the SQL does not.
 _PURE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+_QUALIFIER = rb'(?:"[^"]*"|\w+)(?:\s|/\*.*?\*/|--.*)*\.'  # a schema's name, up to its dot
 # These ask for the time or for chance. Some are keywords, which the parser takes for columns.
 VOLATILE = {
     *("now", "today", "ago", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
@@ -114,15 +116,42 @@ def _anchored(text: str, paths: list[tuple[int, str]], folder: Path) -> str:
     return data.decode(errors="replace")
 
 
+def _statements(connection: Connection, text: str) -> list[Node]:
+    serialize = f"select json_serialize_sql({literal(text)}, skip_null := true, skip_empty := true)"
+    [(serialized,)] = connection.execute(serialize).fetchall()
+    statements: list[Node] = json.loads(serialized).get("statements", [])
+    return statements
+
+
+def with_schemas(connection: Connection, text: str, schemas: Mapping[str, str]) -> str:
+    """A query that takes some tables from other schemas. They are named as in `Query.tables`."""
+    changes = set()
+    for node, ctes in _nodes(_statements(connection, text), frozenset()):
+        if node["type"] == "BASE_TABLE":
+            names = [
+                node[key] for key in ("catalog_name", "schema_name", "table_name") if key in node
+            ]
+        elif node["type"] == "COLUMN_REF" and len(node["column_names"]) > 2:
+            names = node["column_names"][:2]  # as in peel.summary.removed
+        else:
+            continue
+        table = ".".join(names[-2:]).lower()
+        if table in schemas and table not in ctes:
+            changes.add((node["query_location"], len(names) - 1, schemas[table]))
+    data = text.encode()
+    for at, qualifiers, schema in sorted(changes, reverse=True):
+        rest = re.sub(rb"\A(?:%b){%d}" % (_QUALIFIER, qualifiers), b"", data[at:])
+        data = data[:at] + f" {schema}.".encode() + rest
+    return data.decode()
+
+
 def parse(connection: Connection, text: str, folder: Path | None = None) -> Query:
     """Parse one SELECT. Raises QueryError for anything else, and for one that could write.
 
     The relative paths in it start at `folder`.
     """
-    serialize = f"select json_serialize_sql({literal(text)}, skip_null := true, skip_empty := true)"
-    [(serialized,)] = connection.execute(serialize).fetchall()
     try:
-        statements = json.loads(serialized).get("statements", [])
+        statements = _statements(connection, text)
         nodes = list(_nodes(statements, frozenset()))
     except RecursionError as error:
         raise QueryError("it is nested too deeply; split it into several") from error

@@ -34,7 +34,7 @@ def _errors(place: Georeference, points: Array) -> dict[str, float] | None:
     geodesics = systems.require(place.crs).get_geod()
 
     def in_degrees(places: Array) -> Array:
-        return np.degrees(np.array(to_angles.transform(*places.T)) * radians)
+        return np.array(np.degrees(to_angles.transform(*places.T)) * radians)
 
     # Where a short step along a row leads on the ground, and one along a column: east and north.
     directions = place.steps / np.hypot(*place.steps.T)[:, None]

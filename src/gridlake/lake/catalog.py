@@ -7,27 +7,30 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 import duckdb
 
-from gridlake.db import pool
+from gridlake.db import parser, pool
 from gridlake.db.connection import Connection, new_connection
 from gridlake.db.quoting import literal, path_list
 from gridlake.errors import LakeError, UsageError
 from gridlake.graph import builtin, files
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA
+from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 from gridlake.lake import health, model_index, timestamps, verify, views
 from gridlake.lake.disk import flush, replacing
 from gridlake.lake.integrity import read_run
+from gridlake.lake.model_index import Part
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
 CATALOG = "catalog.duckdb"
 # DuckDB 1.x can open this. It is written aside, and so needs no log to recover from.
 _CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode no_wal_writes"
+_COUNTED = "internal_"
 _NOT_IN_RUNS = ("tables", "columns", "checksums", "checks", "summary", "notes", "work")
 
 
@@ -108,6 +111,34 @@ def _fill_manifests(connection: Connection, snapshot: Snapshot) -> None:
         connection.execute(f"insert into internal.manifests {_rows(('name', 'content'), rows)}")
 
 
+def _counted_views(snapshot: Snapshot, name: str) -> Iterator[str]:
+    """Make a view of a built-in table without the one-off runs, in a schema for such views."""
+    table = builtin.all_tables()[name]
+    if table.schema == LAKE_SCHEMA:
+        tested, counted = "pipeline || '/' || job", list(snapshot.declared)
+    else:
+        pairs = (each.partition("/") for each in snapshot.declared)
+        tested, counted = "job", [job for pipeline, _, job in pairs if pipeline == table.schema]
+    rows = f"from {table.sql_name} where {tested} in ({', '.join(map(literal, counted)) or 'null'})"
+    yield f"create schema if not exists {_COUNTED}{table.schema}"
+    yield views.create(replace(table, schema=_COUNTED + table.schema), rows, bind=False)
+
+
+def _model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: Part | None) -> str:
+    """The query behind a model's view, which counts only the jobs that a config declares."""
+    rows = model_index.rows_of(snapshot.lake, model, part)
+    if part or not snapshot.has_one_offs:
+        return rows
+    schemas = {}
+    for name in set(model.reads) & builtin.all_tables().keys() - {"health"}:
+        connection.execute(";".join(_counted_views(snapshot, name)))
+        table = builtin.all_tables()[name]
+        schemas[f"{table.schema}.{table.name}"] = _COUNTED + table.schema
+        if f"{PROJECT_SCHEMA}.{name}" not in model.reads:  # a bare name means a model first
+            schemas[name] = _COUNTED + table.schema
+    return parser.with_schemas(connection, rows, schemas)
+
+
 def _fill(connection: Connection, snapshot: Snapshot) -> None:
     """Fill the connection's default database, which must be empty."""
     schemas = (files.INTERNAL, *files.pipelines(), PROJECT_SCHEMA)
@@ -123,8 +154,8 @@ def _fill(connection: Connection, snapshot: Snapshot) -> None:
     for entry in snapshot.models.values():
         problem = entry.error
         if entry.model:
-            rows = model_index.rows_of(snapshot.lake, entry.model, entry.part)
             try:
+                rows = _model_rows(connection, snapshot, entry.model, entry.part)
                 connection.execute(views.create(entry.model, rows))
                 continue
             except duckdb.Error as error:  # its Parquet file is damaged, say
@@ -237,6 +268,14 @@ def connect(
         starting = background.submit(new_connection, **settings)  # as slow as reading a large lake
         snapshot = take_snapshot()
     return starting.result(), attach(starting.result(), snapshot)
+
+
+def connect_the_project(lake: Lake, **settings: str) -> tuple[Connection, Snapshot]:
+    """A connection that shows only the jobs that a config declares."""
+    connection, snapshot = connect(lake, None, None, (), **settings)
+    if snapshot.has_one_offs:
+        snapshot = _in_memory(connection, lambda: Snapshot.of(lake).for_the_project)
+    return connection, snapshot
 
 
 def attach(connection: Connection, snapshot: Snapshot) -> Snapshot:

@@ -87,6 +87,16 @@ def _try_lock(handle: int) -> bool:
     return True
 
 
+def is_in_use(workspace: Path) -> bool:
+    """It only reads, so it serves in a lake that is read-only too."""
+    try:
+        with (workspace / _OWNER_LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
 def _clear_if_abandoned(folder: Path) -> None:
     # Any error means that its owner has just removed it, or that it is not ours.
     with suppress(OSError):

@@ -5,7 +5,7 @@ the lake as it is now, so that a later change, such as damage or `forget`, shows
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
@@ -19,7 +19,7 @@ from gridlake.lake.manifest import digest
 from gridlake.lake.model_index import Versions
 from gridlake.lake.store import Lake
 
-Kind = Literal["job", "model", "check", "export"]
+Kind = Literal["job", "model", "check", "export", "config"]
 
 
 @dataclass
@@ -34,6 +34,9 @@ class Record:
     is_scheduled: bool = False
     is_removed: bool = False  # a job that has left its config
     tables: dict[str, str] = field(default_factory=dict)  # those that it read, with their versions
+    began: str | None = None  # the workspace of a run that has yet to finish it
+    followed: str | None = None  # of a job that takes a model's rows: the `state_of` its parents
+    altered: str | None = None  # what `status` has found wrong with an export's files
 
 
 Records = dict[str, Record]
@@ -74,12 +77,30 @@ def changing(lake: Lake) -> Iterator[Records]:
             draft.write_text(json.dumps({key: vars(each) for key, each in records.items()}))
 
 
+def state_of(jobs: Collection[str], inputs: Iterable[InputState]) -> str:
+    """A name for the current runs of some jobs, which is empty if they have none."""
+    runs = sorted(each.current.run_id for each in inputs if each.current and each.job in jobs)
+    return digest(*runs) if runs else ""
+
+
+def _ended_runs(lake: Lake, records: Records) -> set[str]:
+    """The workspaces of the runs that have left something unfinished."""
+    ended = {
+        each.began for each in records.values() if each.began and not lake.is_at_work(each.began)
+    }
+    # One may have finished all just after its records were read.
+    return ended & {each.began for each in read(lake).values()} if ended else ended
+
+
 class _Assessment:
     """Each kind of thing needs only those before it: jobs, then models, checks and exports."""
 
-    def __init__(self, records: Records, inputs: list[InputState], versions: Versions) -> None:
-        self.records = records
-        self.versions = versions
+    def __init__(self, lake: Lake, inputs: list[InputState], counted: list[InputState]) -> None:
+        self.records = read(lake)
+        self.ended = _ended_runs(lake, self.records)
+        self.counted = {
+            (each.pipeline, each.job): None for each in counted if each.state != "retired"
+        }
         self.inputs: dict[str, list[InputState]] = {}  # by job
         for each in inputs:
             if each.state != "retired":
@@ -94,6 +115,8 @@ class _Assessment:
         self, kind: Kind, name: str, error: str | None, needs: Iterable[Health], behind: str | None
     ) -> Health:
         """It is failing by its own `error`, and stale by what it `needs` or if it is `behind`."""
+        if (record := self.records.get(key_of(kind, name))) and record.began in self.ended:
+            behind = "a run began and was stopped before it had finished this"
         cause = next((self.causes[each] for each in needs if each.state != "ok"), None)
         if error:
             health = Health(kind, name, "failing", error)
@@ -118,6 +141,10 @@ class _Assessment:
         behind = None
         if record.is_removed:
             behind = f"it is no longer in {record.owner}; retire it with `gridlake forget --job`"
+        elif record.followed is not None and not record.began:
+            parents = (each for parent in record.after for each in self.inputs.get(parent, ()))
+            if record.followed != state_of(record.after, parents):
+                behind = f"it is behind {', '.join(record.after)}; the next run catches up"
         return self.add("job", name, error, map(self.job, record.after), behind)
 
     def sources_of(self, tables: Iterable[str]) -> Iterator[Health]:
@@ -126,17 +153,25 @@ class _Assessment:
             if model := self.found.get(("model", table)):
                 yield model
             elif "." in table and not table.startswith(f"{PROJECT_SCHEMA}."):
-                pipeline = table.partition(".")[0]
-                for name, inputs in self.inputs.items():
-                    if any(each.pipeline == pipeline for each in inputs):
+                for pipeline, name in self.counted:
+                    if table.startswith(f"{pipeline}."):
                         yield self.job(name)
 
 
 def assess(
-    records: Records, inputs: list[InputState], versions: Versions, outdated: Mapping[str, str]
+    lake: Lake,
+    inputs: list[InputState],
+    counted: list[InputState],
+    versions: Versions,
+    outdated: Mapping[str, str],
 ) -> list[Health]:
-    """`outdated` are the models that are not as their files and the current runs say, with why."""
-    assessment = _Assessment(records, inputs, versions)
+    """`counted` are the inputs of the project's own jobs.
+
+    `outdated` are the models that are not as their files and the current runs say, with why.
+    """
+    assessment = _Assessment(lake, inputs, counted)
+    for each in assessment.of_kind("config"):
+        assessment.add("config", each.name, each.error, (), None)
     declared = [
         each.name for each in assessment.of_kind("job") if each.owner and not each.is_removed
     ]
@@ -145,6 +180,9 @@ def assess(
     for name, entry in versions.index.items():
         needs = assessment.sources_of(entry.model.reads if entry.model else ())
         assessment.add("model", name, entry.error, needs, outdated.get(name))
+    for each in assessment.of_kind("model"):
+        if each.name not in versions.index and each.began in assessment.ended:
+            assessment.add("model", each.name, None, (), None)
     failing_checks: dict[str | None, list[Health]] = {}  # by owner
     for each in assessment.of_kind("check"):
         needs = assessment.sources_of(each.tables)
@@ -156,6 +194,6 @@ def assess(
         is_current = each.checked_at and all(
             versions.of_table(table) == version for table, version in each.tables.items()
         )
-        behind = None if is_current else "it is behind the lake; the next run writes it"
+        behind = each.altered if is_current else "it is behind the lake; the next run writes it"
         assessment.add("export", each.name, each.error, needs, behind)
     return list(assessment.found.values())

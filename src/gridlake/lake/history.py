@@ -53,6 +53,10 @@ class InputHistory:
         newest = timestamps.of_run(self.run_ids[0]) if self.run_ids else ""
         return max(newest, self.entry.seen_at, *self.entry.retired_at)
 
+    def modified_at(self, current: Manifest) -> int | None:
+        """When its file had last been changed, as the latest attempt found it."""
+        return self.entry.modified_at or current.modified_at
+
     @property
     def is_noted_missing(self) -> bool:
         return self.entry.seen == "missing" and self.entry.seen_at == self.last_moment
@@ -202,14 +206,21 @@ class History:
             entry.seen, entry.seen_at = "missing", self._now(entry, each.key)
 
 
-def note_current(ledger: Ledger, run: Manifest, confirmed_at: Moment | None) -> None:
+def note_current(
+    ledger: Ledger, run: Manifest, confirmed_at: Moment | None, modified_at: int | None
+) -> None:
     """Name an input's current run, and when an attempt found it still right, if it had not been."""
     entry = ledger.entry(key_of(run.pipeline, run.job, run.input), run.job, run.input)
     if run.run_id < max(entry.retired_at, default=""):  # it was retired during the attempt
         return
     entry.latest_run = max(run.run_id, entry.latest_run or "")
+    entry.modified_at = None if modified_at == run.modified_at else modified_at
     if confirmed_at and confirmed_at > entry.seen_at:
         entry.seen, entry.seen_at = "ok", confirmed_at
+
+
+def job_key(pipeline: str, job: str) -> str:
+    return f"{pipeline}/{job}"
 
 
 def key_of(pipeline: str, job: str, input: str) -> str:

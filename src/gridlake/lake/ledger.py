@@ -1,4 +1,4 @@
-"""lake.json: the format's version, and what has happened to inputs other than their runs.
+"""lake.json: the format's version, and the jobs that count, and what else has happened to inputs.
 
 It is always replaced whole, so a change to many inputs is one atomic step.
 """
@@ -22,6 +22,7 @@ class Entry:
     seen: Literal["ok", "missing"] | None = None  # what an attempt that left no run found
     seen_at: Moment = ""
     latest_run: str | None = None  # so that no older run takes its place if its folder is deleted
+    modified_at: int | None = None  # its file's, if that has been touched since its run
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Ledger:
     dropping: list[str] = field(default_factory=list)  # pruned, though the folders may be left
     pruned: list[list[Moment]] = field(default_factory=list)  # when a dropped run was current
     prunes: int = 0  # tells a reader that runs may have gone while it read
+    id: str = ""  # by which an export knows its lake
+    declared: dict[str, str] = field(default_factory=dict)  # the config, by `pipeline/job`
 
     def entry(self, key: str, job: str, input: str) -> Entry:
         """An input's entry, which is added if it has none."""

@@ -52,6 +52,7 @@ class Manifest:
     input: str
     content_hash: str | None = None
     sidecar_hash: str | None = None
+    modified_at: int | None = None  # the file's, in nanoseconds
     parameters: dict[str, Any]
     engine: str
     version: str = VERSION

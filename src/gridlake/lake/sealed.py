@@ -6,7 +6,7 @@ from typing import Any
 
 from gridlake._version import VERSION
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SEAL = b',\n  "checksum": "'
 _END = b'"\n}\n'
 

@@ -9,14 +9,14 @@ from gridlake.errors import UsageError, unknown
 from gridlake.graph import files
 from gridlake.lake import health
 from gridlake.lake.health import Health
-from gridlake.lake.history import History, InputState, key_of_run
+from gridlake.lake.history import History, InputState, job_key, key_of_run
 from gridlake.lake.integrity import damage_message
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.model_index import Index, Versions, read_index
 from gridlake.lake.store import Lake
 from gridlake.lake.timestamps import Moment
 
-_LAYOUT = 5  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 6  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
 def _in_order(runs: Iterable[Manifest]) -> list[Manifest]:
@@ -32,6 +32,7 @@ class Snapshot:
     models: Index
     health: Sequence[Health] = ()
     prunes: int = 0  # the ledger's count at the time
+    declared: Collection[str] = ()  # the jobs that count for a project; if there are none, all do
 
     @classmethod
     def of(
@@ -54,9 +55,20 @@ class Snapshot:
             if lake.ledger().prunes == history.ledger.prunes:
                 break
         runs = [f"{each.pipeline}/{run_id}" for each, run_id in history.runs()]
-        now = cls(lake, _in_order(current), inputs, runs, read_index(lake))
+        now = cls(
+            lake,
+            _in_order(current),
+            inputs,
+            runs,
+            read_index(lake),
+            declared=sorted(history.ledger.declared),
+        )
         states = health.assess(
-            health.read(lake), inputs, now.versions(now.models), now.outdated_models()
+            lake,
+            inputs,
+            now.for_the_project.inputs,
+            now.versions(now.models),
+            now.outdated_models(),
         )
         now = replace(now, health=states, prunes=history.ledger.prunes)
         if not jobs and run is None and as_of is None:
@@ -69,24 +81,40 @@ class Snapshot:
             now,
             current=_in_order(each for each in chosen if each.job in jobs or not jobs),
             models={name: replace(entry, part=None) for name, entry in now.models.items()},
+            declared=now.declared if as_of else (),  # a run or a job that is asked for counts
         )
 
-    def of_jobs(self, jobs: Collection[tuple[str, str]]) -> "Snapshot":
-        """As if the lake had no models, and no other jobs. Each is a pipeline and a name."""
-        inputs = [each for each in self.inputs if (each.pipeline, each.job) in jobs]
+    def of_jobs(self, jobs: Collection[str]) -> "Snapshot":
+        """As if the lake had no other jobs. Each is given by its `job_key`."""
+        inputs = [each for each in self.inputs if job_key(each.pipeline, each.job) in jobs]
         keys = {each.key for each in inputs}
-        return Snapshot(
-            self.lake,
-            current=[run for run in self.current if (run.pipeline, run.job) in jobs],
+        return replace(
+            self,
+            current=[run for run in self.current if job_key(run.pipeline, run.job) in jobs],
             inputs=inputs,
             runs=[name for name in self.runs if key_of_run(name) in keys],
-            models={},
+            declared=(),
         )
+
+    @cached_property
+    def has_one_offs(self) -> bool:
+        """Whether there are jobs that no config declares, beside some that one does."""
+        jobs = {job_key(each.pipeline, each.job) for each in self.inputs}
+        return bool(self.declared) and not jobs.issubset(self.declared)
+
+    @cached_property
+    def _without_one_offs(self) -> "Snapshot":
+        return self.of_jobs(set(self.declared))
+
+    @property
+    def for_the_project(self) -> "Snapshot":
+        """What a project's models, checks and export see."""
+        return self._without_one_offs if self.has_one_offs else self
 
     @property
     def results(self) -> str:
-        """Changes whenever the rows of a pipeline's table, or of a stored model, may have."""
-        return digest(repr(self.models), *(run.run_id for run in self.current))
+        """Changes whenever the project's runs, or the rows of a stored model, may have."""
+        return digest(repr(self.models), *(run.run_id for run in self.for_the_project.current))
 
     @cached_property
     def _history_digest(self) -> str:
@@ -102,12 +130,14 @@ class Snapshot:
             program,
             str(self.lake.root),
             self._history_digest,
-            repr((self.models, self.health)),
+            repr((self.models, self.health, self.has_one_offs and self.declared)),
             *run_ids,
         )
 
     def versions(self, index: Index) -> Versions:
-        return Versions(self.lake, self.current, lambda: self._history_digest, index)
+        """Those of the tables as the project sees them."""
+        counted = self.for_the_project
+        return Versions(self.lake, counted.current, lambda: counted._history_digest, index)
 
     def outdated_models(self) -> dict[str, str]:
         """The models that answer, but not as their files and the current runs say; and why."""

@@ -11,10 +11,10 @@ from pathlib import Path
 from gridlake.errors import LakeError
 from gridlake.graph.files import pipelines
 from gridlake.lake import ledger, manifest, sealed
-from gridlake.lake.disk import flush, locked, replacing, workspace
+from gridlake.lake.disk import flush, is_in_use, locked, replacing, workspace
 from gridlake.lake.ledger import Ledger
 from gridlake.lake.location import locate
-from gridlake.lake.manifest import RUN_ID, Manifest
+from gridlake.lake.manifest import RUN_ID, Manifest, digest
 from gridlake.lake.views import RunFiles
 from gridlake.options.declaring import StrPath
 
@@ -56,6 +56,11 @@ class Lake:
                 with lake.changing():
                     flush(lake.root.parent)
         return lake
+
+    @property
+    def id(self) -> str:
+        """A lake of an earlier format has none of its own, and is known by where it is."""
+        return self.ledger().id or digest(str(self.root))
 
     def _has_runs(self) -> bool:
         return any(self.run_ids(name) for name in pipelines())
@@ -99,6 +104,8 @@ class Lake:
             before = self.ledger_bytes()
             self.ledger(before)  # refuses a damaged one
             changed = Ledger.parse(before) if before else Ledger()
+            if not changed.id:
+                changed.id = self.id if before or self._has_runs() else os.urandom(8).hex()
             yield changed
             if (after := changed.as_bytes()) != before:
                 with self.workspace() as folder:
@@ -135,6 +142,10 @@ class Lake:
                 made = workspace(self.root / ".work", self.lock("work"))
                 folder = stack.enter_context(made)
             yield folder
+
+    def is_at_work(self, workspace: str) -> bool:
+        """Whether the process that made the workspace of this name still lives, and has it."""
+        return is_in_use(self.root / ".work" / workspace)
 
     def input_name(self, path: Path) -> str:
         """One name for a file, however it was typed and wherever the project folder moves."""

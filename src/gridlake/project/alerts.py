@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gridlake.errors import InputBusyError, NoInputError, UsageError
+from gridlake.errors import InputBusyError, NoInputError, UsageError, without_credentials
 from gridlake.lake.disk import locked, replacing
 from gridlake.lake.manifest import digest
 from gridlake.results import Failure, Outcome
@@ -137,7 +137,10 @@ def _message(
         new = [cause for name, cause in failures.items() if cause and name not in known]
         if new:
             titles.append(f"{subject} failing")
-            lines += [f"{subject}: {cause[:_LONGEST_CAUSE]}" for cause in new[:_MOST_CAUSES]]
+            lines += [
+                f"{subject}: {without_credentials(cause)[:_LONGEST_CAUSE]}"
+                for cause in new[:_MOST_CAUSES]
+            ]
             if len(new) > _MOST_CAUSES:
                 lines.append(f"{subject}: and {len(new) - _MOST_CAUSES:,} more")
         elif known and not _still_failing(known, failures):

@@ -10,7 +10,6 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
-from gridlake import globs
 from gridlake.errors import ModelError, UsageError, unknown
 from gridlake.graph import builtin, checks
 from gridlake.graph.model import PROJECT_SCHEMA
@@ -20,11 +19,11 @@ from gridlake.options.declaring import Option
 from gridlake.options.pipelines import GridOptions
 from gridlake.options.settings import Settings
 from gridlake.pipelines import pipeline_named
-from gridlake.project import alerts, feeding
+from gridlake.project import alerts, exports, feeding
 from gridlake.project.cron import checked
 from gridlake.project.definition import Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
-from gridlake.project.models import MODEL_FILES
+from gridlake.project.models import names_in
 from gridlake.runner.job import Job
 
 _JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
@@ -118,10 +117,6 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
     return value
 
 
-def _model_names(models: Path | None) -> list[str]:
-    return [path.stem for path in globs.matching(models, MODEL_FILES)] if models else []
-
-
 def _feeding_model(entry: _Entry, models: Path | None) -> str | None:
     """The full name of the model that a job takes in place of files, if it takes one."""
     if entry.model is None:
@@ -134,7 +129,7 @@ def _feeding_model(entry: _Entry, models: Path | None) -> str | None:
         raise UsageError("key 'model' needs key 'after', with the jobs whose runs the model reads")
     if not issubclass(pipeline_named(entry.pipeline).options, GridOptions):
         raise UsageError(f"key 'model': a model gives grids, which {entry.pipeline} does not take")
-    name, known = entry.model.removeprefix(f"{PROJECT_SCHEMA}."), _model_names(models)
+    name, known = entry.model.removeprefix(f"{PROJECT_SCHEMA}."), names_in(models)
     if not known:
         raise UsageError(f"key 'model' names {name!r}, but the project has no models")
     if name not in known:
@@ -196,7 +191,7 @@ def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
 
 
 def _check_exported_names(export: Export, models: Path | None) -> None:
-    own = _model_names(models)
+    own = names_in(models)
     known = [
         *own,
         *(f"{PROJECT_SCHEMA}.{name}" for name in own),
@@ -208,17 +203,36 @@ def _check_exported_names(export: Export, models: Path | None) -> None:
         raise UsageError(f"[export]: {unknown('table', min(wrong), sorted(set(known)))}")
 
 
+def _own_lake(config: Path, named: Path | None) -> Path:
+    """The lake that a config runs in when no other is given."""
+    if named is None and config == Path(CONFIG_NAME).absolute():  # which need not be read again
+        return locate(os.environ.get("GRIDLAKE_LAKE") or "lake")
+    return locate(named)
+
+
+def _is_a_stand_in(project: Project) -> bool:
+    """Whether $GRIDLAKE_LAKE names the lake, and the project has run in another."""
+    if not os.environ.get("GRIDLAKE_LAKE"):
+        return False
+    usual = replace(project, lake=locate("lake"))
+    if usual.lake != project.lake and usual.owner in Lake(usual.lake).ledger().declared.values():
+        return True
+    return exports.belongs_to_another_lake(project)
+
+
 def load(
     path: Path,
     overrides: Mapping[str, Any] | None = None,
     only: Sequence[str] = (),
     lake: str | Path | None = None,
     content: bytes | None = None,
+    alerting: bool = True,
 ) -> Project:
     """Read a config file, or the `content` that it had.
 
     If `only` names any jobs, they and their followers are to run, and the others are only checked.
-    `overrides` and `lake` come from the command line, and overrule the file.
+    `overrides` and `lake` come from the command line, and overrule the file. In a lake other than
+    its own, a project has no export and no alerts.
     """
     path = (path / CONFIG_NAME if path.is_dir() else path).absolute()
     folder, given = path.parent, read_config(path, content)
@@ -229,7 +243,9 @@ def load(
         export = None if file.export is None else export_section(file.export, folder)
         if export:
             _check_exported_names(export, models)
-        notify = list(map(alerts.expanded, file.notify))
+        own_lake = _own_lake(path, named_lake)
+        root = locate(lake or own_lake)
+        notify = list(map(alerts.expanded, file.notify)) if alerting and root == own_lake else []
         if wrong := set(only) - file.jobs.keys():
             raise UsageError(unknown("job", min(wrong), list(file.jobs)))
         if models and not models.is_dir():
@@ -255,7 +271,7 @@ def load(
                 jobs[name] = job
 
     project = Project(
-        lake=locate(lake or named_lake),
+        lake=root,
         jobs=list(jobs.values()),
         models=models,
         checks=check_files,
@@ -267,17 +283,18 @@ def load(
             name: Schedule(each.cron, each.every, each.timezone) for name, each in entries.items()
         },
         after=after,
+        own_lake=own_lake,
     )
     if export:
-        destination_of(Lake(project.lake), export.to)
+        destination_of(Lake(own_lake), export.to)
+    if root != own_lake and (export or file.notify):
+        note = f"this is not the project's lake, {own_lake}, so there is no export and no alert"
+        project = replace(project, export=None, notes=[note])
+    elif notify and not named_lake and _is_a_stand_in(project):
+        note = "the project has another lake than $GRIDLAKE_LAKE, so there is no alert"
+        project = replace(project, notify=(), notes=[note])
     for job in project.jobs:
         if job.model:
             with _naming(f"{path}: job {job.name!r}"):
                 feeding.check_model(project, job)
     return project
-
-
-def own_lake(config: Path) -> Path:
-    """The lake that a config runs in when no other is given."""
-    named = read_config(config).get("lake")
-    return locate(_from(config.parent, "lake", named) if isinstance(named, str) and named else None)

@@ -53,8 +53,15 @@ def checked(cron: str) -> str:
     ]
     if re.search("[#L]", fields[4], re.I) and fields[2] not in ("*", "?"):
         raise ValueError(f"{cron!r} has both a day and a weekday with # or L; use two jobs")
+    if re.search(r"[-*/][^,]*#|#[^,]*[-/]", fields[4]):
+        raise ValueError(f"{cron!r} has # on a range of weekdays; list them, as in 1#2,2#2")
+    for first, last in re.findall(r"(\w+)-(\w+)/", " ".join(fields)):
+        if (_number(first) or 0) > (_number(last) or 0):
+            raise ValueError(f"{cron!r} has a step on a range that wraps; list its values")
     try:
-        croniter(" ".join(fields), datetime.now()).get_next()
+        # Prefect needs the day to be in the month, even if a weekday would do as well.
+        for weekday in (fields[4], "*"):
+            croniter(" ".join([*fields[:4], weekday]), datetime.now()).get_next()
     except ValueError as error:
         raise ValueError(f"{cron!r} names no time that Prefect can run ({error})") from error
     return " ".join(fields)

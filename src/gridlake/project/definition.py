@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from gridlake.errors import GridlakeError
+from gridlake.lake.history import job_key
+from gridlake.lake.store import Lake
 from gridlake.runner.job import Job
 
 Layout = Literal["single", "by_input"]
@@ -56,6 +58,26 @@ class Project:
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     after: Mapping[str, Sequence[str]] = field(default_factory=dict)
     flow: str | None = None  # with no config: the job of the flow that has made this project
+    own_lake: Path | None = None  # that of the config, if no other is given
+    notes: Sequence[str] = ()  # on what this run leaves out
+
+    @property
+    def owner(self) -> str | None:
+        """The name under which the lake knows the config or the flow. None for a one-off."""
+        if self.config:
+            return Lake(self.lake).input_name(self.config.resolve())
+        return self.flow and f"the flow of {self.flow}"
+
+    def declaring(self, declared: Mapping[str, str]) -> dict[str, str]:
+        """A lake's jobs that count, with their owners, once this project has declared its own.
+
+        Until a config declares some, all jobs count. Then a flow's does if the flow delivers.
+        """
+        others = {key: owner for key, owner in declared.items() if owner != self.owner}
+        own = [job_key(pipeline, job) for job, pipeline in self.pipelines.items()]
+        if self.flow and others and (self.models or self.export):
+            own = list({job_key(job.pipeline.name, job.name) for job in self.jobs} - others.keys())
+        return others | dict.fromkeys(own, self.owner or "")
 
     @property
     def folders(self) -> Folders | None:
@@ -80,3 +102,9 @@ class StageResult:
     def changes(self) -> list[str]:
         """What has been done, in words."""
         return []
+
+
+def one_off_name(lake: Path, pipeline: str) -> str:
+    """The job of a one-off command that names none. It stays out of a config's job of that name."""
+    is_taken = job_key(pipeline, pipeline) in Lake(lake).ledger().declared
+    return f"{pipeline} one-off" if is_taken else pipeline

@@ -2,16 +2,19 @@
 
 import os
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
+from pyarrow.parquet import read_metadata
+
 from gridlake import buckets
-from gridlake.buckets import Bucket
+from gridlake.buckets import Bucket, Listed
 from gridlake.errors import GridlakeError
-from gridlake.graph import files
-from gridlake.graph.model import PROJECT_SCHEMA
+from gridlake.graph import builtin, files
+from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA
 from gridlake.lake.disk import DRAFTS, checksum, replacing
 from gridlake.lake.result_files import check_target
 from gridlake.lake.store import Lake
@@ -21,16 +24,37 @@ _SCHEMAS = (*files.pipelines(), PROJECT_SCHEMA)
 Write = Callable[[Path], None]
 
 
+def _table_folders() -> list[str]:
+    """The folders at the top that an export can have."""
+    return [*_SCHEMAS, *builtin.tables(LAKE_SCHEMA)]
+
+
+def _metadata(source: Path | pa.BufferReader) -> Mapping[bytes, bytes]:
+    """What a Parquet file says of itself. Nothing, if it is damaged or of another kind."""
+    with suppress(OSError, pa.ArrowException):
+        return read_metadata(source).metadata or {}
+    return {}
+
+
 @dataclass
 class Folder:
     lake: Lake
     shown: str
     root: Path
+    _marks: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
         """As the lake knows it."""
         return self.lake.input_name(self.root)
+
+    @property
+    def way_to_the_lake(self) -> str:
+        """Relative, so that a project can move with its lake and its export."""
+        return os.path.relpath(self.lake.root, self.root)
+
+    def lake_at(self, way: str) -> Lake:
+        return Lake((self.root / way).resolve())
 
     def clear_drafts(self) -> None:
         """Those of an export that was killed."""
@@ -38,34 +62,47 @@ class Folder:
             for draft in (self.root / schema).glob(DRAFTS):
                 draft.unlink(missing_ok=True)
 
-    def files_in(self, folder: str) -> list[str]:
-        path = self.root / folder
-        return [folder + name for name in os.listdir(path)] if path.is_dir() else []
+    def files(self) -> list[str]:
+        """The Parquet files in the places that an export can have."""
+        found = list(self.root.glob("*.parquet"))
+        for folder in map(self.root.joinpath, _table_folders()):
+            found += [*folder.glob("*.parquet"), *folder.glob("*/*.parquet")]
+        return [str(path).removeprefix(f"{self.root}/") for path in found if path.is_file()]
+
+    def metadata(self, file: str) -> Mapping[bytes, bytes]:
+        return _metadata(self.root / file)
 
     def mark(self, file: str) -> str | None:
         """What tells that a file is still as it was written. None if it is absent."""
-        path = f"{self.root}/{file}"
-        return checksum(path) if os.path.isfile(path) else None
+        if file not in self._marks:
+            path = f"{self.root}/{file}"
+            self._marks[file] = checksum(path) if os.path.isfile(path) else None
+        return self._marks[file]
 
-    def put(self, file: str, write: Write) -> str | None:
-        """Gives its mark. The draft is not in a table's folder, all of which readers may read."""
+    def put(self, file: str, write: Write) -> None:
+        """The draft is not in a table's folder, all of which readers may read."""
         target, schema = check_target(self.lake, self.root / file), file.partition("/")[0]
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
             with replacing(target, self.root / (schema if schema in _SCHEMAS else "")) as draft:
                 write(draft)
+                self._marks[file] = checksum(draft)
         except OSError as error:
             raise GridlakeError(f"cannot write {target}: {error.strerror or error}") from error
-        return self.mark(file)
 
     def delete(self, file: str) -> None:
         (self.root / file).unlink(missing_ok=True)
+        with suppress(OSError):  # they hold more
+            for folder in Path(file).parents[:-1]:
+                (self.root / folder).rmdir()
 
 
 @dataclass
 class Prefix:
+    lake: Lake
     bucket: Bucket
     prefix: str  # empty, or ending in a slash
+    _listed: dict[str, Listed] | None = None
 
     @property
     def name(self) -> str:
@@ -75,28 +112,47 @@ class Prefix:
     def shown(self) -> str:
         return self.name
 
-    @cached_property
-    def _etags(self) -> dict[str, str]:
-        listed = self.bucket.listing(self.prefix.removesuffix("/"), recursive=True)
-        return {each.key.removeprefix(self.prefix): each.etag for each in listed}
+    @property
+    def way_to_the_lake(self) -> str:
+        return str(self.lake.root)
+
+    def lake_at(self, way: str) -> Lake:
+        return Lake(Path(way))
+
+    @property
+    def _objects(self) -> dict[str, Listed]:
+        if self._listed is None:
+            listed = self.bucket.listing(self.prefix.removesuffix("/"), recursive=True).objects
+            self._listed = {each.key.removeprefix(self.prefix): each for each in listed}
+        return self._listed
 
     def clear_drafts(self) -> None:
         """An upload that is cut off leaves no object."""
 
-    def files_in(self, folder: str) -> list[str]:
-        return [file for file in self._etags if file.startswith(folder)]
+    def files(self) -> list[str]:
+        folders = tuple(f"{name}/" for name in _table_folders())
+        found = (file for file in self._objects if file.endswith(".parquet"))
+        return [file for file in found if "/" not in file or file.startswith(folders)]
+
+    def metadata(self, file: str) -> Mapping[bytes, bytes]:
+        """A Parquet file ends with its metadata, the length of that, and four more bytes."""
+        listed = self._objects[file]
+        if listed.size < 12 or not (end := self.bucket.tail(listed, 8)).endswith(b"PAR1"):
+            return {}
+        footer = self.bucket.tail(listed, int.from_bytes(end[:4], "little") + 12)
+        return _metadata(pa.BufferReader(footer))
 
     def mark(self, file: str) -> str | None:
-        return self._etags.get(file)
+        return self._objects[file].etag if file in self._objects else None
 
-    def put(self, file: str, write: Write) -> str | None:
+    def put(self, file: str, write: Write) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             write(draft := Path(scratch, "draft.parquet"))
-            return self.bucket.upload(draft, self.prefix + file)
+            self.bucket.upload(draft, self.prefix + file)
+        self._listed = None  # not every store gives one ETag for an upload and in a listing
 
     def delete(self, file: str) -> None:
-        if self._etags.pop(file, None):
-            self.bucket.delete(self.prefix + file)
+        self.bucket.delete(self.prefix + file)
 
 
 Destination = Folder | Prefix
@@ -105,5 +161,5 @@ Destination = Folder | Prefix
 def destination_of(lake: Lake, to: str | Path) -> Destination:
     if buckets.is_url(to):
         bucket, key = Bucket.and_key(str(to))
-        return Prefix(bucket, f"{key}/" if key else "")
+        return Prefix(lake, bucket, f"{key}/" if key else "")
     return Folder(lake, str(to), check_target(lake, Path(to)))

@@ -1,31 +1,43 @@
-"""Saying what a job would do, and why, without writing anything."""
+"""Saying what a project's run would do, and why, without writing anything."""
 
 import tempfile
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from gridlake.errors import CheckError, InputError
+from gridlake.errors import CheckError, GridlakeError, InputError
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.manifest import Manifest
+from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project import finding
+from gridlake.project import exports, finding, models
 from gridlake.project.definition import Project
 from gridlake.runner import checking, reasons
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
 
-Action = Literal["run", "check", "skip", "fail", "keep", "retire"]
+Action = Literal["run", "check", "skip", "fail", "keep", "retire", "build", "write", "delete"]
+_MODEL_REASONS = {
+    "published": "it is new, or its SQL has changed",
+    "rebuilt": "what it reads has changed, or would",
+    "removed": "its file has gone",
+}
 
 
 @dataclass(frozen=True)
 class Intention:
-    input: str
-    pipeline: str
-    job: str
+    input: str | None  # these three are for an input
+    pipeline: str | None
+    job: str | None
     action: Action
     reason: str
+    kind: Literal["input", "model", "export"] = "input"
+    name: str | None = None  # of a model, or of an exported table or file
+
+    @property
+    def is_idle(self) -> bool:
+        return self.action in ("skip", "keep")
 
 
 def _for_unchanged(job: Job, lake: Lake, current: Manifest) -> tuple[Action, str]:
@@ -59,9 +71,7 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     return "run", reason or ""
 
 
-def intentions(
-    project: Project, job: Job, lake: Lake, changing: Collection[str]
-) -> list[Intention]:
+def _of_job(project: Project, job: Job, lake: Lake, changing: Collection[str]) -> list[Intention]:
     """`changing` are the jobs before this one that would give other results."""
     if job.model and (upstream := [name for name in job.after if name in changing]):
         reason = f"it follows {', '.join(upstream)}, whose results would change"
@@ -77,8 +87,59 @@ def _intentions(
     items, gone = finding.find(project, job, history, workspace)
     for each in gone.retired:
         yield Intention(each.input, pipeline, job.name, "retire", "the job no longer finds it")
+    for name, each in gone.renamed.items():
+        yield Intention(each.input, pipeline, job.name, "retire", f"it is now named {name}")
     for each in (*gone.kept, *gone.out_of_reach):
         yield Intention(each.input, pipeline, job.name, "keep", "the job no longer finds it")
     for item in items:
         action, reason = _action(job, history.of(pipeline, job.name, item.name), item)
         yield Intention(item.name, pipeline, job.name, action, reason)
+
+
+def _of_the_export(
+    project: Project, snapshot: Snapshot, touched: Collection[str]
+) -> Iterator[Intention]:
+    """`touched` are the tables whose rows the run may change."""
+    assert project.export
+
+    def intention(action: Action, name: str, reason: str) -> Intention:
+        return Intention(None, None, None, action, reason, "export", name)
+
+    try:
+        todo = exports.plan(snapshot, project)
+    except (GridlakeError, OSError) as error:
+        yield intention("fail", project.export.to, str(error))
+        return
+    todo.exporting.refuse_strangers(todo.tables)
+    errors = todo.exporting.done.errors
+    yield from (intention("fail", name, str(error)) for name, error in errors.items())
+    for table in (each for each in todo.tables if each.full_name not in errors):
+        if table.full_name in touched:
+            yield intention("write", table.full_name, "its rows may change")
+        elif table in todo.behind:
+            yield intention("write", table.full_name, "its files are missing, changed or behind")
+    for file in sorted(todo.dropped & todo.exporting.holdings.own):
+        yield intention("delete", file, "its table is no longer exported")
+
+
+def intentions(project: Project) -> Iterator[Intention]:
+    """One for each input, and one for each model and exported table that would change."""
+    lake = Lake(project.lake, dry_run=True)
+    changing: dict[str, str] = {}  # each job's pipeline
+    for job in project.jobs:
+        for each in _of_job(project, job, lake, changing):
+            if each.action in ("run", "retire"):
+                changing[job.name] = job.pipeline.name
+            yield each
+
+    snapshot = replace(Snapshot.of(lake), declared=project.declaring(lake.ledger().declared))
+    changes, index, touched = models.preview(
+        snapshot.for_the_project, project.folders, changing.values()
+    )
+    for name, what in changes.done.items():
+        action: Action = "delete" if what == "removed" else "build"
+        yield Intention(None, None, None, action, _MODEL_REASONS[what], "model", name)
+    for name, error in changes.errors.items():
+        yield Intention(None, None, None, "fail", str(error), "model", name)
+    if project.export:
+        yield from _of_the_export(project, replace(snapshot, models=index), touched)

@@ -4,38 +4,35 @@ The lake records each file's checksum or ETag, and the version of the rows that 
 that is missing, damaged or behind is simply written again.
 """
 
-import json
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import polars as pl
 import pyarrow as pa
 
-from gridlake import machine
-from gridlake.db.connection import lock_settings
+from gridlake import buckets, machine
+from gridlake.db.connection import Connection, lock_settings
 from gridlake.errors import GridlakeError, LakeError, ModelError, ServiceError, UsageError
 from gridlake.graph import builtin, files, lineage
 from gridlake.graph.model import PROJECT_SCHEMA, Model
-from gridlake.lake import catalog, model_index, verify
-from gridlake.lake.disk import replacing
+from gridlake.lake import catalog, health, model_index, verify
 from gridlake.lake.history import History
-from gridlake.lake.manifest import digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project.definition import Export, Layout, StageResult
-from gridlake.project.destinations import Destination, destination_of
+from gridlake.project.definition import Export, Layout, Project, StageResult
+from gridlake.project.destinations import destination_of
 from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
+from gridlake.project.ownership import SIGNATURE, ForeignExportError, Holdings
 from gridlake.terminal import counted
 from gridlake.threads import in_threads, interruptible
 
 _MOST_AT_ONCE = 4  # files
-_UNKNOWN = ["", ""]
 
 
 @dataclass
@@ -52,19 +49,25 @@ class Exported(StageResult):
         return (exported if self.written else []) + (deleted if self.deleted else [])
 
 
-def named(lake: Lake, names: Sequence[str]) -> list[Model]:
-    """A pipeline's name stands for an optional table only once a run in the lake has stored it."""
-    tables = lineage.named(model_index.with_builtin(lake), names)
+def _meant(
+    known: dict[str, Model], names: Sequence[str], is_stored: Callable[[Model], bool]
+) -> list[Model]:
+    """A pipeline's name stands for an optional table only once a run has stored it."""
 
     def is_meant(table: Model) -> bool:
         if not table.optional or table.schema == PROJECT_SCHEMA:
             return True
-        if table.name in names or table.full_name in names:
-            return True
+        return table.name in names or table.full_name in names or is_stored(table)
+
+    return list(filter(is_meant, lineage.named(known, names)))
+
+
+def named(lake: Lake, names: Sequence[str]) -> list[Model]:
+    def is_stored(table: Model) -> bool:
         runs = lake.run_ids(table.schema)
         return any(os.path.exists(f"{lake.root}/{table.schema}/{run}/{table.name}") for run in runs)
 
-    return list(filter(is_meant, tables))
+    return _meant(model_index.with_builtin(lake), names, is_stored)
 
 
 def _pipelines_that_ran(lake: Lake) -> list[str]:
@@ -87,34 +90,26 @@ def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
 class _Exporting:
     """One export to one destination. Its lake's lock must be held."""
 
-    def __init__(
-        self, lake: Lake, to: Destination, layout: Layout, is_recorded: bool = True
-    ) -> None:
-        self.lake, self.to, self.layout = lake, to, layout
-        self.done = Exported(to.shown)
-        self.mark = cache(to.mark)  # as it was before this export
-        self.record_path = (
-            lake.root / ".exports" / f"{digest(to.name)}.json" if is_recorded else None
-        )
-        # By file: its version and its mark. A table's folder has a version too, once it is whole.
-        self.record: dict[str, list[str]] = {}
-        if self.record_path:
-            with suppress(OSError, ValueError, TypeError):
-                self.record = dict(json.loads(self.record_path.read_bytes()))
+    def __init__(self, holdings: Holdings, layout: Layout) -> None:
+        self.holdings, self.layout = holdings.survey(), layout
+        self.to, self.record = holdings.to, holdings.record
+        self.done = Exported(self.to.shown)
+        self.written: list[File] = []
 
-    def _save_record(self) -> None:
-        if self.record_path:
-            self.record_path.parent.mkdir(exist_ok=True)
-            with replacing(self.record_path) as draft:
-                draft.write_text(json.dumps(self.record))
-
-    def recorded(self, table: Model) -> list[str]:
+    def _of(self, table: Model, files: Collection[str]) -> list[str]:
         place = place_of(table, self.layout)
-        return [file for file in self.record if file.startswith(place) and not file.endswith("/")]
+        return sorted(file for file in files if file.startswith(place) and not file.endswith("/"))
 
-    def holds(self, file: str, version: str) -> bool:
-        own_version, mark = self.record.get(file, _UNKNOWN)
-        return own_version == version and (file.endswith("/") or self.mark(file) == mark)
+    def has_files_of(self, table: Model) -> bool:
+        return bool(self._of(table, self.holdings.own))
+
+    def is_current(self, table: Model, version: str) -> bool:
+        holdings, recorded = self.holdings, self._of(table, self.record)
+        return (
+            holdings.holds(place_of(table, self.layout), version)
+            and all(holdings.holds(file, self.record[file][0]) for file in recorded)
+            and self._of(table, holdings.own | holdings.shared) == recorded
+        )
 
     @contextmanager
     def _failing_alone(self, table: Model) -> Iterator[None]:
@@ -126,92 +121,83 @@ class _Exporting:
             kind = type(error) if isinstance(error, GridlakeError) else LakeError
             self.done.errors[table.full_name] = kind(f"cannot export {table.full_name}: {error}")
 
+    def refuse_strangers(self, tables: list[Model]) -> None:
+        """Such a file is never overwritten. In a table's folder, readers would count its rows."""
+        for table in tables:
+            with self._failing_alone(table):
+                for file in self._of(table, self.holdings.strangers)[:1]:
+                    raise GridlakeError(
+                        f"{self.to.shown}/{file} is in the way, and gridlake did not write it "
+                        "there; move or delete it"
+                    )
+
     def _put(self, file: File) -> None:
-        if file.table.full_name not in self.done.errors:
-            with self._failing_alone(file.table):
-                self.record[file.name] = [file.version, self.to.put(file.name, file.write) or ""]
+        if file.table.full_name in self.done.errors or file.name in self.holdings.strangers:
+            return
+        with self._failing_alone(file.table):
+            self.to.put(
+                file.name, partial(file.write, {SIGNATURE: self.holdings.signed(file.name)})
+            )
+            self.written.append(file)
+
+    def delete(self, files: Collection[str]) -> None:
+        """Some files, as far as the lake has written them, and all record of them."""
+        for file in sorted(files):
+            if file in self.holdings.own or file in self.holdings.shared:
+                self.to.delete(file)
+                self.done.deleted += 1
+            self.record.pop(file, None)
 
     def _behind(self, layouts: Layouts, tables: list[Model]) -> tuple[list[File], set[str]]:
         """The files to write, once what they read is known to be sound; and the names of all."""
         snapshot, known = layouts.snapshot, model_index.all_tables(layouts.snapshot.models)
         by_run = [table for table in tables if has_a_file_per_run(table, self.layout)]
         if read := lineage.upstream(known, [table for table in tables if table not in by_run]):
-            verify.require_sound(self.lake, snapshot.current, snapshot.models, read)
+            verify.require_sound(snapshot.lake, snapshot.current, snapshot.models, read)
         every: list[File] = []
         for table in tables:
             with self._failing_alone(table):
                 every += layouts.files_of(table, self.layout)
         behind = [
-            each for each in every if each.is_volatile or not self.holds(each.name, each.version)
+            each
+            for each in every
+            if each.is_volatile or not self.holdings.holds(each.name, each.version)
         ]
         runs = {file.run.run_id: file.run for file in behind if file.run}
-        verify.require_sound(self.lake, list(runs.values()), {}, lineage.upstream(known, by_run))
+        verify.require_sound(
+            snapshot.lake, list(runs.values()), {}, lineage.upstream(known, by_run)
+        )
         return behind, {file.name for file in every}
-
-    def _replace(self, layouts: Layouts, tables: list[Model], at_once: int) -> None:
-        behind, wanted = self._behind(layouts, tables)
-        if self.layout == "by_input":
-            # First, so that a file is known to be gridlake's even if the export is killed.
-            self.record |= {place_of(table, self.layout): _UNKNOWN for table in tables}
-            self.record |= {file.name: _UNKNOWN for file in behind}
-            self._save_record()
-        # One file is one thread's work, so several are written at once. DuckDB has its own threads.
-        list(in_threads(self._put, [file for file in behind if not file.is_by_duckdb], at_once))
-        for file in behind:
-            if file.is_by_duckdb:
-                self._put(file)
-        errors = self.done.errors
-        self.done.written = [
-            f"{self.to.shown}/{file.name}" for file in behind if file.table.full_name not in errors
-        ]
-        for table in tables:
-            if self.layout == "by_input" and table.full_name not in errors:
-                for name in set(self.recorded(table)) - wanted:
-                    self.to.delete(name)
-                    del self.record[name]
-                    self.done.deleted += 1
-                version = layouts.versions.of_table(table.full_name)
-                self.record[place_of(table, self.layout)] = ["" if layouts.jobs else version, ""]
 
     def write(
         self,
+        connection: Connection | None,
+        snapshot: Snapshot,
         tables: list[Model],
         jobs: Sequence[str],
-        allowed: int | None,
-        only: str | None = None,
-        snapshot: Snapshot | None = None,
-    ) -> Snapshot:
-        """Write some tables of the present, unless its `Snapshot.results` are other than `only`.
-
-        A `snapshot` that is at hand will do if no file needs DuckDB.
-        """
-        at_once, memory = min(machine.cores(), _MOST_AT_ONCE), machine.memory_for_data(allowed)
-        connection = None
-        if snapshot is None or not all(has_a_file_per_run(each, self.layout) for each in tables):
-            limit = machine.sql_memory_limit(memory)
-            connection, snapshot = catalog.connect(self.lake, jobs=jobs, memory_limit=limit)
-            lock_settings(connection)
-        if only not in (None, snapshot.results):
-            self.done.is_overtaken = True
-            return snapshot
+        memory: int,
+    ) -> None:
+        """A table with a file for each run needs no `connection`."""
+        at_once = min(machine.cores(), _MOST_AT_ONCE)
         with tempfile.TemporaryDirectory() as scratch:
             layouts = Layouts(connection, snapshot, jobs, memory // at_once, Path(scratch))
-            try:
-                self._replace(layouts, tables, at_once)
-            finally:
-                self._save_record()
-        return snapshot
-
-    def note_strangers(self, tables: list[Model]) -> None:
-        """Readers take all the files in a table's folder for its rows."""
+            behind, wanted = self._behind(layouts, tables)
+            # One file is one thread's work, so several are written at once. DuckDB has its own.
+            list(in_threads(self._put, [file for file in behind if not file.is_by_duckdb], at_once))
+            for file in behind:
+                if file.is_by_duckdb:
+                    self._put(file)
+        written = {file.name for file in self.written}
+        for file in (each for each in behind if each.name in written):
+            self.record[file.name] = [file.version, self.to.mark(file.name) or ""]
+            self.done.written.append(f"{self.to.shown}/{file.name}")
         for table in tables if self.layout == "by_input" else ():
-            folder = place_of(table, self.layout)
-            found = {each for each in self.to.files_in(folder) if each.endswith(".parquet")}
-            if strangers := found - self.record.keys():
-                self.done.notes.append(
-                    f"{self.to.shown}/{folder} holds {counted(len(strangers), 'file')} that this "
-                    f"lake did not write, such as {min(strangers)}; readers will count them too"
-                )
+            version = ""
+            if table.full_name not in self.done.errors:
+                known = {*self.record, *self.holdings.own, *self.holdings.shared}
+                self.delete(set(self._of(table, known)) - wanted)
+                version = "" if jobs else layouts.versions.of_table(table.full_name)
+            self.record[place_of(table, self.layout)] = [version, ""]
 
 
 def write(
@@ -219,22 +205,34 @@ def write(
     to: str | Path,
     tables: list[Model],
     jobs: Sequence[str],
-    memory: int | None,
+    allowed: int | None,
     layout: Layout = "single",
 ) -> Exported:
     """Write each of some tables, with the results of all jobs or of some."""
 
     def work() -> Exported:
-        destination, is_recorded = destination_of(lake, to), False
+        holdings, is_recorded = Holdings(destination_of(lake, to), None), False
+        memory = machine.memory_for_data(allowed)
         with ExitStack() as stack:
             with suppress(LakeError, OSError):  # a read-only lake can be exported too
                 stack.enter_context(lake.lock("export"))
-                destination.clear_drafts()
+                holdings.to.clear_drafts()
                 is_recorded = layout == "by_input"
-            exporting = _Exporting(lake, destination, layout, is_recorded)
-            snapshot, done = exporting.write(tables, jobs, memory), exporting.done
-            exporting.note_strangers(tables)
-        read = lineage.upstream(model_index.all_tables(snapshot.models), tables)
+            try:
+                exporting = _Exporting(holdings, layout)
+            except ForeignExportError as error:
+                raise LakeError(f"cannot export to {to}: {error}") from error
+            limit = machine.sql_memory_limit(memory)
+            connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=limit)
+            lock_settings(connection)
+            exporting.write(connection, snapshot, tables, jobs, memory)
+            exporting.refuse_strangers(tables)
+            if is_recorded:
+                holdings.save_record()
+        read, done = (
+            lineage.upstream(model_index.all_tables(snapshot.models), tables),
+            exporting.done,
+        )
         for name, why in snapshot.outdated_models().items():
             if name in (each.full_name for each in read):
                 done.errors.setdefault(name, ModelError(f"{name} was exported out of date: {why}"))
@@ -243,66 +241,122 @@ def write(
     return interruptible(work)
 
 
+@dataclass
+class Plan:
+    """What it takes to bring a project's export up to date."""
+
+    exporting: _Exporting
+    tables: list[Model]  # all that it is to hold
+    behind: list[Model]
+    dropped: set[str]  # the files of the tables that it no longer has
+
+
 def _chosen(snapshot: Snapshot, wanted: Export, exporting: _Exporting) -> Iterator[Model]:
-    lake = snapshot.lake
+    stored = {
+        (run.pipeline, table) for run in snapshot.for_the_project.current for table in run.tables
+    }
+
+    def is_stored(table: Model) -> bool:
+        """Or was, so that its last rows leave the export too."""
+        return (table.schema, table.name) in stored or exporting.has_files_of(table)
+
     if not wanted.tables:
-        stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
-        for table in lineage.named(builtin.all_tables(), _pipelines_that_ran(lake)):
-            place = place_of(table, wanted.layout)
-            is_stored = table.stored or (table.schema, table.name) in stored
-            if is_stored or exporting.mark(place) or exporting.to.files_in(place):
+        declared = sorted({job.partition("/")[0] for job in snapshot.declared})
+        for table in lineage.named(
+            builtin.all_tables(), declared or _pipelines_that_ran(snapshot.lake)
+        ):
+            if table.stored or is_stored(table):
                 yield table
     for name in wanted.tables:
         try:
-            yield from named(lake, [name])
+            yield from _meant(model_index.all_tables(snapshot.models), [name], is_stored)
         except UsageError:
             error = LakeError(f"cannot export {name}: the lake has no such table")
             exporting.done.errors[name] = error
 
 
-def _keep_current(
-    exporting: _Exporting, wanted: Export, memory: int | None, only: str | None
-) -> None:
-    snapshot, done, record = Snapshot.of(exporting.lake), exporting.done, exporting.record
-    versions = snapshot.versions(snapshot.models)
+def plan(snapshot: Snapshot, project: Project) -> Plan:
+    """Nothing is written."""
+    assert project.export
+    wanted, versions = project.export, snapshot.versions(snapshot.models)
+    holdings = Holdings(destination_of(snapshot.lake, wanted.to), project.owner)
+    exporting = _Exporting(holdings, wanted.layout)
     tables = {place_of(each, wanted.layout): each for each in _chosen(snapshot, wanted, exporting)}
-
-    def is_current(place: str, table: Model) -> bool:
-        name = table.full_name
-        if versions.is_volatile(name) or not exporting.holds(place, versions.of_table(name)):
-            return False
-        return all(exporting.holds(file, record[file][0]) for file in exporting.recorded(table))
-
-    if behind := [table for place, table in tables.items() if not is_current(place, table)]:
-        exporting.write(behind, (), memory, only, snapshot)
-    done.versions = {each.full_name: record.get(place, [""])[0] for place, each in tables.items()}
-    exporting.note_strangers(list(tables.values()))
-    folders = tuple(place for place in record if place.endswith("/"))
-    for place in sorted(
-        {*folders, *(file for file in record if not file.startswith(folders))} - tables.keys()
-    ):
-        if exporting.mark(place) or exporting.to.files_in(place):
-            done.notes.append(
-                f"{done.to}/{place} is no longer updated, because its table is gone or not "
-                "chosen, or has another layout; delete it"
-            )
+    behind = [
+        table
+        for table in tables.values()
+        if versions.is_volatile(table.full_name)
+        or not exporting.is_current(table, versions.of_table(table.full_name))
+    ]
+    dropped = {
+        file for file in (*holdings.own, *holdings.record) if not file.startswith(tuple(tables))
+    }
+    # A model that has failed is no table either, and has not been dropped.
+    if exporting.done.errors or any(entry.model is None for entry in snapshot.models.values()):
+        dropped = set()
+    return Plan(exporting, list(tables.values()), behind, dropped)
 
 
-def keep_current(
-    lake: Lake, wanted: Export, memory: int | None = None, only: str | None = None
-) -> Exported:
+def _carry_out(todo: Plan, snapshot: Snapshot, project: Project, only: str | None) -> None:
+    exporting, connection = todo.exporting, None
+    memory, done = machine.memory_for_data(project.memory), exporting.done
+    if not all(has_a_file_per_run(each, exporting.layout) for each in todo.behind):
+        limit = machine.sql_memory_limit(memory)
+        connection, snapshot = catalog.connect_the_project(snapshot.lake, memory_limit=limit)
+        lock_settings(connection)
+    if todo.behind and only not in (None, snapshot.results):
+        done.is_overtaken = True
+        return
+    if todo.behind:
+        exporting.write(connection, snapshot.for_the_project, todo.behind, (), memory)
+    exporting.delete(todo.dropped)
+    if todo.behind or todo.dropped:
+        exporting.holdings.save_record()
+    exporting.refuse_strangers(todo.tables)
+    for table in todo.tables:
+        [version, _] = exporting.record.get(place_of(table, exporting.layout), ["", ""])
+        done.versions[table.full_name] = version
+
+
+def keep_current(lake: Lake, project: Project, only: str | None = None) -> Exported:
     """Write the files whose rows may have changed. A table that fails spoils no other.
 
     `only` is the `Snapshot.results` that the project's checks have passed, if it has checks.
     """
-    destination = destination_of(lake, wanted.to)
-    done = Exported(destination.shown)
+    assert project.export
+    to = project.export.to
+    done = Exported(to)
     try:
         with lake.lock("export"):  # or an older state could be written over a newer one
-            exporting = _Exporting(lake, destination, wanted.layout)
-            done = exporting.done
-            destination.clear_drafts()
-            _keep_current(exporting, wanted, memory, only)
+            snapshot = Snapshot.of(lake)
+            todo = plan(snapshot, project)
+            done = todo.exporting.done
+            todo.exporting.to.clear_drafts()
+            _carry_out(todo, snapshot, project, only)
     except (GridlakeError, OSError) as error:
-        done.errors[wanted.to] = LakeError(f"cannot export to {wanted.to}: {error}")
+        done.errors[to] = LakeError(f"cannot export to {to}: {error}")
     return done
+
+
+def belongs_to_another_lake(project: Project) -> bool:
+    if project.export:
+        try:
+            Holdings(destination_of(Lake(project.lake), project.export.to), project.owner).survey()
+        except (GridlakeError, OSError) as error:  # the export itself reports any other
+            return isinstance(error, ForeignExportError)
+    return False
+
+
+def alterations(lake: Lake) -> dict[str, str | None]:
+    """By the name of each export: which of its files is missing or changed, if one is."""
+    found: dict[str, str | None] = {}
+    for each in health.read(lake).values():
+        is_being_written = each.began and lake.is_at_work(each.began)
+        if each.kind == "export" and each.tables and not is_being_written:
+            to = each.name if buckets.is_url(each.name) else lake.input_path(each.name)
+            try:
+                change = Holdings(destination_of(lake, to), each.owner).alteration()
+                found[each.name] = change and f"{change}; the next run writes it"
+            except (GridlakeError, OSError) as error:
+                found[each.name] = f"its files cannot be looked at: {error}"
+    return found

@@ -20,6 +20,7 @@ from gridlake.geo.georeference import Extent, Georeference
 from gridlake.graph import builtin, lineage, loader
 from gridlake.graph.model import Model
 from gridlake.lake import verify
+from gridlake.lake.history import job_key
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import models
@@ -134,7 +135,9 @@ def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
 
 def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str, _Grid]:
     assert job.model and project.folders
-    snapshot = Snapshot.of(lake).of_jobs({(project.pipelines[name], name) for name in job.after})
+    snapshot = Snapshot.of(lake).of_jobs(
+        {job_key(project.pipelines[name], name) for name in job.after}
+    )
     runs = {run.run_id: run for run in snapshot.current}
 
     @cache

@@ -1,7 +1,7 @@
 """The files that a table is exported as: a single one, or one for each job and input."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -18,11 +18,10 @@ from gridlake.lake.parquet import Columns
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
-from gridlake.project.destinations import Write
+from gridlake.project.ownership import STATE
 from gridlake.steps import published
 from gridlake.threads import checkpoint
 
-_STATE = "gridlake_state"
 _ROWS_AT_ONCE = 1 << 20
 _ALL = "all.parquet"  # also for a table of no inputs, so that readers still find its columns
 
@@ -32,7 +31,7 @@ class File:
     name: str  # its path below the destination
     table: Model
     version: str  # changes whenever its rows or its columns may have
-    write: Write
+    write: Callable[[dict[str, str], Path], None]  # with some more metadata
     is_by_duckdb: bool = False
     is_volatile: bool = False  # its rows may differ although its version does not
     run: Manifest | None = None  # set if it holds the rows of this one alone
@@ -86,13 +85,15 @@ class Layouts:
                     checkpoint()
                     yield run.stamp, frame
 
-    def _write_runs(self, table: Model, runs: list[Manifest], state: str, path: Path) -> None:
-        parquet.write(table, self._frames(table, runs), path, {_STATE: state})
+    def _write_runs(
+        self, table: Model, runs: list[Manifest], state: str, metadata: dict[str, str], path: Path
+    ) -> None:
+        parquet.write(table, self._frames(table, runs), path, {STATE: state, **metadata})
 
-    def _write_query(self, query: str, state: str, path: Path) -> None:
+    def _write_query(self, query: str, state: str, metadata: dict[str, str], path: Path) -> None:
         assert self.connection
         with querying(self.connection):
-            result_files.save_parquet(self.connection.sql(query), path, {_STATE: state})
+            result_files.save_parquet(self.connection.sql(query), path, {STATE: state, **metadata})
 
     def whole(self, table: Model, name: str) -> File:
         version, runs = self.versions.of_table(table.full_name), self._runs(table)
@@ -128,7 +129,7 @@ class Layouts:
         The whole is written first, which settles the types for all the files.
         """
         assert self.connection
-        self.whole(table, "").write(path := self.scratch / f"{digest(folder)}.parquet")
+        self.whole(table, "").write({}, path := self.scratch / f"{digest(folder)}.parquet")
         rows = f"read_parquet({path_list([str(path)])}, hive_partitioning = false)"
         job, input = ["null", *(f"{identifier(key)}::varchar" for key in keys)][-2:]
         with querying(self.connection):

@@ -20,7 +20,7 @@ from gridlake.threads import interruptible
 
 log = logging.getLogger("gridlake")
 
-MODEL_FILES = "**/*.[sS][qQ][lL]"
+_FILES = "**/*.[sS][qQ][lL]"
 
 
 @dataclass
@@ -31,13 +31,18 @@ class ModelChanges(StageResult):
         return [f"{name}: {what}" for name, what in self.done.items()]
 
 
+def names_in(folder: Path | None) -> list[str]:
+    """Those of the models in a folder, without their schema."""
+    return [path.stem for path in globs.matching(folder.absolute(), _FILES)] if folder else []
+
+
 def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, ModelError]]:
     """The folder's files, and the errors of those that cannot be read, by the model's name."""
     if not folder.is_dir():
         raise UsageError(f"{folder}: there is no such folder of models")
     sources: dict[str, SqlFile] = {}
     errors = {}
-    for path in globs.matching(folder.absolute(), MODEL_FILES):
+    for path in globs.matching(folder.absolute(), _FILES):
         source = SqlFile(PROJECT_SCHEMA, path.stem, lake.input_name(path), "")
         try:
             source = loader.read(PROJECT_SCHEMA, path, source.path)
@@ -131,7 +136,7 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
 
     def work() -> ModelChanges:
         with lake.workspace() as scratch, lake.writing(), lake.lock("models"):
-            snapshot = Snapshot.of(lake)
+            snapshot = Snapshot.of(lake).for_the_project
             before, after = snapshot.models, _build(snapshot, folders, memory, scratch)
             if after != before:
                 model_index.write_index(lake, after, scratch)
@@ -143,9 +148,13 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
     return interruptible(work)
 
 
-def preview(lake: Lake, folders: Folders | None, changing: Collection[str]) -> ModelChanges:
-    """What `publish` would do after new runs of the `changing` pipelines. Nothing is written."""
-    snapshot = Snapshot.of(lake)
+def preview(
+    snapshot: Snapshot, folders: Folders | None, changing: Collection[str]
+) -> tuple[ModelChanges, model_index.Index, set[str]]:
+    """What `publish` would do after new runs of the `changing` pipelines. Nothing is written.
+
+    Also gives the models as they would be, and the tables whose rows may change by those runs.
+    """
     after = _build(snapshot, folders, None, None)
     changes = _changes(snapshot.models, after)
     # Any new run changes the lake's own tables too.
@@ -156,7 +165,7 @@ def preview(lake: Lake, folders: Folders | None, changing: Collection[str]) -> M
             touched.add(name)
             if entry.part:
                 changes.done.setdefault(name, "rebuilt")
-    return changes
+    return changes, after, touched
 
 
 def follow_runs(lake: Lake, memory: int | None = None) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gridlake import machine
 from gridlake.db.connection import lock_settings, querying
@@ -20,21 +21,28 @@ class Checked(StageResult):
     reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by every check's name
 
 
+def by_name(project: Project, lake: Lake) -> dict[str, Path]:
+    stems = Counter(path.stem for path in project.checks)
+    return {
+        path.stem if stems[path.stem] == 1 else lake.input_name(path): path
+        for path in project.checks
+    }
+
+
 def run_checks(project: Project, lake: Lake) -> Checked:
     assert project.config
     folder = project.config.parent
     limit = machine.sql_memory_limit(machine.memory_for_data(project.memory))
-    connection, snapshot = catalog.connect(lake, memory_limit=limit, file_search_path=str(folder))
+    connection, snapshot = catalog.connect_the_project(
+        lake, memory_limit=limit, file_search_path=str(folder)
+    )
     lock_settings(connection)
     tables, checked = model_index.all_tables(snapshot.models), Checked(snapshot.results)
-    stems = Counter(path.stem for path in project.checks)
     with connection:
-        for path in project.checks:
-            shown = lake.input_name(path)
-            name = path.stem if stems[path.stem] == 1 else shown
+        for name, path in by_name(project, lake).items():
             checked.reads[name] = ()
             try:
-                file = loader.read(LAKE_SCHEMA, path, shown)
+                file = loader.read(LAKE_SCHEMA, path, lake.input_name(path))
                 check = checks.parse(connection, file, [*tables, *snapshot.models], folder)
                 checked.reads[name] = check.reads
                 read = lineage.upstream(

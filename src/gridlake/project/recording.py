@@ -3,13 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
-from gridlake.errors import GridlakeError, InputBusyError, LakeError, NoInputError
+from gridlake.errors import (
+    GridlakeError,
+    InputBusyError,
+    LakeError,
+    NoInputError,
+    without_credentials,
+)
+from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.lake import catalog, health, model_index
 from gridlake.lake.health import Kind, Record, Records
+from gridlake.lake.history import History
 from gridlake.lake.manifest import now
 from gridlake.lake.store import Lake
-from gridlake.project import alerts
+from gridlake.project import alerts, models, project_checks
 from gridlake.project.definition import Project
 from gridlake.project.destinations import destination_of
 from gridlake.project.exports import Exported
@@ -30,14 +39,16 @@ class Recorder:
         self.failures: dict[str, alerts.Failures] = {}  # by the subjects of the alerts
         self.errors: list[GridlakeError] = []  # of the stages after the jobs
         self.has_changed = False  # in more than its times
-        self.owner = project.flow and f"the flow of {project.flow}"
-        if project.config:
-            self.owner = self.lake.input_name(project.config.resolve())
+        self.owner = project.owner
 
     @contextmanager
     def _records(self) -> Iterator[Records]:
         def timeless(records: Records) -> list[Record]:
-            return [replace(each, checked_at=None) for each in records.values() if each.owner]
+            return [
+                replace(each, checked_at=None, began=None)
+                for each in records.values()
+                if each.owner
+            ]
 
         with health.changing(self.lake) as records:
             before = timeless(records)
@@ -51,18 +62,43 @@ class Recorder:
         record = self._record(records, kind, name)
         record.checked_at = now()
         if self.owner:  # nothing would ever clear the error of a one-off command
-            record.owner, record.error = record.owner or self.owner, error
+            record.owner, record.began = record.owner or self.owner, None
+            record.error = error and without_credentials(error)
         return record
 
     def _export_name(self) -> str | None:
         export = self.project.export
         return destination_of(self.lake, export.to).name if export else None
 
-    def declare(self) -> None:
-        """Record what the project consists of, and drop what it no longer has."""
+    def _begin(self, records: Records, workspace: str) -> None:
+        """Mark all that a run is to do, so that whatever a kill cuts off shows as stale."""
+        project, export = self.project, self._export_name()
+        for job in project.jobs:
+            record = self._record(records, "job", job.name)
+            record.owner, record.began = record.owner or self.owner, workspace
+        for record in records.values():
+            if record.kind == "model":
+                record.began = workspace if project.models else None
+        for name in models.names_in(project.models):
+            self._record(records, "model", f"{PROJECT_SCHEMA}.{name}").began = workspace
+        for name in project_checks.by_name(project, self.lake):
+            record = self._record(records, "check", name)
+            record.owner, record.began = record.owner or self.owner, workspace
+        if export:
+            self._record(records, "export", export).began = workspace
+
+    def declare(self, workspace: Path | None = None) -> None:
+        """Record what the project consists of, and drop what it no longer has.
+
+        A run gives a `workspace`, which it holds until it ends.
+        """
         if self.owner is None:
             return
         project, export = self.project, self._export_name()
+        if project.declaring(declared := self.lake.ledger().declared) != declared:
+            with self.lake.changing() as ledger:
+                ledger.declared = project.declaring(ledger.declared)
+            self.has_changed = True
         with self._records() as records:
             for key, each in list(records.items()):
                 if each.owner != self.owner:
@@ -72,15 +108,40 @@ class Recorder:
                 is_gone = each.name != export if each.kind == "export" else not project.checks
                 if each.kind in ("export", "check") and is_gone:
                     del records[key]
+                if each.kind == "config" and not self._is_served():
+                    del records[key]
             for name, schedule in project.schedules.items():
                 record = self._record(records, "job", name)
                 record.owner, record.is_removed = self.owner, False
                 record.after = list(project.after[name])
                 record.is_scheduled = schedule.is_set
+            for job in project.jobs if project.config else ():
+                record = self._record(records, "job", job.name)
+                record.followed = (record.followed or "") if job.model else None
             if export:
                 self._record(records, "export", export).owner = self.owner
+            if workspace:
+                self._begin(records, workspace.name)
 
-    def job(self, job: Job, outcomes: list[Outcome]) -> None:
+    def _is_served(self) -> bool:
+        with self.lake.lock("serve", wait=False) as is_idle:
+            return not is_idle
+
+    def config(self, error: object | None) -> None:
+        """Record why `serve` cannot take up the config, or that it has."""
+        assert self.owner
+        with suppress(LakeError), self._records() as records:
+            if error:
+                self._attempted(records, "config", self.owner, str(error))
+            else:
+                records.pop(health.key_of("config", self.owner), None)
+        self.failures["the config"] = {"": str(error)} if error else {}
+
+    def parents_of(self, job: Job) -> str | None:
+        """The runs whose rows a job is about to take."""
+        return health.state_of(job.after, History(self.lake).states()) if job.model else None
+
+    def job(self, job: Job, outcomes: list[Outcome], parents: str | None) -> None:
         self.failures |= alerts.of_job(job.name, outcomes)
         # A failure that has left a run shows through its input, for as long as that is failing.
         unrecorded = [
@@ -90,7 +151,9 @@ class Recorder:
             if not isinstance(each.error, NoInputError | InputBusyError)
         ]
         with self._records() as records:
-            self._attempted(records, "job", job.name, _first(unrecorded))
+            record = self._attempted(records, "job", job.name, _first(unrecorded))
+            if parents is not None:
+                record.followed = parents
 
     def _stage(self, subject: str, errors: Mapping[str, GridlakeError]) -> None:
         self.errors += errors.values()
@@ -123,7 +186,11 @@ class Recorder:
         with self._records() as records:
             error = _first(list(exported.errors.values()))
             record = self._attempted(records, "export", self._export_name() or "", error)
-            record.tables = exported.versions
+            record.tables, record.altered = exported.versions, None
+
+    def export_left_out(self) -> None:
+        with self._records() as records:
+            self._record(records, "export", self._export_name() or "").began = None
 
     def stopped(self, jobs: Sequence[str], cause: object) -> None:
         for job in jobs:

@@ -65,8 +65,8 @@ class Attempts:
         self.workspace = workspace
         self.memory = machine.memory_for_data(job.settings.memory)
         self.reasons: Counter[str] = Counter()
-        # For the ledger: current runs, each with the moment at which its input recovered.
-        self.changes: list[tuple[Manifest, Moment | None]] = []
+        # For the ledger: current runs, with when the input recovered and its file was modified.
+        self.changes: list[tuple[Manifest, Moment | None, int | None]] = []
 
     def begin(self, item: Input) -> Outcome | Attempt:
         """Fingerprint an input. Gives its outcome if it needs no run."""
@@ -91,10 +91,13 @@ class Attempts:
             result = self._result(current, "unchanged", self._check_results(current))
         except Exception as fault:
             return self._failure(manifest, explained(fault, item.name))
+        # Only a job that looks for missing files needs their times, to know a renamed one.
+        is_watched = job.settings.on_missing == "keep" and not job.model
+        modified_at = source.modified_at if is_watched else history.modified_at(current)
         if state.state != "ok":
-            self.changes.append((current, timestamps.of_run(manifest.run_id)))
-        else:
-            self._note_if_superseding(current)
+            self.changes.append((current, timestamps.of_run(manifest.run_id), modified_at))
+        elif modified_at != history.modified_at(current) or self._supersedes(current):
+            self.changes.append((current, None, modified_at))
         return result
 
     def end(self, attempt: Attempt) -> Outcome:
@@ -103,7 +106,8 @@ class Attempts:
         if attempt.error:
             return self._failure(attempt.manifest, attempt.error)
         assert attempt.finished
-        self._note_if_superseding(attempt.finished)
+        if self._supersedes(attempt.finished):
+            self.changes.append((attempt.finished, None, None))
         result = self._result(attempt.finished, "ok", attempt.finished.checks)
         if changed := attempt.changed_options:
             note = f"it replaces the last run, and {changed}; to keep both, give each its own job"
@@ -142,11 +146,11 @@ class Attempts:
             settings=self.job.settings,
         )
 
-    def _note_if_superseding(self, run: Manifest) -> None:
+    def _supersedes(self, run: Manifest) -> bool:
+        """Whether there are older runs, and the ledger does not yet say that this is the latest."""
         history = self._history_of(run.input)
-        supersedes = bool(history.run_ids) and history.run_ids[-1] < run.run_id
-        if supersedes and history.entry.latest_run != run.run_id:
-            self.changes.append((run, None))
+        has_older = bool(history.run_ids) and history.run_ids[-1] < run.run_id
+        return has_older and history.entry.latest_run != run.run_id
 
     def _check_results(self, run: Manifest) -> CheckResults:
         """A published run's, with those of the checks that have come since."""

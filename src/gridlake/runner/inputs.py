@@ -28,6 +28,7 @@ class Input:
     problem: str | None = None  # set for a folder or pattern in which there is no file
     error: GridlakeError | None = None  # set for a model or a listing that fails, or a model's grid
     in_bucket: Object | None = None
+    is_blank: bool = False  # set for a prefix below which nothing at all was listed
 
     def source(self, job: Job, settle: float) -> Source:
         if self.in_bucket:
@@ -61,10 +62,17 @@ def _is_stream(path: Path) -> bool:
 
 def _in_bucket(url: str) -> list[Input]:
     try:
-        found = [Input(each.url, Path(), in_bucket=each) for each in objects.matching(url)]
+        matches = objects.matching(url)
     except ServiceError as error:
         return [Input(url, Path(), error=error)]
-    return found or [Input(url, Path(), "no object matches")]
+    found = [Input(each.url, Path(), in_bucket=each) for each in matches.objects]
+    for key in matches.bad_keys:
+        cause = (
+            f"a key that starts with {key} is no path, and hides the names beside it that start "
+            "with punctuation; delete or rename it"
+        )
+        found.append(Input(key, Path(), error=ServiceError(cause)))
+    return found or [Input(url, Path(), "no object matches", is_blank=matches.is_blank)]
 
 
 def _expand(given: str, lake: Lake, workspace: Path) -> Iterator[Input]:

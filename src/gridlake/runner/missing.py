@@ -1,12 +1,15 @@
 """The inputs that a job had, and no longer finds."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridlake import buckets, globs
 from gridlake.errors import ModelError, ServiceError
+from gridlake.lake.disk import checksum
 from gridlake.lake.history import History, InputState, key_of
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
@@ -20,6 +23,7 @@ class Gone:
     kept: list[InputState] = field(default_factory=list)
     retired: list[InputState] = field(default_factory=list)
     out_of_reach: list[InputState] = field(default_factory=list)  # kept, though `retire` is set
+    renamed: dict[str, InputState] = field(default_factory=dict)  # by the new name
 
 
 def _is_readable(folder: Path) -> bool:
@@ -60,17 +64,48 @@ def _others(history: History, job: Job, items: list[Input]) -> Iterator[InputSta
             yield state
 
 
+def _renamed(
+    history: History, job: Job, gone: list[InputState], items: list[Input]
+) -> dict[str, InputState]:
+    """By their new names: the inputs that have just gone, whose content and time a new file has."""
+    by_time: dict[int | None, list[InputState]] = defaultdict(list)
+    for state in gone:
+        own = history.inputs[state.key]
+        if state.current and not own.is_noted_missing:
+            by_time[own.modified_at(state.current)].append(state)
+    found = {}
+    for item in items if by_time else ():
+        if item.problem or item.in_bucket:
+            continue
+        with suppress(OSError):  # its own attempt reports that
+            alike = by_time.get(item.path.stat().st_mtime_ns)
+            known = history.of(job.pipeline.name, job.name, item.name).state() if alike else None
+            if not alike or (known and known.state in ("ok", "failing")):
+                continue
+            content = checksum(item.path)
+            for state in [
+                each for each in alike if each.current and each.current.content_hash == content
+            ][:1]:
+                found[item.name] = state
+                alike.remove(state)
+    return found
+
+
 def find(history: History, job: Job, items: list[Input]) -> Gone:
     lake, gone = history.lake, Gone()
     if any(isinstance(item.error, ServiceError) for item in items):
         return gone  # a listing has failed, so nothing is known
     folders = [_searched_folder(pattern) for pattern in job.paths if not buckets.is_url(pattern)]
     searched_all = all(map(_is_readable, folders))
-    for state in _others(history, job, items):
+    others = list(_others(history, job, items))
+    gone.renamed = _renamed(history, job, others, items)
+    renamed = {each.key for each in gone.renamed.values()}
+    for state in (each for each in others if each.key not in renamed):
         path = lake.input_path(state.input)
         # A folder that is absent or unreadable may be a share that is not mounted.
         is_certain = _is_readable(path.parent) and (searched_all or not os.path.lexists(path))
-        is_certain |= buckets.is_url(state.input)
+        if buckets.is_url(state.input):
+            is_certain = not any(item.is_blank for item in items)
         if state.current is None and path.is_dir():  # it failed as a file, while it was absent
             gone.retired.append(state)
         elif job.settings.on_missing == "keep":
@@ -92,10 +127,10 @@ def not_given(history: History, job: Job, items: list[Input]) -> Gone:
 def record(history: History, gone: Gone) -> None:
     missing = [*gone.kept, *gone.out_of_reach]
     newly_missing = [each for each in missing if not history.inputs[each.key].is_noted_missing]
-    if newly_missing or gone.retired:
+    if newly_missing or gone.retired or gone.renamed:
         with history.lake.changing() as ledger:
             history.note_missing(ledger, newly_missing)
-            history.retire(ledger, gone.retired)
+            history.retire(ledger, [*gone.retired, *gone.renamed.values()])
 
 
 def _listed(inputs: list[InputState]) -> str:
@@ -108,6 +143,9 @@ def notes(job: str, gone: Gone) -> list[str]:
     found = []
     if gone.retired:
         found.append(f"{job}: retired {_listed(gone.retired)} that it no longer finds")
+    if gone.renamed:
+        renamed = _listed(list(gone.renamed.values()))
+        found.append(f"{job}: retired {renamed} that it has found under another name")
     if current := [each for each in gone.kept if each.current]:
         found.append(
             f"{job}: the tables still hold {_listed(current)} that it no longer finds. To retire "
@@ -116,6 +154,7 @@ def notes(job: str, gone: Gone) -> list[str]:
     if gone.out_of_reach:
         found.append(
             f"{job}: {_listed(gone.out_of_reach)} cannot be retired, because a folder is absent "
-            "or unreadable. If it is gone for good, run `gridlake forget FOLDER`"
+            "or unreadable, or lists nothing at all. If it is gone for good, run "
+            "`gridlake forget FOLDER`"
         )
     return found

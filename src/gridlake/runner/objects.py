@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from gridlake import globs
-from gridlake.buckets import Bucket, Listed
+from gridlake.buckets import Bucket, Listed, Listing
 from gridlake.errors import InputError, ServiceError
 from gridlake.lake.manifest import digest
 from gridlake.readers import formats
@@ -40,27 +40,35 @@ def _is_input(key: str, pattern: str) -> bool:
     return globs.matches(key, pattern) and not is_hidden and not is_passed_over(key, pattern)
 
 
-def _chosen(bucket: Bucket, key: str) -> tuple[list[Listed], list[Listed]]:
+@dataclass(frozen=True)
+class Matches:
+    objects: list[Object]
+    bad_keys: list[str]
+    is_blank: bool  # nothing at all was listed, as when another server has answered
+
+
+def _chosen(bucket: Bucket, key: str) -> tuple[list[Listed], Listing]:
     """The objects that a key, a prefix or a pattern stands for; and all that were listed."""
     before_a_wildcard, *wild = re.split(r"[*?[]", key, maxsplit=1)
-    if not wild and (listed := [each for each in bucket.listing(key, False) if each.key != key]):
-        folder, pattern = key, "*"
-    else:
+    folder, pattern = key, "*"
+    listing = Listing() if wild else bucket.listing(key, recursive=False)
+    if listing == Listing():
         folder = before_a_wildcard.rpartition("/")[0]
         pattern = key.removeprefix(folder).lstrip("/")
-        listed = bucket.listing(folder, recursive="/" in pattern or "**" in pattern)
-    # Consoles mark a folder with an empty object.
-    listed = [each for each in listed if each.size or PurePosixPath(each.key).suffix]
+        listing = bucket.listing(folder, recursive="/" in pattern or "**" in pattern)
     start = len(folder) + 1 if folder else 0
-    named = [each for each in listed if each.key == key]
-    return named or [each for each in listed if _is_input(each.key[start:], pattern)], listed
+    below = [each for each in listing.objects if each.key != folder]
+    if named := [each for each in below if each.key == key]:
+        return named, Listing(listing.objects)
+    matching = (each for each in below if _is_input(each.key[start:], pattern))
+    return [each for each in matching if not bucket.is_a_marker(each)], listing
 
 
-def matching(url: str) -> list[Object]:
+def matching(url: str) -> Matches:
     bucket, key = Bucket.and_key(url)
     (chosen, listed), listing = _chosen(bucket, key), os.urandom(8).hex()
     beside: dict[str, list[Listed]] = defaultdict(list)
-    for each in listed:
+    for each in listed.objects:
         if each.key.lower().endswith(SIDE_FILES):
             beside[re.sub(r"(\.aux)?\.[^.]*$", "", each.key)].append(each)
 
@@ -68,7 +76,11 @@ def matching(url: str) -> list[Object]:
         stems = {own.key, os.path.splitext(own.key.removesuffix(".gz"))[0]}
         return tuple(sorted(each for stem in stems for each in beside[stem] if each != own))
 
-    return [Object(bucket, each, side_files(each), listing) for each in chosen]
+    return Matches(
+        objects=[Object(bucket, each, side_files(each), listing) for each in chosen],
+        bad_keys=[f"{bucket.root}/{each}" for each in listed.bad_keys],
+        is_blank=not listed.objects,
+    )
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,12 @@ def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
 
 
 def with_content(attempt: Manifest, source: Source) -> Manifest:
-    return replace(attempt, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash)
+    return replace(
+        attempt,
+        content_hash=source.content_hash,
+        sidecar_hash=source.sidecar_hash,
+        modified_at=source.modified_at,
+    )
 
 
 def _from_and_to(before: object, after: object) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect import get_client
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
 from gridlake import machine
 from gridlake._version import VERSION
@@ -19,7 +19,7 @@ from gridlake.errors import ServiceError, optional
 from gridlake.lake.store import Lake
 from gridlake.options.settings import Settings
 from gridlake.services.one_off import require_server
-from gridlake.services.server import HOST, free_port
+from gridlake.services.server import HOST, free_port, write_private
 from gridlake.services.tether import tethered
 
 _EXTRAS = {"dask": "prefect_dask", "geo": "rasterio"}
@@ -43,14 +43,14 @@ def _installed() -> dict[str, Any]:
     }
 
 
-def _access_problem(token: str, api: str) -> str | None:
+def _access_problem(token: str, api: str, password: str | None) -> str | None:
     """On a worker: what keeps it from the lake or from Prefect, if anything."""
     try:
         Path(token).open("r+").close()
     except OSError as error:
         return f"cannot see and write the lake at the same path ({error.strerror})"
     try:
-        with temporary_settings({PREFECT_API_URL: api}):
+        with temporary_settings({PREFECT_API_URL: api, PREFECT_API_AUTH_STRING: password}):
             require_server()
     except ServiceError as error:
         return f"cannot use Prefect; give it a server that it can ({error})"
@@ -81,23 +81,31 @@ def _check_versions(client: Any) -> bool:
 def _check_access(client: Any, lake: Lake) -> None:
     with lake.workspace() as folder, get_client(sync_client=True) as prefect:
         (token := folder / "token").touch()
-        problems = client.run(_access_problem, str(token), str(prefect.api_url))
+        api, password = str(prefect.api_url), PREFECT_API_AUTH_STRING.value()
+        problems = client.run(_access_problem, str(token), api, password)
     for worker, problem in problems.items():
         if problem:
             raise ServiceError(f"the Dask worker {worker} {problem}: {lake.root}")
 
 
 @contextmanager
-def _local_cluster(lake: Lake) -> Iterator[str]:
-    """A scheduler and a worker for each core, on loopback. Gives the scheduler's address."""
+def _local_cluster(lake: Lake, security: Any) -> Iterator[str]:
+    """A scheduler and a worker for each core, on loopback. Gives the scheduler's address.
+
+    Dask runs whatever it is sent, so they talk only to those who have the key of `security`.
+    """
     port = free_port(0)
-    address = f"tcp://{HOST}:{port}"
+    address = f"tls://{HOST}:{port}"
     private = ["--host", HOST, "--no-dashboard", "--dashboard-address", f"{HOST}:0"]
     workers = ["--nworkers", str(machine.cores()), "--nthreads", "1", "--memory-limit", "0"]
     with ExitStack() as stack:
         folder = stack.enter_context(lake.workspace())
         log = stack.enter_context((lake.root / ".dask.log").open("wb"))
         environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder)}
+        for kind in ("SCHEDULER", "WORKER"):  # no pages, which would need no key
+            environment[f"DASK_DISTRIBUTED__{kind}__HTTP__ROUTES"] = "[]"
+        write_private(key := folder / "key.pem", security.tls_client_key + security.tls_client_cert)
+        private += ["--protocol", "tls", "--tls-ca-file", str(key), "--tls-cert", str(key)]
         for arguments in (["scheduler", "--port", str(port)], ["worker", address, *workers]):
             command = [sys.executable, "-P", "-m", "dask", *arguments, *private]
             stack.enter_context(tethered(command, environment, grace=0.1, output=log))
@@ -108,11 +116,17 @@ def _local_cluster(lake: Lake) -> Iterator[str]:
 def connected(settings: Settings, lake: Lake) -> Iterator[Cluster]:
     prefect_dask = optional("prefect_dask", "dask", "--dask")
     address, timeout, workers = settings.dask, settings.dask_timeout, 1
+    client_kwargs = {}
     with ExitStack() as stack:
         if address == "local":
-            address = stack.enter_context(_local_cluster(lake))
+            client_kwargs["security"] = optional(
+                "distributed", "dask", "--dask"
+            ).Security.temporary()
+            address = stack.enter_context(_local_cluster(lake, client_kwargs["security"]))
             timeout, workers = max(timeout, _START_SECONDS), machine.cores()
-        runner = prefect_dask.DaskTaskRunner(address=address, client_kwargs={"timeout": timeout})
+        runner = prefect_dask.DaskTaskRunner(
+            address=address, client_kwargs={"timeout": timeout, **client_kwargs}
+        )
         try:
             client = stack.enter_context(runner).client
         except (OSError, ValueError, RuntimeError) as error:

@@ -3,18 +3,19 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 from httpx import HTTPError, HTTPStatusError
 from prefect import get_client
 from prefect.client.schemas.sorting import TaskRunSort
 from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
-from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
 from gridlake.errors import ServiceError
 from gridlake.lake.store import Lake
 from gridlake.services import address, server
-from gridlake.services.serve import port_in_use
+from gridlake.services.serve import server_in_use
 
 _RECORDING_SECONDS = 1.5  # the server writes task runs in batches, a second apart
 
@@ -47,13 +48,14 @@ def require_server() -> None:
 def some_server(lake: Lake) -> Iterator[None]:
     with ExitStack() as stack:
         own = None
-        if not (url := address.configured()):
+        if url := address.configured():
+            settings: dict[Any, str] = {PREFECT_API_URL: url}
+        else:
             address.bypass_proxy(server.HOST)
-            if not (port := port_in_use(lake)):
-                own = stack.enter_context(server.started(lake, 0, serving=False))
-                port = own.port
-            url = f"http://{server.HOST}:{port}/api"
-        stack.enter_context(temporary_settings({PREFECT_API_URL: url}))
+            if not (access := server_in_use(lake)):
+                access = own = stack.enter_context(server.started(lake, 0, serving=False))
+            settings = {PREFECT_API_URL: access.api, PREFECT_API_AUTH_STRING: access.password}
+        stack.enter_context(temporary_settings(settings))
         require_server()
         try:
             yield

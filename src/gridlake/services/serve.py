@@ -1,35 +1,44 @@
 """`gridlake serve`: keeping a server and the process that runs the schedules alive together."""
 
 import os
+import shlex
 import sys
 import time
 from contextlib import ExitStack
 from typing import NoReturn
 
-from gridlake.errors import GridlakeError, ServiceError
+from gridlake.errors import GridlakeError, ServiceError, without_credentials
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, models
 from gridlake.project.definition import Project
-from gridlake.project.removed_jobs import removed_jobs
+from gridlake.project.recording import Recorder
 from gridlake.services import address, server
 from gridlake.services.tether import tethered
 from gridlake.terminal import printable
 
 
-def port_in_use(lake: Lake) -> int | None:
-    """The port of the server that `gridlake serve` is running on this lake, if it is."""
+def server_in_use(lake: Lake) -> server.Access | None:
+    """The server that `gridlake serve` is running on this lake, if it is."""
     with lake.lock("serve", wait=False) as idle:
         noted = server.home(lake) / "port"
         port = None if idle or not noted.exists() else int(noted.read_text() or 0)
-    return port if port and server.answers(port) else None
+    if not port or not server.answers(port):
+        return None
+    try:
+        return server.Access(port, server.password_file(lake).read_text().strip())
+    except OSError as error:
+        raise ServiceError(
+            f"cannot read the password of the server on this lake ({error.strerror}); run this as "
+            "the user of `gridlake serve`, or set PREFECT_API_URL and PREFECT_API_AUTH_STRING"
+        ) from error
 
 
 def serve(project: Project, lake: Lake, port: int) -> NoReturn:
     """Serve until interrupted, or until a child process ends."""
     alerts.require_known(project.notify)
     with ExitStack() as stack:
-        # Twice, in case port_in_use holds the lock for its instant.
+        # Twice, in case another command holds the lock for its instant.
         for pause in (0, 0.5):
             time.sleep(pause)
             if stack.enter_context(lake.lock("serve", wait=False)):
@@ -44,8 +53,9 @@ def serve(project: Project, lake: Lake, port: int) -> NoReturn:
 
 
 def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoReturn:
+    Recorder(project).declare()
     catalog.refresh(lake)
-    for note in removed_jobs(lake, project):
+    for note in project.notes:
         print(printable(f"note: {note}"), file=sys.stderr, flush=True)
     if project.models:
         for error in models.publish(lake, project.folders, project.memory).errors.values():
@@ -54,15 +64,18 @@ def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoRetur
     noted.unlink(missing_ok=True)
     own, settings = None, {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
     if url := address.configured():
-        print(f"Using the Prefect server at {url}", flush=True)
+        print(f"Using the Prefect server at {without_credentials(url)}", flush=True)
     else:
         print("Starting a Prefect server...", flush=True)
         address.bypass_proxy(server.HOST)
         own = stack.enter_context(server.started(lake, port, serving=True))
         noted.write_text(str(own.port))
-        settings["PREFECT_API_URL"] = f"{own.address}/api"
+        settings["PREFECT_API_URL"] = own.api
+        settings["PREFECT_API_AUTH_STRING"] = own.password
         settings["PREFECT_HOME"] = str(server.home(lake))
         print(f"Prefect UI: {own.address}", flush=True)
+        password = shlex.quote(str(server.password_file(lake)))
+        print(printable(f"To sign in, paste the line that this prints: cat {password}"), flush=True)
     command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(project.config)]
     command += [str(lake.root), "own" if own else "shared"]
     grace = 0.4 if own else 5

@@ -1,12 +1,14 @@
 """A Prefect server on loopback, with its state inside the lake."""
 
 import os
+import secrets
 import socket
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from subprocess import Popen
@@ -20,18 +22,52 @@ _START_SECONDS = 180
 
 
 @dataclass(frozen=True)
-class Server:
+class Access:
     port: int
-    process: "Popen[bytes]"
-    log: Path
+    password: str = field(repr=False)  # with a user's name before it, as Prefect takes it
 
     @property
     def address(self) -> str:
         return f"http://{HOST}:{self.port}"
 
+    @property
+    def api(self) -> str:
+        return f"{self.address}/api"
+
+
+@dataclass(frozen=True)
+class Server(Access):
+    process: "Popen[bytes]"
+    log: Path
+
 
 def home(lake: Lake) -> Path:
     return lake.root / ".prefect"
+
+
+def password_file(lake: Lake) -> Path:
+    return home(lake) / "password"
+
+
+def _new_password() -> str:
+    return f"gridlake:{secrets.token_urlsafe(24)}"
+
+
+def _kept_password(path: Path) -> str:
+    """The same from one start to the next, unless others have been able to read it."""
+    with suppress(OSError):
+        status, kept = path.stat(), path.read_text().strip()
+        if kept and status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            return kept
+    path.unlink(missing_ok=True)
+    write_private(path, f"{(password := _new_password())}\n")
+    return password
+
+
+def write_private(path: Path, text: str) -> None:
+    """A new file that only the user can read."""
+    with open(path, "x", opener=partial(os.open, mode=0o600)) as file:
+        file.write(text)
 
 
 def answers(port: int) -> bool:
@@ -60,7 +96,7 @@ def free_port(wanted: int) -> int:
             time.sleep(0.2)
 
 
-def _environment(folder: Path, port: int, serving: bool) -> dict[str, str]:
+def _environment(folder: Path, access: Access, serving: bool) -> dict[str, str]:
     defaults = {
         "PREFECT_SERVER_SERVICES_SCHEDULER_LOOP_SECONDS": "10",
         # It takes seconds, and only the UI has a use for them.
@@ -75,9 +111,12 @@ def _environment(folder: Path, port: int, serving: bool) -> dict[str, str]:
         "PREFECT_HOME": str(folder),
         # Relative, because a URL cannot hold every character that the lake's path can.
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
-        "PREFECT_API_URL": f"http://{HOST}:{port}/api",
+        "PREFECT_API_URL": access.api,
+        "PREFECT_API_AUTH_STRING": access.password,
+        "PREFECT_SERVER_API_AUTH_STRING": access.password,
+        "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": access.address,
         "PREFECT_SERVER_API_HOST": HOST,
-        "PREFECT_SERVER_API_PORT": str(port),
+        "PREFECT_SERVER_API_PORT": str(access.port),
         "PREFECT_SERVER_UI_API_URL": "/api",
         "PREFECT_SERVER_UI_ENABLED": str(serving),
         "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -111,13 +150,13 @@ def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
             command += [] if serving else ["--no-scheduler", "--no-late-runs", "--no-ui"]
             log = folder / "server.log"
             output = stack.enter_context(log.open("wb"))
-            environment = _environment(folder, port, serving)
+            password = _kept_password(password_file(lake)) if serving else _new_password()
+            environment = _environment(folder, Access(port, password), serving)
             process = stack.enter_context(tethered(command, environment, 0.4, folder, output))
             deadline = time.monotonic() + _START_SECONDS
             while not answers(port):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise ServiceError(f"the Prefect server did not start; see {log}")
                 time.sleep(0.1)
-            (folder / "migrated").touch()  # or the first release would drop the database
             unfinished.unlink(missing_ok=True)
-        yield Server(port, process, log)
+        yield Server(port, password, process, log)

@@ -74,9 +74,8 @@ def copies_of_the_map(extent: Extent) -> list[tuple[int, int]]:
 
 def _holds(top: int, spans: list[tuple[Array, Array]], cols: range, rows: range) -> Array:
     own, col = slice(rows.start - top, rows.stop - top), np.arange(cols.start, cols.stop)
-    return np.any(
-        [(col >= first[own, None]) & (col <= last[own, None]) for first, last in spans], 0
-    )
+    in_each = [(col >= first[own, None]) & (col <= last[own, None]) for first, last in spans]
+    return np.asarray(np.any(in_each, axis=0))
 
 
 def windows(

@@ -1,0 +1,156 @@
+"""`gridlake status`: whether all that a project delivers is current, and what is still to do."""
+
+import json
+import sys
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from gridlake.cli import flags
+from gridlake.db.quoting import literal
+from gridlake.errors import LakeError, UsageError, unknown
+from gridlake.options.declaring import DURATION
+from gridlake.terminal import printable, show_table
+from gridlake.threads import interruptible
+
+if TYPE_CHECKING:
+    from gridlake.cli.session import Session
+    from gridlake.lake.store import Lake
+    from gridlake.project.dry_run import Intention
+
+_IN_ORDER = (
+    "order by list_position(['failing', 'missing', 'ok', 'retired'], state), pipeline, job, input"
+)
+
+
+def _overdue(lake: "Lake", seconds: float) -> dict[str, str]:
+    """The scheduled jobs whose last attempt is older, with a message for each."""
+    from gridlake.lake import health
+
+    found, oldest = {}, datetime.now(UTC) - timedelta(seconds=seconds)
+    for each in health.read(lake).values():
+        last = each.checked_at or each.declared_at
+        if each.is_scheduled and last and (time := datetime.fromisoformat(last)) < oldest:
+            found[each.name] = (
+                f"the job {each.name} has had no attempt since {time:%Y-%m-%d %H:%M:%S} UTC, "
+                "which is over --max-age; is `gridlake serve` running?"
+            )
+    return found
+
+
+def _look_at_exports(lake: "Lake") -> list[str]:
+    """Record what has become of their files. Gives that as errors if it cannot be recorded."""
+    from gridlake.lake import health
+    from gridlake.project import exports
+
+    records, found = health.read(lake), exports.alterations(lake)
+    keys = {name: health.key_of("export", name) for name in found}
+    if all(records[keys[name]].altered == change for name, change in found.items()):
+        return []
+    with suppress(LakeError):
+        with health.changing(lake) as latest:
+            for name, change in found.items():
+                if latest.get(keys[name]) == records[keys[name]]:  # no run has come between
+                    latest[keys[name]].altered = change
+        return []
+    return [f"the export {name} is stale: {change}" for name, change in found.items() if change]
+
+
+def _pending(lake: "Lake", job: str | None) -> list["Intention"]:
+    """What the next run would do, if the working folder has this lake's config."""
+    from gridlake.lake.location import CONFIG_NAME, locate
+    from gridlake.project.config import load
+    from gridlake.project.dry_run import intentions
+
+    if not Path(CONFIG_NAME).is_file() or locate(None) != lake.root:
+        return []
+    project = load(Path(CONFIG_NAME), lake=lake.root, alerting=False)
+    return [each for each in intentions(project) if not each.is_idle and job in (None, each.job)]
+
+
+def _print_json(session: "Session", where: str, pending: list["Intention"]) -> None:
+    """A line for each input, also for one that the lake has yet to see."""
+    from gridlake.lake.result_files import json_lines
+
+    would = {(each.pipeline, each.job, each.input): each.action for each in pending if each.input}
+    rows = session.connection.sql(f"from inputs {where} {_IN_ORDER}")
+    for line in (line for some in json_lines(rows) for line in some.split("\n") if line):
+        row = json.loads(line)
+        print(
+            json.dumps(
+                row | {"pending": would.pop((row["pipeline"], row["job"], row["input"]), None)}
+            )
+        )
+    for (pipeline, job, input), action in would.items():
+        row = {"pipeline": pipeline, "job": job, "input": input, "state": "pending"}
+        print(json.dumps(dict.fromkeys(rows.columns) | row | {"pending": action}))
+    for each in pending:
+        if each.name:
+            print(printable(f"pending: {each.action} the {each.kind} {each.name}"), file=sys.stderr)
+
+
+def _print_tables(
+    session: "Session", job: str | None, where: str, pending: list["Intention"]
+) -> None:
+    error = "coalesce(error, '') as error"
+    things = f"state, kind, name, date_trunc('second', checked_at) as checked_at, {error}"
+    of_health = "" if job is None else f"where kind = 'job' and name = {literal(job)}"
+    session.answer(f"select {things} from health {of_health}", "table", most_rows=None)
+    print()
+    inputs = f"state, job, input, date_trunc('second', since) as since, {error}"
+    session.answer(f"select {inputs} from inputs {where} {_IN_ORDER}", "table", most_rows=None)
+    if pending:
+        print()
+        rows = [
+            ("pending", each.job or each.kind, each.input or each.name, each.action, each.reason)
+            for each in pending
+        ]
+        show_table(["state", "of", "name", "would", "because"], rows)
+
+
+@flags.command(epilog=flags.example("status --max-age 2h", "status --job garden --json"))
+@click.option("--job", metavar="NAME", help="Only this job and its inputs.")
+@click.option(
+    "--max-age", metavar="AGE", help="Also exit 1 if a scheduled job's last attempt is older."
+)
+@flags.as_json
+@flags.lake
+def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None) -> int:
+    """Show how each job, model, check, export and input is doing. Exits 1 unless all are ok.
+
+    Beside a gridlake.toml, it also lists what the next run would do, as pending.
+    """
+    from gridlake.cli.session import Session
+    from gridlake.lake.store import Lake
+
+    seconds = None if max_age is None else DURATION.checked("--max-age", max_age)
+    opened = Lake.open(lake)
+    errors = interruptible(lambda: _look_at_exports(opened)) if job is None else []
+    session = Session(lake)
+    health = session.snapshot.health
+    if job is not None:
+        jobs = {each.name for each in health if each.kind == "job"}
+        if job not in (known := jobs | {each.job for each in session.snapshot.inputs}):
+            raise UsageError(unknown("job", job, sorted(known)))
+        health = [each for each in health if (each.kind, each.name) == ("job", job)]
+    try:
+        pending = interruptible(lambda: _pending(opened, job))
+    except UsageError as error:
+        pending = []
+        errors.append(f"the config is failing: {error}")
+
+    not_ok = [each for each in health if each.state != "ok"]
+    where = "" if job is None else f"where job = {literal(job)}"
+    if as_json:
+        _print_json(session, where, pending)
+        errors += [f"the {each.kind} {each.name} is {each.state}: {each.error}" for each in not_ok]
+    else:
+        _print_tables(session, job, where, pending)
+    overdue = {} if seconds is None else _overdue(opened, seconds)
+    errors += [message for name, message in overdue.items() if job in (None, name)]
+    for message in errors:
+        print(printable(f"error: {message}"), file=sys.stderr)
+    return 1 if not_ok or errors else 0
