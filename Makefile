@@ -31,8 +31,9 @@ demo: setup
 	@find examples/out -name '*.parquet' | sort
 	$(BIN)/python -c "import polars; print(polars.read_parquet('examples/out/models/largest_patches.parquet'))"
 
+# One process more than two cores, because the tests of servers spend much time waiting.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadgroup
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup
 
 # The buckets' tests against a real S3 server. It needs micromamba.
 test-s3: setup

@@ -140,5 +140,6 @@ def test_a_server_that_wants_credentials_and_has_short_pages(copy_database, monk
             error = refused.stderr.splitlines()[0]
             assert "401 Unauthorized; set PREFECT_API_AUTH_STRING" in error
         with temporary_settings({PREFECT_API_URL: url, PREFECT_API_AUTH_STRING: locked.password}):
-            assert records("peel", grid)[0]["status"] == "ok"
             lists_go_on_past_a_page()
+        monkeypatch.setenv("PREFECT_API_URL", url.replace("//", f"//{locked.password}@"))
+        assert records("peel", grid)[0]["status"] == "ok"

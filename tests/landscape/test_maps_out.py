@@ -79,13 +79,11 @@ def test_a_full_disk_leaves_the_earlier_file(command):
 
 
 def test_a_system_that_geotiff_cannot_hold_goes_beside_it_and_leaves_with_it():
-    for crs in ("+proj=healpix +ellps=WGS84", "EPSG:32617"):
+    for crs, name in (("+proj=healpix +ellps=WGS84", "healpix"), ("EPSG:32617", "UTM zone 17N")):
         run = gridlake.regions(np.ones((2, 2)), transform=(30, 0, 5e5, 0, -30, 4e6), crs=crs)
         cli("plot", run.run_id, "-o", "a.tif")
         with rasterio.open("a.tif") as written:
-            assert (
-                written.crs.to_dict()["proj"] == rasterio.CRS.from_user_input(crs).to_dict()["proj"]
-            )
+            assert name in written.crs.to_wkt()
         assert Path("a.tif.aux.xml").exists() == ("healpix" in crs)
     assert {path.name for path in Path().iterdir()} == {"a.tif", "lake"}
 

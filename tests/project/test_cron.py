@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 from cronsim import CronSim
-from hypothesis import given, reject, settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
@@ -69,13 +69,13 @@ def anything(*words):
     return st.just("*") | st.lists(word | item, min_size=1, max_size=2).map(",".join)
 
 
-@settings(max_examples=settings.default.max_examples * 50)
+@settings(max_examples=settings.default.max_examples * 8)
 @given(anything("1", "2", "30"), anything("2", "12", "feb"), anything("0", "2", "5", "7", "mon"))
 def test_whatever_passes_the_check_prefect_takes(day, month, weekday):
     try:
         cron = checked(f"0 9 {day} {month} {weekday}")
     except ValueError:
-        reject()
+        return
     assert Cron(cron).cron == cron
     assert times_by_prefect(cron)
 

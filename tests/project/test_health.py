@@ -227,8 +227,9 @@ def test_status_lists_what_is_pending_beside_the_config(monkeypatch):
     ]
     states = [(each["state"], each["pending"]) for each in records("status")]
     assert states == [("ok", "run"), ("pending", "run")]
-    write("gridlake.toml", Path("gridlake.toml").read_text() + "treshold = 3\n")
-    assert "the config is failing" in cli("status", code=1).stderr
+    for mistake in ("treshold = 3\n", "[jobs"):
+        write("gridlake.toml", Path("gridlake.toml").read_text() + mistake)
+        assert "the config is failing" in cli("status", code=1).stderr
 
 
 STATEFUL = """

@@ -11,7 +11,7 @@ import click
 
 from gridlake.cli import flags
 from gridlake.db.quoting import literal
-from gridlake.errors import LakeError, UsageError, unknown
+from gridlake.errors import GridlakeError, LakeError, UsageError, unknown
 from gridlake.options.declaring import DURATION
 from gridlake.terminal import printable, show_table
 from gridlake.threads import interruptible
@@ -124,10 +124,16 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
     Beside a gridlake.toml, it also lists what the next run would do, as pending.
     """
     from gridlake.cli.session import Session
+    from gridlake.lake.location import CONFIG_NAME
     from gridlake.lake.store import Lake
 
     seconds = None if max_age is None else DURATION.checked("--max-age", max_age)
-    opened = Lake.open(lake)
+    try:
+        opened = Lake.open(lake)
+    except UsageError as error:
+        if lake is None and str(error).startswith(CONFIG_NAME):  # which was to name the lake
+            raise GridlakeError(f"the config is failing: {error}") from error
+        raise
     errors = interruptible(lambda: _look_at_exports(opened)) if job is None else []
     session = Session(lake)
     health = session.snapshot.health

@@ -141,7 +141,7 @@ class _Assessment:
         behind = None
         if record.is_removed:
             behind = f"it is no longer in {record.owner}; retire it with `gridlake forget --job`"
-        elif record.followed is not None and not record.began:
+        elif record.followed is not None:
             parents = (each for parent in record.after for each in self.inputs.get(parent, ()))
             if record.followed != state_of(record.after, parents):
                 behind = f"it is behind {', '.join(record.after)}; the next run catches up"

@@ -64,30 +64,32 @@ def _others(history: History, job: Job, items: list[Input]) -> Iterator[InputSta
             yield state
 
 
+def _is_a_new_file(history: History, job: Job, item: Input) -> bool:
+    known = history.of(job.pipeline.name, job.name, item.name).state()
+    is_a_file = not item.problem and not item.in_bucket
+    return is_a_file and (known is None or known.state in ("missing", "retired"))
+
+
 def _renamed(
     history: History, job: Job, gone: list[InputState], items: list[Input]
 ) -> dict[str, InputState]:
     """By their new names: the inputs that have just gone, whose content and time a new file has."""
-    by_time: dict[int | None, list[InputState]] = defaultdict(list)
+    by_time: dict[int | None, dict[str, InputState]] = defaultdict(dict)  # and then by key
     for state in gone:
         own = history.inputs[state.key]
         if state.current and not own.is_noted_missing:
-            by_time[own.modified_at(state.current)].append(state)
+            by_time[own.modified_at(state.current)][state.key] = state
     found = {}
     for item in items if by_time else ():
-        if item.problem or item.in_bucket:
-            continue
         with suppress(OSError):  # its own attempt reports that
             alike = by_time.get(item.path.stat().st_mtime_ns)
-            known = history.of(job.pipeline.name, job.name, item.name).state() if alike else None
-            if not alike or (known and known.state in ("ok", "failing")):
+            if not alike or not _is_a_new_file(history, job, item):
                 continue
             content = checksum(item.path)
-            for state in [
-                each for each in alike if each.current and each.current.content_hash == content
-            ][:1]:
-                found[item.name] = state
-                alike.remove(state)
+            for key, state in alike.items():
+                if state.current and state.current.content_hash == content:
+                    found[item.name] = alike.pop(key)
+                    break
     return found
 
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 _URL = "PREFECT_API_URL"
 # The files of the working folder that Prefect reads, and words without which they set no server.
@@ -47,6 +48,16 @@ def configured() -> str | None:
     from prefect.settings import Settings  # takes seconds, and has the last word
 
     return Settings().api.url or None
+
+
+def as_settings(url: str) -> dict[str, str]:
+    """Prefect logs its URL, so a password in that goes to the setting that is made for one."""
+    parts = urlsplit(url)
+    credentials, _, host = parts.netloc.rpartition("@")
+    if not credentials:
+        return {_URL: url}
+    password = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
+    return {_URL: parts._replace(netloc=host).geturl(), "PREFECT_API_AUTH_STRING": password}
 
 
 def bypass_proxy(host: str) -> None:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from httpx import HTTPError, HTTPStatusError
 from prefect import get_client
@@ -18,6 +17,7 @@ from gridlake.services import address, server
 from gridlake.services.serve import server_in_use
 
 _RECORDING_SECONDS = 1.5  # the server writes task runs in batches, a second apart
+_SETTINGS = {"PREFECT_API_URL": PREFECT_API_URL, "PREFECT_API_AUTH_STRING": PREFECT_API_AUTH_STRING}
 
 
 def refusal(error: BaseException) -> ServiceError:
@@ -49,13 +49,15 @@ def some_server(lake: Lake) -> Iterator[None]:
     with ExitStack() as stack:
         own = None
         if url := address.configured():
-            settings: dict[Any, str] = {PREFECT_API_URL: url}
+            settings = address.as_settings(url)
         else:
             address.bypass_proxy(server.HOST)
             if not (access := server_in_use(lake)):
                 access = own = stack.enter_context(server.started(lake, 0, serving=False))
-            settings = {PREFECT_API_URL: access.api, PREFECT_API_AUTH_STRING: access.password}
-        stack.enter_context(temporary_settings(settings))
+            settings = access.settings
+        stack.enter_context(
+            temporary_settings({_SETTINGS[name]: value for name, value in settings.items()})
+        )
         require_server()
         try:
             yield

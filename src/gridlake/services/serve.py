@@ -64,14 +64,14 @@ def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoRetur
     noted.unlink(missing_ok=True)
     own, settings = None, {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
     if url := address.configured():
+        settings |= address.as_settings(url)
         print(f"Using the Prefect server at {without_credentials(url)}", flush=True)
     else:
         print("Starting a Prefect server...", flush=True)
         address.bypass_proxy(server.HOST)
         own = stack.enter_context(server.started(lake, port, serving=True))
         noted.write_text(str(own.port))
-        settings["PREFECT_API_URL"] = own.api
-        settings["PREFECT_API_AUTH_STRING"] = own.password
+        settings |= own.settings
         settings["PREFECT_HOME"] = str(server.home(lake))
         print(f"Prefect UI: {own.address}", flush=True)
         password = shlex.quote(str(server.password_file(lake)))

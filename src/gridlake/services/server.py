@@ -34,6 +34,11 @@ class Access:
     def api(self) -> str:
         return f"{self.address}/api"
 
+    @property
+    def settings(self) -> dict[str, str]:
+        """Those with which Prefect's client uses this server."""
+        return {"PREFECT_API_URL": self.api, "PREFECT_API_AUTH_STRING": self.password}
+
 
 @dataclass(frozen=True)
 class Server(Access):
@@ -111,8 +116,7 @@ def _environment(folder: Path, access: Access, serving: bool) -> dict[str, str]:
         "PREFECT_HOME": str(folder),
         # Relative, because a URL cannot hold every character that the lake's path can.
         "PREFECT_SERVER_DATABASE_CONNECTION_URL": "sqlite+aiosqlite:///prefect.db",
-        "PREFECT_API_URL": access.api,
-        "PREFECT_API_AUTH_STRING": access.password,
+        **access.settings,
         "PREFECT_SERVER_API_AUTH_STRING": access.password,
         "PREFECT_SERVER_API_CORS_ALLOWED_ORIGINS": access.address,
         "PREFECT_SERVER_API_HOST": HOST,

@@ -83,7 +83,9 @@ def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
         raise InputError("--radius needs points, or a table with lon and lat or with x and y")
     is_in_degrees = names[axes[0]].lower() not in _AXES[-1][0]
     if is_in_degrees and extent.georeference.crs is None:
-        raise InputError("the map has no coordinate system, so give the sites as x and y")
+        raise InputError(
+            "the map has no coordinate system, so give it one with --crs, or the sites as x and y"
+        )
     crs = systems.LONGITUDE_AND_LATITUDE if is_in_degrees else extent.georeference.crs
     others = [name for at, name in enumerate(names) if name and at not in axes]
     field, sites = layers.name_field(others, given_field, "point"), _Sites(crs, is_in_degrees)
