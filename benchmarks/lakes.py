@@ -16,7 +16,7 @@ from gridlake.lake.ledger import Entry
 from gridlake.lake.manifest import digest
 from gridlake.lake.store import Lake
 
-LAST_RELEASE = "cac0346"
+LAST_RELEASE = "ef43533"
 _ROOT = Path(__file__).parent.parent
 
 

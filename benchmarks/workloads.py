@@ -117,7 +117,9 @@ def write_mosaic(tile: Path, side: int, times: int) -> Path:
     )
     tile.with_suffix(".vrt").write_text(
         f'<VRTDataset rasterXSize="{side * times}" rasterYSize="{side * times}">'
-        "<SRS>EPSG:32617</SRS><GeoTransform>5e5, 30, 0, 4e6, 0, -30</GeoTransform>"
+        # A UTM zone would distort so wide a map, which would be refused.
+        "<SRS>+proj=laea +lat_0=40 +lon_0=-100 +x_0=1400000 +y_0=3100000 +datum=WGS84</SRS>"
+        "<GeoTransform>5e5, 30, 0, 4e6, 0, -30</GeoTransform>"
         f'<VRTRasterBand dataType="Byte" band="1">{sources}</VRTRasterBand></VRTDataset>'
     )
     return tile.with_suffix(".vrt")
