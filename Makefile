@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql' -o -path '*/template/*')
+SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql' -o -name '*.toml' -o -path '*/template/*')
 
 .PHONY: setup demo test test-s3 lint generate bench
 
@@ -49,7 +49,7 @@ lint: setup
 	$(BIN)/sqlfluff lint sql examples src/gridlake/project/template
 
 generate: setup
-	$(BIN)/python -m gridlake.graph.builtin > src/gridlake/graph/compiled.json
+	$(BIN)/python -m gridlake.spec.builtin > src/gridlake/spec/compiled.json
 	$(BIN)/python docs/generate.py
 
 bench: setup

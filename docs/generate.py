@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from gridlake.graph import builtin, lineage
-from gridlake.graph.model import Model
+from gridlake.spec import builtin, lineage
+from gridlake.spec.model import Model
 
 PAGE = Path(__file__).with_name("tables.md")
 INTRODUCTION = """# Tables
@@ -24,7 +24,7 @@ def _kind(table: Model) -> str:
 
 
 def tables_page() -> str:
-    tables = lineage.in_listing_order(builtin.all_tables().values())
+    tables = lineage.in_listing_order(builtin.with_tables_of(builtin.pipelines().values()).values())
     lines = [INTRODUCTION, "", "```mermaid", lineage.mermaid(tables), "```"]
     for table in tables:
         reads = f" Reads {', '.join(table.reads)}." if table.reads else ""

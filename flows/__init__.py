@@ -16,11 +16,12 @@ if TYPE_CHECKING:
     from prefect import Flow
 
     project_flow: Flow[..., Any]
+    apply_flow: Flow[..., Any]
     peel_flow: Flow[..., Any]
     regions_flow: Flow[..., Any]
     bingo_flow: Flow[..., Any]
 
-__all__ = ["bingo_flow", "peel_flow", "project_flow", "regions_flow"]
+__all__ = ["apply_flow", "bingo_flow", "peel_flow", "project_flow", "regions_flow"]
 
 
 def __getattr__(name: str) -> "Flow[..., Any]":

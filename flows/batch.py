@@ -4,6 +4,7 @@ A batch takes each step together, so that its runs can share a query. A large in
 one. A run that fails drops out, and the others go on.
 """
 
+import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,20 +12,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from gridlake.errors import GridlakeError
 from gridlake.flows.executor import Executor
-from gridlake.graph import builtin
 from gridlake.lake import parquet
 from gridlake.lake.manifest import Manifest, now
 from gridlake.lake.store import Lake
 from gridlake.runner import checking, shared_queries
 from gridlake.runner.attempts import Attempt, StepResult
 from gridlake.runner.failures import explained, with_retries
-from gridlake.runner.job import LOAD
+from gridlake.runner.job import LOAD, as_json
 from gridlake.steps.plan import Node, build
 from gridlake.steps.querying import views_of
 from gridlake.steps.run import Run
 from gridlake.steps.step import ManifestUpdate
-from gridlake.threads import checkpoint
+from gridlake.threads import OutOfTimeError, checkpoint, interruptible
 from gridlake.tuning import release_memory
 
 Alone = Callable[[Attempt], object]
@@ -87,7 +88,8 @@ def _take_step(
     """Take one step for every run that has not failed: by a shared query, or else one by one."""
     going = [attempt for attempt in batch if not attempt.error]
     started = time.perf_counter()
-    served = shared([attempt.run for attempt in going]) if shared and len(going) > 1 else set()
+    are_together = len(going) > 1 and not going[0].job.settings.timeout
+    served = shared([attempt.run for attempt in going]) if shared and are_together else set()
     seconds = time.perf_counter() - started
     for attempt in going:
         checkpoint()
@@ -95,13 +97,28 @@ def _take_step(
             attempt.steps[name] = StepResult(None, seconds / len(going))
             continue
         with _failing_alone(attempt):
-            work, awaited = partial(_timed, alone, attempt), [attempt.steps[each] for each in after]
+            work, awaited = (
+                partial(_timed, name, alone, attempt),
+                [attempt.steps[each] for each in after],
+            )
             attempt.steps[name] = executor.step(name, attempt.manifest.input, work, awaited)
 
 
-def _timed(work: Alone, attempt: Attempt) -> StepResult:
-    started = time.perf_counter()
-    return StepResult(work(attempt), time.perf_counter() - started)
+def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
+    """Take a step, in what the earlier ones have left of the input's time."""
+    job, started = attempt.job, time.perf_counter()
+    if job.settings.timeout is None:
+        return StepResult(work(attempt), time.perf_counter() - started)
+    left = job.settings.timeout - sum(each.seconds for each in attempt.steps.values())
+    try:
+        returned = interruptible(partial(work, attempt), left)
+    except OutOfTimeError as error:
+        where = job.pipeline.functions.get(name) or job.pipeline.tables.get(name)
+        raise GridlakeError(
+            f"{where.path if where else name}: it was still at work when the input had taken "
+            f"{job.settings.timeout:g} s; raise --timeout, if it is no loop without an end"
+        ) from error
+    return StepResult(returned, time.perf_counter() - started)
 
 
 def _build(node: Node, attempt: Attempt) -> object:
@@ -133,8 +150,8 @@ def _load(attempt: Attempt) -> object:
     return returned
 
 
-def _audit(attempt: Attempt) -> None:
-    checking.audit(attempt.run)
+def _audit(attempt: Attempt) -> ManifestUpdate:
+    return ManifestUpdate(notes=checking.audit(attempt.run))
 
 
 def _check(attempt: Attempt) -> ManifestUpdate:
@@ -148,7 +165,7 @@ def _manifest(attempt: Attempt) -> Manifest:
     run, tables = attempt.run, attempt.run.files().parts
     values = [value for result in attempt.steps.values() for value in result.values]
     updates = [value for value in values if isinstance(value, ManifestUpdate)]
-    definitions = builtin.tables(run.pipeline)
+    figures = json.dumps(as_json(parquet.only_row(tables["summary"])))
     return replace(
         attempt.manifest,
         audited=run.settings.audit,
@@ -157,7 +174,7 @@ def _manifest(attempt: Attempt) -> Manifest:
         work={key: value for update in updates for key, value in update.work.items()},
         checks={key: value for update in updates for key, value in update.checks.items()},
         steps={name: result.seconds for name, result in attempt.steps.items()},
-        summary=parquet.only_row(tables["summary"]),
+        summary=json.loads(figures, parse_constant=lambda name: None),  # JSON has no NaN
         tables={
             table: {os.path.basename(part): os.path.getsize(part) for part in parts}
             for table, parts in tables.items()
@@ -167,5 +184,5 @@ def _manifest(attempt: Attempt) -> Manifest:
             for table, parts in tables.items()
             for part in parts
         },
-        columns={table: len(definitions[table].columns) for table in tables},
+        columns={table: run.pipeline.tables[table].names for table in tables},
     )

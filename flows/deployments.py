@@ -65,7 +65,7 @@ def _name(job: str, all_jobs: Collection[str]) -> str:
 
 def deploy(runner: Runner, project: Project, job: Job) -> UUID:
     deployed = runner.add_flow(
-        flow_of(job.pipeline.name),
+        flow_of(job.pipeline),
         name=_name(job.name, project.schedules),
         schedule=_schedule(project.schedules[job.name]),
         paused=False,

@@ -20,11 +20,11 @@ from gridlake.lake.store import Lake
 from gridlake.project import finding
 from gridlake.project.definition import Project
 from gridlake.results import Outcome
-from gridlake.runner import missing
+from gridlake.runner import missing, reasons
 from gridlake.runner.attempts import Attempt, Attempts
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
-from gridlake.steps import querying
+from gridlake.terminal import counted
 from gridlake.threads import in_threads, interruptible
 
 _SMALL_FILE = 1 << 20
@@ -33,7 +33,6 @@ _REFRESH_SECONDS = 10
 
 def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
     """Run every input, whatever becomes of the others, and bring the lake up to date."""
-    querying.start_early(job.pipeline.name)
 
     def work(workspace: Path) -> list[Outcome]:
         history, observer = History(lake), executor.observer
@@ -45,8 +44,9 @@ def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[
         attempts = Attempts(job, history, workspace)
         outcomes = _attempt_all(found, attempts, executor)
         attempts.record_changes()
-        for note in attempts.notes_of_corrections():
-            observer.tell("note", note)
+        if attempts.corrected:
+            again = counted(attempts.corrected, "input")
+            observer.tell("note", f"{job.name}: {again} ran again, because {reasons.CORRECTED}")
         if job.settings.retain is not None:
             only = job.pipeline.name, job.name
             for error in prune(lake, older_than=job.settings.retain, only=only).errors:

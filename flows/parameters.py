@@ -5,39 +5,41 @@ from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
-from gridlake.runner.job import Job, Pipeline
+from gridlake.options.declaring import Options
+from gridlake.runner.job import Job
 
 Inputs = str | Path | list[str | Path]
-
-# Callers may give these by position, so any other parameter is given by keyword and comes last.
-_POSITIONAL = {
-    *("inputs", "lake", "job", "settings", "unattended", "input_format", "band"),
-    *("occupied", "threshold", "neighbours", "connectivity", "nodata", "win", "masks", "need"),
-}
 
 
 def _parameter(name: str, annotation: Any, default: Any = None) -> Parameter:
     if default is None:
         annotation = annotation | None
-    kind = Parameter.POSITIONAL_OR_KEYWORD if name in _POSITIONAL else Parameter.KEYWORD_ONLY
-    return Parameter(name, kind, annotation=annotation, default=default)
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
 
 
-def signature_of(pipeline: Pipeline) -> Signature:
-    options = pipeline.options.declared()
-    parameters = [
-        _parameter("inputs", Inputs, Parameter.empty),
-        _parameter("lake", str | Path),
-        _parameter("job", str),
-        *(_parameter(each.name, each.kind.accepts, each.default) for each in options),
-        _parameter("settings", dict[str, Any]),
-        _parameter("unattended", bool, False),
-        _parameter("models", str | Path),
-        _parameter("export", dict[str, Any]),
-        _parameter("raise_on_failure", bool, True),
-        _parameter("config", dict[str, Any]),
-    ]
-    return Signature(sorted(parameters, key=lambda each: each.kind))
+def signature_of(options: type[Options], takes_a_folder: bool) -> Signature:
+    first = {"pipeline": str | Path} if takes_a_folder else {}
+    return Signature(
+        [
+            *(
+                Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation)
+                for name, annotation in (first | {"inputs": Inputs}).items()
+            ),
+            _parameter("lake", str | Path),
+            _parameter("job", str),
+            *([_parameter("options", dict[str, Any])] if takes_a_folder else []),
+            *(
+                _parameter(each.name, each.kind.accepts, each.default)
+                for each in options.declared()
+            ),
+            _parameter("settings", dict[str, Any]),
+            _parameter("unattended", bool, False),
+            _parameter("models", str | Path),
+            _parameter("export", dict[str, Any]),
+            _parameter("raise_on_failure", bool, True),
+            _parameter("config", dict[str, Any]),
+        ]
+    )
 
 
 def with_signature(signature: Signature, body: Callable[..., Any]) -> Callable[..., Any]:
@@ -60,5 +62,8 @@ def parameters_of(job: Job, lake: Path) -> dict[str, Any]:
     own = {each.name for each in job.options.declared()}
     options = {key: value for key, value in job.keys.items() if key in own}
     settings = {key: value for key, value in job.keys.items() if key not in own}
+    if not job.pipeline.is_builtin:
+        values = {name: settings.pop(name) for name in job.own_values if name in settings}
+        options |= {"pipeline": job.pipeline.folder, "options": values}
     where = {"inputs": list(job.paths), "lake": str(lake), "job": job.name}
     return {**where, **options, "settings": settings}

@@ -1,4 +1,4 @@
-"""The public flows: `project_flow`, and one for each pipeline, such as `peel_flow`."""
+"""The public flows: `project_flow`, `apply_flow`, and one for each built-in, as `peel_flow`."""
 
 import atexit
 import gc
@@ -13,27 +13,29 @@ from prefect import Flow, flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Completed
 
+from gridlake import pipelines
 from gridlake.errors import GridlakeError
 from gridlake.flows import ticks
 from gridlake.flows.parameters import Inputs, signature_of, with_signature
 from gridlake.flows.project import ProjectResult, run_project
 from gridlake.flows.reporting import Logged, run_name
 from gridlake.flows.subflows import FlowExecutor, final_state
-from gridlake.graph import files
 from gridlake.lake.location import locate
 from gridlake.lake.manifest import digest
 from gridlake.lake.store import Lake
-from gridlake.pipelines import pipeline_named
+from gridlake.options.pipelines import GridOptions
 from gridlake.project import alerts
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
 from gridlake.project.recording import record_stop
-from gridlake.runner.job import Job, Pipeline
 from gridlake.runner.observer import Observer
+from gridlake.spec import builtin
+from gridlake.spec.model import Pipeline
 
 
-def _job_run_name(pipeline: str) -> str:
-    return run_name(runtime.flow_run.parameters.get("job") or pipeline)
+def _job_run_name(flow: str) -> str:
+    given = runtime.flow_run.parameters
+    return run_name(given.get("job") or Path(given.get("pipeline", flow)).name)
 
 
 @flow(name="gridlake-project", flow_run_name=partial(run_name, "project"), persist_result=False)
@@ -49,7 +51,7 @@ def project_flow(config: str | Path = "gridlake.toml", jobs: str | list[str] | N
 
 
 def _pipeline_flow(
-    pipeline: Pipeline,
+    pipeline: str | Path,
     inputs: Inputs,
     lake: str | Path | None,
     job: str | None,
@@ -62,17 +64,25 @@ def _pipeline_flow(
     **options: Any,
 ) -> Any:
     """The body of every pipeline's flow: a project of one job, or a tick of `serve`."""
-    log, name = Logged(Observer(), unattended), job or pipeline.name
+    schema, options = (
+        Path(pipeline).absolute().name,
+        {**(options.pop("options", {}) or {}), **options},
+    )
+    log, name = Logged(Observer(), unattended), job or schema
     paths = [str(each) for each in ([inputs] if isinstance(inputs, str | Path) else inputs)]
 
     def project() -> Project:
         if config:
             given = {"inputs": paths, "lake": lake, "job": name, "settings": settings}
             given |= {"models": models, "export": export, **options}
-            return ticks.project_of(pipeline, config, given, log)
+            return ticks.project_of(schema, config, given, log)
         return Project(
             lake=locate(lake),
-            jobs=[Job.of(pipeline, job, paths, {**options, **(settings or {})})],
+            jobs=[
+                pipelines.job_of(
+                    pipelines.find(pipeline), job, paths, {**options, **(settings or {})}
+                )
+            ],
             models=None if models is None else Path(models).expanduser(),
             export=None if export is None else export_section(export),
             notify=alerts.from_environment(),
@@ -91,7 +101,7 @@ def _pipeline_flow(
     with ExitStack() as stack:
         if unattended:
             atexit.register(gc.freeze)  # a tick's process need not look for garbage as it ends
-            if _is_running_already(lake, f"job-{digest(pipeline.name, name)}", stack):
+            if _is_running_already(lake, f"job-{digest(schema, name)}", stack):
                 message = "the job's last run is still going"
                 return Completed(name="Skipped", message=message, data=[])
         return final_state(work, log, name, raise_on_failure)
@@ -133,13 +143,17 @@ class _PipelineFlow(Flow[..., Any]):
 
 
 @cache
-def flow_of(name: str) -> Flow[..., Any]:
-    pipeline = pipeline_named(name)
-    function = with_signature(signature_of(pipeline), partial(_pipeline_flow, pipeline))
+def _flow_named(name: str) -> Flow[..., Any]:
+    if name == "apply":
+        function = with_signature(signature_of(GridOptions, takes_a_folder=True), _pipeline_flow)
+    else:
+        options = pipelines.loader_of(builtin.pipelines()[name]).options
+        signature = signature_of(options, takes_a_folder=False)
+        function = with_signature(signature, partial(_pipeline_flow, name))
     # A deployment finds its flow again by these, through `__getattr__` below.
     function.__module__ = __name__
     function.__name__ = function.__qualname__ = f"{name}_flow"
-    function.__doc__ = f"Run {name} on each new or changed input."
+    function.__doc__ = "Run the pipeline on each new or changed input."
     return _PipelineFlow(
         function,
         name=f"gridlake-{name}",
@@ -149,7 +163,13 @@ def flow_of(name: str) -> Flow[..., Any]:
     )
 
 
+def flow_of(pipeline: Pipeline) -> Flow[..., Any]:
+    if pipeline.is_builtin:
+        return _flow_named(pipeline.name)
+    return _flow_named("apply").with_options(name=f"gridlake-{pipeline.name}")
+
+
 def __getattr__(name: str) -> Flow[..., Any]:
-    if name not in [f"{pipeline}_flow" for pipeline in files.pipelines()]:
+    if name not in [f"{each}_flow" for each in ("apply", *builtin.names())]:
         raise AttributeError(f"there is no flow {name!r}")
-    return flow_of(name.removesuffix("_flow"))
+    return _flow_named(name.removesuffix("_flow"))

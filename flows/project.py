@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from gridlake.db.connection import queries_limited_to
 from gridlake.errors import GridlakeError
 from gridlake.flows.executor import Executor
 from gridlake.flows.job import run_job
 from gridlake.lake.store import Lake
-from gridlake.project import exports, models
+from gridlake.project import exports, finding, models
 from gridlake.project.definition import Project
 from gridlake.project.project_checks import run_checks
 from gridlake.project.recording import Recorder
@@ -62,7 +63,8 @@ def run_project(project: Project, executor: Executor) -> ProjectResult:
         observer.tell("note", note)
     try:
         lake = Lake.create(project.lake)
-        with lake.workspace() as sign_of_life:
+        finding.admit_pipelines(project, lake)
+        with lake.workspace() as sign_of_life, queries_limited_to(project.timeout):
             recorder.declare(sign_of_life)
             outcomes = _run_stages(project, lake, executor, recorder)
     except Exception as error:

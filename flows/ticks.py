@@ -15,9 +15,10 @@ from typing import Any
 from gridlake.errors import UsageError
 from gridlake.flows.parameters import parameters_of
 from gridlake.lake.location import locate
+from gridlake.pipelines import job_of
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
-from gridlake.runner.job import Job, Pipeline, as_json
+from gridlake.runner.job import Job, as_json
 from gridlake.runner.observer import Observer
 
 # The runs' processes inherit it. It is not a file in the lake, because a config may hold secrets.
@@ -52,10 +53,10 @@ def load_served(
 
 
 def _flat(parameters: dict[str, Any]) -> dict[str, Any]:
-    settings = parameters.get("settings") or {}
-    return as_json(
-        {key: value for key, value in parameters.items() if key != "settings"} | settings
-    )
+    flat = dict(parameters)
+    for group in ("options", "settings"):
+        flat |= flat.pop(group, None) or {}
+    return as_json(flat)
 
 
 def deployed_parameters(project: Project, job: Job) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def deployed_parameters(project: Project, job: Job) -> dict[str, Any]:
 
 
 def project_of(
-    pipeline: Pipeline, config: dict[str, Any], parameters: dict[str, Any], observer: Observer
+    pipeline: str, config: dict[str, Any], parameters: dict[str, Any], observer: Observer
 ) -> Project:
     """`parameters` are those of the flow run, and `config` is one of them."""
     path, name, lake = Path(config["path"]), parameters["job"], locate(parameters["lake"])
@@ -98,10 +99,10 @@ def project_of(
         export = changed.pop("export")
         project = replace(project, export=export_section(export) if export else None)
     own, *followers = project.jobs
-    if changed and own.pipeline.name == pipeline.name:
+    if changed and own.pipeline.name == pipeline:
         paths = changed.pop("inputs", own.paths)
         paths = [paths] if isinstance(paths, str) else paths
-        job = Job.of(pipeline, name, paths, own.keys | changed, project=path.parent)
+        job = job_of(own.pipeline, name, paths, own.keys | changed, project=path.parent)
         project = replace(
             project, jobs=[replace(job, after=own.after, model=own.model), *followers]
         )

@@ -3,7 +3,6 @@ import json
 import os
 import socket
 import tempfile
-from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -89,10 +88,3 @@ def in_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def prompt_retries(monkeypatch):
     monkeypatch.setattr("gridlake.runner.failures.RETRY_DELAYS", (0, 0))
-
-
-@pytest.fixture(autouse=True)
-def catalog_on_demand(request, monkeypatch):
-    """Rebuilding it is a third of a small job, and a query does so anyway if it is stale."""
-    if request.path.parent.name not in ("commands", "flows", "lake", "surface"):
-        monkeypatch.setattr("gridlake.flows.job.catalog", mock.Mock())

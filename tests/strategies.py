@@ -12,6 +12,12 @@ def routes(case):
     return [{}, {"engine": "sql", "band_rows": 3 * rows}, {"band_rows": rows}]
 
 
+def twin_routes(case):
+    """For what test_sql.py holds the SQL to already: the twins, whole and in bands."""
+    whole, _, banded = routes(case)
+    return [whole, banded]
+
+
 def both_engines(case):
     """For the metrics, whose runs are slow: SQL, and the twins in bands or, at times, whole."""
     whole, sql, banded = routes(case)

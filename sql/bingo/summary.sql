@@ -1,6 +1,7 @@
 -- One row per run. First and last are by win_order, and null if no board wins.
 -- key: run_id
 -- stored
+-- revision: 2
 -- keeps runs apart
 select
     run_id,

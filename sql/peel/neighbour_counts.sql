@@ -5,9 +5,9 @@ select
     cell.row::integer as row,
     cell.col::integer as col,
     count(neighbour.row)::integer as neighbours
-from peel.occupied as cell
-inner join peel.offsets as step using (run_id)
-left join peel.occupied as neighbour
+from occupied as cell
+inner join offsets as step using (run_id)
+left join occupied as neighbour
     on
         neighbour.run_id = cell.run_id
         and neighbour.row = cell.row + step.down

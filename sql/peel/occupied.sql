@@ -4,6 +4,6 @@ select
     run_id,
     row::integer as row,
     col::integer as col
-from peel.cells
-inner join peel.parameters using (run_id)
+from cells
+inner join parameters using (run_id)
 where cells.value = parameters.occupied

@@ -4,7 +4,7 @@ select
     run_id,
     down::integer as down,
     across::integer as across
-from peel.parameters
+from parameters
 cross join (values (-1), (0), (1)) as vertical (down)
 cross join (values (-1), (0), (1)) as horizontal (across)
 where abs(down) + abs(across) = 1 or (abs(down * across) = 1 and neighbours = 8)

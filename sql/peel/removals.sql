@@ -6,7 +6,7 @@
 -- Each cell starts with the number of neighbours that it can spare. Each step of the recursion is
 -- a round: it takes the cells that have just left, and charges them to their neighbours.
 with recursive steps as materialized (
-    select * from peel.offsets
+    select * from offsets
 ),
 
 peeling (run_id, row, col, spare, round) using key (run_id, row, col) as (
@@ -17,8 +17,8 @@ peeling (run_id, row, col, spare, round) using key (run_id, row, col) as (
         col,
         counted.neighbours - threshold as spare,
         if(spare < 0, 1, null) as round
-    from peel.neighbour_counts as counted
-    inner join peel.parameters using (run_id)
+    from neighbour_counts as counted
+    inner join parameters using (run_id)
 
     union all
 

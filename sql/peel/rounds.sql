@@ -5,7 +5,7 @@ with counted as (
         run_id,
         round,
         count(*) as removed
-    from peel.removals
+    from removals
     group by run_id, round
 )
 
@@ -15,6 +15,6 @@ select
     counted.removed::bigint as removed,
     (occupied - sum(counted.removed) over so_far)::bigint as remaining  -- after the round
 from counted
-inner join peel.summary using (run_id)
+inner join summary using (run_id)
 window so_far as (partition by run_id order by round)
 order by run_id, round

@@ -1,14 +1,15 @@
 -- One row per run.
 -- key: run_id
 -- stored
+-- revision: 4
 -- keeps runs apart
 with fates as (
     select
         run_id,
         count(*) as occupied,
         count(*) filter (where round is null) as remaining
-    from peel.occupied
-    left join peel.removals using (run_id, row, col)
+    from occupied
+    left join removals using (run_id, row, col)
     group by run_id
 ),
 
@@ -18,7 +19,7 @@ peeled as (
         count(*) filter (where round = 1) as accessible,
         count(*) as removed,
         max(round) as rounds
-    from peel.removals
+    from removals
     group by run_id
 )
 
@@ -29,6 +30,6 @@ select
     coalesce(removed, 0)::bigint as removed,  -- part 2
     coalesce(remaining, 0)::bigint as remaining,
     coalesce(rounds, 0)::integer as rounds
-from peel.parameters
+from parameters
 left join fates using (run_id)
 left join peeled using (run_id)

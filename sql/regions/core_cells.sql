@@ -4,7 +4,7 @@
 --
 -- Each cell knows how far off, in its own row, the nearest cell outside the region lies. That cell
 -- puts some rows of this column within the edge depth. The core is what no such stretch reaches.
--- Its spans are then joined by hooking and jumping, as in labelling/.
+-- Its spans are then joined by hooking and jumping, as in labels/.
 --
 -- All of it is lateral, because only so does a filter on the run reach into a recursion. It
 -- must also use a second column of `run`, or DuckDB makes it an ordinary join.

@@ -4,7 +4,7 @@
 -- not null: region
 -- in reading order
 --
--- `seeds` and `seed_labels` come from the rounds in labelling/. Each cell has a seed, each seed
+-- `seeds` and `seed_labels` come from the loop in labels.toml. Each cell has a seed, each seed
 -- starts as its own label, and seeds whose cells touch are linked. In a round, each label hooks on
 -- to the least label that it is linked to, the hooks jump to the ends of their chains, and seeds
 -- and links take the labels there. The rounds end when no link joins two labels.

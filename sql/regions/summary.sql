@@ -1,6 +1,7 @@
 -- One row per run.
 -- key: run_id
 -- stored
+-- revision: 4
 -- keeps runs apart
 select
     run_id,

@@ -35,6 +35,7 @@ __all__ = [
     "Result",
     "ServiceError",
     "UsageError",
+    "apply",
     "batch",
     "bingo",
     "connect",
@@ -43,7 +44,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from gridlake.api import batch, bingo, connect, peel, regions
+    from gridlake.api import apply, batch, bingo, connect, peel, regions
 else:
 
     def __getattr__(name: str) -> object:

@@ -6,10 +6,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
+from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
 
+from gridlake import pipelines
 from gridlake.errors import GridlakeWarning, UsageError
 from gridlake.flows.launch import launch
 from gridlake.geo import systems
@@ -18,13 +20,12 @@ from gridlake.lake.location import locate
 from gridlake.lake.store import Lake
 from gridlake.options.declaring import CLASSES, StrPath
 from gridlake.options.settings import Engine
-from gridlake.pipelines import pipeline_named
 from gridlake.project.definition import Project, one_off_name
 from gridlake.results import BingoSummary, Failure, Outcome, PeelSummary, RegionsSummary, Result
 from gridlake.runner import arrays, inputs
 from gridlake.runner.arrays import InMemory
-from gridlake.runner.job import Job
 from gridlake.runner.observer import Level, Observer
+from gridlake.spec.model import Pipeline
 
 
 class Common(TypedDict, total=False):
@@ -37,6 +38,7 @@ class Common(TypedDict, total=False):
     engine: Engine
     audit: bool
     force: bool
+    timeout: float | None
     prefect: bool
     memory: int | str | None
     band_rows: int | None
@@ -101,35 +103,47 @@ def _as_keys(options: dict[str, Any], lake: StrPath | None, stack: ExitStack) ->
 
 
 def batch(
-    pipeline: str,
+    pipeline: StrPath,
     paths: StrPath | Iterable[StrPath],
     *,
     lake: StrPath | None = None,
     job: str | None = None,
     **options: Any,
 ) -> list[Result[Any] | Failure]:
-    """Run a pipeline on files, folders and patterns. A bad input gives a Failure, not an error."""
-    given = [paths] if isinstance(paths, str | os.PathLike) else paths
+    """Run a pipeline on files, folders and patterns. A bad input gives a Failure, not an error.
+
+    `pipeline` is a built-in's name, or a folder.
+    """
+    return _batch(pipelines.find(pipeline), paths, options | {"lake": lake, "job": job})
+
+
+def _batch(
+    found: Pipeline, paths: StrPath | Iterable[StrPath], given: dict[str, Any]
+) -> list[Outcome]:
+    options = dict(given)
+    lake, job = options.pop("lake", None), options.pop("job", None)
+    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     root = locate(lake)
-    job = one_off_name(root, pipeline) if job is None else job
+    job = one_off_name(root, found.name) if job is None else job
     with ExitStack() as stack:
         keys, notes = _as_keys(options, lake, stack), _Notes()
-        only_job = Job.of(pipeline_named(pipeline), job, [os.fspath(path) for path in given], keys)
+        only_job = pipelines.job_of(found, job, [os.fspath(path) for path in listed], keys)
         outcomes = launch(Project(root, [only_job]), notes).outcomes
     notes.warn()
     return outcomes
 
 
-def _one(pipeline: str, path: object, **options: Any) -> Result[Any]:
+def _one(pipeline: Pipeline, path: object, /, **options: Any) -> Result[Any]:
     if not isinstance(path, str | os.PathLike) or inputs.is_many(os.fspath(path)):
-        raise UsageError(f"{pipeline}() takes one file; for several, call gridlake.batch()")
-    [outcome] = batch(pipeline, path, **options)
+        called = pipeline.name if pipeline.is_builtin else "apply"
+        raise UsageError(f"{called}() takes one file; for several, call gridlake.batch()")
+    [outcome] = _batch(pipeline, path, options)
     if isinstance(outcome, Failure):
         raise outcome.error
     return outcome
 
 
-def _one_grid(pipeline: str, grid: object, **options: Any) -> Result[Any]:
+def _one_grid(pipeline: Pipeline, grid: object, /, **options: Any) -> Result[Any]:
     name, transform = options.pop("name", None), options.pop("transform", None)
     if name is None and transform is None:
         grid = arrays.file_of(grid) or grid
@@ -142,6 +156,16 @@ def _one_grid(pipeline: str, grid: object, **options: Any) -> Result[Any]:
         return _one(pipeline, arrays.save(grid, name, transform, crs, folder), **options)
 
 
+def apply(folder: StrPath, input: StrPath | InMemory, /, **options: Any) -> Result[Any]:
+    """Run the pipeline in a folder on a grid, which is given as for `regions`.
+
+    `options` are those of its parameters.sql, and the flags of the command.
+    """
+    if not os.path.isdir(path := os.path.expanduser(folder)):
+        raise UsageError(f"there is no folder {path}")
+    return _one_grid(pipelines.in_folder(Path(path)), input, **options)
+
+
 def peel(
     path: StrPath | InMemory,
     *,
@@ -149,6 +173,8 @@ def peel(
     threshold: int = 4,
     neighbours: int = 8,
     band: int | None = None,
+    nodata: str | float | Sequence[str | float] | None = None,
+    classes: StrPath | Mapping[Any, Any] | None = None,
     **common: Unpack[CommonToGrids],
 ) -> Result[PeelSummary]:
     """Remove the occupied cells with fewer than `threshold` occupied neighbours, round by round.
@@ -156,7 +182,7 @@ def peel(
     `path` is a file, an open raster, a 2-D array, or a frame with the columns row, col and value.
     """
     own = {"occupied": occupied, "threshold": threshold, "neighbours": neighbours, "band": band}
-    return _one_grid("peel", path, **own, **common)
+    return _one_grid(pipelines.find("peel"), path, nodata=nodata, classes=classes, **own, **common)
 
 
 def regions(
@@ -187,7 +213,16 @@ def regions(
     trusting = {"planar": planar, "all_classes": all_classes}
     zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
     places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out}
-    return _one_grid("regions", path, **own, **measuring, **trusting, **zoning, **places, **common)
+    return _one_grid(
+        pipelines.find("regions"),
+        path,
+        **own,
+        **measuring,
+        **trusting,
+        **zoning,
+        **places,
+        **common,
+    )
 
 
 def bingo(
@@ -204,7 +239,7 @@ def bingo(
 ) -> Result[BingoSummary]:
     """Find when each board wins, with which line and with what score."""
     own = {"win": win, "masks": masks, "need": need, "blank": blank, "free": free, "card": card}
-    return _one("bingo", path, cards=cards, **own, **common)
+    return _one(pipelines.find("bingo"), path, cards=cards, **own, **common)
 
 
 def connect(

@@ -55,6 +55,33 @@ class BingoSummary(Summary):
     last_score: int | None
 
 
+class Figures(Summary):
+    """The summary of a user's pipeline, whose figures may be of any type."""
+
+    _figures: dict[str, Any]
+
+    def __init__(self, /, **figures: Any) -> None:
+        vars(self)["_figures"] = figures
+
+    def __getitem__(self, key: str) -> Any:
+        return self._figures[key]
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return vars(self)["_figures"][name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._figures)
+
+    def __len__(self) -> int:
+        return len(self._figures)
+
+    def __repr__(self) -> str:
+        return f"Figures({', '.join(f'{name}={value!r}' for name, value in self.items())})"
+
+
 SummaryT = TypeVar("SummaryT", bound=Summary, covariant=True)
 
 
@@ -94,7 +121,8 @@ class Result(Generic[SummaryT]):
         from html import escape
 
         title = escape(f"{self.job}: {self.input} ({self.status}, run {self.run_id})")
-        rows = (f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in self.summary.items())
+        figures = ((escape(name), escape(str(value))) for name, value in self.summary.items())
+        rows = (f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in figures)
         notes = (f"<p>note: {escape(note)}</p>" for note in self.notes)
         return f"<table><caption>{title}</caption>{''.join(rows)}</table>{''.join(notes)}"
 

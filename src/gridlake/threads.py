@@ -1,6 +1,8 @@
 """Threads that share the caller's context, and stop when the caller is interrupted."""
 
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -44,10 +46,18 @@ def on_interrupt(hook: Callable[[], None]) -> Iterator[None]:
         checkpoint()
 
 
-def interruptible(work: Callable[[], Value]) -> Value:
-    """Run `work` in a thread: DuckDB and polars do not answer Ctrl-C in their own."""
-    if _stop.get() is not None:
+class OutOfTimeError(Exception):
+    pass
+
+
+def interruptible(work: Callable[[], Value], seconds: float = math.inf) -> Value:
+    """Run `work` in a thread: DuckDB and polars do not answer Ctrl-C in their own.
+
+    If it takes over `seconds`, it is interrupted in the same way, and OutOfTimeError is raised.
+    """
+    if _stop.get() is not None and seconds == math.inf:
         return work()
+    deadline = time.monotonic() + seconds
     stop = _Stop()
     outcome: Future[Value] = Future()
 
@@ -62,13 +72,18 @@ def interruptible(work: Callable[[], Value]) -> Value:
     try:
         thread.start()
         # The signal may land on another thread, and is then only seen between waits.
-        while not wait([outcome], 0.1).done:
-            pass
-    except BaseException:
+        while not wait([outcome], min(0.1, max(deadline - time.monotonic(), 0))).done:
+            checkpoint()
+            if time.monotonic() >= deadline:
+                raise OutOfTimeError
+    except BaseException as error:
         stop.asked.set()
-        for hook in list(stop.hooks):
-            hook()
-        wait([outcome], 0.7)
+        # Again and again, since a query may begin just after a hook has tried to end it.
+        for _ in range(50 if isinstance(error, OutOfTimeError) else 7):
+            for hook in list(stop.hooks):
+                hook()
+            if wait([outcome], 0.1).done:
+                break
         raise
     thread.join()  # Python aborts if it exits while the thread is closing a DuckDB
     return outcome.result()

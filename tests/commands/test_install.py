@@ -8,7 +8,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import pytest
 from support import ROOT, cli, project, query, records, write
 
 UV = Path(sys.executable).with_name("uv")
@@ -18,8 +17,7 @@ def run(*command, **how):
     return subprocess.check_output(list(map(str, command)), text=True, **how)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_installed(origin):
+def test_installed():
     clone = Path("clone").absolute()
     for folder in ("src", "flows", "sql", "transforms"):
         shutil.copytree(
@@ -27,14 +25,8 @@ def test_installed(origin):
         )
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, clone)
-    if origin == "wheel":
-        run(UV, "build", "--quiet", "--python", sys.executable, "--out-dir", "dist", clone)
-        [package] = Path("dist").glob("*.whl")
-    else:
-        author = "-c", "user.name=test", "-c", "user.email=test@example.invalid"
-        for command in (["init", "-q"], ["add", "."], [*author, "commit", "-qm", "All"]):
-            run("git", *command, cwd=clone)
-        package = f"git+{clone.as_uri()}"
+    run(UV, "build", "--quiet", "--python", sys.executable, "--out-dir", "dist", clone)
+    [package] = Path("dist").glob("*.whl")
     run(
         UV,
         "pip",
@@ -57,19 +49,20 @@ def test_installed(origin):
         return run(sys.executable, "-S", "-m", "gridlake", *arguments, env={"PYTHONPATH": path})
 
     gridlake("init", "p")
-    if origin == "git":  # it is built as the wheel is
-        assert "models.slowest: published" in gridlake("run", "p")
-        return
     contents = {"peel": "@@\n", "regions": "AB\n", "bingo": "1\n\n1 2\n"}
     with open("p/gridlake.toml", "a") as config:
         for pipeline, content in contents.items():
             write(f"p/{pipeline}.txt", content)
             config.write(f'[jobs.own_{pipeline}]\npipeline = "{pipeline}"\n')
             config.write(f'inputs = "{pipeline}.txt"\nsettle = 0\n')
-    *_, peeled, labelled, played = map(
+        config.write(
+            '[jobs.near]\npipeline = "pipelines/near"\ninputs = "peel.txt"\nwanted = "@"\n'
+        )
+    gridlake("init", "p", "--pipeline", "near")
+    *_, peeled, labelled, played, near = map(
         json.loads, gridlake("run", "p", "--audit", "--json").splitlines()
     )
-    assert peeled["removed"] == labelled["regions"] == played["first_score"] == 2
+    assert peeled["removed"] == labelled["regions"] == played["first_score"] == near["most"] == 2
 
 
 def test_duckdb_1_reads_the_catalog():

@@ -12,8 +12,7 @@ import gridlake
 from gridlake.cli.session import Session
 from gridlake.db.quoting import literal
 from gridlake.errors import QueryError
-from gridlake.graph import builtin
-from gridlake.graph.compiler import compile_all
+from gridlake.spec import builtin
 
 
 @pytest.fixture(autouse=True)
@@ -145,7 +144,9 @@ def test_tables_runs_and_export():
     assert [each["status"] for each in records("runs")] == ["ok", "failed"]
     assert "unknown symbol 'x'" in cli("runs").stdout
     cli("export", "out")
-    assert {path.stem for path in Path("out/peel").iterdir()} == set(builtin.tables("peel"))
+    assert {path.stem for path in Path("out/peel").iterdir()} == set(
+        builtin.pipelines()["peel"].tables
+    )
     assert pl.read_parquet("out/peel/rounds.parquet")["remaining"].to_list()[-2:] == [29, 28]
 
 
@@ -153,7 +154,6 @@ def test_the_generated_files_are_up_to_date():
     page = runpy.run_path(ROOT / "docs" / "generate.py")["tables_page"]()
     assert page == (ROOT / "docs" / "tables.md").read_text(), "run: make generate"
     assert builtin.COMPILED.read_text() == builtin.as_json() + "\n", "run: make generate"
-    assert builtin.all_tables() == compile_all()[0]
 
 
 def test_the_documented_queries_give_rows():

@@ -12,6 +12,7 @@ from PIL import Image
 from polars.testing import assert_frame_equal
 from support import (
     CASES,
+    ROOT,
     eventually,
     free_port,
     manifest_of,
@@ -112,6 +113,14 @@ def test_two_workers_share_the_work_and_one_may_die():
         assert (first.summary.regions, last.summary.regions) == (2, 3)
         assert str(bad.error).startswith("b.txt: line 1, column 2")
         assert sum(tasks_done(client)) == before + 3
+
+        before = sum(tasks_done(client))
+        folder = ROOT / "examples/pipelines/distance"  # its Python goes along, and is run there
+        near, far = gridlake.batch(
+            folder, [files[0], write("d.txt", "ABB\n")], target="A", dask=address
+        )
+        assert (near.summary.most_metres, far.summary.most_metres) == (1, 2)
+        assert sum(tasks_done(client)) == before + 2
 
         before = tasks_done(client)[0]
         with ThreadPoolExecutor(1) as pool:

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from support import (
     CASES,
+    ROOT,
     WORKED_EXAMPLE,
     ask,
     cli,
@@ -21,7 +22,7 @@ from support import (
 )
 
 import gridlake
-from gridlake.flows import bingo_flow, peel_flow, project_flow, regions_flow
+from gridlake.flows import apply_flow, bingo_flow, peel_flow, project_flow, regions_flow
 from gridlake.lake import parquet
 from gridlake.lake.manifest import digest
 from gridlake.lake.store import Lake
@@ -63,6 +64,15 @@ def test_the_steps_are_tasks(api, flow, case, steps, answer):
     assert str(answer[1]) in artifact_of(api, state)
     own = {"flow_run_id": {"any_": [str(state.state_details.flow_run_id)]}}
     eventually(lambda: str(answer[1]) in str(ask(api, "logs", logs=own)), 60, pause=0.3)
+
+
+def test_a_user_s_pipeline_has_a_task_for_each_table(api):
+    folder = ROOT / "examples/pipelines/life"
+    state = apply_flow(folder, folder / "glider.txt", options={"generations": 4}, return_state=True)
+    assert state.result()[0].summary.at_end == 5
+    expected = ["load", "cells", "lives", "summary", "audit", "publish"]
+    tasks = finished_tasks(api, state, len(expected))
+    assert [task["name"].partition(":")[0] for task in tasks] == expected
 
 
 def test_a_bad_input_fails_the_flow_run_and_is_not_retried(api):
@@ -237,7 +247,7 @@ def test_a_flow_goes_from_a_bucket_to_a_bucket_and_shows_no_credential(api, buck
     bucket.put("in/a.txt", "@@\n")
     export = {"to": f"{bucket.url}/out", "tables": ["peel.summary"], "layout": "by_input"}
     state = gridlake.flows.peel_flow(
-        f"{bucket.url}/in/*.txt", "lake", export=export, return_state=True
+        f"{bucket.url}/in/*.txt", lake="lake", export=export, return_state=True
     )
     assert state.is_completed()
     assert len(bucket.keys("out/peel/summary")) == 1

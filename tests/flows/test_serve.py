@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ import pytest
 from support import (
     GRIDLAKE,
     PASSWORDS,
+    ROOT,
     WORKED_EXAMPLE,
     alive,
     ask,
@@ -42,7 +44,7 @@ notify = ["json://127.0.0.1:${{HOOK_PORT}}/${{HOOK_SECRET}}"]
 
 [export]
 to = "out"
-tables = ["peel.summary", "models.total", "regions.summary"]
+tables = ["peel.summary", "models.total", "regions.summary", "erode.summary"]
 
 [jobs.warehouse]
 pipeline = "peel"
@@ -58,7 +60,7 @@ after = ["warehouse"]
 model = "rounds"
 
 [jobs.again]
-pipeline = "peel"
+pipeline = "erode"
 after = ["rounds"]
 model = "first_round"
 occupied = 1
@@ -169,7 +171,7 @@ def a_chain_runs_in_one_tick(api):
     run = tick(api, "warehouse")
     assert (run["state_type"], run["name"][:12]) == ("COMPLETED", "warehouse 20")
     assert exported("peel", "removed", "warehouse") == exported("regions", "area", "rounds") == [43]
-    assert exported("peel", "occupied", "again") == [13]
+    assert exported("erode", "occupied", "again") == [13]
     assert pl.read_parquet("out/models/total.parquet").item() == 43
     line = r"20\d\d-\d\d-\d\d \d\d:\d\d:\d\d warehouse: inbox/a.txt: .* the check slow warns"
     assert re.search(line, Path("serve.log").read_text())
@@ -202,6 +204,7 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
     monkeypatch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
     write("gridlake.toml", CONFIG)
     write("garden.txt", "AB\n")
+    shutil.copytree(ROOT / "sql/peel", "erode")
     write("models/total.sql", "-- stored\nselect max(removed) from peel.summary")
     cells = "select run_id, input, row, col, round as value from peel.removals"
     write("models/rounds.sql", cells)

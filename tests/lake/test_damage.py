@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -27,6 +28,7 @@ from support import (
 import gridlake
 from gridlake.lake import verify
 from gridlake.lake.store import Lake
+from gridlake.spec import builtin
 
 REMOVED = "select input, count(*) from peel.removals group by input order by input"
 
@@ -91,7 +93,9 @@ def test_a_damaged_run_spoils_only_itself(harm, runs, caplog):
 
 
 @pytest.mark.parametrize("then", ["unchanged", "failing"])
-def test_no_older_run_is_revived_when_the_latest_is_deleted(then):
+def test_no_older_run_is_revived_when_the_latest_is_deleted(then, monkeypatch):
+    uncorrected = replace(builtin.pipelines()["peel"], revision=1)
+    monkeypatch.setitem(builtin.pipelines(), "peel", uncorrected)
     shutil.copytree(ROOT / "tests/lake/released/format-1", ".", dirs_exist_ok=True)
     latest = gridlake.peel("grid.txt")  # format 1 did not record which run that is
     assert latest.status == "unchanged"
@@ -207,6 +211,7 @@ WRITER = """
 import gridlake
 from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
+from gridlake.spec import builtin
 for size in range(2, 10):
     open("a.txt", "w").write("@" * size)
     gridlake.peel("a.txt")

@@ -17,7 +17,7 @@ from support import GRIDLAKE, WORKED_EXAMPLE, cli, eventually, query, random_gri
 import gridlake
 from gridlake.errors import InputBusyError
 from gridlake.lake import disk, parquet
-from gridlake.pipelines import peel
+from gridlake.pipelines import grids
 
 STATE = """
     select area, (select count(*) from regions.cells), (select count(*) from regions.labels),
@@ -119,13 +119,13 @@ def test_four_writers_and_a_reader():
 
 
 def test_a_file_that_changes_while_it_is_read(monkeypatch):
-    honest = peel.read_grid
+    honest = grids.read_grid
 
     def overtaken(*arguments, **options):
         write("grid.txt", "..\n")
         return honest(*arguments, **options)
 
-    monkeypatch.setattr(peel, "read_grid", overtaken)
+    monkeypatch.setattr(grids, "read_grid", overtaken)
     with pytest.raises(InputBusyError, match="changed while it was being read"):
         gridlake.peel(write("grid.txt", "@@\n"))
     assert query("from runs") == []

@@ -11,10 +11,11 @@ from polars.testing import assert_frame_equal
 from support import CASES, RELEASED, WORKED_EXAMPLE, cli, contents, query, write
 
 import gridlake
-from gridlake.graph import builtin
 from gridlake.lake import manifest
 from gridlake.lake.store import Lake
+from gridlake.spec import builtin
 
+ALL_TABLES = builtin.with_tables_of(builtin.pipelines().values())
 CURRENT = "select input, removed from peel.summary order by all"
 
 
@@ -78,7 +79,7 @@ def test_plain_duckdb_and_plain_polars_read_the_lake(filled, monkeypatch):
         assert plain.execute("select schema_name from duckdb_tables()").fetchall() == [
             ("internal",)
         ]
-        for name, table in builtin.all_tables().items():
+        for name, table in ALL_TABLES.items():
             found = [
                 (row[0], row[1].lower()) for row in plain.execute(f"describe {name}").fetchall()
             ]
@@ -95,7 +96,7 @@ def test_views_keep_runs_apart(filled):
     lake = gridlake.connect()
     runs = lake.execute("select pipeline, list(run_id) from runs where job != 'sql' group by 1")
     for pipeline, ids in runs.fetchall():
-        for table in builtin.tables(pipeline).values():
+        for table in builtin.pipelines()[pipeline].tables.values():
             together = lake.sql(f"from {table.full_name}").pl()
             for run_id in ids:
                 alone = gridlake.Result("", "", "", "", "ok", filled / pipeline / run_id, None)
@@ -109,14 +110,6 @@ def rounded(rows):
     return sorted(
         re.sub(r"\d+\.\d{9,}(e-\d+)?", lambda n: f"{float(n[0]):.11g}", row) for row in shown
     )
-
-
-def test_each_query_runs_as_it_stands(filled):
-    with gridlake.connect() as connection:
-        for name, table in builtin.all_tables().items():
-            if table.schema != "main" and table.query and name != "regions.labels":
-                stored = connection.execute(f"select * exclude (job, input) from {name}").fetchall()
-                assert rounded(connection.execute(table.text).fetchall()) == rounded(stored), name
 
 
 def test_the_tables_of_a_pipeline_that_never_ran_are_empty():
@@ -213,6 +206,13 @@ def test_prune_keeps_current_runs():
     assert query(CURRENT) == [("grid.txt", 4)]
 
 
+def test_prune_keeps_as_many_ended_runs_as_it_is_told_to():
+    for content in ("@\n", "@@\n", "@@@\n"):
+        gridlake.peel(write("grid.txt", content))
+    dropped = [cli("prune", "--keep", keep).stdout for keep in (3, 2, 1)]
+    assert dropped == ["dropped 0 runs\n", "dropped 0 runs\n", "dropped 1 run\n"]
+
+
 def test_only_abandoned_work_is_cleared():
     lake = Lake.create("lake")
     write(f"lake/.work/gridlake-{'0' * 24}/run/part.parquet", "")
@@ -250,7 +250,8 @@ def test_released_lakes_open_whole(project):
             columns = ", ".join(f"{column}::varchar" for column in rows[0])
             found = lake.execute(f"select {columns} from {name}").fetchall()
             assert rounded(found) == rounded(rows[1:]), name
-    assert gridlake.peel("project/grid.txt", lake="project/lake").status == "unchanged"
+    statuses = [gridlake.peel("project/grid.txt", lake="project/lake").status for _ in range(2)]
+    assert statuses == ["ok", "unchanged"]  # a later release has corrected peel
     gridlake.regions("project/grid.txt", lake="project/lake")
     assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]
     assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 4

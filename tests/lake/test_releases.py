@@ -13,7 +13,6 @@ from maps import about, metric_rows
 from support import RELEASED, ROOT, cli, query, records, with_added_files, write
 
 import gridlake
-from gridlake.lake.disk import checksum
 from gridlake.lake.manifest import Manifest
 
 STORED = "tests/lake/released/format-2-cac0346"
@@ -48,7 +47,7 @@ def grown(table, last_line, new_last_line, default=""):
     return {f"sql/regions/{table}.sql": text}
 
 
-@pytest.mark.parametrize("project", [RELEASED[0], *RELEASED[2:]], ids=lambda path: path.name)
+@pytest.mark.parametrize("project", RELEASED[2:], ids=lambda path: path.name)
 def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
     """`regions` is stored by every run, and the other two are optional."""
     env = with_added_files(
@@ -104,53 +103,18 @@ def test_the_new_metrics_answer_for_a_run_that_stored_the_old_ones():
         assert metric_rows(found.sort("zone"), "class_metrics") == expected
 
 
-def test_the_first_release_s_esri_run_is_corrected_and_its_plain_grid_is_not():
+@pytest.mark.parametrize(("revision", "status"), [(1, "ok"), (2, "unchanged")])
+def test_an_input_runs_again_if_its_pipeline_s_revision_has_risen(revision, status):
+    path = gridlake.bingo(write("game.txt", "1,2\n\n1 2\n")).path / "manifest.json"
+    replace(Manifest.parse(path.read_bytes()), revision=revision, definition="other").write(path)
+    assert [gridlake.bingo("game.txt").status for _ in range(2)] == [status, "unchanged"]
+
+
+def test_a_run_of_an_earlier_release_is_corrected_once_and_that_is_told():
     shutil.copytree(ROOT / "tests/lake/released/format-1", ".", dirs_exist_ok=True)
-    [(run_id,)] = query("select run_id from current_runs where input = 'map.asc'")
-    header = "ncols 2\nnrows 1\nxllcorner 0\nyllcorner 0\ncellsize 1\n"
-    source = write("map.asc", f"{header}1 2\n")
-    path = Path("lake/regions", run_id, "manifest.json")
-    manifest = {
-        **json.loads(path.read_text()),
-        "content_hash": checksum(source),
-        "sidecar_hash": None,
-    }
-    path.write_text(json.dumps(manifest))  # the lake was kept without that input
-    jobs = (
-        '[jobs.regions]\npipeline = "regions"\ninputs = "map.asc"\nconnectivity = 8\nsettle = 0\n'
-    )
-    write("gridlake.toml", f'{jobs}[jobs.peel]\npipeline = "peel"\ninputs = "grid.txt"\nsettle = 0')
-
-    reason = "gridlake 0.4 corrects fills, scales, projections and circles"
+    write("gridlake.toml", '[jobs.peel]\npipeline = "peel"\ninputs = "grid.txt"\nsettle = 0')
+    reason = "this release corrects results of its pipeline"
     would = {each["input"]: each["reason"] for each in records("run", "--dry-run")}
-    assert (would["map.asc"], would["grid.txt"]) == (reason, "it is unchanged")
-    assert f"regions: 1 input ran again, because {reason}" in cli("run").stderr
-    assert [each["status"] for each in records("run")] == ["unchanged"] * 2
-
-
-@pytest.mark.parametrize(
-    ("pipeline", "content", "options", "is_corrected"),
-    [
-        ("peel", "AB\n", {"occupied": "A"}, False),
-        ("peel", "AB\n# a remark\n", {"occupied": "A"}, True),
-        ("peel", "Aé\n", {"occupied": "A"}, True),
-        ("peel", "1,2\n1,1\n", {"occupied": 1}, True),
-        ("bingo", "1,2\n\n1 2\n3 10\n", {}, False),
-        ("bingo", "1,0\n\n1 2\n3 0\n", {}, False),
-        ("bingo", "1,2\n\n1 2\n3 0\n", {}, True),
-        ("bingo", "1,2\n\n" + " ".join(map(str, range(1, 17))), {"card": "1x16"}, True),
-    ],
-)
-def test_only_the_forms_that_it_could_misread_are_corrected(
-    pipeline, content, options, is_corrected
-):
-    def run():
-        return getattr(gridlake, pipeline)(write("input.txt", content), **options)
-
-    path = run().path / "manifest.json"
-    for version, status in (
-        ("0.2.0", "unchanged"),
-        ("0.1.0", "ok" if is_corrected else "unchanged"),
-    ):
-        replace(Manifest.parse(path.read_bytes()), version=version).write(path)
-        assert run().status == status
+    assert would["grid.txt"] == reason
+    assert f"peel: 1 input ran again, because {reason}" in cli("run").stderr
+    assert [each["status"] for each in records("run")] == ["unchanged"]

@@ -3,8 +3,8 @@ import pytest
 from support import CASES, cli, manifest_of, query, rows_of, write
 
 import gridlake
-from gridlake.graph import builtin
 from gridlake.lake.manifest import Manifest
+from gridlake.spec import builtin
 
 INPUTS = {
     "peel": CASES / "peel_worked_example.txt",
@@ -16,7 +16,11 @@ INPUTS = {
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 @pytest.mark.parametrize("pipeline", INPUTS)
 def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline, engine):
-    tables = {name: table for name, table in builtin.tables(pipeline).items() if not table.optional}
+    tables = {
+        name: table
+        for name, table in builtin.pipelines()[pipeline].tables.items()
+        if not table.optional
+    }
     views = [name for name, table in tables.items() if not table.stored]
     run = getattr(gridlake, pipeline)
     results = [

@@ -11,7 +11,7 @@ from gridlake.flows import batch
 from gridlake.lake import timestamps
 from gridlake.lake.forget import forget
 from gridlake.lake.store import Lake
-from gridlake.pipelines import peel
+from gridlake.pipelines import grids
 
 STATES = "select input, state from inputs"
 TOTAL = "select sum(removed) from peel.summary"
@@ -212,13 +212,13 @@ def test_since_is_when_an_input_came_into_its_state():
 
 def test_an_input_that_is_retired_during_its_attempt_stays_retired(monkeypatch):
     gridlake.peel(write("a.txt", "@\n"))
-    honest = peel.read_grid
+    honest = grids.read_grid
 
     def overtaken(*arguments, **options):
         forget(Lake.open(None), ["a.txt"], job=None)
         return honest(*arguments, **options)
 
-    monkeypatch.setattr(peel, "read_grid", overtaken)
+    monkeypatch.setattr(grids, "read_grid", overtaken)
     gridlake.peel(write("a.txt", "@@\n"))
     assert (query(STATES), query(TOTAL)) == ([("a.txt", "retired")], [(None,)])
     [entry] = Lake.open(None).ledger().inputs.values()

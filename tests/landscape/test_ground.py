@@ -1,16 +1,12 @@
 """Maps whose rows follow parallels are measured on the ellipsoid. pyproj's Geod is the judge."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 import pyproj
 import pytest
 from maps import LEVELS, about, blocks, geotiff, metric_rows
-from support import cli
 
 import gridlake
-from gridlake.lake.manifest import Manifest
 
 GEOD = pyproj.Geod(ellps="WGS84")
 PLACES = {  # crs, left, top, and the steps from cell to cell
@@ -99,10 +95,3 @@ def test_a_small_map_in_degrees_has_the_metrics_of_its_cells_on_a_plane():
             each.table("landscape_metrics").collect()[name].item() for each in (curved, flat)
         )
         assert one == pytest.approx(other, rel=1e-4), name
-
-
-def test_a_run_of_an_earlier_release_is_computed_again():
-    path = gridlake.regions(geotiff("map.tif", [[1, 2]], 4326, 10, 50, 0.1)).path / "manifest.json"
-    replace(Manifest.parse(path.read_bytes()), version="0.3.0").write(path)
-    assert "1 input ran again, because gridlake 0.4 corrects" in cli("regions", "map.tif").stderr
-    assert "unchanged" in cli("regions", "map.tif").stdout

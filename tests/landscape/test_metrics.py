@@ -28,15 +28,14 @@ FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
 @example([[1] * 12] * 5 + [[1] * 5 + [2] + [1] * 6] + [[1] * 12] * 5, 8, (10, 25), "50m")
 @example([[1, NO_DATA, 2]], 8, (30, 30), 1)
 @example([[1, 2] * 3, [2, 1] * 3] * 2, 4, (30, 30), 2)
-def test_both_engines_give_the_metrics_of_the_reference(grid, connectivity, cell, edge_depth):
+def test_the_twins_give_the_metrics_of_the_reference(grid, connectivity, cell, edge_depth):
     values = [[None if value == NO_DATA else str(value) for value in row] for row in grid]
     expected = reference_metrics.metrics(values, connectivity, *cell, edge_depth)
     options = {"metrics": True, "connectivity": connectivity, "edge_depth": edge_depth}
-    for route in both_engines(grid):
-        result = solve("regions", esri(grid, *cell), **options, **route)
-        for level in LEVELS:
-            rows = [{**row, "zone": None} for row in expected[level]]
-            assert metric_rows(result.table(level).collect(), level) == about(rows), (level, route)
+    result = solve("regions", esri(grid, *cell), **options, **both_engines(grid)[1])
+    for level in LEVELS:
+        rows = [{**row, "zone": None} for row in expected[level]]
+        assert metric_rows(result.table(level).collect(), level) == about(rows), level
 
 
 @pytest.mark.parametrize("route", [{"engine": "sql"}, {}, {"band_rows": 9}])

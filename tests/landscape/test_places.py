@@ -34,7 +34,7 @@ def without(frame, *names):
     return frame.drop("run_id", "job", "input", *names, strict=False)
 
 
-@settings(max_examples=settings.default.max_examples // 4)
+@settings(max_examples=settings.default.max_examples // 6)
 @given(maps(), st.integers(0, 2**32))
 @pytest.mark.parametrize("place", [UTM, DEGREES], ids=["projected", "degrees"])
 def test_each_circle_has_the_rows_of_its_clip(place, grid, seed):

@@ -7,7 +7,7 @@ from maps import geotiff
 from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
-from gridlake.graph import checks, files
+from gridlake.spec import builtin
 from gridlake.steps.run import Run
 
 INPUTS = {
@@ -43,8 +43,8 @@ SPOILERS = {
 
 AUDITS = {
     (pipeline, each.name): each
-    for pipeline in files.pipelines()
-    for each in checks.audits(duckdb.connect(), pipeline, thorough=True)
+    for pipeline, defined in builtin.pipelines().items()
+    for each in defined.audits
 }
 
 
@@ -67,7 +67,7 @@ def connection(tmp_path_factory):
 def test_the_audit_finds_its_fault(pipeline, audit, connection):
     check = AUDITS[pipeline, audit]
     lake = "measured" if pipeline == "regions" and audit.startswith("key_of_") else "plain"
-    connection.execute(f"create schema if not exists {pipeline}")
+    connection.execute(f"create schema if not exists {pipeline}; use {pipeline}")
     for table in check.reads:
         connection.execute(f"create or replace table {table} as from {lake}.{table}")
     text = check.query

@@ -9,8 +9,8 @@ from support import CASES, grid_text, query, random_grid, rows_of, solve, write
 import gridlake
 from gridlake import machine
 from gridlake.flows import executor
-from gridlake.graph import builtin, files
 from gridlake.services.helper import Helper
+from gridlake.spec import builtin
 from gridlake.steps.run import Run
 
 CONTENTS = {
@@ -21,10 +21,10 @@ CONTENTS = {
 
 
 @pytest.mark.parametrize("engine", ["polars", "sql"])
-@pytest.mark.parametrize("pipeline", files.pipelines())
+@pytest.mark.parametrize("pipeline", builtin.names())
 def test_a_batch_equals_its_inputs_run_alone(pipeline, engine):
     paths = [write(f"inbox/{at}.txt", text) for at, text in enumerate(CONTENTS[pipeline])]
-    stored = [name for name, table in builtin.tables(pipeline).items() if table.stored]
+    stored = [name for name, table in builtin.pipelines()[pipeline].tables.items() if table.stored]
     for together, path in zip(gridlake.batch(pipeline, paths, engine=engine), paths, strict=True):
         alone = solve(pipeline, path.read_text(), engine=engine)
         assert together.summary == alone.summary

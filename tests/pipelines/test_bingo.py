@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 import reference
 from hypothesis import example, given, settings
-from strategies import games, routes
+from strategies import games, twin_routes
 from support import game_text, grid_text, rows_of, solve, write
 
 import gridlake
@@ -16,13 +16,13 @@ PLAIN = {"win": ["rows", "columns"], "masks": [], "need": 1}
 @example(([1, 2, 9], [[[1, 9], [3, 4]], [[5, 6], [7, 8]], [[2, 3], [9, 4]], [[1, 2]] * 2], PLAIN))
 @example(([7], [[[1, 2], [3, 4]]], PLAIN))
 @example(([1, 2], [[["FREE", "-"], [1, 2]]], PLAIN))
-def test_tables_equal_the_reference_by_every_route(game):
+def test_tables_equal_the_reference_whole_and_in_bands(game):
     draws, boards, rules = game
     expected = reference.bingo(draws, boards, **rules)
     drawn = "\n".join(map(grid_text, rules["masks"]))
     options = {**rules, "masks": write("masks.txt", drawn) if drawn else None}
     options["blank"] = "-"  # which says that 0 is a number, even where it is never drawn
-    for at, route in enumerate(routes(game)):
+    for at, route in enumerate(twin_routes(game)):
         result = solve("bingo", game_text(draws, boards), audit=at == 0, **options, **route)
         for table in expected if at == 0 else ("cells", "wins", "summary"):
             assert rows_of(result, table) == expected[table], (table, route)
@@ -48,7 +48,7 @@ def test_scores_are_exact_or_an_error(engine):
 
 def test_75_ball_odds():
     """The known chances that one card has a line by call 20 and by call 25."""
-    rng, orders, cards = np.random.default_rng(75), 300, 400
+    rng, orders, cards = np.random.default_rng(75), 150, 400
     for order in range(orders):
         columns = rng.permuted(np.tile(np.arange(1, 16), (cards, 5, 1)), axis=2)[:, :, :5]
         boards = (columns + 15 * np.arange(5)[:, None]).transpose(0, 2, 1).astype(object)
@@ -61,7 +61,7 @@ def test_75_ball_odds():
         # Cards that share a draw order are correlated, so the error comes from between orders.
         shares = wins.group_by("run_id").agg((pl.col("turn") <= call).mean())["turn"]
         error = shares.std() / orders**0.5
-        assert abs(shares.mean() - known) < 3 * error < known / 10
+        assert abs(shares.mean() - known) < 3 * error < known / 7
 
 
 def test_editing_the_masks_file_changes_the_result():

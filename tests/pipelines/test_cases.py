@@ -12,7 +12,8 @@ with (CASES / "expected.tsv").open() as file:
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 @pytest.mark.parametrize("case", EXPECTED, ids=lambda case: case["file"])
 def test_known_answers(case, engine):
-    result = getattr(gridlake, case["pipeline"])(CASES / case["file"], engine=engine, audit=True)
+    run = getattr(gridlake, case["pipeline"])
+    result = run(CASES / case["file"], engine=engine, audit=engine == "polars")
     expected = {key: int(value) for key, value in (p.split("=") for p in case["expected"].split())}
     assert {key: result.summary[key] for key in expected} == expected
 

@@ -3,7 +3,7 @@ import pytest
 import reference
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from strategies import grids, routes, spiral
+from strategies import grids, spiral, twin_routes
 from support import grid_text, manifest_of, random_grid, rows_of, solve
 
 
@@ -14,11 +14,11 @@ from support import grid_text, manifest_of, random_grid, rows_of, solve
 @example(["..", ".."], 4, 8)
 @example(spiral(9, "@", "."), 2, 4)
 @example(["@@"] * 31, 4, 8)
-def test_tables_equal_the_reference_by_every_route(grid, threshold, neighbours):
+def test_tables_equal_the_reference_whole_and_in_bands(grid, threshold, neighbours):
     rules = {"threshold": threshold, "neighbours": neighbours}
     expected = reference.peel(grid, **rules)
-    for at, route in enumerate(routes(grid)):
-        result = solve("peel", grid_text(grid), audit=at < 2, **rules, **route)
+    for at, route in enumerate(twin_routes(grid)):
+        result = solve("peel", grid_text(grid), audit=at == 0, **rules, **route)
         for table in expected if at == 0 else ("cells", "removals", "summary"):
             assert rows_of(result, table) == expected[table], (table, route)
 
@@ -74,3 +74,9 @@ def test_an_occupied_value_that_no_cell_has_is_noted():
     result = solve("peel", "ab\nba\n", occupied="A")
     assert result.summary.occupied == 0
     assert result.notes == ("no cell has the occupied value 'A'",)
+
+
+def test_classes_and_no_data():
+    summary = solve("peel", "1,2,3\n", occupied="x", classes={1: "x", 2: "x", 3: "y"}).summary
+    assert summary.occupied == 2
+    assert rows_of(solve("peel", "@?\n", nodata="?"), "cells") == {(0, 0, "@"), (0, 1, None)}

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rasterio import Affine, features
 from skimage import measure
-from strategies import grids, routes, spiral
+from strategies import grids, routes, spiral, twin_routes
 from support import grid_text, manifest_of, random_grid, rows_of, solve
 
 from gridlake.transforms.regions import pieces, seams
@@ -22,10 +22,10 @@ from gridlake.transforms.regions import pieces, seams
 @example(["AAAAA", "ABABA", "AABAA", "AAAAA"], 4, None)
 @example(["ABAB", "BABA"] * 4, 8, None)
 @example(spiral(11), 4, None)
-def test_tables_equal_the_reference_by_every_route(grid, connectivity, nodata):
+def test_tables_equal_the_reference_whole_and_in_bands(grid, connectivity, nodata):
     rules = {"connectivity": connectivity, "nodata": nodata}
     expected = reference.regions(grid, **rules)
-    for at, route in enumerate(routes(grid)):
+    for at, route in enumerate(twin_routes(grid)):
         result = solve("regions", grid_text(grid), audit=at == 0, **rules, **route)
         for table in expected if at == 0 else ("cells", "labels", "regions", "summary"):
             assert rows_of(result, table) == expected[table], (table, route)
@@ -75,7 +75,8 @@ def test_a_snake_is_labelled_in_logarithmic_rounds():
     grid[:, ::2] = grid[-1, 1::4] = grid[0, 3::4] = "A"
     result = solve("regions", grid_text(grid), engine="sql")
     assert result.summary.regions == size // 2 + 1
-    assert 0 < sum(manifest_of(result)["work"].values()) <= 2 * math.log2(size * size)
+    work = manifest_of(result)["work"]
+    assert 0 < work["labels/hook"] + work["labels/jump"] <= 2 * math.log2(size * size)
 
 
 def test_ids_and_counts_pass_32_bits():

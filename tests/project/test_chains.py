@@ -211,3 +211,11 @@ def test_mistakes_are_refused_before_anything_runs(old, new, message):
     write("models/narrow.sql", "select run_id, row, col from regions.labels")
     assert message in cli("run", code=2).stderr
     assert not Path("lake").exists()
+
+
+def test_a_cell_is_found_twice_across_two_chunks_of_rows(monkeypatch):
+    monkeypatch.setattr("gridlake.project.feeding._ROWS_AT_ONCE", 2)
+    cells = "(values (0, 0), (0, 1), (1, 0), (0, 0)) as cells (row, col)"
+    chain(f"select run_id, input, row, col, 1 as value from regions.summary, {cells}")
+    put("maps/a.asc", [[1, 1], [1, 1]])
+    assert "two rows for the cell (row 0, col 0)" in cli("run", code=1).stderr

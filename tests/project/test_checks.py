@@ -75,7 +75,7 @@ def test_a_check_that_breaks_on_the_data_fails_that_run():
     ("text", "cause"),
     [
         ("select rmoved from peel.rounds", "rmoved"),
-        ("from regions.sides", "a check of peel cannot read regions.sides"),
+        ("from regions.sides", "unknown table 'regions.sides'"),
         ("delete from peel.cells", "DELETE is refused"),
         ("-- severity: mild\nfrom peel.cells", "severity must be error or warn"),
     ],

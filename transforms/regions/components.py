@@ -1,4 +1,4 @@
-"""Connected components by hooking and pointer jumping, the twin of sql/regions/labelling.
+"""Connected components by hooking and pointer jumping, the twin of sql/regions/labels/.
 
 Each node *hooks* on to a lower node that it is linked to, which makes a forest. Each then *jumps*
 to its parent's parent until it points at its tree's root; that halves every chain, so a long

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from gridlake.db.quoting import literal
-from gridlake.graph import builtin
 from gridlake.lake.views import Views
 from gridlake.steps.querying import rows_in_parts, views_of
 from gridlake.steps.run import Run
@@ -66,7 +65,7 @@ def slices(run: Run) -> Slices:
 def in_slices(run: Run, table: str, cut: Slices, by_value: bool = False) -> Iterator[pl.DataFrame]:
     if any(cut.values):
         run = replace(run, threads=1)  # each thread holds groups of its own
-    tables = builtin.tables(run.pipeline).values()
+    tables = run.pipeline.tables.values()
     zoned = [each.name for each in tables if "zone" in (column.name for column in each.columns)]
     with views_of([run]) as whole:  # once, or it would take the first parts for the stored table
 

@@ -4,7 +4,7 @@ with counted as (
     select
         run_id,
         count(*) as cells
-    from peel.cells
+    from cells
     group by run_id
 )
 
@@ -13,6 +13,6 @@ select
     height,
     width,
     cells
-from peel.parameters
+from parameters
 left join counted using (run_id)
 where cells is distinct from height::bigint * width

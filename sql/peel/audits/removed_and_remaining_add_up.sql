@@ -4,7 +4,7 @@ with counted as (
     select
         run_id,
         count(*) as removals
-    from peel.removals
+    from removals
     group by run_id
 )
 
@@ -14,6 +14,6 @@ select
     removed,
     remaining,
     removals
-from peel.summary
+from summary
 left join counted using (run_id)
 where removed + remaining != occupied or removed != coalesce(removals, 0)

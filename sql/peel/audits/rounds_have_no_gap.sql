@@ -5,7 +5,7 @@ with seen as (
         run_id,
         count(distinct round) as rounds_seen,
         max(round) as last_round
-    from peel.removals
+    from removals
     group by run_id
 )
 
@@ -14,6 +14,6 @@ select
     rounds,
     rounds_seen,
     last_round
-from peel.summary
+from summary
 left join seen using (run_id)
 where rounds != coalesce(rounds_seen, 0) or rounds != coalesce(last_round, 0)

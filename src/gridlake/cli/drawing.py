@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from gridlake.db.connection import Relation
 from gridlake.db.quoting import identifier
 from gridlake.errors import QueryError
-from gridlake.graph.model import STAMP
+from gridlake.spec.model import STAMP
 from gridlake.terminal import printable
 
 _LONGEST_SIDE = 1000

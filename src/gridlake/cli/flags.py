@@ -9,13 +9,38 @@ import click
 from gridlake import machine
 from gridlake.errors import UsageError
 from gridlake.options.declaring import SIZE, SWITCH, Option, Options
-from gridlake.options.settings import Settings
+from gridlake.options.settings import Limits, Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
+# Any other flag is one that most people need, and is shown first.
+_GROUPS = {
+    "Zones and sites": "zones zone_field zone_size zone_layer radius cut_out",
+    "If a file is refused or misread": "input_format encoding band header row_labels columns crs "
+    "planar all_classes blank free card",
+    "What is run and kept": "force audit checks store timeout settle on_missing retain",
+    "How it is run": "engine memory band_rows prefect dask dask_timeout",
+    "Limits on an input": " ".join(each.name for each in Limits.declared()),
+}
+
+
 class StrictCommand(click.Command):
-    """Refuses a flag for one value that is given twice, of which click would keep the last."""
+    """Groups its flags, and refuses one that is given twice, of which click would keep the last."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        flags = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        shown = {each.name: each.get_help_record(ctx) for each in flags}
+        # A command with few flags needs no groups.
+        groups = _GROUPS if len(shown) > 12 else {}
+        sections = {
+            title: [shown.pop(name) for name in names.split() if name in shown]
+            for title, names in groups.items()
+        }
+        for title, records in {"Options": list(shown.values()), **sections}.items():
+            if any(records):
+                with formatter.section(title):
+                    formatter.write_dl([each for each in records if each])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gridlake.graph.model import Model
+from gridlake.spec.model import Model
 from gridlake.terminal import printable, show_table
 
 

@@ -10,7 +10,7 @@ import click
 
 from gridlake.cli import flags
 from gridlake.errors import ModelError
-from gridlake.graph.model import PROJECT_SCHEMA
+from gridlake.spec.model import PROJECT_SCHEMA
 from gridlake.terminal import printable
 from gridlake.threads import interruptible
 
@@ -43,18 +43,18 @@ def export(
     DIR may be a bucket's URL. With no TABLE: all tables of each pipeline that has run, and the
     project's models. A pipeline's name means its tables. What they read is verified first.
     """
-    from gridlake.lake import model_index
     from gridlake.lake.location import locate, path_or_url
+    from gridlake.lake.snapshot import Snapshot
     from gridlake.lake.store import Lake
     from gridlake.project import exports
 
     destination = path_or_url("the export folder", folder)
-    chosen = exports.named(Lake(locate(lake)), names)
-    opened = Lake.open(lake)
-    chosen = chosen or exports.everything(opened, jobs)
+    snapshot = Snapshot.of(Lake(locate(lake)))
+    chosen = exports.named(snapshot, names) or exports.everything(snapshot, jobs)
+    opened = Lake.open(snapshot.lake.root)
     done = exports.write(opened, destination, chosen, jobs, memory, layout)
     if not names or PROJECT_SCHEMA in names:  # a model that has never been built is no table
-        for name, entry in model_index.read_index(opened).items():
+        for name, entry in snapshot.models.items():
             if entry.model is None:
                 done.errors[name] = ModelError(f"cannot export {name}: {entry.error}")
     for path in done.written:

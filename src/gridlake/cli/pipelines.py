@@ -1,44 +1,98 @@
-"""The commands that run one pipeline on some files: peel, regions and bingo."""
+"""The commands that run one pipeline on some files: apply, and one for each built-in."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gridlake.cli import flags
+from gridlake.errors import UsageError, unknown
 from gridlake.options.declaring import Options
-from gridlake.options.pipelines import BingoOptions, PeelOptions, RegionsOptions
+from gridlake.options.pipelines import BingoOptions, GridOptions, PeelOptions, RegionsOptions
+
+if TYPE_CHECKING:
+    from gridlake.spec.model import Pipeline
 
 _PATHS = "A PATH is a file, a folder, a glob, a bucket's URL, or - for standard input."
 
 
+def _run(
+    pipeline: "Pipeline",
+    paths: list[str],
+    job: str | None,
+    lake: str | None,
+    as_json: bool,
+    values: Mapping[str, str],
+    **keys: Any,
+) -> int:
+    from gridlake.cli.report import run_and_report
+    from gridlake.lake.location import locate
+    from gridlake.pipelines import job_of
+    from gridlake.project.definition import Project, one_off_name
+
+    root = locate(lake)
+    job = one_off_name(root, pipeline.name) if job is None else job
+    return run_and_report(
+        Project(root, [job_of(pipeline, job, paths, {**keys, **values})]), as_json
+    )
+
+
+def _on_paths(options: type[Options]) -> Callable[[Any], Any]:
+    return flags.together(
+        click.argument("paths", metavar="PATH...", nargs=-1, required=True),
+        flags.of(options),
+        click.option("--job", metavar="NAME", help="Keep results apart under this name."),
+        flags.lake,
+        flags.settings,
+    )
+
+
 def _command(name: str, options: type[Options], help: str, *examples: str) -> click.Command:
     @flags.command(name, help=f"{help}\n\n{_PATHS}", epilog=flags.example(*examples))
-    @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
-    @click.option("--job", metavar="NAME", help="Keep results apart under this name.")
-    @flags.of(options)
-    @flags.lake
-    @flags.settings
-    def command(
-        paths: list[str], job: str | None, lake: str | None, as_json: bool, **keys: Any
-    ) -> int:
-        from gridlake.cli.report import run_and_report
-        from gridlake.lake.location import locate
-        from gridlake.pipelines import pipeline_named
-        from gridlake.project.definition import Project, one_off_name
-        from gridlake.runner.job import Job
-        from gridlake.steps import querying
+    @_on_paths(options)
+    def command(**given: Any) -> int:
+        from gridlake.pipelines import find
 
-        querying.start_early(name)
-        root = locate(lake)
-        job = one_off_name(root, name) if job is None else job
-        return run_and_report(
-            Project(root, [Job.of(pipeline_named(name), job, paths, keys)]), as_json
-        )
+        return _run(find(name), values={}, **given)
 
     return command
 
 
+@flags.command(
+    help=f"Run the pipeline in a FOLDER of SQL on some grids.\n\n{_PATHS}",
+    epilog=flags.example("apply pipelines/life glider.txt --set generations=100"),
+)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--set",
+    "settings",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="An option of parameters.sql. Repeatable.",
+)
+@_on_paths(GridOptions)
+def apply(folder: Path, settings: list[str], **given: Any) -> int:
+    from gridlake.pipelines import in_folder
+
+    pipeline = in_folder(folder)
+    known = {each.name: each for each in pipeline.options}
+    values: dict[str, str] = {}
+    for name, equals, value in (each.partition("=") for each in settings):
+        if name not in known:
+            listed = "".join(
+                f"\n  {each.name} ({each.type}): {each.about}" for each in known.values()
+            )
+            cause = unknown("option", name, list(known)) if known else "it has no options"
+            raise UsageError(f"{folder / 'parameters.sql'}: {cause}{listed}")
+        if not equals or name in values:
+            raise UsageError(f"give --set {name}=VALUE, and give it once")
+        values[name] = value
+    return _run(pipeline, **given, values=values)
+
+
 COMMANDS = [
+    apply,
     _command(
         "peel",
         PeelOptions,

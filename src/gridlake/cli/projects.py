@@ -20,15 +20,23 @@ if TYPE_CHECKING:
 _config = click.argument("config", type=click.Path(path_type=Path), default="gridlake.toml")
 
 
-@flags.command(epilog=flags.example("init warehouse"))
+@flags.command(epilog=flags.example("init warehouse", "init --pipeline spread"))
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
-def init(folder: Path) -> None:
+@click.option("--pipeline", metavar="NAME", help="Write only a pipeline, as DIR/pipelines/NAME.")
+def init(folder: Path, pipeline: str | None) -> None:
     """Write a small project, with a job, a model and a check. Nothing is overwritten."""
-    from gridlake.project.new import write_project
+    from gridlake.project import new
 
-    for path in write_project(folder):
+    if pipeline is None:
+        written, command = new.write("project", folder), ["run", folder]
+    else:
+        from gridlake.pipelines import check_name
+
+        check_name(pipeline, folder := folder / "pipelines" / pipeline)
+        written, command = new.write("pipeline", folder), ["apply", folder, folder / "example.txt"]
+    for path in written:
         print(printable(f"wrote {path}"))
-    print(printable(f"Run it with: gridlake run {shlex.quote(str(folder))}"))
+    print(printable(f"Run it with: gridlake {shlex.join(map(str, command))}"))
 
 
 def _dry_run(project: "Project", as_json: bool) -> bool:

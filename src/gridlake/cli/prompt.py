@@ -19,8 +19,7 @@ from gridlake.cli import listing
 from gridlake.cli.session import Session
 from gridlake.db.readonly_sql import is_complete
 from gridlake.errors import GridlakeError, UsageError, unknown
-from gridlake.graph import lineage
-from gridlake.lake import model_index
+from gridlake.spec import lineage
 from gridlake.terminal import printable
 
 _HELP = """\
@@ -39,11 +38,11 @@ class _Names(Completer):
     """Completes tables, and the columns of those that the text names, or else of all."""
 
     def __init__(self, session: Session) -> None:
-        self.lake = session.lake
+        self.session = session
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         word = re.split(r"[^\w.]", document.text_before_cursor)[-1].lower()
-        tables = model_index.with_builtin(self.lake)
+        tables = self.session.snapshot.tables()
         named = [each for name, each in tables.items() if name.lower() in document.text.lower()]
         columns = sorted(
             {column.name for each in named or tables.values() for column in each.columns}
@@ -74,7 +73,7 @@ def _is_command(text: str) -> bool:
 
 def _obey(session: Session, text: str) -> None:
     command, *names = text.strip(" ;\n").split()
-    tables = model_index.with_builtin(session.lake)
+    tables = session.snapshot.tables()
     if command == ".help":
         print(_HELP)
     elif command == ".tables":
@@ -109,10 +108,10 @@ def converse(session: Session, form: str) -> None:
             text = editor.prompt()
             if text.strip(" ;\n").lower() in _LEAVING:
                 return
+            session.catch_up()
             if _is_command(text):
                 _obey(session, text)
             else:
-                session.catch_up()
                 session.answer(text, form)
             sys.stdout.flush()
         except EOFError:

@@ -9,8 +9,8 @@ import click
 from gridlake.cli import flags, listing
 from gridlake.db.quoting import literal
 from gridlake.errors import UsageError
-from gridlake.graph import lineage
-from gridlake.graph.model import Model
+from gridlake.spec import lineage
+from gridlake.spec.model import Model
 
 _FORMS = {
     ".parquet": "parquet",
@@ -87,13 +87,13 @@ def _as_record(table: Model) -> dict[str, object]:
 @flags.lake
 def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> None:
     """List the tables and the lake's models, or give the grain, columns and inputs of one."""
-    from gridlake.lake import model_index
     from gridlake.lake.location import locate
+    from gridlake.lake.snapshot import Snapshot
     from gridlake.lake.store import Lake
 
     if graph and as_json:
         raise UsageError("give only one of --graph and --json")
-    known = model_index.with_builtin(Lake(locate(lake)))
+    known = Snapshot.of(Lake(locate(lake))).tables()
     chosen = lineage.named(known, [table]) if table else lineage.in_listing_order(known.values())
     if graph:
         print(lineage.mermaid(lineage.upstream(known, chosen)))

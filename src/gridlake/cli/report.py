@@ -12,7 +12,6 @@ import polars as pl
 from gridlake.flows.launch import launch
 from gridlake.geo.georeference import Georeference
 from gridlake.lake import parquet
-from gridlake.pipelines import pipeline_named
 from gridlake.project.definition import Project
 from gridlake.results import Failure, Outcome, Result
 from gridlake.runner.job import Job
@@ -120,9 +119,9 @@ def _show_classes(results: list[Result[Any]], connectivity: int) -> None:
     print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
 
 
-def _show(results: list[Result[Any]]) -> None:
+def _show(job: Job, results: list[Result[Any]]) -> None:
     first = results[0]
-    parts = dict(zip(pipeline_named(first.pipeline).answers, ("part 1", "part 2"), strict=False))
+    parts = dict(zip(job.loader.answers, ("part 1", "part 2"), strict=False))
     are_several = len(results) > 1
     if not are_several:
         print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
@@ -233,10 +232,10 @@ class Report(Observer):
         results = [each for each in outcomes if isinstance(each, Result)]
         if not results or self.as_json:
             return
-        if job.keys.get("metrics"):
+        if job.pipeline.name == "regions" and job.keys.get("metrics"):
             _show_classes(results, job.parameters["connectivity"])
         else:
-            _show(results)
+            _show(job, results)
 
 
 def run_and_report(project: Project, as_json: bool) -> int:

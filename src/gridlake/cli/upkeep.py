@@ -37,7 +37,7 @@ def _update_models(lake: "Lake") -> None:
 @flags.command(epilog=flags.example("forget inbox/wrong.txt", "forget --job trial --dry-run"))
 @click.argument("names", metavar="[INPUT]...", nargs=-1)
 @click.option("--job", metavar="NAME", help="Only in this job; with no INPUT, all of it.")
-@click.option("--pipeline", metavar="NAME", help="Only in this pipeline.")
+@click.option("--pipeline", metavar="NAME", help="Only in this pipeline; with no INPUT, all of it.")
 @_dry_run
 @flags.lake
 def forget(

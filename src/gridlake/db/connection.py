@@ -2,8 +2,10 @@
 
 import os
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import duckdb
@@ -13,6 +15,8 @@ from gridlake.threads import on_interrupt
 
 Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
+
+_time_limit: ContextVar[float | None] = ContextVar("time_limit", default=None)
 
 
 def spill_folder(parent: Path | None = None) -> str:
@@ -40,10 +44,37 @@ def lock_settings(connection: Connection) -> None:
 
 
 @contextmanager
+def queries_limited_to(seconds: float) -> Iterator[None]:
+    """Set the time that each `querying` block may take, in this thread and those that it starts."""
+    token = _time_limit.set(seconds)
+    try:
+        yield
+    finally:
+        _time_limit.reset(token)
+
+
+@contextmanager
 def querying(connection: Connection) -> Iterator[None]:
-    """Let Ctrl-C end the block's queries, and raise their errors as QueryError."""
+    """Let Ctrl-C or the time limit end the block's queries, and raise errors as QueryError."""
+    seconds, is_over = _time_limit.get(), threading.Event()
+
+    def end() -> None:
+        is_over.set()
+        connection.interrupt()
+
+    timer = threading.Timer(seconds or 0, end)
+    timer.daemon = True
+    if seconds:
+        timer.start()
     try:
         with on_interrupt(connection.interrupt):
             yield
-    except duckdb.Error as error:
+    except (duckdb.Error, OSError) as error:  # Arrow hands on DuckDB's errors as OSError
+        if is_over.is_set():
+            cause = f"it took over {seconds:g} s; raise `timeout` at the top of the config"
+            raise QueryError(cause) from error
+        if isinstance(error, OSError):
+            raise
         raise QueryError(str(error)) from error
+    finally:
+        timer.cancel()

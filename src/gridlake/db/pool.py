@@ -5,8 +5,7 @@ A borrower may find the views of an earlier one, and so makes all that it reads.
 
 import os
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +23,12 @@ class _Kept:
 
 
 # By process, since a fork has none of its parent's threads.
-_idle: dict[int, deque[Future[_Kept]]] = defaultdict(deque)
+_idle: dict[int, deque[_Kept]] = defaultdict(deque)
 
 
-def _start(prepare: Callable[[Connection], object] | None = None) -> _Kept:
+def _take() -> _Kept:
+    with suppress(IndexError):
+        return _idle[os.getpid()].pop()
     connection = new_connection(enable_external_file_cache=False)
     connection.execute(
         "set allocator_flush_threshold = '16MB';"
@@ -35,25 +36,7 @@ def _start(prepare: Callable[[Connection], object] | None = None) -> _Kept:
         "set allowed_configs = ['temp_directory', 'memory_limit', 'threads']"
     )
     lock_settings(connection)
-    if prepare:
-        prepare(connection)
     return _Kept(connection)
-
-
-def start_early(prepare: Callable[[Connection], object]) -> None:
-    """Have one start and be prepared in the background, unless one is waiting already."""
-    if not _idle[os.getpid()]:
-        background = ThreadPoolExecutor(1)
-        _idle[os.getpid()].append(background.submit(_start, prepare))
-        background.shutdown(wait=False)
-
-
-def _take() -> _Kept:
-    try:
-        waiting = _idle[os.getpid()].pop()
-    except IndexError:
-        return _start()
-    return waiting.result()
 
 
 @contextmanager
@@ -74,9 +57,7 @@ def borrowed(
         yield connection
     # After an error it is not kept. Nor is it once it has spilled, for it stays with that folder.
     if not os.path.exists(spill):
-        returned: Future[_Kept] = Future()
-        returned.set_result(kept)
-        _idle[os.getpid()].append(returned)
+        _idle[os.getpid()].append(kept)
 
 
 def close_spares() -> None:

@@ -35,25 +35,25 @@ def without_semicolon(text: str) -> str:
     return data[: next(ends, None)].decode()
 
 
+def without_comments(text: str) -> list[str]:
+    """The tokens of some SQL, whatever its layout. Keywords are in lower case."""
+    data, found = text.encode(), []
+    for (start, kind), (end, _) in pairwise([*duckdb.tokenize(text), (len(data), None)]):
+        token = data[start:end].decode().strip()
+        if kind != duckdb.token_type.comment and token != ";":
+            found.append(token.lower() if kind == duckdb.token_type.keyword else token)
+    return found
+
+
 def is_complete(text: str) -> bool:
     """Whether the text ends with a semicolon that is in no string, name or comment."""
     starts = [at for at, kind in duckdb.tokenize(text) if kind != duckdb.token_type.comment]
     return bool(starts) and text.encode()[starts[-1] :].startswith(b";")
 
 
-def _tokens(text: str) -> list[str]:
-    """Keywords, names and operators in lower case. Strings and comments are left out."""
-    data = text.encode()
-    tokens = [*duckdb.tokenize(text), (len(data), duckdb.token_type.comment)]
-    return [
-        data[start:end].decode(errors="replace").strip().lower()
-        for (start, kind), (end, _) in pairwise(tokens)
-        if kind not in (duckdb.token_type.comment, duckdb.token_type.string_const)
-    ]
-
-
 def _refusal(statement: duckdb.Statement) -> str | None:
-    kind, tokens = statement.type.name, _tokens(statement.query)
+    kind = statement.type.name
+    tokens = [token.lower() for token in without_comments(statement.query)]
     if kind == "EXPLAIN":
         inner = next((word for word in tokens[1:] if word.strip("(),") not in _EXPLAIN_OPTIONS), "")
         kind = "SELECT" if inner in ("select", "from", "with", "values") else inner.upper()

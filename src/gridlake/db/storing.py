@@ -17,12 +17,14 @@ EXACT = {
     "interval": "varchar",
     "time with time zone": "varchar",
 }
+# And polars would not take these as they are.
+FOR_POLARS = EXACT | dict.fromkeys(("enum", "uuid", "json", "bit", "bignum"), "varchar")
 
 
 def _with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
     """A type as SQL, with some types replaced wherever they stand in it."""
     if kind.id not in ("list", "array", "map", "struct"):
-        return stand_ins.get(str(kind).lower(), str(kind))
+        return stand_ins.get("enum" if kind.id == "enum" else str(kind).lower(), str(kind))
     children: dict[str, Any] = dict(kind.children)
     if kind.id == "array":
         del children["size"]
@@ -44,19 +46,23 @@ def columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
         yield f"#{place}", kind, name
 
 
-def write_parquet(
-    rows: Relation, path: Path, stand_ins: Mapping[str, str], metadata: Mapping[str, str]
-) -> None:
-    """`stand_ins` are the types to write in place of some others."""
+def with_stand_ins(rows: Relation, stand_ins: Mapping[str, str]) -> Relation:
+    """The rows with some types in place of others."""
     selected = []
     for value, kind, name in columns(rows):
         if (stand_in := _with_stand_ins(kind, stand_ins)) != _with_stand_ins(kind, {}):
             value = f"{value}::{stand_in}"
         selected.append(f"{value} as {identifier(name)}")
+    return rows.project(", ".join(selected))
+
+
+def write_parquet(
+    rows: Relation, path: Path, stand_ins: Mapping[str, str], metadata: Mapping[str, str]
+) -> None:
     options = "format parquet, compression zstd"
     if metadata:
         pairs = ", ".join(f"{key}: {literal(value)}" for key, value in metadata.items())
         options += f", kv_metadata {{{pairs}}}"
-    rows.project(", ".join(selected)).query(
+    with_stand_ins(rows, stand_ins).query(
         "rows_to_write", f"copy rows_to_write to {literal(path)} ({options})"
     )

@@ -16,16 +16,17 @@ import duckdb
 
 from gridlake.db import parser, pool
 from gridlake.db.connection import Connection, new_connection
-from gridlake.db.quoting import literal, path_list
+from gridlake.db.quoting import identifier, literal, path_list
 from gridlake.errors import LakeError, UsageError
-from gridlake.graph import builtin, files
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 from gridlake.lake import health, model_index, timestamps, verify, views
 from gridlake.lake.disk import flush, replacing
 from gridlake.lake.integrity import read_run
 from gridlake.lake.model_index import Part
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
+from gridlake.spec import builtin
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.sql import ROOT
 
 CATALOG = "catalog.duckdb"
 # DuckDB 1.x can open this. It is written aside, and so needs no log to recover from.
@@ -67,10 +68,8 @@ def _lake_views(snapshot: Snapshot) -> Iterator[str]:
     attempts = f"read_text({path_list([str(health.path_of(snapshot.lake))])})"
     yield f"create view internal.attempts with (defer_binding) as select content from {attempts}"
     yield f"create view internal.built as select '{snapshot.fingerprint}'"
-    for table in builtin.tables(LAKE_SCHEMA).values():
+    for table in builtin.lake_tables().values():
         yield views.create(table, table.query or table.no_rows(), bind=False)
-    for file, error in builtin.broken().items():
-        yield views.failing(file, str(error))
 
 
 def _earlier_manifests(connection: Connection, snapshot: Snapshot) -> set[str]:
@@ -111,9 +110,8 @@ def _fill_manifests(connection: Connection, snapshot: Snapshot) -> None:
         connection.execute(f"insert into internal.manifests {_rows(('name', 'content'), rows)}")
 
 
-def _counted_views(snapshot: Snapshot, name: str) -> Iterator[str]:
-    """Make a view of a built-in table without the one-off runs, in a schema for such views."""
-    table = builtin.all_tables()[name]
+def _counted_views(snapshot: Snapshot, table: Model) -> Iterator[str]:
+    """Make a view of a table without the one-off runs, in a schema for such views."""
     if table.schema == LAKE_SCHEMA:
         tested, counted = "pipeline || '/' || job", list(snapshot.declared)
     else:
@@ -129,10 +127,10 @@ def _model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: 
     rows = model_index.rows_of(snapshot.lake, model, part)
     if part or not snapshot.has_one_offs:
         return rows
-    schemas = {}
-    for name in set(model.reads) & builtin.all_tables().keys() - {"health"}:
-        connection.execute(";".join(_counted_views(snapshot, name)))
-        table = builtin.all_tables()[name]
+    schemas, tables = {}, snapshot.tables(models={})
+    for name in set(model.reads) & tables.keys() - {"health"}:
+        table = tables[name]
+        connection.execute(";".join(_counted_views(snapshot, table)))
         schemas[f"{table.schema}.{table.name}"] = _COUNTED + table.schema
         if f"{PROJECT_SCHEMA}.{name}" not in model.reads:  # a bare name means a model first
             schemas[name] = _COUNTED + table.schema
@@ -141,14 +139,14 @@ def _model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: 
 
 def _fill(connection: Connection, snapshot: Snapshot) -> None:
     """Fill the connection's default database, which must be empty."""
-    schemas = (files.INTERNAL, *files.pipelines(), PROJECT_SCHEMA)
-    manifests = (files.ROOT / files.INTERNAL / "manifests.sql").read_text("utf-8")
+    schemas = map(identifier, ("internal", *snapshot.pipelines, PROJECT_SCHEMA))
+    manifests = (ROOT / "internal" / "manifests.sql").read_text("utf-8")
     statements = [*(f"create schema {name}" for name in schemas), manifests]
     connection.execute("\n;".join(["begin", *statements, *_lake_views(snapshot)]))
-    for pipeline in files.pipelines():
-        runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == pipeline]
-        names = [table.full_name for table in builtin.tables(pipeline).values()]
-        views.Views(connection, pipeline, runs, bind=True).provide(names, all_macros=bool(runs))
+    for name, pipeline in snapshot.pipelines.items():
+        runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == name]
+        shown = views.Views(connection, pipeline, runs, bind=True)
+        shown.provide(pipeline.tables, all_macros=bool(runs))
     connection.execute("commit")
     _fill_manifests(connection, snapshot)
     for entry in snapshot.models.values():

@@ -35,8 +35,10 @@ def forget(
     lake: Lake, names: Sequence[str], job: str | None, pipeline: str | None = None
 ) -> list[InputState]:
     """Retire some inputs, or all of a job, in one step. Gives those that were not retired yet."""
-    if not names and job is None:
+    if not names and job is None and pipeline is None:
         raise UsageError("name the inputs to forget, or give --job for all of a job's")
+    if pipeline not in (None, *lake.pipeline_names()):
+        raise UsageError(unknown("pipeline", str(pipeline), lake.pipeline_names()))
     history = History(lake)
     states = [each for each in history.states() if pipeline in (None, each.pipeline)]
     if job is not None:

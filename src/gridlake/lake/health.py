@@ -12,12 +12,12 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.lake.disk import replacing
 from gridlake.lake.history import InputState
 from gridlake.lake.manifest import digest
 from gridlake.lake.model_index import Versions
 from gridlake.lake.store import Lake
+from gridlake.spec.model import PROJECT_SCHEMA
 
 Kind = Literal["job", "model", "check", "export", "config"]
 

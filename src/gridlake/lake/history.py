@@ -11,7 +11,6 @@ from itertools import chain
 from typing import Literal
 
 from gridlake.errors import LakeError
-from gridlake.graph.files import pipelines
 from gridlake.lake import timestamps
 from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
 from gridlake.lake.ledger import Entry, Ledger
@@ -134,7 +133,7 @@ class History:
         # The ledger and the folders must be of one moment, or a renamed input could count twice.
         data, unchanged = lake.ledger_bytes(), False
         while not unchanged:
-            listed = {pipeline: lake.run_ids(pipeline) for pipeline in pipelines()}
+            listed = {pipeline: lake.run_ids(pipeline) for pipeline in lake.pipeline_names()}
             before, data = data, lake.ledger_bytes()
             unchanged = data == before
         self.ledger = lake.ledger(data)

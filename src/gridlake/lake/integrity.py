@@ -11,7 +11,7 @@ import duckdb
 from gridlake.db import pool
 from gridlake.db.quoting import path_list
 from gridlake.errors import LakeError
-from gridlake.lake import timestamps
+from gridlake.lake import definitions, timestamps
 from gridlake.lake.disk import checksum, read_with_time
 from gridlake.lake.ledger import Ledger
 from gridlake.lake.manifest import FILE_NAME, Manifest
@@ -92,6 +92,8 @@ def part_damage(lake: Lake, run: RunFolder, to_read: Collection[str] = ()) -> st
     """
     if run.manifest is None:
         return run.damage
+    if run.succeeded and (lost := definitions.damage_of(lake, run.manifest)):
+        return lost
     any_newer = False
     for table, sizes in run.manifest.tables.items():
         for name, size in sizes.items():

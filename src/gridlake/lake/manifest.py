@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from gridlake._version import VERSION
 from gridlake.lake import sealed, timestamps
 from gridlake.lake.timestamps import Moment
+from gridlake.spec import builtin
 
 FILE_NAME = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
@@ -54,6 +55,8 @@ class Manifest:
     sidecar_hash: str | None = None
     modified_at: int | None = None  # the file's, in nanoseconds
     parameters: dict[str, Any]
+    definition: str = ""  # the pipeline's fingerprint
+    revision: int = 0
     engine: str
     version: str = VERSION
     started_at: str
@@ -65,19 +68,27 @@ class Manifest:
     notes: list[str] = field(default_factory=list)
     work: dict[str, int] = field(default_factory=dict)
     steps: dict[str, float] = field(default_factory=dict)
-    summary: dict[str, int | None] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, dict[str, int]] = field(default_factory=dict)
     checks: dict[str, str | None] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)  # by `table/part`
-    columns: dict[str, int] = field(default_factory=dict)  # how many each table had
+    columns: dict[str, Any] = field(default_factory=dict)  # each table's names; a count in format 3
 
     @property
     def stamp(self) -> Stamp:
         return Stamp(self.run_id, self.job, self.input)
 
     @property
-    def column_counts(self) -> dict[str, int]:
-        return self.columns or _COLUMNS_UNTIL_FORMAT_2.get(self.pipeline, {})
+    def column_names(self) -> dict[str, list[str]]:
+        """By stored table. Until format 4 there were only built-in tables, which only grow."""
+        if self.format_version >= 4:
+            return self.columns
+        counts = self.columns or _COLUMNS_UNTIL_FORMAT_2[self.pipeline]
+        tables = builtin.pipelines()[self.pipeline].tables
+        return {
+            name: [column.name for column in tables[name].columns[: counts[name]]]
+            for name in self.tables
+        }
 
     def write(self, path: Path) -> None:
         path.write_bytes(sealed.dumps(vars(self)))
@@ -88,6 +99,7 @@ class Manifest:
         body = sealed.loads(data)
         if body["format_version"] == 1:
             _check_format_1(body)
+        body.setdefault("revision", body["format_version"])  # until 4, each release had its own
         try:
             return cls(**(body if body.keys() <= _KEYS else {key: body[key] for key in _KEYS}))
         except (KeyError, TypeError) as error:

@@ -7,12 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from gridlake.graph import builtin, files
-from gridlake.graph.model import Model, SqlFile
 from gridlake.lake import sealed, views
 from gridlake.lake.disk import checksum, flush, replacing
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.store import Lake
+from gridlake.spec import builtin
+from gridlake.spec.model import Model, Pipeline, SqlFile
 
 _INDEX = "index.json"
 _PART = re.compile(r"model-[0-9a-f]{24}\.parquet")
@@ -62,16 +62,6 @@ def read_index(lake: Lake) -> Index:
     return {entry.source.full_name: entry for entry in entries}
 
 
-def with_builtin(lake: Lake) -> dict[str, Model]:
-    """The built-in tables, and the project's models if there is a lake that has any."""
-    return all_tables(read_index(lake))
-
-
-def all_tables(index: Index) -> dict[str, Model]:
-    published = {name: entry.model for name, entry in index.items() if entry.model}
-    return {**builtin.all_tables(), **published}
-
-
 def write_index(lake: Lake, index: Index, scratch: Path) -> None:
     folder(lake).mkdir(exist_ok=True)
     with replacing(folder(lake) / _INDEX, scratch) as draft:
@@ -114,13 +104,23 @@ class Versions:
     """Names for the states of tables. A name changes whenever the table's rows may have."""
 
     def __init__(
-        self, lake: Lake, current: list[Manifest], history: Callable[[], str], index: Index
+        self,
+        lake: Lake,
+        current: list[Manifest],
+        own_pipelines: Mapping[str, Pipeline],
+        history: Callable[[], str],
+        index: Index,
     ) -> None:
         """`history` gives a name for the state of the lake's own tables, such as `runs`."""
         self.lake = lake
         self.current = current
+        self.own_pipelines = own_pipelines
         self.history = history
         self.index = index
+
+    def of_definition(self, pipeline: str) -> str:
+        own = self.own_pipelines.get(pipeline)
+        return own.fingerprint if own else builtin.fingerprint()
 
     def of_table(self, name: str) -> str:
         if entry := self.index.get(name):
@@ -131,7 +131,7 @@ class Versions:
         if not dot:
             return self.history()
         run_ids = (run.run_id for run in self.current if run.pipeline == pipeline)
-        return digest(files.fingerprint(), *run_ids)
+        return digest(self.of_definition(pipeline), *run_ids)
 
     def of_query(self, model: Model) -> str:
         return digest(model.query or "", *model.key, *map(self.of_table, model.reads))

@@ -16,10 +16,11 @@ import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from gridlake.db import pool
+from gridlake.db import pool, storing
 from gridlake.errors import ModelError
-from gridlake.graph.model import STAMP, Model
 from gridlake.lake.manifest import Stamp
+from gridlake.spec import builtin
+from gridlake.spec.model import STAMP, Model
 
 Columns = pl.DataFrame | Mapping[str, pl.Series]
 
@@ -42,13 +43,16 @@ def types(table: Model) -> pl.Schema:
     if all(column.type in _USUAL_TYPES for column in table.columns):
         return pl.Schema({column.name: _USUAL_TYPES[column.type] for column in table.columns})
     with pool.borrowed() as connection:  # it knows every type, but may have to start
-        return pl.DataFrame(connection.sql(table.no_rows())).schema
+        rows = storing.with_stand_ins(connection.sql(table.no_rows()), storing.FOR_POLARS)
+        return pl.DataFrame(rows).schema
 
 
 @cache
 def _schema(table: Model, is_part: bool) -> Any:
     """A column with no nulls is quicker to write. All parts agree on those, for other tools."""
-    never_null = {*table.key, *table.not_null, *Stamp._fields} - set(table.nullable)
+    never_null = set(Stamp._fields)
+    if table.schema in builtin.names():  # a null in a user's key is for its audit to report
+        never_null |= {*table.key, *table.not_null} - set(table.nullable)
     fields = []
     for name, kind in types(table).items():
         if kind != pl.String:

@@ -1,13 +1,12 @@
 """The lake at one moment: its current runs, its inputs' states and its models."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gridlake._version import VERSION
 from gridlake.errors import UsageError, unknown
-from gridlake.graph import files
-from gridlake.lake import health
+from gridlake.lake import definitions, health
 from gridlake.lake.health import Health
 from gridlake.lake.history import History, InputState, job_key, key_of_run
 from gridlake.lake.integrity import damage_message
@@ -15,8 +14,10 @@ from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.model_index import Index, Versions, read_index
 from gridlake.lake.store import Lake
 from gridlake.lake.timestamps import Moment
+from gridlake.spec import builtin
+from gridlake.spec.model import Model, Pipeline
 
-_LAYOUT = 6  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 7  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
 def _in_order(runs: Iterable[Manifest]) -> list[Manifest]:
@@ -33,6 +34,7 @@ class Snapshot:
     health: Sequence[Health] = ()
     prunes: int = 0  # the ledger's count at the time
     declared: Collection[str] = ()  # the jobs that count for a project; if there are none, all do
+    own_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)  # those of users
 
     @classmethod
     def of(
@@ -62,6 +64,7 @@ class Snapshot:
             runs,
             read_index(lake),
             declared=sorted(history.ledger.declared),
+            own_pipelines=definitions.of_runs(lake, current),
         )
         states = health.assess(
             lake,
@@ -76,13 +79,30 @@ class Snapshot:
         known = sorted({each.job for each in inputs})
         if wrong := set(jobs) - set(known):
             raise UsageError(unknown("job", min(wrong), known))
+        chosen = [each for each in chosen if each.job in jobs or not jobs]
         # The stored models' queries answer, over the chosen runs.
         return replace(
             now,
-            current=_in_order(each for each in chosen if each.job in jobs or not jobs),
+            current=_in_order(chosen),
+            own_pipelines=definitions.of_runs(lake, chosen),
             models={name: replace(entry, part=None) for name, entry in now.models.items()},
             declared=now.declared if as_of else (),  # a run or a job that is asked for counts
         )
+
+    @property
+    def pipelines(self) -> dict[str, Pipeline]:
+        return {**builtin.pipelines(), **self.own_pipelines}
+
+    def with_pipelines(self, pipelines: Iterable[Pipeline]) -> "Snapshot":
+        """As it would be once they have run."""
+        own = {each.name: each for each in pipelines if not each.is_builtin}
+        return replace(self, own_pipelines={**self.own_pipelines, **own})
+
+    def tables(self, models: Index | None = None) -> dict[str, Model]:
+        """All by their full names, with its own models or with others."""
+        entries = (self.models if models is None else models).items()
+        published = {name: entry.model for name, entry in entries if entry.model}
+        return builtin.with_tables_of(self.pipelines.values()) | published
 
     def of_jobs(self, jobs: Collection[str]) -> "Snapshot":
         """As if the lake had no other jobs. Each is given by its `job_key`."""
@@ -124,20 +144,23 @@ class Snapshot:
     @cached_property
     def fingerprint(self) -> str:
         """Changes whenever the catalog would. It needs no parsing, so a query starts quickly."""
-        program = f"{VERSION} {_LAYOUT} {files.fingerprint()}"
+        program = f"{VERSION} {_LAYOUT} {builtin.fingerprint()}"
         run_ids = (run.run_id for run in self.current)
         return digest(
             program,
             str(self.lake.root),
             self._history_digest,
             repr((self.models, self.health, self.has_one_offs and self.declared)),
+            *(each.fingerprint for each in self.own_pipelines.values()),
             *run_ids,
         )
 
     def versions(self, index: Index) -> Versions:
         """Those of the tables as the project sees them."""
         counted = self.for_the_project
-        return Versions(self.lake, counted.current, lambda: counted._history_digest, index)
+        return Versions(
+            self.lake, counted.current, self.own_pipelines, lambda: counted._history_digest, index
+        )
 
     def outdated_models(self) -> dict[str, str]:
         """The models that answer, but not as their files and the current runs say; and why."""

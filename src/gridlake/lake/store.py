@@ -9,7 +9,6 @@ from functools import lru_cache
 from pathlib import Path
 
 from gridlake.errors import LakeError
-from gridlake.graph.files import pipelines
 from gridlake.lake import ledger, manifest, sealed
 from gridlake.lake.disk import flush, is_in_use, locked, replacing, workspace
 from gridlake.lake.ledger import Ledger
@@ -17,11 +16,13 @@ from gridlake.lake.location import locate
 from gridlake.lake.manifest import RUN_ID, Manifest, digest
 from gridlake.lake.views import RunFiles
 from gridlake.options.declaring import StrPath
+from gridlake.spec import builtin
 
 log = logging.getLogger("gridlake")
 
 # gridlake writes over these, so a folder that has one of its own cannot become a lake.
 _OVERWRITTEN = ("catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log", "_models")
+DEFINITIONS = ".definitions"  # in the folder of a user's pipeline, beside its runs
 _parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger several times
 
 
@@ -62,8 +63,13 @@ class Lake:
         """A lake of an earlier format has none of its own, and is known by where it is."""
         return self.ledger().id or digest(str(self.root))
 
+    def pipeline_names(self) -> list[str]:
+        """The built-in pipelines, and those whose definitions it keeps."""
+        kept = (path.parent.name for path in self.root.glob(f"[a-z]*/{DEFINITIONS}"))
+        return sorted({*builtin.names(), *kept})
+
     def _has_runs(self) -> bool:
-        return any(self.run_ids(name) for name in pipelines())
+        return any(map(self.run_ids, self.pipeline_names()))
 
     def _not_a_lake(self, name: str) -> LakeError:
         return LakeError(
@@ -165,7 +171,7 @@ class Lake:
             table: [f"{folder}/{table}/{name}" for name in names]
             for table, names in run.tables.items()
         }
-        return RunFiles(run.stamp, parts, run.column_counts, run.parameters)
+        return RunFiles(run.stamp, parts, run.column_names, run.parameters)
 
     def check_results_path(self, run_id: str) -> Path:
         """Where to keep what checks have found in a run since it was published."""

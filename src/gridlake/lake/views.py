@@ -11,9 +11,8 @@ from typing import Any
 
 from gridlake.db.connection import Connection
 from gridlake.db.quoting import identifier, literal, path_list
-from gridlake.graph import builtin, files
-from gridlake.graph.model import STAMP, Column, Model, SqlFile
 from gridlake.lake.manifest import Stamp
+from gridlake.spec.model import STAMP, Column, Model, Pipeline, SqlFile
 
 _SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
 
@@ -24,46 +23,51 @@ class RunFiles:
 
     stamp: Stamp
     parts: Mapping[str, list[str]]  # by table
-    column_counts: Mapping[str, int] = field(default_factory=dict)  # else a table has them all
+    columns: Mapping[str, list[str]] = field(default_factory=dict)  # else a table has today's
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def _default(self, table: Model, column: Column) -> str | None:
         if table.name == "parameters" and self.options.get(column.name) is not None:
             return literal(self.options[column.name])  # an option that the run was given
-        return dict(table.defaults).get(column.name, None if table.query else "null")
+        return dict(table.defaults).get(column.name, None if table.can_be_computed else "null")
 
-    def defaults(self, table: Model) -> tuple[str, ...] | None:
-        """SQL for each column that a table has gained since the run stored it.
+    def selection(self, table: Model) -> str | None:
+        """What to select from the run's parts for the columns that the table has today.
 
         None if the table's query must answer instead, because the run did not store the table
         or a new column has no default.
         """
         if table.name not in self.parts:
             return None
-        selected = []
-        for column in table.columns[self.column_counts.get(table.name, len(table.columns)) :]:
-            if (default := self._default(table, column)) is None:
+        if self.columns.get(table.name, table.names) == table.names:
+            return _as_declared(table.columns)
+        had, selected = {name.lower() for name in self.columns[table.name]}, []
+        for column in table.columns:
+            is_stored = column.name.lower() in had
+            value = identifier(column.name) if is_stored else self._default(table, column)
+            if value is None:
                 return None
-            selected.append(f"({default})::{column.type} as {identifier(column.name)}")
-        return tuple(selected)
+            selected.append(f"({value})::{column.type} as {identifier(column.name)}")
+        return ", ".join(selected)
 
     def holds(self, table: Model) -> bool:
         """Whether the parts can be read as they are, with no help from SQL."""
-        return self.defaults(table) == () and not _columns_to_cast(table.columns)
+        return self.selection(table) == "*"
 
 
-def _columns_to_cast(columns: Sequence[Column]) -> list[Column]:
-    """The columns that Parquet may hold in another type."""
-    return [column for column in columns if column.type not in _SAME_IN_PARQUET]
-
-
-def over_parts(table: Model, parts: list[str], defaults: Sequence[str] = ()) -> str:
-    """A query for the rows of some Parquet files, with `defaults` for their last columns."""
+def _as_declared(columns: Sequence[Column]) -> str:
+    """All columns, with a cast for those that Parquet may hold in another type."""
     casts = [
         f"{identifier(column.name)}::{column.type} as {identifier(column.name)}"
-        for column in _columns_to_cast(table.columns[: len(table.columns) - len(defaults)])
+        for column in columns
+        if column.type not in _SAME_IN_PARQUET
     ]
-    columns = ", ".join([f"* replace ({', '.join(casts)})" if casts else "*", *defaults])
+    return f"* replace ({', '.join(casts)})" if casts else "*"
+
+
+def over_parts(table: Model, parts: list[str], selection: str | None = None) -> str:
+    """A query for the rows of some Parquet files."""
+    columns = selection or _as_declared(table.columns)
     return f"select {columns} from read_parquet({path_list(parts)}, hive_partitioning = false)"
 
 
@@ -91,10 +95,11 @@ class Views:
     """Makes a connection show a pipeline's tables with the rows of some runs."""
 
     connection: Connection
-    pipeline: str
+    pipeline: Pipeline
     runs: Sequence[RunFiles]
     alone: bool = False  # for one run: its id is a constant, and so costs nothing to join or sort
     bind: bool = False  # read the first file of each stored table at once
+    stamped: bool = True  # else the tables of one run show only their own columns
     only: Mapping[str, str] = field(default_factory=dict)  # by table: a condition on its rows
     _made: set[str] = field(default_factory=set)
     _has_lookups: bool = False
@@ -105,7 +110,7 @@ class Views:
         DuckDB takes a comparison with it to every scan in a view, as it does with `run_id`. A join
         to `current_runs`, or a list of ids, would reach only one side of the view's own joins.
         """
-        place = f"enum_code(try_cast(run_id as internal.{self.pipeline}_runs))"
+        place = f"enum_code(try_cast(run_id as internal.{self.pipeline.name}_runs))"
         listed = literal(json.dumps(values, ensure_ascii=False))
         return f"""from_json({listed}, '["{kind}"]')[{place}]"""
 
@@ -116,30 +121,34 @@ class Views:
         # first value, and its codes then count from 1, as the places of a list do.
         ids = literal(" ".join(["-", *(run.stamp.run_id for run in self.runs)]))
         values = f"select unnest(string_split({ids}, ' '))"
-        yield f"create type internal.{self.pipeline}_runs as enum ({values})"
+        yield f"create type internal.{self.pipeline.name}_runs as enum ({values})"
         for name in ("job", "input"):
             lookup = self._by_run([getattr(run.stamp, name) for run in self.runs], "varchar")
-            yield f"create macro internal.{self.pipeline}_{name}(run_id) as {lookup}"
+            yield f"create macro internal.{self.pipeline.name}_{name}(run_id) as {lookup}"
 
     def _computed(self, table: Model, lacking: list[int]) -> str:
         """The table's own query, for the runs that `lacking` marks with 1."""
         assert table.query
         if self.alone:
             return table.query
-        job, input = (f"internal.{self.pipeline}_{name}(run_id)" for name in ("job", "input"))
+        job, input = (f"internal.{self.pipeline.name}_{name}(run_id)" for name in ("job", "input"))
         rows = _stamped(table, table.query, ["run_id", job, input])
         return rows if all(lacking) else f"{rows}\nwhere {self._by_run(lacking, 'integer')} = 1"
 
     def _macros(self, is_needed: Callable[[str], bool]) -> Iterator[str]:
-        for name, statements in files.macros(self.pipeline).items():
+        for name, statements in self.pipeline.macros.items():
             if is_needed(name) and name not in self._made:
                 self._made.add(name)
                 yield statements
 
     def _as_stored(self, table: Model, computed: str) -> str:
         """Where a run has stored fewer columns, those keep their values, to the last digit."""
-        runs = [run for run in self.runs if table.name in run.parts and run.defaults(table) is None]
-        had = table.columns[: min((run.column_counts[table.name] for run in runs), default=0)]
+        runs = [run for run in self.runs if table.name in run.parts and not run.selection(table)]
+        had = tuple(
+            column
+            for column in (table.columns if runs else ())
+            if all(column.name in run.columns[table.name] for run in runs)
+        )
         values = [each for each in had if each not in STAMP and each.name not in table.key]
         if not values or not table.key:
             return computed
@@ -148,7 +157,7 @@ class Views:
                 replace(table, columns=had),
                 [part for run in alike for part in run.parts[table.name]],
             )
-            for _, alike in groupby(runs, lambda run: run.column_counts[table.name])
+            for _, alike in groupby(runs, lambda run: run.columns[table.name])
         )
         same = [
             f"coalesce(new.{name}, '') = coalesce(old.{name}, '')"
@@ -169,26 +178,28 @@ class Views:
         if table.full_name in self._made:
             return
         self._made.add(table.full_name)
-        parts: dict[tuple[str, ...], list[str]] = {}  # by the defaults that they need
+        parts: dict[str, list[str]] = {}  # by what is selected from them
         lacking = []
         for run in self.runs:
-            defaults = run.defaults(table)
-            lacking.append(int(defaults is None))
-            if defaults is not None:
-                parts.setdefault(defaults, []).extend(run.parts[table.name])
-        selects = [over_parts(table, parts[defaults], defaults) for defaults in parts]
-        if table.query and any(lacking):
+            selection = run.selection(table)
+            lacking.append(int(selection is None))
+            if selection is not None:
+                parts.setdefault(selection, []).extend(run.parts[table.name])
+        selects = [over_parts(table, parts[selection], selection) for selection in parts]
+        if table.can_be_computed and any(lacking):
             if not self.alone and not self._has_lookups:
                 yield from self._lookups()
             for name in table.reads:
-                yield from self._statements(builtin.all_tables()[name])
+                yield from self._statements(self.pipeline.table(name))
             yield from self._macros(lambda name: f"{name}(" in str(table.query))
             selects.append(self._as_stored(table, self._computed(table, lacking)))
 
         query = "\nunion all\n".join(selects) or table.no_rows()
         if table.name in self.only:
             query = f"from ({query}\n) where {self.only[table.name]}"
-        if self.alone:
+        if not self.stamped:
+            query = f"select * exclude ({', '.join(Stamp._fields)}) from ({query}\n)"
+        elif self.alone:
             run_id, job, input = map(literal, self.runs[0].stamp)
             query = _stamped(table, query, [f"{run_id}::enum({run_id})", job, input])
         elif table.is_ordered and table.key:  # a join or a union would lose the file's order
@@ -197,8 +208,9 @@ class Views:
 
     def provide(self, names: Iterable[str], all_macros: bool = False) -> None:
         """Make the views of some tables, by their full names, and of all that those read."""
-        tables = builtin.all_tables()
         statements = list(self._macros(lambda name: all_macros))
-        statements += [each for name in names for each in self._statements(tables[name])]
+        statements += [
+            each for name in names for each in self._statements(self.pipeline.table(name))
+        ]
         if statements:
             self.connection.execute(";".join(statements))

@@ -163,6 +163,10 @@ def _seconds(value: Any) -> float | None:
     return value if type(value) in (int, float) and 0 <= value <= 86_400 else None
 
 
+def _time_limit(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 < value <= 1e8 else None
+
+
 def _duration(value: Any) -> float | None:
     units = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
     found = re.fullmatch(r"(\d{1,4}(?:\.\d+)?) *([smhdw])", str(value).strip())
@@ -227,6 +231,7 @@ COLUMNS = Kind("three different columns, as X,Y,VALUE", _three_names, str | list
 SHAPE = Kind("rows by columns, such as 5x5", _shape, str | list[int], "HxW")
 SIZE = Kind("a size such as 500MB or 2GiB", _size, int | str, "SIZE")
 SECONDS = Kind("from 0 to 86400 seconds", _seconds, float, "SECONDS", float)
+TIME_LIMIT = Kind("a number of seconds above 0", _time_limit, float, "SECONDS", float)
 DURATION = Kind("a duration such as 90d, 12h, 30m or 2w", _duration, str, "AGE")
 LENGTHS = Kind(
     "lengths above 0, in metres, such as 250,500",

@@ -39,6 +39,12 @@ class TextOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class GridOptions(TextOptions):
+    nodata: str | Sequence[str] | None = option(
+        None, CELL_VALUES, "Cells of this value have no data. Repeatable."
+    )
+    classes: str | Mapping[str, str] | None = option(
+        None, CLASSES, "A table of value, class and optionally colour, applied as the grid is read."
+    )
     input_format: str = option("auto", one_of(*GRID_FORMATS), f"One of {', '.join(GRID_FORMATS)}.")
     band: int | None = option(None, whole(1), "The band, page or layer of a raster, from 1.")
     header: bool | None = option(None, YES_OR_NO, "Whether the first row holds labels.")
@@ -47,6 +53,10 @@ class GridOptions(TextOptions):
         None, COLUMNS, "The columns of a table of map coordinates, by name or from 1."
     )
     crs: str | None = option(None, CRS, "The map's coordinate system, in place of its own.")
+
+    @property
+    def nodata_values(self) -> Sequence[str]:
+        return [self.nodata] if isinstance(self.nodata, str) else self.nodata or []
 
     @property
     def is_planar(self) -> bool:
@@ -61,20 +71,19 @@ class PeelOptions(GridOptions):
     threshold: int = option(4, whole(0), "A cell with fewer occupied neighbours is removed.")
     neighbours: int = option(8, one_of(8, 4), "4 leaves out the corners.")
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.classes is not None and self.occupied is None:
+            raise UsageError("classes needs occupied, which names the class to peel")
+
 
 @dataclass(frozen=True, kw_only=True)
 class RegionsOptions(GridOptions):
     connectivity: int = option(
         4, one_of(4, 8), "8 also joins cells that touch at a corner, as FRAGSTATS does by default."
     )
-    nodata: str | Sequence[str] | None = option(
-        None, CELL_VALUES, "Cells of this value are in no region. Repeatable."
-    )
     metrics: bool = option(False, SWITCH, "Store FRAGSTATS' patch, class and landscape metrics.")
     edge_depth: int | str = option(1, DEPTH, "The edge that is not core: cells, or as in 100m.")
-    classes: str | Mapping[str, str] | None = option(
-        None, CLASSES, "A table of value, class and optionally colour, applied before labelling."
-    )
     zones: str | None = option(None, FILE, "Polygons, a raster of zones, or sites for --radius.")
     zone_field: str | None = option(
         None, text("a field's name", "NAME"), "The field that names the zones or the sites."
@@ -113,10 +122,6 @@ class RegionsOptions(GridOptions):
     @property
     def loads_other_files(self) -> bool:
         return self.zones is not None
-
-    @property
-    def nodata_values(self) -> Sequence[str]:
-        return [self.nodata] if isinstance(self.nodata, str) else self.nodata or []
 
 
 @dataclass(frozen=True, kw_only=True)

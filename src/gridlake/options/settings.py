@@ -11,6 +11,7 @@ from gridlake.options.declaring import (
     SECONDS,
     SIZE,
     SWITCH,
+    TIME_LIMIT,
     Options,
     one_of,
     option,
@@ -38,6 +39,7 @@ class Settings(Limits):
     store: Sequence[str] = option((), NAMES, "Views to store as Parquet too, such as sides,fences.")
     checks: Sequence[str] = option((), FILES, "SQL files that check each run. Repeatable.")
     audit: bool = option(False, SWITCH, "Run the thorough audits too.")
+    timeout: float | None = option(None, TIME_LIMIT, "Fail an input that takes longer.")
     force: bool = option(False, SWITCH, "Compute again even if nothing has changed.")
     prefect: bool = option(
         False, SWITCH, "Run as a Prefect flow, on a server of its own if none is set."

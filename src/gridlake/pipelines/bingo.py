@@ -17,11 +17,11 @@ from gridlake.readers.bingo import Game, read_cards, read_draws, read_game
 from gridlake.readers.masks import read_masks
 from gridlake.readers.reading import Reading, lasting_faults
 from gridlake.results import BingoSummary
-from gridlake.runner.job import Job, Pipeline
+from gridlake.runner.job import Job, Loader
 from gridlake.runner.source import Source
 from gridlake.steps.bands import Band, check_budget
 from gridlake.steps.run import Run
-from gridlake.steps.step import ManifestUpdate, step
+from gridlake.steps.step import ManifestUpdate, step, steps_in
 from gridlake.transforms import dense
 from gridlake.transforms.bingo.wins import BYTES_PER_CELL, Columns, Rules
 
@@ -43,15 +43,6 @@ def _parameters(options: BingoOptions) -> dict[str, Any]:
         "masks": shapes,
         "cards": options.cards and _hash_of_cards(options.cards),
     }
-
-
-PIPELINE = Pipeline(
-    "bingo",
-    BingoOptions,
-    BingoSummary,
-    answers=("first_score", "last_score"),
-    parameters=_parameters,
-)
 
 
 def _lines(
@@ -143,3 +134,12 @@ def cells(run: Run, game: Game) -> ManifestUpdate:
     bands = run.bands(game.boards, game.height * game.width, BYTES_PER_CELL)
     run.each("cells", partial(_write_cells, run, game), bands)
     return ManifestUpdate(work={"bands": len(bands)})
+
+
+LOADER = Loader(
+    BingoOptions,
+    BingoSummary,
+    steps_in(__name__),
+    _parameters,
+    answers=("first_score", "last_score"),
+)

@@ -1,7 +1,6 @@
 """regions: label the regions of a grid and measure them."""
 
 import math
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ import polars as pl
 from gridlake.errors import InputError
 from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
-from gridlake.graph import builtin, files
 from gridlake.lake import parquet
 from gridlake.lake.parquet import Columns
 from gridlake.options.declaring import metres
@@ -19,17 +17,16 @@ from gridlake.options.pipelines import RegionsOptions
 from gridlake.pipelines import grids
 from gridlake.readers import fills
 from gridlake.readers.builder import Grid
-from gridlake.readers.classes import Classes, Entry, read_classes
+from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.results import RegionsSummary
-from gridlake.runner.job import Job, Pipeline
+from gridlake.runner.job import Job, Loader
 from gridlake.runner.source import Source
 from gridlake.steps.bands import CACHED_CELLS, Band, check_budget
-from gridlake.steps.querying import views_of, write_table
+from gridlake.steps.querying import views_of
 from gridlake.steps.run import Run
 from gridlake.steps.step import ManifestUpdate, step
-from gridlake.terminal import quoted
 from gridlake.transforms import dense
 from gridlake.transforms.regions.labels import BYTES_PER_CELL
 from gridlake.zones.grid import ZonedGrid, survey
@@ -42,10 +39,8 @@ _BEHIND_THE_METRICS = (
 
 def _parameters(options: RegionsOptions) -> dict[str, Any]:
     """With the files' contents in place of their names. `metrics` changes no table's rows."""
-    parameters = asdict(options)
+    parameters = grids.parameters(options)
     del parameters["metrics"]
-    if options.classes is not None:
-        parameters["classes"] = read_classes(options.classes)
     if options.zones is not None:
         from gridlake.zones.files import fingerprint
 
@@ -58,16 +53,6 @@ def _stores(options: RegionsOptions) -> list[str]:
     if options.is_zoned:
         tables += ["zone_cells", "region_zones", "zone_windows", "zones"]
     return tables
-
-
-PIPELINE = Pipeline(
-    "regions",
-    RegionsOptions,
-    RegionsSummary,
-    answers=("perimeter_price", "sides_price"),
-    parameters=_parameters,
-    stores=_stores,
-)
 
 
 def _unit_notes(run: Run) -> list[str]:
@@ -134,7 +119,7 @@ def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
     if rows is not None:
         run.write(table, rows)
     elif table in run.stores:
-        run.write(table, pl.DataFrame(schema=parquet.types(builtin.tables("regions")[table])))
+        run.write(table, pl.DataFrame(schema=parquet.types(run.pipeline.tables[table])))
 
 
 @step(writes=["parameters", "row_sizes", "zone_windows"])
@@ -154,9 +139,8 @@ def load(
         run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
     )
     if not options.zones:  # --nodata may be meant for a raster of zones
-        notes += [f"no cell has the no-data value {quoted(each)}" for each in grid.unused_nodata]
-    entries = [Entry(*each) for each in given["classes"] or ()]
-    grid, refusal = _classified(run, options, grid, entries, reading)
+        notes += grids.unused_nodata(grid)
+    grid, refusal = _classified(run, options, grid, grids.entries_of(job), reading)
     zoned = grid if isinstance(grid, ZonedGrid) else None
     _write_optional(run, "zone_windows", survey(zoned, notes) if zoned else None)
 
@@ -181,11 +165,6 @@ def load(
     return grid, ManifestUpdate(form=reading.form, notes=notes)
 
 
-@step(writes=["cells"])
-def cells(run: Run, grid: Grid) -> None:
-    grids.write_cells(run, grid)
-
-
 def _write_zone_cells(run: Run, grid: ZonedGrid, band: Band) -> None:
     codes = pl.Series(grid.zones.codes(band.top, band.bottom).ravel())
     zone = dense.as_text(codes, grid.zones.values)
@@ -203,33 +182,11 @@ def zone_cells(run: Run, grid: Grid) -> None:
         run.write("zone_cells", pl.DataFrame(schema=["row", "col", "zone"]))
 
 
-@step(reads=["cells", "zone_cells", "parameters"], writes=["labels"])
-def labels(run: Run) -> ManifestUpdate:
-    """The loop around the queries of sql/regions/labelling/, which labels.sql explains."""
-    with views_of([run]) as views:
-        views.provide(["regions.cells", "regions.zone_cells", "regions.parameters"])
-
-        def query(name: str) -> str:
-            return (files.ROOT / "regions" / "labelling" / f"{name}.sql").read_text("utf-8")
-
-        def fill(table: str, name: str) -> int:
-            statement = f"create or replace temp table {table} as {query(name)}"
-            [(rows,)] = views.connection.execute(statement).fetchall()
-            return int(rows)
-
-        fill("seeds", "seeds")
-        fill("seed_labels", "seed_labels")
-        links = fill("links", "links")
-        hooks = jumps = 0
-        while links:
-            fill("hooks", "hook")
-            hooks += 1
-            while views.connection.execute(query("unsettled")).fetchall():
-                fill("hooks", "jump")
-                jumps += 1
-            fill("seed_labels", "relabel")
-            links = fill("links", "relink")
-        write_table(run, "labels", views)
-        for table in ("seeds", "seed_labels", "links", "hooks"):
-            views.connection.execute(f"drop table if exists {table}")
-    return ManifestUpdate(work={"hooks": hooks, "jumps": jumps})
+LOADER = Loader(
+    RegionsOptions,
+    RegionsSummary,
+    grids.with_steps_in(__name__),
+    _parameters,
+    _stores,
+    answers=("perimeter_price", "sides_price"),
+)

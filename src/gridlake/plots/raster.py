@@ -12,7 +12,7 @@ import numpy as np
 
 from gridlake.db.connection import Connection, Relation
 from gridlake.db.quoting import identifier
-from gridlake.errors import QueryError, optional
+from gridlake.errors import QueryError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.lake.history import History
 from gridlake.lake.result_files import CUT_SHORT, replacing_output
@@ -92,6 +92,10 @@ def write_raster(run: StoredRun, target: Path) -> None:
     grid = run.grid()
     if run.manifest.pipeline == "peel":
         _write(grid, target, "round", "int32", EMPTY, run.rounds)
+    elif run.manifest.pipeline != "regions":
+        raise UsageError(
+            f"a {run.manifest.pipeline} run has no raster of its own; try `gridlake sql -o`"
+        )
     else:
         are_many = (run.manifest.summary["regions"] or 0) >= 2**31
         _write(grid, target, "region", "int64" if are_many else "int32", 0, run.labels)

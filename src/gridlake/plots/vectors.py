@@ -24,10 +24,10 @@ from gridlake import machine
 from gridlake.errors import GridlakeError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
-from gridlake.graph.model import STAMP
 from gridlake.lake.result_files import CUT_SHORT
 from gridlake.plots.outlines import as_wkb, trace, turned_round
 from gridlake.plots.stored import StoredRun
+from gridlake.spec.model import STAMP
 from gridlake.steps.bands import CACHED_CELLS, evenly
 from gridlake.steps.tables import StoredTables
 from gridlake.threads import checkpoint

@@ -8,12 +8,12 @@ from pathlib import Path
 from gridlake.db import storing
 from gridlake.db.connection import Connection, querying
 from gridlake.errors import LakeError, ModelError
-from gridlake.graph import builtin, lineage, loader
-from gridlake.graph.model import Model, SqlFile
 from gridlake.lake import model_index, verify, views
 from gridlake.lake.disk import checksum, replacing
 from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
+from gridlake.spec import lineage, loader
+from gridlake.spec.model import Model, SqlFile
 
 
 class ModelBuilder:
@@ -25,7 +25,8 @@ class ModelBuilder:
         """Paths start at the folder `project`. With no `scratch`, stored models stay views."""
         self.connection = connection
         self.lake = snapshot.lake
-        self.current = snapshot.current
+        self.snapshot = snapshot
+        self.tables = snapshot.tables(models={})
         self.before = snapshot.models
         self.project = project
         self.scratch = scratch
@@ -39,7 +40,7 @@ class ModelBuilder:
     def build(self, sources: list[SqlFile], only: str | None = None) -> model_index.Index:
         """Build all the models, or `only` one and those that it reads."""
         self.waiting = {source.full_name: source for source in sources}
-        known = [*builtin.all_tables(), *self.waiting]
+        known = [*self.tables, *self.waiting]
         for name, source in self.waiting.items():
             try:
                 self.parsed[name] = loader.parse(self.connection, source, known, self.project)
@@ -76,7 +77,7 @@ class ModelBuilder:
         for name in model.reads:
             self._visit(name)
             is_built = name in self.built and self.built[name].model is not None
-            if not is_built and name not in builtin.all_tables():
+            if not is_built and name not in self.tables:
                 raise ModelError(f"{model.path}: it reads {name}, which has failed")
 
     def _show(self, model: Model, rows: str) -> None:
@@ -111,10 +112,10 @@ class ModelBuilder:
 
     def _require_sound(self, model: Model) -> None:
         """Rows that were read from a decayed part would stay wrong after it is restored."""
-        tables = model_index.all_tables(self.built)
+        tables = self.snapshot.tables(self.built)
         read = set(lineage.upstream(tables, [tables[name] for name in model.reads]))
         try:
-            verify.require_sound(self.lake, self.current, {}, read - self.verified)
+            verify.require_sound(self.lake, self.snapshot.current, {}, read - self.verified)
         except LakeError as error:
             raise ModelError(f"{model.path}: {error}") from error
         self.verified |= read

@@ -1,30 +1,33 @@
 """gridlake.toml: jobs, their inputs and their schedules. All of it is checked before any runs."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache, partial
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from gridlake import pipelines
 from gridlake.errors import ModelError, UsageError, unknown
-from gridlake.graph import builtin, checks
-from gridlake.graph.model import PROJECT_SCHEMA
+from gridlake.lake import definitions
 from gridlake.lake.location import CONFIG_NAME, local_path, locate, path_or_url, read_config
 from gridlake.lake.store import Lake
-from gridlake.options.declaring import Option
+from gridlake.options.declaring import Option, Options
 from gridlake.options.pipelines import GridOptions
 from gridlake.options.settings import Settings
-from gridlake.pipelines import pipeline_named
 from gridlake.project import alerts, exports, feeding
 from gridlake.project.cron import checked
-from gridlake.project.definition import Export, Layout, Project, Schedule
+from gridlake.project.definition import AN_HOUR, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
 from gridlake.project.models import names_in
 from gridlake.runner.job import Job
+from gridlake.spec import builtin, checks
+from gridlake.spec.model import PROJECT_SCHEMA, Pipeline
 
 _JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
 
@@ -37,6 +40,7 @@ class _File(BaseModel):
     models: _Text | None = None
     checks: list[_Text] = []
     notify: list[str] = []
+    timeout: Annotated[float, Field(gt=0, le=1e8)] = AN_HOUR
     export: dict[str, Any] | None = None
     jobs: dict[str, dict[str, Any]] = Field(min_length=1)
 
@@ -117,7 +121,7 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
     return value
 
 
-def _feeding_model(entry: _Entry, models: Path | None) -> str | None:
+def _feeding_model(entry: _Entry, options: type[Options], models: Path | None) -> str | None:
     """The full name of the model that a job takes in place of files, if it takes one."""
     if entry.model is None:
         if entry.inputs is None:
@@ -127,7 +131,7 @@ def _feeding_model(entry: _Entry, models: Path | None) -> str | None:
         raise UsageError("give key 'inputs' or key 'model', not both")
     if not entry.after:
         raise UsageError("key 'model' needs key 'after', with the jobs whose runs the model reads")
-    if not issubclass(pipeline_named(entry.pipeline).options, GridOptions):
+    if not issubclass(options, GridOptions):
         raise UsageError(f"key 'model': a model gives grids, which {entry.pipeline} does not take")
     name, known = entry.model.removeprefix(f"{PROJECT_SCHEMA}."), names_in(models)
     if not known:
@@ -138,40 +142,43 @@ def _feeding_model(entry: _Entry, models: Path | None) -> str | None:
 
 
 def _job(
-    name: str, entry: _Entry, folder: Path, models: Path | None, overrides: Mapping[str, Any]
+    name: str,
+    entry: _Entry,
+    pipeline: Pipeline,
+    folder: Path,
+    models: Path | None,
+    overrides: Mapping[str, Any],
 ) -> Job:
     if entry.cron and entry.every:
         raise UsageError("give key 'cron' or key 'every', not both")
-    pipeline, model = pipeline_named(entry.pipeline), _feeding_model(entry, models)
+    options = pipelines.loader_of(pipeline).options
+    model = _feeding_model(entry, options, models)
     keys = {**({} if model else _JOB_DEFAULTS), **(entry.model_extra or {})}
-    for option in (*pipeline.options.declared(), *Settings.declared()):
+    for option in (*options.declared(), *Settings.declared()):
         if option.name in keys:
             keys[option.name] = _anchored(folder, option, keys[option.name])
     paths = [path_or_url("key 'inputs'", pattern, folder) for pattern in entry.inputs or ()]
-    job = Job.of(pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields), folder)
+    job = pipelines.job_of(
+        pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields), folder
+    )
     return replace(job, after=tuple(entry.after), model=model)
 
 
 def _upstream_first(after: Mapping[str, Sequence[str]]) -> list[str]:
-    """The jobs in the file's order, but with each after those that it follows."""
-    ordered: list[str] = []
-
-    def visit(name: str, followers: list[str]) -> None:
-        if name in followers:
-            circle = " follows ".join([*followers[followers.index(name) :], name])
-            raise UsageError(f"the jobs follow each other in a circle: {circle}")
-        if name not in ordered:
-            for earlier in after[name]:
-                if earlier not in after:
-                    raise UsageError(
-                        f"job {name!r}: key 'after': {unknown('job', earlier, list(after))}"
-                    )
-                visit(earlier, [*followers, name])
-            ordered.append(name)
-
-    for name in after:
-        visit(name, [])
-    return ordered
+    """The jobs that follow none, in the file's order, and then their followers."""
+    for name, earlier in after.items():
+        if wrong := set(earlier) - after.keys():
+            raise UsageError(
+                f"job {name!r}: key 'after': {unknown('job', min(wrong), list(after))}"
+            )
+    sorter = TopologicalSorter(dict.fromkeys(after, ()))
+    for name, earlier in after.items():
+        sorter.add(name, *earlier)
+    try:
+        return list(sorter.static_order())
+    except CycleError as error:
+        circle = " follows ".join(reversed(error.args[1]))
+        raise UsageError(f"the jobs follow each other in a circle: {circle}") from error
 
 
 @contextmanager
@@ -182,6 +189,20 @@ def _naming(place: object) -> Iterator[None]:
         raise UsageError(f"{place}: {error}") from error
 
 
+def _pipelines(entries: Mapping[str, _Entry], folder: Path) -> dict[str, Pipeline]:
+    """By job. Each folder is read once."""
+    find = cache(partial(pipelines.find, start=folder))
+    by_job: dict[str, Pipeline] = {}
+    by_name: dict[str, Pipeline] = {}
+    for job, entry in entries.items():
+        with _naming(f"job {job!r}"):
+            pipeline = find(entry.pipeline)
+            by_job[job] = first = by_name.setdefault(pipeline.name, pipeline)
+            if first.folder != pipeline.folder:
+                raise UsageError(f"{pipeline.folder}: {first.folder} has the same name")
+    return by_job
+
+
 def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
     try:
         section = _validated(_Export, given)
@@ -190,14 +211,14 @@ def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
         raise UsageError(f"[export]: {error}") from error
 
 
-def _check_exported_names(export: Export, models: Path | None) -> None:
+def _check_exported_names(export: Export, models: Path | None, some: Iterable[Pipeline]) -> None:
     own = names_in(models)
     known = [
         *own,
         *(f"{PROJECT_SCHEMA}.{name}" for name in own),
         *([PROJECT_SCHEMA] if own else []),
     ]
-    for table in builtin.all_tables().values():
+    for table in builtin.with_tables_of([*builtin.pipelines().values(), *some]).values():
         known += [table.full_name, table.schema, table.name]
     if wrong := set(export.tables) - set(known):
         raise UsageError(f"[export]: {unknown('table', min(wrong), sorted(set(known)))}")
@@ -241,8 +262,6 @@ def load(
         named_lake = _from(folder, "lake", file.lake) if file.lake else None
         models = _from(folder, "models", file.models) if file.models else None
         export = None if file.export is None else export_section(file.export, folder)
-        if export:
-            _check_exported_names(export, models)
         own_lake = _own_lake(path, named_lake)
         root = locate(lake or own_lake)
         notify = list(map(alerts.expanded, file.notify)) if alerting and root == own_lake else []
@@ -259,13 +278,22 @@ def load(
         for name, keys in file.jobs.items():
             with _naming(f"job {name!r}"):
                 entries[name] = _validated(_Entry, keys)
+        found = _pipelines(entries, folder)
+        if export:
+            kept = definitions.of_runs(Lake(root), ()).values()
+            _check_exported_names(export, models, [*found.values(), *kept])
         after = {name: entry.after for name, entry in entries.items()}
         jobs: dict[str, Job] = {}
         for name in _upstream_first(after):
             is_chosen = not only or name in only or any(each in jobs for each in after[name])
             with _naming(f"job {name!r}"):
                 job = _job(
-                    name, entries[name], folder, models, (overrides or {}) if is_chosen else {}
+                    name,
+                    entries[name],
+                    found[name],
+                    folder,
+                    models,
+                    (overrides or {}) if is_chosen else {},
                 )
             if is_chosen:
                 jobs[name] = job
@@ -277,8 +305,9 @@ def load(
         checks=check_files,
         export=export,
         notify=notify,
+        timeout=file.timeout,
         config=path,
-        pipelines={name: entry.pipeline for name, entry in entries.items()},
+        pipelines=found,
         schedules={
             name: Schedule(each.cron, each.every, each.timezone) for name, each in entries.items()
         },

@@ -9,8 +9,10 @@ from gridlake.errors import GridlakeError
 from gridlake.lake.history import job_key
 from gridlake.lake.store import Lake
 from gridlake.runner.job import Job
+from gridlake.spec.model import Pipeline
 
 Layout = Literal["single", "by_input"]
+AN_HOUR = 3600
 
 
 @dataclass(frozen=True)
@@ -52,9 +54,10 @@ class Project:
     checks: Sequence[Path] = ()
     export: Export | None = None
     notify: Sequence[str] = field(default=(), repr=False)  # which holds secrets
+    timeout: float = AN_HOUR  # seconds for each model and check
     config: Path | None = None
     # By job, also for those of the config that are not to run.
-    pipelines: Mapping[str, str] = field(default_factory=dict)
+    pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     after: Mapping[str, Sequence[str]] = field(default_factory=dict)
     flow: str | None = None  # with no config: the job of the flow that has made this project
@@ -74,7 +77,7 @@ class Project:
         Until a config declares some, all jobs count. Then a flow's does if the flow delivers.
         """
         others = {key: owner for key, owner in declared.items() if owner != self.owner}
-        own = [job_key(pipeline, job) for job, pipeline in self.pipelines.items()]
+        own = [job_key(pipeline.name, job) for job, pipeline in self.pipelines.items()]
         if self.flow and others and (self.models or self.export):
             own = list({job_key(job.pipeline.name, job.name) for job in self.jobs} - others.keys())
         return others | dict.fromkeys(own, self.owner or "")

@@ -13,20 +13,22 @@ from pyarrow.parquet import read_metadata
 from gridlake import buckets
 from gridlake.buckets import Bucket, Listed
 from gridlake.errors import GridlakeError
-from gridlake.graph import builtin, files
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA
 from gridlake.lake.disk import DRAFTS, checksum, replacing
 from gridlake.lake.result_files import check_target
 from gridlake.lake.store import Lake
-
-_SCHEMAS = (*files.pipelines(), PROJECT_SCHEMA)
+from gridlake.spec import builtin
+from gridlake.spec.model import PROJECT_SCHEMA
 
 Write = Callable[[Path], None]
 
 
-def _table_folders() -> list[str]:
+def _schemas(lake: Lake) -> list[str]:
+    return [*lake.pipeline_names(), PROJECT_SCHEMA]
+
+
+def _table_folders(lake: Lake) -> list[str]:
     """The folders at the top that an export can have."""
-    return [*_SCHEMAS, *builtin.tables(LAKE_SCHEMA)]
+    return [*_schemas(lake), *builtin.lake_tables()]
 
 
 def _metadata(source: Path | pa.BufferReader) -> Mapping[bytes, bytes]:
@@ -58,14 +60,14 @@ class Folder:
 
     def clear_drafts(self) -> None:
         """Those of an export that was killed."""
-        for schema in ("", *_SCHEMAS):
+        for schema in ("", *_schemas(self.lake)):
             for draft in (self.root / schema).glob(DRAFTS):
                 draft.unlink(missing_ok=True)
 
     def files(self) -> list[str]:
         """The Parquet files in the places that an export can have."""
         found = list(self.root.glob("*.parquet"))
-        for folder in map(self.root.joinpath, _table_folders()):
+        for folder in map(self.root.joinpath, _table_folders(self.lake)):
             found += [*folder.glob("*.parquet"), *folder.glob("*/*.parquet")]
         return [str(path).removeprefix(f"{self.root}/") for path in found if path.is_file()]
 
@@ -82,9 +84,10 @@ class Folder:
     def put(self, file: str, write: Write) -> None:
         """The draft is not in a table's folder, all of which readers may read."""
         target, schema = check_target(self.lake, self.root / file), file.partition("/")[0]
+        is_of_the_lake = schema.removesuffix(".parquet") in builtin.lake_tables()
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(target, self.root / (schema if schema in _SCHEMAS else "")) as draft:
+            with replacing(target, self.root / ("" if is_of_the_lake else schema)) as draft:
                 write(draft)
                 self._marks[file] = checksum(draft)
         except OSError as error:
@@ -130,7 +133,7 @@ class Prefix:
         """An upload that is cut off leaves no object."""
 
     def files(self) -> list[str]:
-        folders = tuple(f"{name}/" for name in _table_folders())
+        folders = tuple(f"{name}/" for name in _table_folders(self.lake))
         found = (file for file in self._objects if file.endswith(".parquet"))
         return [file for file in found if "/" not in file or file.startswith(folders)]
 

@@ -61,7 +61,7 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     attempt = reasons.with_content(reasons.new_attempt(job, item.name, ""), source)
     state = history.state()
     current = state.current if state else None
-    reason = reasons.reason_to_run(job, source, attempt, current)
+    reason = reasons.reason_to_run(job, attempt, current)
     if current and reason is None:
         return _for_unchanged(job, history.lake, current)
     if last := reasons.repeated_failure(job, attempt, state):
@@ -125,6 +125,7 @@ def _of_the_export(
 def intentions(project: Project) -> Iterator[Intention]:
     """One for each input, and one for each model and exported table that would change."""
     lake = Lake(project.lake, dry_run=True)
+    finding.admit_pipelines(project, lake)
     changing: dict[str, str] = {}  # each job's pipeline
     for job in project.jobs:
         for each in _of_job(project, job, lake, changing):
@@ -133,6 +134,7 @@ def intentions(project: Project) -> Iterator[Intention]:
             yield each
 
     snapshot = replace(Snapshot.of(lake), declared=project.declaring(lake.ledger().declared))
+    snapshot = snapshot.with_pipelines(job.pipeline for job in project.jobs)
     changes, index, touched = models.preview(
         snapshot.for_the_project, project.folders, changing.values()
     )

@@ -19,16 +19,15 @@ import pyarrow as pa
 from gridlake import buckets, machine
 from gridlake.db.connection import Connection, lock_settings
 from gridlake.errors import GridlakeError, LakeError, ModelError, ServiceError, UsageError
-from gridlake.graph import builtin, files, lineage
-from gridlake.graph.model import PROJECT_SCHEMA, Model
-from gridlake.lake import catalog, health, model_index, verify
-from gridlake.lake.history import History
+from gridlake.lake import catalog, health, verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Export, Layout, Project, StageResult
 from gridlake.project.destinations import destination_of
 from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
 from gridlake.project.ownership import SIGNATURE, ForeignExportError, Holdings
+from gridlake.spec import lineage
+from gridlake.spec.model import PROJECT_SCHEMA, Model
 from gridlake.terminal import counted
 from gridlake.threads import in_threads, interruptible
 
@@ -62,28 +61,27 @@ def _meant(
     return list(filter(is_meant, lineage.named(known, names)))
 
 
-def named(lake: Lake, names: Sequence[str]) -> list[Model]:
+def named(snapshot: Snapshot, names: Sequence[str]) -> list[Model]:
+    lake = snapshot.lake
+
     def is_stored(table: Model) -> bool:
         runs = lake.run_ids(table.schema)
         return any(os.path.exists(f"{lake.root}/{table.schema}/{run}/{table.name}") for run in runs)
 
-    return _meant(model_index.with_builtin(lake), names, is_stored)
+    return _meant(snapshot.tables(), names, is_stored)
 
 
-def _pipelines_that_ran(lake: Lake) -> list[str]:
+def _pipelines_that_ran(snapshot: Snapshot) -> list[str]:
     # By its folder, which outlives its runs, so that its last rows leave the export too.
-    return [name for name in files.pipelines() if (lake.root / name).is_dir()]
+    return [name for name in snapshot.pipelines if (snapshot.lake.root / name).is_dir()]
 
 
-def everything(lake: Lake, jobs: Sequence[str]) -> list[Model]:
+def everything(snapshot: Snapshot, jobs: Sequence[str]) -> list[Model]:
     """All tables of each pipeline that has run, under any job or some, and the project's models."""
-    tables = named(lake, _pipelines_that_ran(lake))
-    if jobs:
-        used = {each.pipeline for each in History(lake).states() if each.job in jobs}
-        tables = [table for table in tables if table.schema in used]
-    own = (
-        each for each in model_index.with_builtin(lake).values() if each.schema == PROJECT_SCHEMA
-    )
+    used = {each.pipeline for each in snapshot.inputs if each.job in jobs}
+    schemas = [name for name in _pipelines_that_ran(snapshot) if name in used or not jobs]
+    tables = [table for table in named(snapshot, schemas) if table.schema in schemas]
+    own = (each for each in snapshot.tables().values() if each.schema == PROJECT_SCHEMA)
     return [*tables, *lineage.in_listing_order(own)]
 
 
@@ -150,7 +148,7 @@ class _Exporting:
 
     def _behind(self, layouts: Layouts, tables: list[Model]) -> tuple[list[File], set[str]]:
         """The files to write, once what they read is known to be sound; and the names of all."""
-        snapshot, known = layouts.snapshot, model_index.all_tables(layouts.snapshot.models)
+        snapshot, known = layouts.snapshot, layouts.snapshot.tables()
         by_run = [table for table in tables if has_a_file_per_run(table, self.layout)]
         if read := lineage.upstream(known, [table for table in tables if table not in by_run]):
             verify.require_sound(snapshot.lake, snapshot.current, snapshot.models, read)
@@ -230,7 +228,7 @@ def write(
             if is_recorded:
                 holdings.save_record()
         read, done = (
-            lineage.upstream(model_index.all_tables(snapshot.models), tables),
+            lineage.upstream(snapshot.tables(), tables),
             exporting.done,
         )
         for name, why in snapshot.outdated_models().items():
@@ -261,15 +259,14 @@ def _chosen(snapshot: Snapshot, wanted: Export, exporting: _Exporting) -> Iterat
         return (table.schema, table.name) in stored or exporting.has_files_of(table)
 
     if not wanted.tables:
-        declared = sorted({job.partition("/")[0] for job in snapshot.declared})
-        for table in lineage.named(
-            builtin.all_tables(), declared or _pipelines_that_ran(snapshot.lake)
-        ):
-            if table.stored or is_stored(table):
+        declared = {job.partition("/")[0] for job in snapshot.declared}
+        schemas = declared or _pipelines_that_ran(snapshot)
+        for table in lineage.in_listing_order(snapshot.tables().values()):
+            if table.schema in schemas and (table.stored or is_stored(table)):
                 yield table
     for name in wanted.tables:
         try:
-            yield from _meant(model_index.all_tables(snapshot.models), [name], is_stored)
+            yield from _meant(snapshot.tables(), [name], is_stored)
         except UsageError:
             error = LakeError(f"cannot export {name}: the lake has no such table")
             exporting.done.errors[name] = error

@@ -17,8 +17,6 @@ import polars as pl
 from gridlake.db.connection import Connection, querying
 from gridlake.errors import GridlakeError, InputError, ModelError, UsageError
 from gridlake.geo.georeference import Extent, Georeference
-from gridlake.graph import builtin, lineage, loader
-from gridlake.graph.model import Model
 from gridlake.lake import verify
 from gridlake.lake.history import job_key
 from gridlake.lake.snapshot import Snapshot
@@ -28,6 +26,8 @@ from gridlake.project.definition import Project
 from gridlake.runner import arrays
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
+from gridlake.spec import lineage, loader
+from gridlake.spec.model import Model
 from gridlake.steps.tables import StoredTables
 from gridlake.terminal import quoted
 from gridlake.transforms.dense import Array
@@ -49,6 +49,7 @@ def check_model(project: Project, job: Job) -> None:
     """Refuse a model that lacks a column. Whatever else is wrong with it fails the job."""
     assert job.model and project.folders
     empty = Snapshot(Lake(project.lake, dry_run=True), [], [], [], {})
+    empty = empty.with_pipelines(project.pipelines.values())
     with (
         suppress(ModelError),
         models.as_view(empty, project.folders, job.model, None) as (_, tables),
@@ -125,18 +126,18 @@ def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
         'select run_id::varchar as run_id, input::varchar as input, "row"::double as "row", '
         f"col::double as col, coalesce({value}::varchar, '') as value from {model.sql_name}"
     )
-    with loader.naming(model.path), querying(connection):
-        reader: Any = connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
-        try:
+    try:
+        with loader.naming(model.path), querying(connection):
+            reader: Any = connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
             yield from map(pl.DataFrame, reader)
-        except OSError as error:  # how Arrow hands on an error that DuckDB meets part way
-            raise ModelError(f"{model.path}: {error}") from error
+    except OSError as error:  # how Arrow hands on an error that DuckDB meets part way
+        raise ModelError(f"{model.path}: {error}") from error
 
 
 def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str, _Grid]:
     assert job.model and project.folders
     snapshot = Snapshot.of(lake).of_jobs(
-        {job_key(project.pipelines[name], name) for name in job.after}
+        {job_key(project.pipelines[name].name, name) for name in job.after}
     )
     runs = {run.run_id: run for run in snapshot.current}
 
@@ -161,7 +162,7 @@ def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str,
     ):
         model = tables[job.model]
         _require_columns(model)
-        parameters = [each for each in builtin.all_tables().values() if each.name == "parameters"]
+        parameters = [each.tables["parameters"] for each in snapshot.pipelines.values()]
         verify.require_sound(
             lake, snapshot.current, {}, lineage.upstream(tables, [model, *parameters])
         )

@@ -1,8 +1,10 @@
-"""A job's inputs, from its paths or from its model, and those that it had and no longer has."""
+"""Before a job runs: whether the lake takes its pipeline, and which inputs it has and has lost."""
 
 from pathlib import Path
 
+from gridlake.lake import definitions
 from gridlake.lake.history import History
+from gridlake.lake.store import Lake
 from gridlake.project import feeding
 from gridlake.project.definition import Project
 from gridlake.runner import inputs, missing
@@ -20,3 +22,21 @@ def find(project: Project, job: Job, history: History, workspace: Path) -> tuple
         return found, Gone()
     found = missing.without_the_gone(history, job, found)
     return found, missing.find(history, job, found)
+
+
+def admit_pipelines(project: Project, lake: Lake) -> None:
+    """Keep the definitions of a project's own pipelines, unless one would spoil current runs."""
+    running = {job.pipeline.name: job.pipeline for job in project.jobs}
+    for pipeline in (*running.values(), *project.pipelines.values()):
+        if pipeline.is_builtin:
+            continue
+        kept = definitions.kept(lake, pipeline.name)
+        if kept and running.get(pipeline.name) is not pipeline:  # models need only some definition
+            continue
+        errors = {each.fingerprint: definitions.conflict(lake, pipeline, each) for each in kept}
+        for state in History(lake).states() if any(errors.values()) else ():
+            run = state.current
+            if run and run.pipeline == pipeline.name and (error := errors.get(run.definition)):
+                raise error
+        if not lake.dry_run:
+            definitions.keep(lake, pipeline)

@@ -6,11 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from gridlake import machine
 from gridlake.db.connection import Connection, querying
 from gridlake.db.quoting import identifier, literal, path_list
-from gridlake.graph import files
-from gridlake.graph.model import LAKE_SCHEMA, Model
 from gridlake.lake import parquet, result_files
 from gridlake.lake.manifest import Manifest, Stamp, digest
 from gridlake.lake.model_index import Versions
@@ -19,6 +16,7 @@ from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
 from gridlake.project.ownership import STATE
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
 from gridlake.steps import published
 from gridlake.threads import checkpoint
 
@@ -44,7 +42,7 @@ def place_of(table: Model, layout: Layout) -> str:
 
 
 def has_a_file_per_run(table: Model, layout: Layout) -> bool:
-    return layout == "by_input" and table.schema in files.pipelines()
+    return layout == "by_input" and table.schema not in (LAKE_SCHEMA, PROJECT_SCHEMA)
 
 
 def _file_name(job: object, input: object) -> str:
@@ -52,12 +50,13 @@ def _file_name(job: object, input: object) -> str:
     return f"{'-'.join(words)[:40] or 'input'}-{digest(repr(job), repr(input))}.parquet"
 
 
-def _goes_run_by_run(table: Model, runs: list[RunFiles]) -> bool:
+def _goes_run_by_run(pipeline: Pipeline | None, table: Model, runs: list[RunFiles]) -> bool:
     """Whether every run holds the table, or has a twin's help with it. DuckDB is slower then."""
-    if table.schema not in files.pipelines() or len(table.key) < 2:
+    if not (pipeline and pipeline.is_builtin) or len(table.key) < 2:
         return False
     return all(
-        run.holds(table) or any(node.step for node in published.plan_for(run, table).values())
+        run.holds(table)
+        or any(node.step for node in published.plan_for(pipeline, run, table).values())
         for run in runs
     )
 
@@ -79,8 +78,9 @@ class Layouts:
 
     def _frames(self, table: Model, runs: list[Manifest]) -> Iterator[tuple[Stamp, Columns]]:
         columns = [each.name for each in table.own_columns]
+        pipeline = self.snapshot.pipelines[table.schema]
         for run in map(self.snapshot.lake.files, runs):
-            with published.parts_of(run, table, self.memory, machine.cores()) as parts:
+            with published.parts_of(pipeline, run, table, self.memory) as parts:
                 for frame in parquet.frames(parts, columns, _ROWS_AT_ONCE):
                     checkpoint()
                     yield run.stamp, frame
@@ -99,7 +99,8 @@ class Layouts:
         version, runs = self.versions.of_table(table.full_name), self._runs(table)
         state = digest(version, *self.jobs)
         version = state if self.jobs else version
-        if _goes_run_by_run(table, list(map(self.snapshot.lake.files, runs))):
+        pipeline = self.snapshot.pipelines.get(table.schema)
+        if _goes_run_by_run(pipeline, table, list(map(self.snapshot.lake.files, runs))):
             return File(name, table, version, partial(self._write_runs, table, runs, state))
         query = f"from {table.sql_name}"
         if self.jobs and table.schema == LAKE_SCHEMA and table.name != "health":
@@ -111,7 +112,7 @@ class Layouts:
         return File(name, table, version, write, is_by_duckdb=True, is_volatile=is_volatile)
 
     def _by_run(self, table: Model, folder: str) -> Iterator[File]:
-        release = files.fingerprint()
+        release = self.versions.of_definition(table.schema)
         if not (runs := self._runs(table)):
             yield File(folder + _ALL, table, release, partial(self._write_runs, table, [], release))
         for run in runs:

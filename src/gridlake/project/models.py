@@ -9,13 +9,13 @@ from pathlib import Path
 from gridlake import globs, machine
 from gridlake.db.connection import Connection, lock_settings, new_connection
 from gridlake.errors import ModelError, UsageError
-from gridlake.graph import builtin, loader
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
 from gridlake.lake import catalog, model_index
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.building import ModelBuilder
 from gridlake.project.definition import Folders, StageResult
+from gridlake.spec import loader
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
 from gridlake.threads import interruptible
 
 log = logging.getLogger("gridlake")
@@ -64,6 +64,12 @@ def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], project: Path) ->
             entry.part and versions.is_volatile(entry.source.full_name) for entry in entries
         )
         and not snapshot.outdated_models()
+        # An edit to a user's pipeline may have changed the columns of a view that reads it.
+        and not any(
+            name.partition(".")[0] in snapshot.own_pipelines
+            for entry in entries
+            for name in (entry.model.reads if entry.model else ())
+        )
     )
 
 
@@ -87,9 +93,8 @@ def _builder(
     settings = {"memory_limit": machine.sql_memory_limit(machine.memory_for_data(memory))}
     if scratch:
         settings["temp_directory"] = str(scratch / "spill")
-    # Here DuckDB looks last, for a path that is computed or that neither folder before it has.
-    search = [folders.project, *([folders.models.parent] if folders.models else [])]
-    with new_connection(file_search_path=",".join(map(str, search)), **settings) as connection:
+    # DuckDB looks there for a path that is computed.
+    with new_connection(file_search_path=str(folders.project), **settings) as connection:
         catalog.show_in_memory(connection, replace(snapshot, models={}))
         lock_settings(connection)
         yield ModelBuilder(connection, snapshot, folders.project, scratch)
@@ -128,7 +133,7 @@ def as_view(
         index = builder.build(sources, only=name)
         if name not in index or index[name].error:
             raise ModelError(index[name].error if name in index else f"{name} has no file")
-        yield builder.connection, model_index.all_tables(index)
+        yield builder.connection, snapshot.tables(index)
 
 
 def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> ModelChanges:
@@ -159,7 +164,7 @@ def preview(
     changes = _changes(snapshot.models, after)
     # Any new run changes the lake's own tables too.
     schemas = {*changing, LAKE_SCHEMA} if changing else set()
-    touched = {name for name, table in builtin.all_tables().items() if table.schema in schemas}
+    touched = {name for name, table in snapshot.tables({}).items() if table.schema in schemas}
     for name, entry in after.items():
         if entry.model and not entry.error and touched.intersection(entry.model.reads):
             touched.add(name)

@@ -1,4 +1,4 @@
-"""Writing a new project from the files in template/."""
+"""Writing a new project or pipeline from the files in template/."""
 
 import os
 from pathlib import Path
@@ -6,13 +6,13 @@ from pathlib import Path
 from gridlake.errors import UsageError
 
 
-def write_project(folder: Path) -> list[Path]:
+def write(what: str, folder: Path) -> list[Path]:
     """Write every file of the template, or none if one of them is there already."""
-    template = Path(__file__).with_name("template")
+    template = Path(__file__).with_name("template") / what
     sources = sorted(path for path in template.rglob("*") if path.is_file())
     # A package would leave out a hidden file. A folder's own .gitignore stays as it is.
     ignore = template / "gitignore"
-    if os.path.lexists(folder / ".gitignore"):
+    if ignore in sources and os.path.lexists(folder / ".gitignore"):
         sources.remove(ignore)
     targets = [
         folder / (".gitignore" if each == ignore else each.relative_to(template))

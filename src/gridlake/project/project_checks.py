@@ -7,12 +7,12 @@ from pathlib import Path
 from gridlake import machine
 from gridlake.db.connection import lock_settings, querying
 from gridlake.errors import CheckError, GridlakeError
-from gridlake.graph import checks, lineage, loader
-from gridlake.graph.model import LAKE_SCHEMA
-from gridlake.lake import catalog, model_index, verify
+from gridlake.lake import catalog, verify
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Project, StageResult
 from gridlake.runner.checking import failing_rows
+from gridlake.spec import checks, lineage, loader
+from gridlake.spec.model import LAKE_SCHEMA
 
 
 @dataclass
@@ -37,7 +37,7 @@ def run_checks(project: Project, lake: Lake) -> Checked:
         lake, memory_limit=limit, file_search_path=str(folder)
     )
     lock_settings(connection)
-    tables, checked = model_index.all_tables(snapshot.models), Checked(snapshot.results)
+    tables, checked = snapshot.tables(), Checked(snapshot.results)
     with connection:
         for name, path in by_name(project, lake).items():
             checked.reads[name] = ()

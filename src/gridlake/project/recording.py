@@ -12,7 +12,6 @@ from gridlake.errors import (
     NoInputError,
     without_credentials,
 )
-from gridlake.graph.model import PROJECT_SCHEMA
 from gridlake.lake import catalog, health, model_index
 from gridlake.lake.health import Kind, Record, Records
 from gridlake.lake.history import History
@@ -25,6 +24,7 @@ from gridlake.project.exports import Exported
 from gridlake.project.project_checks import Checked
 from gridlake.results import Failure, Outcome
 from gridlake.runner.job import Job
+from gridlake.spec.model import PROJECT_SCHEMA
 
 
 def _first(errors: Sequence[object]) -> str | None:

@@ -2,9 +2,8 @@
 
 import os
 import shutil
-from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +11,6 @@ from typing import Any, Literal
 from gridlake import machine
 from gridlake.db import pool
 from gridlake.errors import GridlakeError, InputBusyError, InputError, NoInputError
-from gridlake.graph import builtin, lineage
 from gridlake.lake import timestamps, verify
 from gridlake.lake.history import History, InputHistory, note_current
 from gridlake.lake.manifest import Manifest, now
@@ -20,14 +18,13 @@ from gridlake.lake.timestamps import Moment
 from gridlake.results import Failure, Outcome, Result
 from gridlake.runner import checking, reasons
 from gridlake.runner.checking import CheckResults
-from gridlake.runner.corrections import CORRECTIONS
 from gridlake.runner.failures import explained, with_retries
 from gridlake.runner.inputs import Input
 from gridlake.runner.job import Job
 from gridlake.runner.source import Source
+from gridlake.spec import lineage
 from gridlake.steps.querying import views_in
 from gridlake.steps.run import Run
-from gridlake.terminal import counted
 
 
 class StepResult:
@@ -64,7 +61,7 @@ class Attempts:
         self.lake = history.lake
         self.workspace = workspace
         self.memory = machine.memory_for_data(job.settings.memory)
-        self.reasons: Counter[str] = Counter()
+        self.corrected = 0  # inputs that run again for a release's correction
         # For the ledger: current runs, with when the input recovered and its file was modified.
         self.changes: list[tuple[Manifest, Moment | None, int | None]] = []
 
@@ -83,8 +80,8 @@ class Attempts:
         try:
             source = with_retries(partial(item.source, job, job.settings.settle))
             manifest = reasons.with_content(manifest, source)
-            if reason := reasons.reason_to_run(job, source, manifest, current):
-                self.reasons[reason] += 1
+            if reason := reasons.reason_to_run(job, manifest, current):
+                self.corrected += reason == reasons.CORRECTED
                 changed = reasons.changed_options(job, current) if current else None
                 return Attempt(job, source, manifest, self._new_run(manifest), changed)
             assert state and current
@@ -121,13 +118,6 @@ class Attempts:
                 while self.changes:
                     note_current(ledger, *self.changes.pop())
 
-    def notes_of_corrections(self) -> list[str]:
-        return [
-            f"{self.job.name}: {counted(count, 'input')} ran again, because {each.reason}"
-            for each in CORRECTIONS
-            if (count := self.reasons[each.reason])
-        ]
-
     def _history_of(self, input: str) -> InputHistory:
         return self.history.of(self.job.pipeline.name, self.job.name, input)
 
@@ -137,7 +127,7 @@ class Attempts:
 
     def _new_run(self, manifest: Manifest) -> Run:
         return Run(
-            pipeline=manifest.pipeline,
+            pipeline=self.job.pipeline,
             stamp=manifest.stamp,
             folder=self._new_folder(),
             memory=self.memory,
@@ -156,11 +146,11 @@ class Attempts:
         """A published run's, with those of the checks that have come since."""
         results = checking.kept_results(self.lake, run) if self.job.checks else {}
         if new_checks := checking.without_results(self.job.checks, results):
-            tables = builtin.all_tables()
+            tables = self.job.pipeline.by_full_name
             read = [tables[name] for check in new_checks for name in check.reads]
             verify.require_sound(self.lake, [run], {}, lineage.upstream(tables, read))
             with pool.borrowed(self.workspace, self.memory) as connection:
-                views = views_in(connection, run.pipeline, [self.lake.files(run)], alone=True)
+                views = views_in(connection, self.job.pipeline, [self.lake.files(run)], alone=True)
                 results |= checking.results_of(views, new_checks)
             checking.keep_results(self.lake, run, results, self.workspace)
         return results
@@ -169,8 +159,8 @@ class Attempts:
         self, run: Manifest, status: Literal["ok", "unchanged"], results: CheckResults
     ) -> Result[Any]:
         notes = (*run.notes, *checking.enforce(self.job.checks, results))
-        kind, path = self.job.pipeline.summary, self.lake.folder(run)
-        summary = kind(*(run.summary[each.name] for each in fields(kind)))
+        figures, path = self.job.pipeline.tables["summary"].own_columns, self.lake.folder(run)
+        summary = self.job.loader.summary(**{each.name: run.summary[each.name] for each in figures})
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)
 
     def _record(self, failed: Manifest) -> Manifest:

@@ -3,19 +3,20 @@
 import json
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
+from itertools import groupby
 from pathlib import Path
 
 from gridlake.db import pool
 from gridlake.db.connection import Connection, lock_settings, new_connection, querying
 from gridlake.db.quoting import identifier
 from gridlake.errors import AuditError, CheckError, QueryError
-from gridlake.graph import builtin, checks, loader
-from gridlake.graph.checks import Check
 from gridlake.lake.disk import replacing
 from gridlake.lake.manifest import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import Views
-from gridlake.steps.querying import views_in, views_of
+from gridlake.spec import checks, loader
+from gridlake.spec.model import Check, Model, Pipeline
+from gridlake.steps.querying import blaming, views_in, views_of
 from gridlake.steps.run import Run
 from gridlake.terminal import counted
 
@@ -26,7 +27,7 @@ _SAMPLE_ROWS = 3
 _LONGEST_VALUE = 80
 
 
-def load(pipeline: str, patterns: Sequence[str], project: Path | None) -> tuple[Check, ...]:
+def load(pipeline: Pipeline, patterns: Sequence[str], project: Path | None) -> tuple[Check, ...]:
     """A job's checks. Raises ModelError if one cannot be run."""
     if not patterns:
         return ()
@@ -71,40 +72,54 @@ def failing_rows(
     return f"{counted(count, 'row')}: {'; '.join(shown)}{'; ...' if count > len(shown) else ''}"
 
 
-def can_be_shared(check: Check) -> bool:
-    """Whether one query can check many runs."""
-    return check.keeps_runs_apart and all(builtin.all_tables()[name].stored for name in check.reads)
+def can_be_shared(pipeline: Pipeline, query: Check | Model) -> bool:
+    """Whether one query can serve many runs."""
+    is_apart = pipeline.is_builtin and query.keeps_runs_apart
+    return is_apart and all(pipeline.table(name).stored for name in query.reads)
 
 
-def _audit_with(views: Views, audits: Sequence[Check]) -> None:
-    for each in audits:
-        tables = (builtin.all_tables()[name] for name in each.reads)
-        if all(table.optional and table.name not in views.runs[0].parts for table in tables):
-            continue  # the run was not asked for them, and they are costly to compute
-        views.provide(each.reads)
-        if rows := failing_rows(views.connection, each):
-            raise AuditError(
-                f"the audit {each.name} failed ({rows}), so nothing was published; "
-                "this is a fault in gridlake"
-            )
+def audits_of(run: Run) -> list[Check]:
+    """An optional table that the run was not asked for is costly to compute, and is left out."""
+
+    def is_at_hand(table: Model) -> bool:
+        return not table.optional or (run.draft / table.name).exists()
+
+    return [
+        each
+        for each in run.pipeline.audits
+        if run.settings.audit or not each.is_thorough
+        if not each.reads or any(is_at_hand(run.pipeline.table(name)) for name in each.reads)
+    ]
 
 
-def audit(run: Run) -> None:
-    """Run the built-in audits on the Parquet that a run has written."""
-    # DuckDB counts rows fastest by the stored run_id, and joins them fastest by a constant.
-    with views_of([run], alone=False) as views:
-        audits = checks.audits(views.connection, run.pipeline, thorough=run.settings.audit)
-        _audit_with(views, [each for each in audits if can_be_shared(each)])
-    if others := [each for each in audits if not can_be_shared(each)]:
-        with views_of([run]) as views:
-            _audit_with(views, others)
+def audit(run: Run) -> list[str]:
+    """Run the pipeline's audits on the Parquet that a run has written. Gives their warnings."""
+    pipeline, notes = run.pipeline, []
+
+    def kind_of_views(each: Check) -> tuple[bool, bool]:
+        # DuckDB counts rows fastest by the stored run_id, and joins them fastest by a constant.
+        return not can_be_shared(pipeline, each), each.sees_stamp
+
+    for (alone, stamped), alike in groupby(audits_of(run), kind_of_views):
+        with views_of([run], alone, stamped) as views:
+            for each in alike:
+                with blaming(pipeline, each.path):
+                    views.provide(each.reads)
+                    rows = failing_rows(views.connection, each)
+                if rows and each.only_warns:
+                    notes.append(f"the audit {each.name} warns ({rows})")
+                elif rows:
+                    failure = f"the audit {each.name} failed ({rows}), so nothing was published"
+                    if pipeline.is_builtin:
+                        raise AuditError(f"{failure}; this is a fault in gridlake")
+                    raise AuditError(f"{each.path}: {failure}")
+    return notes
 
 
 def _result(views: Views, check: Check) -> str | None:
     with ExitStack() as stack:
-        if check.reads_files:  # a path that is computed is looked for above its own folder too
-            project = str(Path(check.path).parent.parent)
-            connection = stack.enter_context(new_connection(file_search_path=project))
+        if check.reads_files:  # DuckDB looks there for a path that is computed
+            connection = stack.enter_context(new_connection(file_search_path=str(check.folder)))
             lock_settings(connection)
             views = views_in(connection, views.pipeline, views.runs, alone=True)
         try:

@@ -1,22 +1,31 @@
-"""A pipeline, and a job: a pipeline with its inputs and options, checked before anything runs."""
+"""A job: a pipeline with its inputs and options, checked before anything runs."""
 
 import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
+import duckdb
+import polars as pl
+
+from gridlake.db import storing
+from gridlake.db.quoting import identifier
 from gridlake.errors import InputError, ModelError, UsageError, unknown
-from gridlake.graph import builtin, comments
-from gridlake.graph.checks import Check
 from gridlake.lake.location import path_or_url
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
 from gridlake.results import Summary
 from gridlake.runner import checking
+from gridlake.spec.folder import closed_connection
+from gridlake.spec.loader import naming
+from gridlake.spec.model import Check, Pipeline
+from gridlake.steps import functions
 from gridlake.steps.plan import Plan, Planner
-from gridlake.steps.step import steps_in, twin_of
+from gridlake.steps.step import Step, twin_of
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -28,15 +37,15 @@ def _no_tables(options: Options) -> Sequence[str]:
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    """Its tables are the files of sql/<name>/. A stored one that no step writes is its query."""
+class Loader:
+    """The Python behind a pipeline's folder: how an input becomes the tables that have no query."""
 
-    name: str
     options: type[Options]
     summary: type[Summary]
-    answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
-    parameters: Callable[[Any], dict[str, Any]] = asdict  # all that decides the result
+    steps: Sequence[Step]  # that named `load` comes first, and alone reads the input
+    parameters: Callable[[Any], dict[str, Any]]  # all that decides the result
     stores: Callable[[Any], Sequence[str]] = _no_tables  # tables that the options call for
+    answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
 
 
 def _check_name(job: object) -> None:
@@ -51,39 +60,80 @@ def _picked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
     return kind(**{each.name: given[each.name] for each in kind.declared() if each.name in given})
 
 
+def _plain(value: object) -> object:
+    if isinstance(value, Decimal):
+        return int(value) if value.as_tuple().exponent == 0 else float(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    plain: dict[str, Any] = json.loads(json.dumps(values, default=os.fspath))
+    plain: dict[str, Any] = json.loads(json.dumps(values, default=_plain))
     return plain
 
 
-def _requested_tables(pipeline: Pipeline, options: Options, settings: Settings) -> frozenset[str]:
-    tables = builtin.tables(pipeline.name)
+def _requested_tables(pipeline: Pipeline, settings: Settings) -> frozenset[str]:
     names = {name.removeprefix(f"{pipeline.name}.") for name in settings.store}
-    if wrong := names - tables.keys():
-        raise UsageError(f"store: {unknown('table', min(wrong), sorted(tables))}")
-    return frozenset({*names, *pipeline.stores(options)})
+    if wrong := names - pipeline.tables.keys():
+        raise UsageError(f"store: {unknown('table', min(wrong), sorted(pipeline.tables))}")
+    return frozenset(names)
 
 
-def _plan(pipeline: str, requested: frozenset[str], settings: Settings) -> Plan:
-    for file, broken in builtin.broken().items():
-        if file.schema == pipeline and comments.header(file.text).has("stored"):
-            raise broken
-    stored = requested | {name for name, table in builtin.tables(pipeline).items() if table.stored}
-    steps = list(steps_in(f"gridlake.pipelines.{pipeline}"))
-    if settings.engine != "sql":
-        steps += [step for table in sorted(stored) for step in twin_of(pipeline, table)]
+def _plan(pipeline: Pipeline, loader: Loader, requested: frozenset[str], engine: str) -> Plan:
+    stored = requested | {name for name, table in pipeline.tables.items() if table.stored}
+    steps = list(loader.steps)
+    if engine != "sql":
+        steps += [step for table in sorted(stored) for step in twin_of(pipeline.name, table)]
     plan = Planner(pipeline, steps, stored).plan(stored)
-    if LOAD not in plan or plan[LOAD].after:
-        raise ModelError(f"{pipeline}: it needs a step named {LOAD} that waits for no other")
     return {LOAD: plan[LOAD], **plan}
+
+
+def _own_values(pipeline: Pipeline, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of a user's pipeline, once parameters.sql has taken them as a row."""
+    if pipeline.is_builtin or not pipeline.options:
+        return {}
+    table, texts = pipeline.tables["parameters"], {}
+    with closed_connection(pipeline.name) as connection, naming(table.path):
+        connection.execute(table.text)
+        for option in (each for each in pipeline.options if each.name in given):
+            value = given[option.name]
+            is_nested = isinstance(value, bool | list | tuple | dict)
+            texts[option.name] = text = json.dumps(value, default=str) if is_nested else str(value)
+            cast = f"try_cast($1 as {option.type})"
+            # A cast to a whole number would round.
+            exact = (
+                f"{cast} = try_cast($1 as double)"
+                if option.type.endswith(("int", "integer"))
+                else "true"
+            )
+            [(fits,)] = connection.execute(
+                f"select {cast} is not null and {exact}", [text]
+            ).fetchall()
+            if not fits:
+                raise ModelError(
+                    f"{table.path}: {option.name} must be {option.type}, not {value!r}"
+                )
+        names, marks = ", ".join(map(identifier, texts)), ", ".join("?" * len(texts))
+        row = f"({names}) values ({marks})" if texts else "default values"
+        try:
+            connection.execute(f"insert into parameters {row}", list(texts.values()))
+        except duckdb.ConstraintException as error:
+            cause = str(error).removeprefix("Constraint Error: ")
+            if lacking := re.fullmatch(r"NOT NULL constraint failed: parameters\.(.*)", cause):
+                raise ModelError(f"{table.path}: the option {lacking[1]} needs a value") from error
+            shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
+            raise ModelError(f"{table.path}: {shown}: {cause}") from error
+        rows = storing.with_stand_ins(connection.table("parameters"), storing.FOR_POLARS)
+        return pl.DataFrame(rows).row(0, named=True)
 
 
 @dataclass(frozen=True)
 class Job:
     name: str
     pipeline: Pipeline
+    loader: Loader
     paths: Sequence[str]  # files, folders and patterns
     options: Options
+    own_values: dict[str, Any]  # of the options that a user's pipeline declares
     settings: Settings
     requested_tables: frozenset[str]  # those that the options call for, and that `--store` names
     plan: Plan
@@ -98,6 +148,7 @@ class Job:
     def of(
         cls,
         pipeline: Pipeline,
+        loader: Loader,
         name: str | None,
         paths: Sequence[str],
         keys: Mapping[str, Any],
@@ -110,29 +161,34 @@ class Job:
         """
         name = pipeline.name if name is None else name
         _check_name(name)
-        known = [each.name for each in (*pipeline.options.declared(), *Settings.declared())]
+        known = [each.name for each in pipeline.options]
+        known += [each.name for each in (*loader.options.declared(), *Settings.declared())]
         if wrong := keys.keys() - set(known):
-            raise UsageError(unknown("key", min(wrong), [*others, *known]))
+            raise UsageError(unknown("key", min(wrong), list(dict.fromkeys([*others, *known]))))
         for path in paths:
             path_or_url("an input", path)
         given = {key: value for key, value in keys.items() if value is not None}
-        options, settings = _picked(pipeline.options, given), _picked(Settings, given)
+        options, settings = _picked(loader.options, given), _picked(Settings, given)
         try:
-            parameters = pipeline.parameters(options)
-            checks = checking.load(pipeline.name, settings.checks, project)
+            parameters, own_values = loader.parameters(options), _own_values(pipeline, given)
+            checks = checking.load(pipeline, settings.checks, project)
+            for table, function in pipeline.functions.items():
+                functions.loaded(table, function)
         except (InputError, ModelError) as error:  # in a file that an option names
             raise UsageError(str(error)) from error
-        requested = _requested_tables(pipeline, options, settings)
+        requested = _requested_tables(pipeline, settings).union(loader.stores(options))
         return cls(
             name=name,
             pipeline=pipeline,
+            loader=loader,
             paths=paths,
             options=options,
+            own_values=own_values,
             settings=settings,
             requested_tables=requested,
-            plan=_plan(pipeline.name, requested, settings),
+            plan=_plan(pipeline, loader, requested, settings.engine),
             checks=checks,
-            parameters=as_json(parameters),
-            default_parameters=as_json(pipeline.parameters(pipeline.options())),
+            parameters=as_json(parameters | own_values),
+            default_parameters=as_json(loader.parameters(loader.options())),
             keys=as_json(given),
         )

@@ -1,14 +1,14 @@
 """Why an input has to run, if it has to."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from gridlake.lake.history import InputState
 from gridlake.lake.manifest import Manifest, new_run_id, now
 from gridlake.lake.timestamps import Moment
-from gridlake.runner import corrections
-from gridlake.runner.corrections import EarlierRun
 from gridlake.runner.job import Job
 from gridlake.runner.source import Source
+
+CORRECTED = "this release corrects results of its pipeline"
 
 
 def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
@@ -19,6 +19,8 @@ def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
         job=job.name,
         input=input,
         parameters=job.parameters,
+        definition=job.pipeline.fingerprint,
+        revision=job.pipeline.revision,
         engine=job.settings.engine,
         started_at=now(),
     )
@@ -42,9 +44,9 @@ def changed_options(job: Job, earlier: Manifest) -> str | None:
     # A run from before an option existed had that option's default.
     before, after = {**job.default_parameters, **earlier.parameters}, job.parameters
     changed = [
-        f"{name} has changed{_from_and_to(value, after.get(name))}"
+        f"{name} has changed{_from_and_to(value, after[name])}"
         for name, value in before.items()
-        if value != after.get(name)
+        if name in after and value != after[name]
     ]
     return ", and ".join(changed) or None
 
@@ -55,6 +57,10 @@ def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
         return "its content has changed"
     if attempt.sidecar_hash != earlier.sidecar_hash:
         return "its side files have changed"
+    if earlier.revision < attempt.revision:
+        return CORRECTED
+    if not job.pipeline.is_builtin and attempt.definition != earlier.definition:
+        return "its pipeline has changed"
     return changed_options(job, earlier)
 
 
@@ -64,19 +70,14 @@ def repeated_failure(job: Job, attempt: Manifest, state: InputState | None) -> M
     return last if last and not difference(job, attempt, last) else None
 
 
-def reason_to_run(
-    job: Job, source: Source, attempt: Manifest, current: Manifest | None
-) -> str | None:
+def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str | None:
     """None if the current run is all that the job asks for."""
     settings = job.settings
     if current is None:
         return "it has no current run"
     if changed := difference(job, attempt, current):
         return changed
-    earlier = EarlierRun(current, source.reading(settings))
-    if corrected := corrections.reason(earlier, source.is_at_hand):
-        return corrected
-    if any(each.name not in current.summary for each in fields(job.pipeline.summary)):
+    if any(each.name not in current.summary for each in job.pipeline.tables["summary"].own_columns):
         return "its run has a shorter summary than the pipeline now gives"
     if settings.force:
         return "force is set"

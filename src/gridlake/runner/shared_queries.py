@@ -11,8 +11,7 @@ from contextlib import suppress
 import duckdb
 import polars as pl
 
-from gridlake.graph import builtin, checks
-from gridlake.runner.checking import can_be_shared
+from gridlake.runner.checking import audits_of, can_be_shared
 from gridlake.steps.plan import Node
 from gridlake.steps.querying import views_of
 from gridlake.steps.run import Run
@@ -22,9 +21,8 @@ def write_table(node: Node, runs: Sequence[Run]) -> set[str]:
     served: set[str] = set()
     if node.step is not None:
         return served
-    table = builtin.tables(runs[0].pipeline)[node.name]
-    reads = [builtin.all_tables()[name] for name in table.reads]
-    if not (table.query and table.keeps_runs_apart and all(each.stored for each in reads)):
+    table = runs[0].pipeline.tables[node.name]
+    if not (table.query and can_be_shared(runs[0].pipeline, table)):
         return served
     with suppress(duckdb.Error, OSError), views_of(runs, alone=False) as views:
         views.provide(table.reads)
@@ -40,8 +38,8 @@ def write_table(node: Node, runs: Sequence[Run]) -> set[str]:
 def audit(runs: Sequence[Run]) -> set[str]:
     """A run is served if no audit finds a row in it."""
     with suppress(duckdb.Error), views_of(runs, alone=False) as views:
-        audits = checks.audits(views.connection, runs[0].pipeline, runs[0].settings.audit)
-        if all(map(can_be_shared, audits)):
+        audits = audits_of(runs[0])
+        if all(can_be_shared(runs[0].pipeline, each) for each in audits):
             passing = {run.stamp.run_id for run in runs}
             for each in audits:
                 views.provide(each.reads)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from gridlake.errors import ModelError, unknown
-from gridlake.graph import builtin
+from gridlake.spec.model import Pipeline
 from gridlake.steps import querying
 from gridlake.steps.run import Run
 from gridlake.steps.step import Step
@@ -21,7 +21,7 @@ from gridlake.steps.step import Step
 @dataclass(frozen=True)
 class Node:
     name: str
-    step: Step | None  # None for the query of the table `name`
+    step: Step | None  # None for the query or the function of the table `name`
     writes: tuple[str, ...]  # those that it must; it may write any other that its step declares
     after: tuple[str, ...]  # the names of the nodes that it waits for
 
@@ -33,7 +33,7 @@ Plan = dict[str, Node]
 class Planner:
     def __init__(
         self,
-        pipeline: str,
+        pipeline: Pipeline,
         steps: Iterable[Step],
         stored: Collection[str],
         at_hand: Collection[str] = (),
@@ -42,8 +42,9 @@ class Planner:
 
         Of two steps with one name, the later holds.
         """
-        self.pipeline = pipeline
-        self.tables = builtin.tables(pipeline)
+        self.pipeline = pipeline.name
+        self.tables = pipeline.tables
+        self.functions = pipeline.functions
         self.stored = stored
         self.at_hand = at_hand
         self.steps = {step.name: step for step in steps}
@@ -61,7 +62,7 @@ class Planner:
                 yield from self._writers(table.reads)
             elif name in self.writer:
                 yield self.writer[name]
-            elif table.query is None and not self.at_hand:  # else its stored parts answer
+            elif not (table.query or name in self.functions or self.at_hand):
                 raise ModelError(f"{table.path}: it has no query, and no step writes it")
             elif name in self.steps:
                 raise ModelError(f"{table.path}: a step that does not write it has its name")
@@ -102,9 +103,7 @@ def build(node: Node, run: Run, values: Sequence[object] = ()) -> object:
         earlier.remove(table)
     run = replace(run)  # a new copy sees the tables that have been written since
     if node.step is None:
-        with querying.views_of([run]) as views:
-            querying.write_table(run, node.name, views)
-        return None
+        return querying.write_table(run, run.pipeline.tables[node.name])
     arguments = {}
     for parameter, kind in node.step.needs.items():
         fitting = [value for value in (run, *values) if isinstance(value, kind)]

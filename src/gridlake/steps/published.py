@@ -13,30 +13,27 @@ import polars as pl
 
 from gridlake import machine
 from gridlake.errors import UsageError, unknown
-from gridlake.graph import builtin
-from gridlake.graph.model import Model
-from gridlake.lake import parquet
+from gridlake.lake import definitions, parquet
 from gridlake.lake.integrity import sound_run
 from gridlake.lake.store import Lake
 from gridlake.lake.views import RunFiles
+from gridlake.spec.model import Model, Pipeline
 from gridlake.steps.plan import Plan, Planner, build
 from gridlake.steps.run import Run
 from gridlake.steps.step import twin_of
 from gridlake.threads import interruptible
 
 
-def plan_for(files: RunFiles, table: Model) -> Plan:
+def plan_for(pipeline: Pipeline, files: RunFiles, table: Model) -> Plan:
     """The nodes that compute a table, which are none if the run holds it."""
     if files.holds(table):
         return {}
-    tables = builtin.tables(table.schema)
+    tables = pipeline.tables
     # The twin of a table that every run stores works on the input itself, which is not at hand.
-    views = [
-        name for name, each in tables.items() if not each.stored and files.defaults(each) is None
-    ]
-    twins = {name: steps for name in views if (steps := twin_of(table.schema, name))}
+    views = [name for name, each in tables.items() if not each.stored and not files.selection(each)]
+    twins = {name: steps for name in views if (steps := twin_of(pipeline.name, name))}
     planner = Planner(
-        table.schema,
+        pipeline,
         steps=[step for steps in twins.values() for step in steps],
         stored={table.name, *twins, *files.parts},
         at_hand={name for name, each in tables.items() if files.holds(each)},
@@ -45,15 +42,15 @@ def plan_for(files: RunFiles, table: Model) -> Plan:
 
 
 @contextmanager
-def parts_of(files: RunFiles, table: Model, memory: int, threads: int) -> Iterator[list[str]]:
+def parts_of(pipeline: Pipeline, files: RunFiles, table: Model, memory: int) -> Iterator[list[str]]:
     """Parquet files with all of a table's rows and columns, for as long as the block lasts."""
-    if not (plan := plan_for(files, table)):
+    if not (plan := plan_for(pipeline, files, table)):
         yield files.parts[table.name]
         return
     with tempfile.TemporaryDirectory() as workspace:
         stores = frozenset(name for node in plan.values() for name in node.writes)
         folder = Path(workspace, "run")
-        run = Run(table.schema, files.stamp, folder, memory, threads, stores, published=files)
+        run = Run(pipeline, files.stamp, folder, memory, machine.cores(), stores, published=files)
         run.draft.mkdir(parents=True)
         returned: dict[str, object] = {}
         for name, node in plan.items():
@@ -63,17 +60,17 @@ def parts_of(files: RunFiles, table: Model, memory: int, threads: int) -> Iterat
 
 def read_table(folder: Path, name: str) -> pl.LazyFrame:
     """A table of the run that is published in `folder`."""
-    lake, pipeline = Lake.open(folder.parent.parent), folder.parent.name
-    tables = builtin.tables(pipeline)
-    if (table := tables.get(name.removeprefix(f"{pipeline}."))) is None:
-        raise UsageError(unknown("table", name, list(tables)))
-    files = lake.files(sound_run(lake, pipeline, folder.name))
+    lake = Lake.open(folder.parent.parent)
+    run = sound_run(lake, folder.parent.name, folder.name)
+    pipeline, files = definitions.of_run(lake, run), lake.files(run)
+    if (table := pipeline.tables.get(name.removeprefix(f"{pipeline.name}."))) is None:
+        raise UsageError(unknown("table", name, list(pipeline.tables)))
     if files.holds(table):
         return parquet.scan(files.parts[table.name])
 
     def compute() -> pl.DataFrame:
-        with parts_of(files, table, machine.memory_for_data(None), machine.cores()) as parts:
+        with parts_of(pipeline, files, table, machine.memory_for_data(None)) as parts:
             return parquet.scan(parts).collect()
 
     rows = interruptible(compute).lazy()
-    return rows.sort(table.key) if twin_of(pipeline, table.name) else rows
+    return rows.sort(table.key) if twin_of(pipeline.name, table.name) else rows

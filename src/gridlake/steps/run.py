@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from gridlake.graph import builtin
 from gridlake.lake import parquet
 from gridlake.lake.disk import checksum, replacing, start_flushing
 from gridlake.lake.manifest import Stamp
 from gridlake.lake.views import RunFiles
 from gridlake.options.settings import Settings
+from gridlake.spec.model import Pipeline
 from gridlake.steps import scratch
 from gridlake.steps.bands import CACHED_CELLS, Band, evenly, of_height
 from gridlake.steps.scratch import Saved
@@ -36,7 +36,7 @@ _BYTES_PER_NAME = 250
 class Run:
     """Holds no data, so that it is cheap to send to another machine."""
 
-    pipeline: str
+    pipeline: Pipeline
     stamp: Stamp
     folder: Path  # for scratch files
     memory: int  # bytes for this run's own data
@@ -63,11 +63,11 @@ class Run:
                 parts[table] = [f"{folder}/{name}" for name in names]
         if self.published is None:
             return RunFiles(self.stamp, parts)
-        counts = self.published.column_counts
+        had = self.published.columns
         return replace(
             self.published,
             parts={**self.published.parts, **parts},
-            column_counts={table: counts[table] for table in counts if table not in parts},
+            columns={table: had[table] for table in had if table not in parts},
         )
 
     @cached_property
@@ -80,12 +80,12 @@ class Run:
         target = self.draft / table / f"part-{part:05}.parquet"
         target.parent.mkdir(exist_ok=True)
         with replacing(target, self.folder, durable=False) as path:
-            parquet.write(builtin.tables(self.pipeline)[table], [(self.stamp, frame)], path)
+            parquet.write(self.pipeline.tables[table], [(self.stamp, frame)], path)
             if self.published is None and path.stat().st_size > _LARGE_PART:
                 self._checksum_file(table, target.name).write_text(checksum(path))
                 start_flushing(path)
 
-    def write_row(self, table: str, **values: object) -> None:
+    def write_row(self, table: str, /, **values: object) -> None:
         self.write(table, {name: pl.Series([value]) for name, value in values.items()})
 
     def write_parts(self, table: str, frames: Iterable[pl.DataFrame], first_part: int = 0) -> None:

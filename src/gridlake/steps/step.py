@@ -16,6 +16,8 @@ from functools import cache, cached_property
 from importlib.util import find_spec
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
+from gridlake.spec import builtin
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -73,9 +75,9 @@ def steps_in(module: str) -> list[Step]:
 
 @cache
 def twin_of(pipeline: str, table: str) -> list[Step]:
-    """The steps of a table's twin, which are none if it has no twin."""
+    """The steps of a built-in table's twin, which are none if it has no twin."""
     package = f"gridlake.transforms.{pipeline}"
-    if find_spec(package) and find_spec(f"{package}.{table}"):
+    if pipeline in builtin.names() and find_spec(f"{package}.{table}"):
         own = steps_in(f"{package}.{table}")
         # Several twins may need one value, whose step then stands beside its type.
         modules = {kind.__module__ for each in own for kind in each.needs.values()}

@@ -5,8 +5,8 @@ with fates as (
         col,
         round,
         coalesce(round::double, 'infinity') as leaves
-    from peel.occupied
-    left join peel.removals using (run_id, row, col)
+    from occupied
+    left join removals using (run_id, row, col)
 ),
 
 support as (
@@ -17,7 +17,7 @@ support as (
         count(*) filter (where neighbour.leaves >= cell.leaves) as at_the_time,
         count(*) filter (where neighbour.leaves >= cell.leaves - 1) as a_round_earlier
     from fates as cell
-    cross join peel.offsets as step
+    cross join offsets as step
     left join fates as neighbour
         on neighbour.row = cell.row + step.down and neighbour.col = cell.col + step.across
     group by all
@@ -25,7 +25,7 @@ support as (
 
 select support.*
 from support
-cross join peel.parameters
+cross join parameters
 where
     (round is null and at_the_time < threshold)
     or (round >= 1 and at_the_time >= threshold)

@@ -2,5 +2,5 @@
 select
     row,
     col
-from peel.removals
-anti join peel.occupied using (run_id, row, col)
+from removals
+anti join occupied using (run_id, row, col)

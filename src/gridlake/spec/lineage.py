@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from gridlake.errors import UsageError, unknown
-from gridlake.graph.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 
 
 def in_listing_order(models: Iterable[Model]) -> list[Model]:
@@ -16,8 +16,8 @@ def named(tables: Mapping[str, Model], names: Sequence[str]) -> list[Model]:
     """The tables that some names stand for: `peel.rounds`, all of `peel`, or every `summary`."""
     chosen: dict[str, Model] = {}
     for name in names:
-        found = [
-            each for each in tables.values() if name in (each.full_name, each.schema, each.name)
+        found = [each for each in tables.values() if name == each.schema] or [
+            each for each in tables.values() if name in (each.full_name, each.name)
         ]
         if not found:
             raise UsageError(unknown("table", name, list(tables)))

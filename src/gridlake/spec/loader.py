@@ -15,18 +15,21 @@ import duckdb
 from gridlake.db import parser
 from gridlake.db.connection import Connection
 from gridlake.errors import ModelError, QueryError, unknown
-from gridlake.graph import comments
-from gridlake.graph.model import LAKE_SCHEMA, Column, Model, SqlFile
+from gridlake.spec import comments
+from gridlake.spec.model import LAKE_SCHEMA, Column, Model, SqlFile
 
 
-def read(schema: str, path: Path, shown_as: str) -> SqlFile:
+def text_of(path: Path, shown_as: str) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except UnicodeError as error:
         raise ModelError(f"{shown_as}: the file is not UTF-8 text") from error
     except OSError as error:
         raise ModelError(f"{shown_as}: {error.strerror}") from error
-    return SqlFile(schema, path.stem, shown_as, text)
+
+
+def read(schema: str, path: Path, shown_as: str) -> SqlFile:
+    return SqlFile(schema, path.stem, shown_as, text_of(path, shown_as))
 
 
 @contextmanager

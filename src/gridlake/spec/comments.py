@@ -1,8 +1,8 @@
-"""What a SQL file says in its comments. docs/architecture.md lists the settings."""
+"""What a SQL file says in its comments. docs/pipelines.md lists the settings."""
 
 from dataclasses import dataclass
 
-_SETTINGS = ("key", "nullable", "not null", "default", "severity")
+_SETTINGS = ("key", "nullable", "not null", "default", "severity", "revision")
 _MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
 
 

@@ -1,8 +1,7 @@
 -- One row per cell of the grid.
--- key: run_id, row, col
+-- key: row, col
 -- in reading order
-create table regions.cells (
-    run_id varchar,
+create table cells (
     row integer,  -- from 0 at the top
     col integer,  -- from 0 at the left
     value varchar  -- null for no-data

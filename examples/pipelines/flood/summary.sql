@@ -1,0 +1,5 @@
+-- One row.
+select
+    count(*) as flooded,
+    max(steps) as farthest
+from flooded

@@ -1,9 +1,0 @@
--- One row per cell of the grid.
--- key: run_id, row, col
--- in reading order
-create table peel.cells (
-    run_id varchar,
-    row integer,  -- from 0 at the top
-    col integer,  -- from 0 at the left
-    value varchar  -- null for no-data, which counts as empty
-)

@@ -1,1 +1,0 @@
-"""The model graph: what each SQL file defines, and which tables it reads."""

@@ -1,0 +1,101 @@
+"""The definitions of users' pipelines, which the lake keeps so that it opens without their folders.
+
+Each is a file that is named by its fingerprint. Some runs are shown by the definition of the newest
+of them, and the others are read by column name.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from gridlake.errors import LakeError, UsageError
+from gridlake.lake import sealed
+from gridlake.lake.disk import flush, replacing
+from gridlake.lake.manifest import Manifest
+from gridlake.lake.store import DEFINITIONS, Lake
+from gridlake.spec import builtin
+from gridlake.spec.model import Pipeline
+
+
+def _path(lake: Lake, pipeline: str, fingerprint: str) -> Path:
+    return lake.root / pipeline / DEFINITIONS / f"{fingerprint}.json"
+
+
+@lru_cache(maxsize=32)
+def _parsed(data: bytes) -> Pipeline:
+    return Pipeline.from_json(sealed.loads(data)["pipeline"])
+
+
+def _read(path: Path) -> Pipeline | None:
+    with suppress(OSError, ValueError):
+        return _parsed(path.read_bytes())
+    return None
+
+
+def kept(lake: Lake, name: str) -> list[Pipeline]:
+    """All of one pipeline that can be read, the latest first."""
+    paths = sorted((lake.root / name / DEFINITIONS).glob("*.json"), key=os.path.getmtime)
+    return [each for each in map(_read, reversed(paths)) if each]
+
+
+def damage_of(lake: Lake, run: Manifest) -> str | None:
+    if run.pipeline in builtin.names() or _read(_path(lake, run.pipeline, run.definition)):
+        return None
+    return f"{_path(lake, run.pipeline, run.definition)} is missing or damaged"
+
+
+def of_run(lake: Lake, run: Manifest) -> Pipeline:
+    if run.pipeline in builtin.names():
+        return builtin.pipelines()[run.pipeline]
+    if found := _read(_path(lake, run.pipeline, run.definition)):
+        return found
+    raise LakeError(str(damage_of(lake, run)))
+
+
+def of_runs(lake: Lake, runs: Iterable[Manifest]) -> dict[str, Pipeline]:
+    """The users' pipelines by name. One with none of the runs has its latest definition."""
+    newest = {run.pipeline: run for run in sorted(runs, key=lambda run: run.run_id)}
+    found = {}
+    for name in sorted(set(lake.pipeline_names()) - set(builtin.names())):
+        for definition in [of_run(lake, newest[name])] if name in newest else kept(lake, name)[:1]:
+            found[name] = definition
+    return found
+
+
+def conflict(lake: Lake, pipeline: Pipeline, earlier: Pipeline) -> UsageError | None:
+    """Why runs of two definitions cannot be in one table, if they cannot."""
+    way_out = f"take those runs out with `gridlake forget --pipeline {pipeline.name}`"
+    other = lake.input_path(str(earlier.folder))
+    is_elsewhere = (other / "summary.sql").exists() and not other.samefile(str(pipeline.folder))
+    if is_elsewhere and earlier.fingerprint != pipeline.fingerprint:
+        return UsageError(
+            f"{pipeline.folder}: the lake has runs of another pipeline of that name, from {other}; "
+            f"rename a folder, or {way_out}"
+        )
+    for name in sorted(pipeline.tables.keys() & earlier.tables.keys()):
+        table = pipeline.tables[name]
+        before = {column.name.lower(): column.type for column in earlier.tables[name].columns}
+        for column in table.columns:
+            if (had := before.get(column.name.lower(), column.type)) != column.type:
+                return UsageError(
+                    f"{table.path}: the column {column.name} is now {column.type}, and current "
+                    f"runs have it as {had}; cast it back, give it a new name, or {way_out}"
+                )
+    return None
+
+
+def keep(lake: Lake, pipeline: Pipeline) -> None:
+    """Before its first run is published. Comments may change under one fingerprint."""
+    path = _path(lake, pipeline.name, pipeline.fingerprint)
+    placed = replace(pipeline, folder=lake.input_name(Path(str(pipeline.folder)).resolve()))
+    data = sealed.dumps({"format_version": sealed.FORMAT_VERSION, "pipeline": placed.to_json()})
+    if _read(path) != _parsed(data):
+        with lake.workspace() as folder, lake.writing():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(path, folder) as draft:
+                draft.write_bytes(data)
+            for each in path.parents[:3]:
+                flush(each)
