@@ -12,21 +12,20 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from gridlake.errors import GridlakeError
+from gridlake.base.errors import GridlakeError
+from gridlake.base.machine import release_memory
+from gridlake.base.threads import OutOfTimeError, checkpoint, interruptible
+from gridlake.engine import checking, shared_queries
+from gridlake.engine.attempts import Attempt, StepResult, explained, with_retries
+from gridlake.engine.job import LOAD, as_json
+from gridlake.engine.plan import Node, build
+from gridlake.engine.querying import views_of
+from gridlake.engine.run import Run
+from gridlake.engine.step import ManifestUpdate
 from gridlake.flows.executor import Executor
 from gridlake.lake import parquet
 from gridlake.lake.manifest import Manifest, now
 from gridlake.lake.store import Lake
-from gridlake.runner import checking, shared_queries
-from gridlake.runner.attempts import Attempt, StepResult
-from gridlake.runner.failures import explained, with_retries
-from gridlake.runner.job import LOAD, as_json
-from gridlake.steps.plan import Node, build
-from gridlake.steps.querying import views_of
-from gridlake.steps.run import Run
-from gridlake.steps.step import ManifestUpdate
-from gridlake.threads import OutOfTimeError, checkpoint, interruptible
-from gridlake.tuning import release_memory
 
 Alone = Callable[[Attempt], object]
 Shared = Callable[[Sequence[Run]], set[str]]

@@ -8,14 +8,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from gridlake.errors import ServiceError
+from gridlake.base.errors import ServiceError
+from gridlake.base.threads import checkpoint
+from gridlake.engine.attempts import explained
+from gridlake.engine.run import Run, Saved
 from gridlake.flows.executor import Batch, Item, Prepare, Value
 from gridlake.flows.tasks import TaskExecutor, named_task
-from gridlake.runner.failures import explained
 from gridlake.services import dask
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.threads import checkpoint
 
 
 def _on_band(work: Saved[Callable[[Item], Value]], band: Item) -> Value:

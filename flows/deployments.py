@@ -16,11 +16,11 @@ from prefect.server.schemas.schedules import CronSchedule
 from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
+from gridlake.engine.job import Job
 from gridlake.flows.pipelines import flow_of
 from gridlake.flows.ticks import deployed_parameters
 from gridlake.project import definition
 from gridlake.project.definition import Project
-from gridlake.runner.job import Job
 
 Item = TypeVar("Item")
 

@@ -9,17 +9,16 @@ from functools import partial
 from queue import SimpleQueue
 from typing import TypeVar
 
-from gridlake import machine
+from gridlake.base import machine
+from gridlake.base.threads import in_threads, interruptible
+from gridlake.engine.attempts import Attempt, with_retries
+from gridlake.engine.job import Job
+from gridlake.engine.observer import Observer
+from gridlake.engine.results import Outcome
+from gridlake.engine.run import Run
 from gridlake.lake.store import Lake
 from gridlake.project.definition import StageResult
-from gridlake.results import Outcome
-from gridlake.runner.attempts import Attempt
-from gridlake.runner.failures import with_retries
-from gridlake.runner.job import Job
-from gridlake.runner.observer import Observer
 from gridlake.services.helper import Helper
-from gridlake.steps.run import Run
-from gridlake.threads import in_threads, interruptible
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

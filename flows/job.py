@@ -7,9 +7,15 @@ from functools import partial
 from itertools import groupby
 from pathlib import Path
 
-from gridlake import machine
-from gridlake.db import pool
-from gridlake.errors import LakeError
+from gridlake.base import machine, pool
+from gridlake.base.errors import LakeError
+from gridlake.base.terminal import counted
+from gridlake.base.threads import in_threads, interruptible
+from gridlake.engine import missing, reasons
+from gridlake.engine.attempts import Attempt, Attempts
+from gridlake.engine.inputs import Input
+from gridlake.engine.job import Job
+from gridlake.engine.results import Outcome
 from gridlake.flows.batch import prepare, publish
 from gridlake.flows.executor import Executor
 from gridlake.lake import catalog
@@ -19,13 +25,6 @@ from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
 from gridlake.project import finding
 from gridlake.project.definition import Project
-from gridlake.results import Outcome
-from gridlake.runner import missing, reasons
-from gridlake.runner.attempts import Attempt, Attempts
-from gridlake.runner.inputs import Input
-from gridlake.runner.job import Job
-from gridlake.terminal import counted
-from gridlake.threads import in_threads, interruptible
 
 _SMALL_FILE = 1 << 20
 _REFRESH_SECONDS = 10

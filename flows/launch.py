@@ -2,13 +2,13 @@
 
 from contextlib import ExitStack
 
-from gridlake.errors import GridlakeError, optional
+from gridlake.base.errors import GridlakeError, optional
+from gridlake.engine.observer import Observer
 from gridlake.flows.executor import Executor
 from gridlake.flows.project import ProjectResult, run_project
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Project
 from gridlake.project.recording import record_stop
-from gridlake.runner.observer import Observer
 from gridlake.services import address
 
 

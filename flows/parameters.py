@@ -5,8 +5,8 @@ from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
+from gridlake.engine.job import Job
 from gridlake.options.declaring import Options
-from gridlake.runner.job import Job
 
 Inputs = str | Path | list[str | Path]
 

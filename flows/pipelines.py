@@ -13,8 +13,9 @@ from prefect import Flow, flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Completed
 
-from gridlake import pipelines
-from gridlake.errors import GridlakeError
+from gridlake.base.errors import GridlakeError
+from gridlake.engine import pipelines
+from gridlake.engine.observer import Observer
 from gridlake.flows import ticks
 from gridlake.flows.parameters import Inputs, signature_of, with_signature
 from gridlake.flows.project import ProjectResult, run_project
@@ -28,7 +29,6 @@ from gridlake.project import alerts
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
 from gridlake.project.recording import record_stop
-from gridlake.runner.observer import Observer
 from gridlake.spec import builtin
 from gridlake.spec.model import Pipeline
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from gridlake.db.connection import queries_limited_to
-from gridlake.errors import GridlakeError
+from gridlake.base.connection import queries_limited_to
+from gridlake.base.errors import GridlakeError
+from gridlake.engine.results import Outcome
 from gridlake.flows.executor import Executor
 from gridlake.flows.job import run_job
 from gridlake.lake.store import Lake
@@ -13,7 +14,6 @@ from gridlake.project import exports, finding, models
 from gridlake.project.definition import Project
 from gridlake.project.project_checks import run_checks
 from gridlake.project.recording import Recorder
-from gridlake.results import Outcome
 
 
 @dataclass

@@ -9,12 +9,12 @@ from datetime import datetime
 from prefect import get_run_logger
 from prefect.artifacts import create_markdown_artifact
 
-from gridlake.errors import GridlakeError, InputBusyError, NoInputError, without_credentials
+from gridlake.base.errors import GridlakeError, InputBusyError, NoInputError, without_credentials
+from gridlake.base.terminal import printable
+from gridlake.engine.job import Job
+from gridlake.engine.observer import Level, Observer
+from gridlake.engine.results import Failure, Outcome
 from gridlake.lake.manifest import digest
-from gridlake.results import Failure, Outcome
-from gridlake.runner.job import Job
-from gridlake.runner.observer import Level, Observer
-from gridlake.terminal import printable
 
 _MOST_ROWS = 200
 _PROGRESS_SECONDS = 10

@@ -19,7 +19,7 @@ from prefect.deployments.runner import DeploymentApplyError
 from prefect.exceptions import PrefectException
 from prefect.runner import Runner
 
-from gridlake.errors import GridlakeError
+from gridlake.base.errors import GridlakeError
 from gridlake.flows import deployments, ticks
 from gridlake.flows.reporting import say
 from gridlake.lake import health

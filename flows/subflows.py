@@ -11,7 +11,10 @@ from prefect import Flow, allow_failure
 from prefect.client.schemas.objects import State
 from prefect.states import Failed
 
-from gridlake.errors import GridlakeError
+from gridlake.base.errors import GridlakeError
+from gridlake.engine.job import Job
+from gridlake.engine.observer import Observer
+from gridlake.engine.results import Outcome
 from gridlake.flows.cluster import DaskExecutor
 from gridlake.flows.executor import Executor, Stage
 from gridlake.flows.parameters import parameters_of, with_signature
@@ -19,9 +22,6 @@ from gridlake.flows.project import ProjectResult
 from gridlake.flows.reporting import Logged, counts, first_error, run_name
 from gridlake.flows.tasks import LocalWork, TaskExecutor, named_task
 from gridlake.lake.store import Lake
-from gridlake.results import Outcome
-from gridlake.runner.job import Job
-from gridlake.runner.observer import Observer
 from gridlake.services import dask
 
 _MOST_PATHS_SHOWN = 100  # Prefect takes 512 KiB of parameters

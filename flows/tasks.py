@@ -7,9 +7,8 @@ from prefect import Task, task
 from prefect.cache_policies import NO_CACHE
 from prefect.client.schemas.objects import State
 
+from gridlake.engine.attempts import RETRY_DELAYS, Attempt, is_io_fault
 from gridlake.flows.executor import Executor, Value
-from gridlake.runner.attempts import Attempt
-from gridlake.runner.failures import RETRY_DELAYS, is_io_fault
 
 
 class LocalWork:

@@ -12,14 +12,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from gridlake.errors import UsageError
+from gridlake.base.errors import UsageError
+from gridlake.engine.job import Job, as_json
+from gridlake.engine.observer import Observer
+from gridlake.engine.pipelines import job_of
 from gridlake.flows.parameters import parameters_of
 from gridlake.lake.location import locate
-from gridlake.pipelines import job_of
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
-from gridlake.runner.job import Job, as_json
-from gridlake.runner.observer import Observer
 
 # The runs' processes inherit it. It is not a file in the lake, because a config may hold secrets.
 _LAST_GOOD = "GRIDLAKE_LAST_GOOD_CONFIG"

@@ -87,4 +87,4 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def prompt_retries(monkeypatch):
-    monkeypatch.setattr("gridlake.runner.failures.RETRY_DELAYS", (0, 0))
+    monkeypatch.setattr("gridlake.engine.attempts.RETRY_DELAYS", (0, 0))

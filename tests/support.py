@@ -22,7 +22,7 @@ import psutil
 
 import gridlake
 import gridlake.cli
-from gridlake.db import pool
+from gridlake.base import pool
 from gridlake.lake import catalog, health
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake

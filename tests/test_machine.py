@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from support import write
 
-from gridlake import machine
+from gridlake.base import machine
 
 
 @pytest.mark.parametrize(

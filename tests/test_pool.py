@@ -3,7 +3,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from gridlake.db import pool
+from gridlake.base import pool
 
 SPILLING = "select count(*) from (select distinct range::varchar from range(6000000))"
 

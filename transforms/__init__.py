@@ -1,7 +1,8 @@
-"""Twins: tuned stand-ins for the heavy queries, in polars and NumPy.
+"""The Python of the built-in pipelines: each one's loader.py and picture.py, and its twins.
 
+A twin is a tuned stand-in for a heavy query, in polars and NumPy.
 <pipeline>/<table>.py is the twin of sql/<pipeline>/<table>.sql, and gives the same rows. Its steps
-say which tables they read and write: see gridlake/steps/step.py. The other modules hold arithmetic
+say which tables they read and write: see gridlake/engine/step.py. The other modules hold arithmetic
 that several twins share, or that is an idea of its own.
 
 A grid here is one Series or array in reading order. On that dense index a join to a neighbour is

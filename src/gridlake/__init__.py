@@ -6,7 +6,7 @@ What is named here, and the flows in `gridlake.flows`, is public. All else may c
 from typing import TYPE_CHECKING
 
 from gridlake._version import VERSION
-from gridlake.errors import (
+from gridlake.base.errors import (
     AuditError,
     CheckError,
     GridlakeError,
@@ -17,7 +17,7 @@ from gridlake.errors import (
     ServiceError,
     UsageError,
 )
-from gridlake.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
+from gridlake.engine.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
 
 __version__ = VERSION
 __all__ = [

@@ -11,8 +11,18 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
 
-from gridlake import pipelines
-from gridlake.errors import GridlakeWarning, UsageError
+from gridlake.base.errors import GridlakeWarning, UsageError
+from gridlake.engine import arrays, inputs, pipelines
+from gridlake.engine.arrays import InMemory
+from gridlake.engine.observer import Level, Observer
+from gridlake.engine.results import (
+    BingoSummary,
+    Failure,
+    Outcome,
+    PeelSummary,
+    RegionsSummary,
+    Result,
+)
 from gridlake.flows.launch import launch
 from gridlake.geo import systems
 from gridlake.lake import catalog
@@ -21,10 +31,6 @@ from gridlake.lake.store import Lake
 from gridlake.options.declaring import CLASSES, StrPath
 from gridlake.options.settings import Engine
 from gridlake.project.definition import Project, one_off_name
-from gridlake.results import BingoSummary, Failure, Outcome, PeelSummary, RegionsSummary, Result
-from gridlake.runner import arrays, inputs
-from gridlake.runner.arrays import InMemory
-from gridlake.runner.observer import Level, Observer
 from gridlake.spec.model import Pipeline
 
 
@@ -194,7 +200,7 @@ def regions(
     metrics: bool = False,
     edge_depth: int | str = 1,
     classes: StrPath | Mapping[Any, Any] | None = None,
-    zones: StrPath | arrays.Array | None = None,
+    zones: StrPath | arrays.ArrayLike | None = None,
     zone_field: str | None = None,
     zone_size: int | None = None,
     zone_layer: str | None = None,

@@ -9,9 +9,9 @@ import pytest
 from support import ROOT, WORKED_EXAMPLE, cli, contents, example_project, records, write
 
 import gridlake
+from gridlake.base.errors import QueryError
+from gridlake.base.quoting import literal
 from gridlake.cli.session import Session
-from gridlake.db.quoting import literal
-from gridlake.errors import QueryError
 from gridlake.spec import builtin
 
 

@@ -15,9 +15,10 @@ import pytest
 from support import GRIDLAKE, WORKED_EXAMPLE, cli, eventually, query, random_grid, running, write
 
 import gridlake
-from gridlake.errors import InputBusyError
-from gridlake.lake import disk, parquet
-from gridlake.pipelines import grids
+from gridlake.base import disk
+from gridlake.base.errors import InputBusyError
+from gridlake.engine import grids
+from gridlake.lake import parquet
 
 STATE = """
     select area, (select count(*) from regions.cells), (select count(*) from regions.labels),

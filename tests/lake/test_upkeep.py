@@ -7,11 +7,11 @@ import pytest
 from support import WORKED_EXAMPLE, cli, contents, project, query, records, write
 
 import gridlake
+from gridlake.engine import grids
 from gridlake.flows import batch
 from gridlake.lake import timestamps
 from gridlake.lake.forget import forget
 from gridlake.lake.store import Lake
-from gridlake.pipelines import grids
 
 STATES = "select input, state from inputs"
 TOTAL = "select sum(removed) from peel.summary"

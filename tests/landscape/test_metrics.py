@@ -141,7 +141,7 @@ def test_pafrac_needs_ten_patches(patches):
 def test_very_many_classes_are_measured_in_slices(zoning, monkeypatch):
     text = esri(np.random.default_rng(0).integers(1, 9 if not zoning else 4, (8, 8)).tolist())
     whole = solve("regions", text, metrics=True, **zoning)
-    monkeypatch.setattr("gridlake.machine.memory_for_data", lambda allowed: 10**9)
+    monkeypatch.setattr("gridlake.base.machine.memory_for_data", lambda allowed: 10**9)
     monkeypatch.setattr("gridlake.transforms.regions.slices._BYTES_PER_CLASS", 10**9 // 3)
     monkeypatch.setattr("gridlake.transforms.regions.class_adjacency._PART_ROWS", 30)
     sliced = solve("regions", text, metrics=True, **zoning)

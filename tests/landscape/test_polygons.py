@@ -17,7 +17,7 @@ import gridlake
 from gridlake import plots
 from gridlake.lake.history import History
 from gridlake.lake.store import Lake
-from gridlake.plots.outlines import as_wkb, trace
+from gridlake.transforms.regions.outlines import as_wkb, trace
 from gridlake.transforms.regions.patches import Spans
 
 ALBERS = CRS.from_proj4("+proj=aea +lat_0=20 +lon_0=-90 +lat_1=29 +lat_2=45 +datum=WGS84")
@@ -70,7 +70,7 @@ def test_an_outline_is_the_union_of_its_cells(grid):
 )
 def test_valid_polygons_with_the_regions_measures(name, crs, connectivity, at_once, monkeypatch):
     for limit, times in (("CACHED_CELLS", 5), ("_REGIONS_AT_ONCE", 2), ("_FENCES_AT_ONCE", 10)):
-        monkeypatch.setattr(f"gridlake.plots.vectors.{limit}", times * at_once)
+        monkeypatch.setattr(f"gridlake.transforms.regions.polygons.{limit}", times * at_once)
     grid = np.random.default_rng(0).choice([1, 1, 1, 2, 2, NO_DATA], (30, 20))
     write("map.prj", crs.to_wkt())
     source = write("map.asc", esri(grid.tolist(), 10, 25, left=700))
@@ -137,10 +137,10 @@ def test_grids_with_no_place_no_region_or_of_another_pipeline():
 
 def test_an_outline_that_is_too_long_is_refused_and_leaves_no_file(monkeypatch):
     run = gridlake.regions(write("grid.txt", "AAB\nABB\n")).run_id
-    monkeypatch.setattr("gridlake.plots.vectors._BYTES_PER_FENCE", {"gpkg": 10**8})
+    monkeypatch.setattr("gridlake.transforms.regions.polygons._BYTES_PER_FENCE", {"gpkg": 10**8})
     refusal = cli("polygons", run, "-o", "a.gpkg", "--memory", "1GB", code=1).stderr
     assert "has 6 sides, so --memory cannot be met; the least that would do is 1100MB" in refusal
     assert not Path("a.gpkg").exists()
     cli("polygons", run, "-o", "a.gpkg", "--memory", "1100MB")
-    monkeypatch.setattr("gridlake.plots.vectors._MOST_SIDES", 5)
+    monkeypatch.setattr("gridlake.transforms.regions.polygons._MOST_SIDES", 5)
     assert "a polygon at most 5" in cli("polygons", run, "-o", "b.gpkg", code=1).stderr

@@ -7,8 +7,8 @@ from maps import geotiff
 from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
+from gridlake.engine.run import Run
 from gridlake.spec import builtin
-from gridlake.steps.run import Run
 
 INPUTS = {
     "peel": "peel_worked_example.txt",

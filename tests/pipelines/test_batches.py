@@ -7,11 +7,11 @@ import reference
 from support import CASES, grid_text, query, random_grid, rows_of, solve, write
 
 import gridlake
-from gridlake import machine
+from gridlake.base import machine
+from gridlake.engine.run import Run
 from gridlake.flows import executor
 from gridlake.services.helper import Helper
 from gridlake.spec import builtin
-from gridlake.steps.run import Run
 
 CONTENTS = {
     "peel": [random_grid(4 + seed, 6, "@@.", seed) for seed in range(4)] + ["..\n"],

@@ -14,7 +14,7 @@ from scipy import ndimage
 from support import ROOT, WORKED_EXAMPLE, cli, contents, query, records, rows_of, write
 
 import gridlake
-from gridlake import pipelines
+from gridlake.engine import pipelines
 from gridlake.options.pipelines import PeelOptions
 
 EXAMPLES = ROOT / "examples/pipelines"

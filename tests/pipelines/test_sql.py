@@ -14,9 +14,9 @@ import reference_metrics
 from maps import LEVELS, about, metric_rows
 from strategies import spiral
 
-from gridlake.db.connection import new_connection
+from gridlake.base.connection import new_connection
+from gridlake.engine import querying
 from gridlake.spec import builtin
-from gridlake.steps import querying
 
 
 class Tables:

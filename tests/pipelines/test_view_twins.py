@@ -11,11 +11,11 @@ from strategies import games, grids, routes, spiral
 from support import ROOT, game_text, grid_text, query, rows_of, solve, write
 
 import gridlake
+from gridlake.engine.run import Run
+from gridlake.engine.step import twin_of
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import exports
-from gridlake.steps.run import Run
-from gridlake.steps.step import twin_of
 
 fewer = settings(max_examples=settings.default.max_examples // 3)
 

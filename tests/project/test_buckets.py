@@ -15,7 +15,7 @@ from stores import PAGE
 from support import ROOT, cli, contents, query, records, webhook, write
 
 import gridlake
-from gridlake import buckets
+from gridlake.base import buckets
 
 pytestmark = pytest.mark.xdist_group("buckets")
 
@@ -149,7 +149,7 @@ def test_a_failing_store_is_named_and_loses_nothing(grids, fault, of):
 
 
 def test_once_downloads_have_failed_for_long_no_more_are_tried(bucket, monkeypatch):
-    monkeypatch.setattr("gridlake.runner.objects._PATIENCE", 0)
+    monkeypatch.setattr("gridlake.engine.objects._PATIENCE", 0)
     for at in range(12):
         bucket.put(f"in/{at}.txt", "@\n")
     bucket.spoil = lambda kind, path: kind == "GET" and "refuse"
@@ -238,7 +238,7 @@ def test_a_folder_s_marker_is_no_input_and_an_empty_file_is(bucket):
 
 
 def test_a_large_file_goes_up_in_no_more_parts_than_a_store_takes(bucket, monkeypatch):
-    monkeypatch.setattr("gridlake.buckets._MOST_PARTS", 2)
+    monkeypatch.setattr("gridlake.base.buckets._MOST_PARTS", 2)
     content = os.urandom(16 << 20)
     buckets.Bucket(bucket.url).upload(write("large", content), "large")
     assert bucket.asked().count("PUT") == 2

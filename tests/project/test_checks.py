@@ -2,7 +2,7 @@ import pytest
 from support import WORKED_EXAMPLE, cli, project, query, records, write
 
 import gridlake
-from gridlake.runner import checking
+from gridlake.engine import checking
 
 QUICK = "SELECT * FROM Peel.Rounds WHERE round > 4;"
 GRIDS = {"a": WORKED_EXAMPLE, "b": "@@\n"}

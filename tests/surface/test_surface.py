@@ -11,8 +11,8 @@ from support import records, write
 
 import gridlake
 from gridlake import api
+from gridlake.engine.pipelines import find, loader_of
 from gridlake.options.settings import Settings
-from gridlake.pipelines import find, loader_of
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 

@@ -6,11 +6,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.step import step
+from gridlake.base.dense import Array, as_text
+from gridlake.engine.run import Band, Run
+from gridlake.engine.step import step
 from gridlake.transforms.bingo.marks import NEVER, marked_cells
-from gridlake.transforms.dense import Array, as_text
 
 
 def completing_turn(turn_at: Array, line: Sequence[int]) -> Array:

@@ -5,12 +5,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.readers.boards import BLANK, FREE
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.step import step
-from gridlake.steps.tables import StoredTables
-from gridlake.transforms.dense import Array
+from gridlake.base.dense import Array
+from gridlake.engine.run import Band, Run, StoredTables
+from gridlake.engine.step import step
+from gridlake.transforms.bingo.boards import BLANK, FREE
 
 NEVER = 2**31 - 1
 _LOOKUP_LIMIT = 1 << 20

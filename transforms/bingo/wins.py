@@ -13,14 +13,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gridlake.readers.bingo import Game
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.steps.step import step
+from gridlake.base.dense import Array, as_text
+from gridlake.engine.run import Band, Run, Saved
+from gridlake.engine.step import step
+from gridlake.transforms.bingo.games import Game
 from gridlake.transforms.bingo.lines import completing_turn
 from gridlake.transforms.bingo.marks import NEVER, marking_turns
-from gridlake.transforms.dense import Array, as_text
 
 BYTES_PER_CELL = 80
 

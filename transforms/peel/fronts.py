@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import Array, is_first_of_its_kind
+from gridlake.base.dense import Array, is_first_of_its_kind
 
 _CACHED = 1 << 16  # cells whose temporary arrays stay in the cache
 _THIN = 600  # cells in a front; below that, the calls cost more than the cells

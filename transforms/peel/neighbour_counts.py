@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.step import step
-from gridlake.transforms import dense
+from gridlake.base import dense
+from gridlake.engine.run import Band, Run
+from gridlake.engine.step import step
 from gridlake.transforms.peel import fronts
 
 

@@ -21,15 +21,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridlake.base.dense import Array
+from gridlake.base.threads import checkpoint
+from gridlake.engine.run import CACHED_CELLS, Band, Run, Saved
+from gridlake.engine.step import ManifestUpdate, step
 from gridlake.options.pipelines import PeelOptions
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import BLOCK
-from gridlake.steps.bands import CACHED_CELLS, Band
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.steps.step import ManifestUpdate, step
-from gridlake.threads import checkpoint
-from gridlake.transforms.dense import Array
 from gridlake.transforms.peel import fronts
 from gridlake.transforms.peel.fronts import Removed, Rule
 

@@ -11,10 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved, SavedList
-from gridlake.steps.step import step
+from gridlake.engine.run import Band, Run, Saved, SavedList
+from gridlake.engine.step import step
 from gridlake.transforms.regions.patches import contacts, labels_of
 
 

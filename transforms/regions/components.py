@@ -10,7 +10,7 @@ snake takes few jumps. For the links that still join two trees, the roots do the
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import Array, numbered, where
+from gridlake.base.dense import Array, numbered, where
 
 
 def _joining(one: Array, other: Array) -> tuple[Array, Array]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridlake.transforms.dense import Array, is_first_of_its_kind, ranges
+from gridlake.base.dense import Array, is_first_of_its_kind, ranges
 from gridlake.transforms.regions.patches import Spans
 from gridlake.transforms.regions.ruler import Boxes, Ruler
 

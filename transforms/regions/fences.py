@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.step import step
-from gridlake.transforms.dense import divided
+from gridlake.base.dense import divided
+from gridlake.engine.run import Band, Run
+from gridlake.engine.step import step
 from gridlake.transforms.regions.patches import BEYOND, OWN, labels_of
 
 _FACING = pl.Enum(list(BEYOND))

@@ -10,13 +10,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from gridlake.base import dense
+from gridlake.engine.run import CACHED_CELLS, Band, Run, Saved
+from gridlake.engine.step import ManifestUpdate, step
 from gridlake.options.pipelines import RegionsOptions
 from gridlake.readers.builder import Grid
-from gridlake.steps.bands import CACHED_CELLS, Band
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.steps.step import ManifestUpdate, step
-from gridlake.transforms import dense
 from gridlake.transforms.regions.pieces import Labelled, label, outlines
 from gridlake.transforms.regions.seams import Joins, Rim, finish, hand_down, join, outer_rim, rim
 from gridlake.zones.grid import ZonedGrid

@@ -10,10 +10,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.steps.step import step
-from gridlake.transforms.dense import Array, is_first_of_its_kind, ranges
+from gridlake.base.dense import Array, is_first_of_its_kind, ranges
+from gridlake.engine.run import Run, Saved
+from gridlake.engine.step import step
 from gridlake.transforms.regions import distances
 from gridlake.transforms.regions.patches import Layout, Patches, Spans
 from gridlake.transforms.regions.ruler import Boxes, Ruler

@@ -12,12 +12,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.steps.step import step
-from gridlake.steps.tables import StoredTables
-from gridlake.transforms.dense import Array, divided
+from gridlake.base.dense import Array, divided
+from gridlake.engine.run import Band, Run, Saved, StoredTables
+from gridlake.engine.step import step
 from gridlake.transforms.regions.ruler import Ruler, ruler_of
 
 _HALO = 16  # rows; most patches have a neighbour of their class so near

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import Array, count_so_far, rows_and_cols, where
+from gridlake.base.dense import Array, count_so_far, rows_and_cols, where
 from gridlake.transforms.regions.components import components
 
 NO_DATA = 0

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gridlake.base.dense import Array
+from gridlake.engine.run import StoredTables
 from gridlake.geo.ellipsoid import Ellipsoid
 from gridlake.geo.georeference import Georeference
-from gridlake.steps.tables import StoredTables
-from gridlake.transforms.dense import Array
 
 
 class Boxes(NamedTuple):

@@ -17,7 +17,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 import polars as pl
 
-from gridlake.transforms.dense import count_so_far, indices, numbered
+from gridlake.base.dense import count_so_far, indices, numbered
 from gridlake.transforms.regions.components import components
 from gridlake.transforms.regions.pieces import COUNTS, NO_DATA, Labelled, merge, touching
 

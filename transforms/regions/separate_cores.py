@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved
-from gridlake.steps.step import step
-from gridlake.transforms.dense import Array, ranges
+from gridlake.base.dense import Array, ranges
+from gridlake.engine.run import Run, Saved
+from gridlake.engine.step import step
 from gridlake.transforms.regions.components import components
 from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches, Spans
 from gridlake.transforms.regions.ruler import Ground, Ruler

@@ -11,10 +11,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved, SavedList
-from gridlake.steps.step import step
-from gridlake.transforms.dense import Array, is_first_of_its_kind, ranges, slices
+from gridlake.base.dense import Array, is_first_of_its_kind, ranges, slices
+from gridlake.engine.run import Run, Saved, SavedList
+from gridlake.engine.step import step
 from gridlake.transforms.regions.patches import (
     AFTER,
     BEFORE,

@@ -10,11 +10,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.steps.bands import Band
-from gridlake.steps.run import Run
-from gridlake.steps.scratch import Saved, SavedList
-from gridlake.steps.step import step
-from gridlake.transforms.dense import Array, divided
+from gridlake.base.dense import Array, divided
+from gridlake.engine.run import Band, Run, Saved, SavedList
+from gridlake.engine.step import step
 from gridlake.transforms.regions.fences import facing_column
 from gridlake.transforms.regions.patches import AFTER, BEFORE, OWN, labels_of
 

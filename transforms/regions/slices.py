@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from gridlake.db.quoting import literal
+from gridlake.base.quoting import literal
+from gridlake.engine.querying import rows_in_parts, views_of
+from gridlake.engine.run import Run
+from gridlake.engine.step import step
 from gridlake.lake.views import Views
-from gridlake.steps.querying import rows_in_parts, views_of
-from gridlake.steps.run import Run
-from gridlake.steps.step import step
 
 _BYTES_PER_CLASS = 5000
 _IN_THE_ZONES = "region in (select region from regions.region_zones)"

@@ -14,10 +14,10 @@ from typing import NoReturn
 import click
 
 from gridlake._version import VERSION
+from gridlake.base.errors import GridlakeError, UsageError
+from gridlake.base.machine import tune_memory
+from gridlake.base.terminal import printable
 from gridlake.cli import outputs, pipelines, projects, queries, status, upkeep
-from gridlake.errors import GridlakeError, UsageError
-from gridlake.terminal import printable
-from gridlake.tuning import tune_memory
 
 _SECONDS_TO_TIDY = 1.5
 

@@ -4,11 +4,11 @@ import sys
 
 from rich.cells import cell_len
 
-from gridlake.db.connection import Relation
-from gridlake.db.quoting import identifier
-from gridlake.errors import QueryError
+from gridlake.base.connection import Relation
+from gridlake.base.errors import QueryError
+from gridlake.base.quoting import identifier
+from gridlake.base.terminal import printable
 from gridlake.spec.model import STAMP
-from gridlake.terminal import printable
 
 _LONGEST_SIDE = 1000
 _NO_CELL = "."

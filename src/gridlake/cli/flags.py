@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from gridlake import machine
-from gridlake.errors import UsageError
+from gridlake.base import machine
+from gridlake.base.errors import UsageError
 from gridlake.options.declaring import SIZE, SWITCH, Option, Options
 from gridlake.options.settings import Limits, Settings
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from gridlake.base.terminal import printable, show_table
 from gridlake.spec.model import Model
-from gridlake.terminal import printable, show_table
 
 
 def overview(tables: Iterable[Model]) -> None:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gridlake.base.errors import ModelError
+from gridlake.base.terminal import printable
+from gridlake.base.threads import interruptible
 from gridlake.cli import flags
-from gridlake.errors import ModelError
 from gridlake.spec.model import PROJECT_SCHEMA
-from gridlake.terminal import printable
-from gridlake.threads import interruptible
 
 if TYPE_CHECKING:
     from gridlake.project.definition import Layout

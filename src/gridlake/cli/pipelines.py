@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gridlake.base.errors import UsageError, unknown
 from gridlake.cli import flags
-from gridlake.errors import UsageError, unknown
 from gridlake.options.declaring import Options
 from gridlake.options.pipelines import BingoOptions, GridOptions, PeelOptions, RegionsOptions
 
@@ -27,8 +27,8 @@ def _run(
     **keys: Any,
 ) -> int:
     from gridlake.cli.report import run_and_report
+    from gridlake.engine.pipelines import job_of
     from gridlake.lake.location import locate
-    from gridlake.pipelines import job_of
     from gridlake.project.definition import Project, one_off_name
 
     root = locate(lake)
@@ -52,7 +52,7 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     @flags.command(name, help=f"{help}\n\n{_PATHS}", epilog=flags.example(*examples))
     @_on_paths(options)
     def command(**given: Any) -> int:
-        from gridlake.pipelines import find
+        from gridlake.engine.pipelines import find
 
         return _run(find(name), values={}, **given)
 
@@ -73,7 +73,7 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
 )
 @_on_paths(GridOptions)
 def apply(folder: Path, settings: list[str], **given: Any) -> int:
-    from gridlake.pipelines import in_folder
+    from gridlake.engine.pipelines import in_folder
 
     pipeline = in_folder(folder)
     known = {each.name: each for each in pipeline.options}

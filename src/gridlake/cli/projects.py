@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gridlake.base.errors import UsageError
+from gridlake.base.terminal import printable, show_table
 from gridlake.cli import flags
-from gridlake.errors import UsageError
-from gridlake.terminal import printable, show_table
 
 if TYPE_CHECKING:
     from gridlake.project.definition import Project
@@ -30,7 +30,7 @@ def init(folder: Path, pipeline: str | None) -> None:
     if pipeline is None:
         written, command = new.write("project", folder), ["run", folder]
     else:
-        from gridlake.pipelines import check_name
+        from gridlake.engine.pipelines import check_name
 
         check_name(pipeline, folder := folder / "pipelines" / pipeline)
         written, command = new.write("pipeline", folder), ["apply", folder, folder / "example.txt"]

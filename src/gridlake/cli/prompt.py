@@ -15,12 +15,12 @@ from prompt_toolkit.filters import Condition
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.output import create_output
 
+from gridlake.base.errors import GridlakeError, UsageError, unknown
+from gridlake.base.readonly_sql import is_complete
+from gridlake.base.terminal import printable
 from gridlake.cli import listing
 from gridlake.cli.session import Session
-from gridlake.db.readonly_sql import is_complete
-from gridlake.errors import GridlakeError, UsageError, unknown
 from gridlake.spec import lineage
-from gridlake.terminal import printable
 
 _HELP = """\
 End a statement with ; to run it. Tab completes tables and columns, the arrows and Ctrl-R

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
+from gridlake.base.errors import UsageError
+from gridlake.base.quoting import literal
 from gridlake.cli import flags, listing
-from gridlake.db.quoting import literal
-from gridlake.errors import UsageError
 from gridlake.spec import lineage
 from gridlake.spec.model import Model
 

@@ -4,34 +4,19 @@ import json
 import sys
 import threading
 import time
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-import polars as pl
-
+from gridlake.base.terminal import printable, show_table
+from gridlake.engine.job import Job
+from gridlake.engine.observer import Level, Observer
+from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.flows.launch import launch
-from gridlake.geo.georeference import Georeference
-from gridlake.lake import parquet
 from gridlake.project.definition import Project
-from gridlake.results import Failure, Outcome, Result
-from gridlake.runner.job import Job
-from gridlake.runner.observer import Level, Observer
-from gridlake.terminal import printable, show_table
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_MOST_TIES = 10
-_MOST_CLASSES = 40
 _MOST_UNCHANGED = 20  # inputs; more than that are only counted
-_CLASS_FIGURES = {
-    "ca": "area ha",
-    "pland": "share %",
-    "np": "patches",
-    "area_mn": "mean patch ha",
-    "tca": "core ha",
-    "ed": "edge m/ha",
-}
 _SECONDS_BEFORE_BAR = 1.0
 _SECONDS_BETWEEN_LINES = 10.0  # of progress, where there is no terminal for a bar
 
@@ -44,79 +29,6 @@ def as_record(outcome: Outcome) -> dict[str, Any]:
     if isinstance(outcome, Failure):
         return {**record, "error": str(outcome.error), "notes": []}
     return {**record, **outcome.summary, "notes": outcome.notes}
-
-
-def _winners(result: Result[Any]) -> list[str]:
-    """Name the boards that share the first win, and the last."""
-    if not result.summary["winners"]:
-        return ["no board wins"]
-    wins, lines = result.table("wins"), []
-    for which, turn in (("first", pl.col("turn").min()), ("last", pl.col("turn").max())):
-        tied = wins.filter(pl.col("turn") == turn).sort("board").collect()
-        shown = tied.head(_MOST_TIES).select("board", "line", "score").rows()
-        named = [f"{board} ({line}, score {score})" for board, line, score in shown]
-        if len(tied) > _MOST_TIES:
-            named.append(f"and {len(tied) - _MOST_TIES:,} more in bingo.wins")
-        boards = f"{len(tied)} boards tie:" if len(tied) > 1 else "board"
-        when = f"turn {tied['turn'][0]}, number {tied['number'][0]}"
-        lines.append(f"{which} to win, on {when}: {boards} {', '.join(named)}")
-    return lines
-
-
-def _edge_depth(result: Result[Any]) -> str:
-    """In cells and in metres. Where cells differ in size, it goes by the longest side."""
-
-    def stored(table: str) -> list[str]:
-        return sorted(map(str, result.path.glob(f"{table}/*")))
-
-    grid = parquet.only_row(stored("parameters"))
-    if grid["measured_on"] == "ellipsoid":
-        faces = pl.max_horizontal("top_face", "bottom_face", "side_face").max()
-        side = parquet.scan(stored("row_sizes")).select(faces).collect().item()
-    else:
-        side = Georeference.of_columns(grid).longest_side
-    cells = grid["edge_depth"] or grid["edge_metres"] / side
-    in_cells = f"{cells:.3g} cell{'' if cells == 1 else 's'}"
-    return f"{in_cells}, or {round(cells * side, 2):g} m" if side else in_cells
-
-
-def _show_classes(results: list[Result[Any]], connectivity: int) -> None:
-    """With `--metrics`, in place of the puzzle's prices."""
-    first = results[0]
-    if len(results) == 1:
-        print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
-    else:
-        print(printable(f"{first.job}: {len(results)} inputs"))
-    shown = ["input", "zone", "number", "value", *_CLASS_FIGURES]
-    # From the parts as they are, since an older run's newer columns would have to be computed.
-    tables = (
-        pl.scan_parquet(
-            sorted(each.path.glob("class_metrics/*")), glob=False, hive_partitioning=False
-        )
-        for each in results[: _MOST_CLASSES + 1]
-    )
-    in_order = (
-        each.select(shown).sort("zone", "number", "value", nulls_last=True) for each in tables
-    )
-    found = pl.concat(each.head(_MOST_CLASSES + 1) for each in in_order).collect()
-    places = ["input"] if len(results) > 1 else []
-    if found["zone"].is_not_null().any():
-        places.append("zone")
-    rows = found.head(_MOST_CLASSES).select(*places, "value", *_CLASS_FIGURES).rows()
-    digits = 4 if (found["ca"] < 1).all() else 2
-    rounded = [
-        [Decimal(f"{cell:.{digits}f}") if isinstance(cell, float) else cell for cell in row]
-        for row in rows
-    ]
-    show_table([*places, "class", *_CLASS_FIGURES.values()], rounded)
-    more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
-    joined = "by their sides and corners" if connectivity == 8 else "by their sides"
-    print(f"Patches are {connectivity}-connected: their cells join {joined}.")
-    if len(depths := {_edge_depth(each) for each in results[: _MOST_CLASSES + 1]}) == 1:
-        print(f"Core is what lies inside an edge of {depths.pop()}.")
-    else:
-        print(f"Core is what lies inside an edge of {_edge_depth(first)} on the first map.")
-    print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
 
 
 def _show(job: Job, results: list[Result[Any]]) -> None:
@@ -136,10 +48,9 @@ def _show(job: Job, results: list[Result[Any]]) -> None:
         figures = [(each.input, each.status, *each.summary.values()) for each in results]
         if figures:
             show_table(["input", "status", *names], figures)
-    if first.pipeline == "bingo":
-        for result in results:
-            for line in _winners(result):
-                print(printable(f"{result.input}: {line}" if are_several else line))
+    for result in results:
+        for line in job.loader.remarks(result):
+            print(printable(f"{result.input}: {line}" if are_several else line))
     print()
 
 
@@ -232,9 +143,7 @@ class Report(Observer):
         results = [each for each in outcomes if isinstance(each, Result)]
         if not results or self.as_json:
             return
-        if job.pipeline.name == "regions" and job.keys.get("metrics"):
-            _show_classes(results, job.parameters["connectivity"])
-        else:
+        if not (job.loader.report and job.loader.report(job, results)):
             _show(job, results)
 
 

@@ -6,16 +6,15 @@ from pathlib import Path
 
 import duckdb
 
-from gridlake import machine
-from gridlake.db import readonly_sql
-from gridlake.db.connection import Relation, lock_settings, querying
-from gridlake.errors import QueryError
+from gridlake.base import machine, readonly_sql
+from gridlake.base.connection import Relation, lock_settings, querying
+from gridlake.base.errors import QueryError
+from gridlake.base.terminal import printable, show_table
+from gridlake.base.threads import interruptible
 from gridlake.lake import catalog, result_files
 from gridlake.lake.manifest import RUN_ID
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.terminal import printable, show_table
-from gridlake.threads import interruptible
 
 _MOST_ROWS = 1000
 _FILE_HINT = "If a file of the lake cannot be read, try again, and then run `gridlake verify`."

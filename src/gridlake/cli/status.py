@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gridlake.base.errors import GridlakeError, LakeError, UsageError, unknown
+from gridlake.base.quoting import literal
+from gridlake.base.terminal import printable, show_table
+from gridlake.base.threads import interruptible
 from gridlake.cli import flags
-from gridlake.db.quoting import literal
-from gridlake.errors import GridlakeError, LakeError, UsageError, unknown
 from gridlake.options.declaring import DURATION
-from gridlake.terminal import printable, show_table
-from gridlake.threads import interruptible
 
 if TYPE_CHECKING:
     from gridlake.cli.session import Session

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from gridlake.base.errors import LakeError
+from gridlake.base.terminal import counted, printable
+from gridlake.base.threads import interruptible
 from gridlake.cli import flags
-from gridlake.errors import LakeError
 from gridlake.options.declaring import DURATION
-from gridlake.terminal import counted, printable
-from gridlake.threads import interruptible
 
 if TYPE_CHECKING:
     from gridlake.lake.store import Lake

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from gridlake.base.dense import Array
+from gridlake.base.terminal import quoted
 from gridlake.geo import systems
-from gridlake.geo.ellipsoid import Array
 from gridlake.geo.georeference import Extent, Georeference
-from gridlake.terminal import quoted
 
 # The most by which each may be off.
 _TOLERANCES = {"areas": 0.02, "lengths": 0.02, "circles": 0.05}

@@ -1,14 +1,11 @@
 """Sizes and distances on the ground, for a map whose rows follow parallels. Angles are radians."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gridlake.base.dense import Array
 from gridlake.geo import systems
-
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gridlake.base.dense import Array
 from gridlake.geo import systems
-from gridlake.geo.ellipsoid import Array, Graticule
+from gridlake.geo.ellipsoid import Graticule
 
 TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gridlake.errors import GridlakeError, InputError, optional
-from gridlake.terminal import quoted
+from gridlake.base.errors import GridlakeError, InputError, optional
+from gridlake.base.terminal import quoted
 
 LONGITUDE_AND_LATITUDE = "EPSG:4326"
 

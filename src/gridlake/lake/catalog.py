@@ -14,12 +14,12 @@ from typing import Any
 
 import duckdb
 
-from gridlake.db import parser, pool
-from gridlake.db.connection import Connection, new_connection
-from gridlake.db.quoting import identifier, literal, path_list
-from gridlake.errors import LakeError, UsageError
+from gridlake.base import parser, pool
+from gridlake.base.connection import Connection, new_connection
+from gridlake.base.disk import flush, replacing
+from gridlake.base.errors import LakeError, UsageError
+from gridlake.base.quoting import identifier, literal, path_list
 from gridlake.lake import health, model_index, timestamps, verify, views
-from gridlake.lake.disk import flush, replacing
 from gridlake.lake.integrity import read_run
 from gridlake.lake.model_index import Part
 from gridlake.lake.snapshot import Snapshot

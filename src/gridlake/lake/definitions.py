@@ -11,9 +11,9 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from gridlake.errors import LakeError, UsageError
+from gridlake.base.disk import flush, replacing
+from gridlake.base.errors import LakeError, UsageError
 from gridlake.lake import sealed
-from gridlake.lake.disk import flush, replacing
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import DEFINITIONS, Lake
 from gridlake.spec import builtin

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 
-from gridlake import globs
-from gridlake.errors import UsageError, unknown
+from gridlake.base import globs
+from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import catalog
 from gridlake.lake.history import History, InputState
 from gridlake.lake.store import Lake

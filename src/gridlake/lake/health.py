@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-from gridlake.lake.disk import replacing
+from gridlake.base.disk import replacing
 from gridlake.lake.history import InputState
 from gridlake.lake.manifest import digest
 from gridlake.lake.model_index import Versions

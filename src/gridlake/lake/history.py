@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
-from gridlake.errors import LakeError
+from gridlake.base.errors import LakeError
 from gridlake.lake import timestamps
 from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
 from gridlake.lake.ledger import Entry, Ledger

@@ -8,11 +8,11 @@ from datetime import datetime
 
 import duckdb
 
-from gridlake.db import pool
-from gridlake.db.quoting import path_list
-from gridlake.errors import LakeError
+from gridlake.base import pool
+from gridlake.base.disk import checksum, read_with_time
+from gridlake.base.errors import LakeError
+from gridlake.base.quoting import path_list
 from gridlake.lake import definitions, timestamps
-from gridlake.lake.disk import checksum, read_with_time
 from gridlake.lake.ledger import Ledger
 from gridlake.lake.manifest import FILE_NAME, Manifest
 from gridlake.lake.store import Lake

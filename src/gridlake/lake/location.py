@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from gridlake import buckets
-from gridlake.errors import UsageError, refuse_url
+from gridlake.base import buckets
+from gridlake.base.errors import UsageError, refuse_url
 from gridlake.options.declaring import StrPath
 
 CONFIG_NAME = "gridlake.toml"

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from gridlake.base.disk import checksum, flush, replacing
 from gridlake.lake import sealed, views
-from gridlake.lake.disk import checksum, flush, replacing
 from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin

@@ -16,8 +16,8 @@ import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from gridlake.db import pool, storing
-from gridlake.errors import ModelError
+from gridlake.base import pool, storing
+from gridlake.base.errors import ModelError
 from gridlake.lake.manifest import Stamp
 from gridlake.spec import builtin
 from gridlake.spec.model import STAMP, Model

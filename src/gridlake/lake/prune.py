@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gridlake.base.disk import flush
 from gridlake.lake import catalog, timestamps, verify
-from gridlake.lake.disk import flush
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
 from gridlake.lake.ledger import Ledger

@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 import duckdb
 
-from gridlake.db import storing
-from gridlake.db.connection import Relation
-from gridlake.db.quoting import literal
-from gridlake.errors import GridlakeError, UsageError
-from gridlake.lake.disk import replacing
+from gridlake.base import storing
+from gridlake.base.connection import Relation
+from gridlake.base.disk import replacing
+from gridlake.base.errors import GridlakeError, UsageError
+from gridlake.base.quoting import literal
 from gridlake.lake.location import local_path
 from gridlake.lake.store import Lake
 
@@ -43,7 +43,7 @@ def json_lines(rows: Relation) -> Iterator[str]:
 def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
     import polars as pl  # slow to import, and only CSV needs it
 
-    from gridlake import spreadsheet
+    from gridlake.base import spreadsheet
 
     names = [str(place) for place in range(len(rows[0]))]
     texts = pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")

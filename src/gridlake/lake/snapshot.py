@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gridlake._version import VERSION
-from gridlake.errors import UsageError, unknown
+from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import definitions, health
 from gridlake.lake.health import Health
 from gridlake.lake.history import History, InputState, job_key, key_of_run

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from gridlake.errors import LakeError
+from gridlake.base.disk import flush, is_in_use, locked, replacing, workspace
+from gridlake.base.errors import LakeError
 from gridlake.lake import ledger, manifest, sealed
-from gridlake.lake.disk import flush, is_in_use, locked, replacing, workspace
 from gridlake.lake.ledger import Ledger
 from gridlake.lake.location import locate
 from gridlake.lake.manifest import RUN_ID, Manifest, digest

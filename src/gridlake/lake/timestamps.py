@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from gridlake.errors import UsageError
+from gridlake.base.errors import UsageError
 
 Moment = str
 """YYYYMMDDTHHMMSSffffff. The empty text is before all moments."""

@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from gridlake import machine
-from gridlake.errors import LakeError
+from gridlake.base import machine
+from gridlake.base.errors import LakeError
+from gridlake.base.threads import in_threads
 from gridlake.lake import model_index
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import damage_message, full_damage, part_damage, read_run
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA, Model
-from gridlake.threads import in_threads
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from gridlake.db.connection import Connection
-from gridlake.db.quoting import identifier, literal, path_list
+from gridlake.base.connection import Connection
+from gridlake.base.quoting import identifier, literal, path_list
 from gridlake.lake.manifest import Stamp
 from gridlake.spec.model import STAMP, Column, Model, Pipeline, SqlFile
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from gridlake.errors import UsageError, refuse_url
+from gridlake.base.errors import UsageError, refuse_url
 
 StrPath = str | os.PathLike[str]
 
@@ -45,7 +45,7 @@ class Option:
     help: str
 
 
-def option(default: Any, kind: Kind, help: str) -> Any:
+def option(default: Any, kind: Kind, help: str = "") -> Any:
     """Declare a field of an `Options` class."""
     return field(default=default, metadata={"kind": kind, "help": help})
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from gridlake.errors import UsageError
+from gridlake.base.errors import UsageError
 from gridlake.options.declaring import (
     CELL_VALUE,
     CELL_VALUES,

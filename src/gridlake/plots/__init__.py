@@ -1,15 +1,16 @@
 """Pictures, rasters and polygons of a stored run."""
 
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from gridlake.errors import UsageError, optional
+from gridlake.base.errors import UsageError, optional
+from gridlake.engine.published import StoredRun
+from gridlake.engine.step import own_module
 from gridlake.lake.integrity import sound_run
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
-from gridlake.plots.stored import StoredRun
-from gridlake.plots.vectors import geodataframe_of, write_polygons
 
 
 def plot(lake: Lake, run: Manifest, target: Path) -> None:
@@ -28,12 +29,18 @@ def plot(lake: Lake, run: Manifest, target: Path) -> None:
         draw(stored, draft, kind)
 
 
+def _tracer(run: Manifest) -> ModuleType:
+    if (found := own_module(run.pipeline, "polygons")) is None:
+        raise UsageError(f"a {run.pipeline} run has no regions")
+    return found
+
+
 def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None) -> None:
     kind = target.suffix.lower().lstrip(".").replace("geoparquet", "parquet")
     if kind not in ("gpkg", "geojson", "parquet"):
         raise UsageError("-o needs a name that ends in .gpkg, .geojson or .parquet")
     with replacing_output(target) as draft:
-        write_polygons(StoredRun(lake, run), draft, kind, memory)
+        _tracer(run).write_polygons(StoredRun(lake, run), draft, kind, memory)
 
 
 def _run_in(folder: Path) -> StoredRun:
@@ -50,4 +57,5 @@ def figure(folder: Path) -> Any:
 
 
 def geodataframe(folder: Path) -> Any:
-    return geodataframe_of(_run_in(folder))
+    run = _run_in(folder)
+    return _tracer(run.manifest).geodataframe_of(run)

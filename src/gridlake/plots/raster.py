@@ -10,16 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from gridlake.db.connection import Connection, Relation
-from gridlake.db.quoting import identifier
-from gridlake.errors import QueryError, UsageError, optional
+from gridlake.base.connection import Connection, Relation
+from gridlake.base.dense import Array
+from gridlake.base.errors import QueryError, UsageError, optional
+from gridlake.base.quoting import identifier
+from gridlake.base.threads import checkpoint
+from gridlake.engine.published import StoredRun, Window
+from gridlake.engine.step import own_module
 from gridlake.geo import systems
 from gridlake.lake.history import History
 from gridlake.lake.result_files import CUT_SHORT, replacing_output
 from gridlake.lake.store import Lake
-from gridlake.plots.stored import EMPTY, StoredRun, Window
-from gridlake.threads import checkpoint
-from gridlake.transforms.dense import Array
 
 _TILE = 256
 _BAND_CELLS = 1 << 23
@@ -90,15 +91,12 @@ def _write(
 
 def write_raster(run: StoredRun, target: Path) -> None:
     grid = run.grid()
-    if run.manifest.pipeline == "peel":
-        _write(grid, target, "round", "int32", EMPTY, run.rounds)
-    elif run.manifest.pipeline != "regions":
+    loader = own_module(run.manifest.pipeline, "loader")
+    if loader is None:
         raise UsageError(
             f"a {run.manifest.pipeline} run has no raster of its own; try `gridlake sql -o`"
         )
-    else:
-        are_many = (run.manifest.summary["regions"] or 0) >= 2**31
-        _write(grid, target, "region", "int64" if are_many else "int32", 0, run.labels)
+    _write(grid, target, *loader.LOADER.raster(run))
 
 
 def _value_column(rows: Relation) -> tuple[str, bool]:

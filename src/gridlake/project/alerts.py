@@ -13,11 +13,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gridlake.errors import InputBusyError, NoInputError, UsageError, without_credentials
-from gridlake.lake.disk import locked, replacing
+from gridlake.base.disk import locked, replacing
+from gridlake.base.errors import InputBusyError, NoInputError, UsageError, without_credentials
+from gridlake.base.terminal import printable
+from gridlake.engine.results import Failure, Outcome
 from gridlake.lake.manifest import digest
-from gridlake.results import Failure, Outcome
-from gridlake.terminal import printable
 
 VARIABLE = "GRIDLAKE_NOTIFY"
 """How a flow gets the URLs, one to a line. Its parameters would be stored on the server."""

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gridlake.db import storing
-from gridlake.db.connection import Connection, querying
-from gridlake.errors import LakeError, ModelError
+from gridlake.base import storing
+from gridlake.base.connection import Connection, querying
+from gridlake.base.disk import checksum, replacing
+from gridlake.base.errors import LakeError, ModelError
 from gridlake.lake import model_index, verify, views
-from gridlake.lake.disk import checksum, replacing
 from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
 from gridlake.spec import lineage, loader

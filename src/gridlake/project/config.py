@@ -3,21 +3,20 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
-
-from gridlake import pipelines
-from gridlake.errors import ModelError, UsageError, unknown
+from gridlake.base.errors import ModelError, UsageError, unknown
+from gridlake.engine import pipelines
+from gridlake.engine.job import Job
 from gridlake.lake import definitions
 from gridlake.lake.location import CONFIG_NAME, local_path, locate, path_or_url, read_config
 from gridlake.lake.store import Lake
-from gridlake.options.declaring import Option, Options
+from gridlake.options.declaring import TIME_LIMIT, Kind, Option, Options, one_of, option, text
 from gridlake.options.pipelines import GridOptions
 from gridlake.options.settings import Settings
 from gridlake.project import alerts, exports, feeding
@@ -25,87 +24,93 @@ from gridlake.project.cron import checked
 from gridlake.project.definition import AN_HOUR, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
 from gridlake.project.models import names_in
-from gridlake.runner.job import Job
 from gridlake.spec import builtin, checks
 from gridlake.spec.model import PROJECT_SCHEMA, Pipeline
 
 _JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
 
-_Text = Annotated[str, Field(min_length=1)]
+
+def _texts(value: Any) -> list[str] | None:
+    given = [value] if isinstance(value, str) else value
+    is_text = isinstance(given, list | tuple) and all(
+        each and isinstance(each, str) for each in given
+    )
+    return list(given) if is_text else None
 
 
-class _File(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-    lake: _Text | None = None
-    models: _Text | None = None
-    checks: list[_Text] = []
-    notify: list[str] = []
-    timeout: Annotated[float, Field(gt=0, le=1e8)] = AN_HOUR
-    export: dict[str, Any] | None = None
-    jobs: dict[str, dict[str, Any]] = Field(min_length=1)
-
-    @field_validator("notify", "checks", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
+def _urls(value: Any) -> list[str]:
+    """It refuses none, since that would show them. `alerts.expanded` does."""
+    return list(map(str, value if isinstance(value, list | tuple) else [value]))
 
 
-class _Export(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-    to: _Text
-    tables: list[_Text] = []
-    layout: Layout = "single"
+def _table(value: Any) -> dict[str, Any] | None:
+    return value if isinstance(value, dict) else None
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(strict=True, extra="allow")
-    pipeline: str
-    inputs: Annotated[list[_Text], Field(min_length=1)] | None = None
-    after: list[_Text] = []
-    model: _Text | None = None
-    cron: str | None = None
-    every: Annotated[float, Field(ge=1, le=366 * 86_400)] | None = None
-    timezone: str | None = None
-
-    @field_validator("inputs", "after", mode="before")
-    @classmethod
-    def _one_or_many(cls, given: object) -> object:
-        return [given] if isinstance(given, str) else given
-
-    @field_validator("cron")
-    @classmethod
-    def _runs_as_written(cls, schedule: str) -> str:
-        return checked(schedule)
-
-    @field_validator("timezone")
-    @classmethod
-    def _known_zone(cls, timezone: str) -> str:
-        try:
-            return ZoneInfo(timezone).key
-        except (KeyError, ValueError, OSError) as error:
-            raise ValueError(f"{timezone!r} is no time zone, such as 'Europe/Paris'") from error
+def _jobs(value: Any) -> dict[str, Any] | None:
+    return value if _table(value) and None not in map(_table, value.values()) else None
 
 
-Section = TypeVar("Section", bound=BaseModel)
+def _every(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 1 <= value <= 366 * 86_400 else None
 
 
-def _validated(section: type[Section], given: dict[str, Any]) -> Section:
+def _time_zone(value: Any) -> str | None:
     try:
-        return section.model_validate(given)
-    except ValidationError as error:
-        # A misspelt key explains a missing one better than the other way round.
-        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        key, keys = str(problem["loc"][0]), list(section.model_fields)
-        if problem["type"] == "extra_forbidden":
-            raise UsageError(unknown("key", key, keys)) from error
-        if problem["type"] == "missing":
-            raise UsageError(
-                f"key {key!r} is missing; found {', '.join(given) or 'none'}"
-            ) from error
-        where = ".".join(str(part) for part in problem["loc"] if isinstance(part, str))
-        raise UsageError(
-            f"key {where!r}: {problem['msg'].removeprefix('Value error, ')}"
-        ) from error
+        return ZoneInfo(value).key
+    except (KeyError, ValueError, TypeError, OSError):
+        return None
+
+
+_TEXT = text("some text", "TEXT")
+_TEXTS = Kind("some text, or a list of texts", _texts, list[str])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _File(Options):
+    lake: str | None = option(None, _TEXT)
+    models: str | None = option(None, _TEXT)
+    checks: Sequence[str] = option((), _TEXTS)
+    notify: Sequence[str] = option((), Kind("a list of URLs", _urls, list[str]))
+    timeout: float = option(AN_HOUR, TIME_LIMIT)
+    export: dict[str, Any] | None = option(None, Kind("a table, as in [export]", _table, dict))
+    jobs: dict[str, dict[str, Any]] = option(None, Kind("tables, as in [jobs.NAME]", _jobs, dict))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Export(Options):
+    to: str = option(None, _TEXT)
+    tables: Sequence[str] = option((), _TEXTS)
+    layout: Layout = option("single", one_of("single", "by_input"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Entry(Options):
+    """The keys of a job that are not the options of its pipeline, nor `Settings`."""
+
+    pipeline: str = option(None, _TEXT)
+    inputs: Sequence[str] = option((), _TEXTS)
+    after: Sequence[str] = option((), _TEXTS)
+    model: str | None = option(None, _TEXT)
+    cron: str | None = option(None, _TEXT)
+    every: float | None = option(None, Kind("from 1 second to 366 days", _every, float))
+    timezone: str | None = option(None, Kind("a time zone, such as Europe/Paris", _time_zone, str))
+
+
+_ENTRY_KEYS = [each.name for each in _Entry.declared()]
+Section = TypeVar("Section", bound=Options)
+
+
+def _validated(section: type[Section], given: Mapping[str, Any], needed: str) -> Section:
+    kinds = {each.name: each.kind for each in section.declared()}
+    if wrong := given.keys() - kinds.keys():
+        raise UsageError(unknown("key", min(wrong), list(kinds)))
+    if given.get(needed) is None:
+        raise UsageError(f"key {needed!r} is missing")
+    for key, value in given.items():
+        if kinds[key].parse(value) is None:
+            raise UsageError(f"key {key!r} must be {kinds[key].wanted}, not {value!r}")
+    return section(**given)
 
 
 def _from(folder: Path, key: str, path: str) -> Path:
@@ -124,10 +129,10 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
 def _feeding_model(entry: _Entry, options: type[Options], models: Path | None) -> str | None:
     """The full name of the model that a job takes in place of files, if it takes one."""
     if entry.model is None:
-        if entry.inputs is None:
+        if not entry.inputs:
             raise UsageError("key 'inputs' is missing; give it, or the keys 'model' and 'after'")
         return None
-    if entry.inputs is not None:
+    if entry.inputs:
         raise UsageError("give key 'inputs' or key 'model', not both")
     if not entry.after:
         raise UsageError("key 'model' needs key 'after', with the jobs whose runs the model reads")
@@ -141,26 +146,33 @@ def _feeding_model(entry: _Entry, options: type[Options], models: Path | None) -
     return f"{PROJECT_SCHEMA}.{name}"
 
 
+def _schedule(entry: _Entry) -> Schedule:
+    if entry.cron and entry.every:
+        raise UsageError("give key 'cron' or key 'every', not both")
+    try:
+        return Schedule(entry.cron and checked(entry.cron), entry.every, entry.timezone)
+    except ValueError as error:
+        raise UsageError(f"key 'cron': {error}") from error
+
+
 def _job(
     name: str,
     entry: _Entry,
+    given: Mapping[str, Any],
     pipeline: Pipeline,
     folder: Path,
     models: Path | None,
     overrides: Mapping[str, Any],
 ) -> Job:
-    if entry.cron and entry.every:
-        raise UsageError("give key 'cron' or key 'every', not both")
     options = pipelines.loader_of(pipeline).options
     model = _feeding_model(entry, options, models)
-    keys = {**({} if model else _JOB_DEFAULTS), **(entry.model_extra or {})}
-    for option in (*options.declared(), *Settings.declared()):
-        if option.name in keys:
-            keys[option.name] = _anchored(folder, option, keys[option.name])
-    paths = [path_or_url("key 'inputs'", pattern, folder) for pattern in entry.inputs or ()]
-    job = pipelines.job_of(
-        pipeline, name, paths, {**keys, **overrides}, list(_Entry.model_fields), folder
-    )
+    keys: dict[str, Any] = {} if model else dict(_JOB_DEFAULTS)
+    keys |= {key: value for key, value in given.items() if key not in _ENTRY_KEYS}
+    for each in (*options.declared(), *Settings.declared()):
+        if each.name in keys:
+            keys[each.name] = _anchored(folder, each, keys[each.name])
+    paths = [path_or_url("key 'inputs'", pattern, folder) for pattern in entry.inputs]
+    job = pipelines.job_of(pipeline, name, paths, {**keys, **overrides}, _ENTRY_KEYS, folder)
     return replace(job, after=tuple(entry.after), model=model)
 
 
@@ -205,7 +217,7 @@ def _pipelines(entries: Mapping[str, _Entry], folder: Path) -> dict[str, Pipelin
 
 def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
     try:
-        section = _validated(_Export, given)
+        section = _validated(_Export, given, "to")
         return Export(path_or_url("key 'to'", section.to, folder), section.tables, section.layout)
     except UsageError as error:
         raise UsageError(f"[export]: {error}") from error
@@ -258,7 +270,7 @@ def load(
     path = (path / CONFIG_NAME if path.is_dir() else path).absolute()
     folder, given = path.parent, read_config(path, content)
     with _naming(path):
-        file = _validated(_File, given)
+        file = _validated(_File, given, "jobs")
         named_lake = _from(folder, "lake", file.lake) if file.lake else None
         models = _from(folder, "models", file.models) if file.models else None
         export = None if file.export is None else export_section(file.export, folder)
@@ -274,10 +286,12 @@ def load(
                 [str(_from(folder, "checks", each)) for each in file.checks]
             )
 
-        entries = {}
+        entries, schedules = {}, {}
         for name, keys in file.jobs.items():
             with _naming(f"job {name!r}"):
-                entries[name] = _validated(_Entry, keys)
+                own = {key: value for key, value in keys.items() if key in _ENTRY_KEYS}
+                entries[name] = _validated(_Entry, own, "pipeline")
+                schedules[name] = _schedule(entries[name])
         found = _pipelines(entries, folder)
         if export:
             kept = definitions.of_runs(Lake(root), ()).values()
@@ -290,6 +304,7 @@ def load(
                 job = _job(
                     name,
                     entries[name],
+                    file.jobs[name],
                     found[name],
                     folder,
                     models,
@@ -308,9 +323,7 @@ def load(
         timeout=file.timeout,
         config=path,
         pipelines=found,
-        schedules={
-            name: Schedule(each.cron, each.every, each.timezone) for name, each in entries.items()
-        },
+        schedules=schedules,
         after=after,
         own_lake=own_lake,
     )

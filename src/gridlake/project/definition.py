@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from gridlake.errors import GridlakeError
+from gridlake.base.errors import GridlakeError
+from gridlake.engine.job import Job
 from gridlake.lake.history import job_key
 from gridlake.lake.store import Lake
-from gridlake.runner.job import Job
 from gridlake.spec.model import Pipeline
 
 Layout = Literal["single", "by_input"]

@@ -10,10 +10,10 @@ from pathlib import Path
 import pyarrow as pa
 from pyarrow.parquet import read_metadata
 
-from gridlake import buckets
-from gridlake.buckets import Bucket, Listed
-from gridlake.errors import GridlakeError
-from gridlake.lake.disk import DRAFTS, checksum, replacing
+from gridlake.base import buckets
+from gridlake.base.buckets import Bucket, Listed
+from gridlake.base.disk import DRAFTS, checksum, replacing
+from gridlake.base.errors import GridlakeError
 from gridlake.lake.result_files import check_target
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin

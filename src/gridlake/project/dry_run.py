@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from gridlake.errors import CheckError, GridlakeError, InputError
+from gridlake.base.errors import CheckError, GridlakeError, InputError
+from gridlake.engine import checking, reasons
+from gridlake.engine.inputs import Input
+from gridlake.engine.job import Job
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.manifest import Manifest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import exports, finding, models
 from gridlake.project.definition import Project
-from gridlake.runner import checking, reasons
-from gridlake.runner.inputs import Input
-from gridlake.runner.job import Job
 
 Action = Literal["run", "check", "skip", "fail", "keep", "retire", "build", "write", "delete"]
 _MODEL_REASONS = {

@@ -16,9 +16,11 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 
-from gridlake import buckets, machine
-from gridlake.db.connection import Connection, lock_settings
-from gridlake.errors import GridlakeError, LakeError, ModelError, ServiceError, UsageError
+from gridlake.base import buckets, machine
+from gridlake.base.connection import Connection, lock_settings
+from gridlake.base.errors import GridlakeError, LakeError, ModelError, ServiceError, UsageError
+from gridlake.base.terminal import counted
+from gridlake.base.threads import in_threads, interruptible
 from gridlake.lake import catalog, health, verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -28,8 +30,6 @@ from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
 from gridlake.project.ownership import SIGNATURE, ForeignExportError, Holdings
 from gridlake.spec import lineage
 from gridlake.spec.model import PROJECT_SCHEMA, Model
-from gridlake.terminal import counted
-from gridlake.threads import in_threads, interruptible
 
 _MOST_AT_ONCE = 4  # files
 

@@ -14,8 +14,14 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from gridlake.db.connection import Connection, querying
-from gridlake.errors import GridlakeError, InputError, ModelError, UsageError
+from gridlake.base.connection import Connection, querying
+from gridlake.base.dense import Array
+from gridlake.base.errors import GridlakeError, InputError, ModelError, UsageError
+from gridlake.base.terminal import quoted
+from gridlake.engine import arrays
+from gridlake.engine.inputs import Input
+from gridlake.engine.job import Job
+from gridlake.engine.run import StoredTables
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake import verify
 from gridlake.lake.history import job_key
@@ -23,14 +29,8 @@ from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import models
 from gridlake.project.definition import Project
-from gridlake.runner import arrays
-from gridlake.runner.inputs import Input
-from gridlake.runner.job import Job
 from gridlake.spec import lineage, loader
 from gridlake.spec.model import Model
-from gridlake.steps.tables import StoredTables
-from gridlake.terminal import quoted
-from gridlake.transforms.dense import Array
 
 _COLUMNS = ("run_id", "input", "row", "col", "value")
 _ROWS_AT_ONCE = 1 << 19

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from gridlake.engine import inputs, missing
+from gridlake.engine.inputs import Input
+from gridlake.engine.job import Job
+from gridlake.engine.missing import Gone
 from gridlake.lake import definitions
 from gridlake.lake.history import History
 from gridlake.lake.store import Lake
 from gridlake.project import feeding
 from gridlake.project.definition import Project
-from gridlake.runner import inputs, missing
-from gridlake.runner.inputs import Input
-from gridlake.runner.job import Job
-from gridlake.runner.missing import Gone
 
 
 def find(project: Project, job: Job, history: History, workspace: Path) -> tuple[list[Input], Gone]:

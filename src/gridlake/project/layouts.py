@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
-from gridlake.db.connection import Connection, querying
-from gridlake.db.quoting import identifier, literal, path_list
+from gridlake.base.connection import Connection, querying
+from gridlake.base.quoting import identifier, literal, path_list
+from gridlake.base.threads import checkpoint
+from gridlake.engine import published
 from gridlake.lake import parquet, result_files
 from gridlake.lake.manifest import Manifest, Stamp, digest
 from gridlake.lake.model_index import Versions
@@ -17,8 +19,6 @@ from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
 from gridlake.project.ownership import STATE
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
-from gridlake.steps import published
-from gridlake.threads import checkpoint
 
 _ROWS_AT_ONCE = 1 << 20
 _ALL = "all.parquet"  # also for a table of no inputs, so that readers still find its columns

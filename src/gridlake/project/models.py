@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridlake import globs, machine
-from gridlake.db.connection import Connection, lock_settings, new_connection
-from gridlake.errors import ModelError, UsageError
+from gridlake.base import globs, machine
+from gridlake.base.connection import Connection, lock_settings, new_connection
+from gridlake.base.errors import ModelError, UsageError
+from gridlake.base.threads import interruptible
 from gridlake.lake import catalog, model_index
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -16,7 +17,6 @@ from gridlake.project.building import ModelBuilder
 from gridlake.project.definition import Folders, StageResult
 from gridlake.spec import loader
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
-from gridlake.threads import interruptible
 
 log = logging.getLogger("gridlake")
 

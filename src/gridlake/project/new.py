@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from gridlake.errors import UsageError
+from gridlake.base.errors import UsageError
 
 
 def write(what: str, folder: Path) -> list[Path]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from gridlake.errors import GridlakeError, LakeError
-from gridlake.lake.disk import replacing
+from gridlake.base.disk import replacing
+from gridlake.base.errors import GridlakeError, LakeError
 from gridlake.lake.manifest import digest
 from gridlake.project.destinations import Destination
 

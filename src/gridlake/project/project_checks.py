@@ -4,13 +4,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gridlake import machine
-from gridlake.db.connection import lock_settings, querying
-from gridlake.errors import CheckError, GridlakeError
+from gridlake.base import machine
+from gridlake.base.connection import lock_settings, querying
+from gridlake.base.errors import CheckError, GridlakeError
+from gridlake.engine.checking import failing_rows
 from gridlake.lake import catalog, verify
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Project, StageResult
-from gridlake.runner.checking import failing_rows
 from gridlake.spec import checks, lineage, loader
 from gridlake.spec.model import LAKE_SCHEMA
 

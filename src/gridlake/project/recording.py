@@ -5,13 +5,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gridlake.errors import (
+from gridlake.base.errors import (
     GridlakeError,
     InputBusyError,
     LakeError,
     NoInputError,
     without_credentials,
 )
+from gridlake.engine.job import Job
+from gridlake.engine.results import Failure, Outcome
 from gridlake.lake import catalog, health, model_index
 from gridlake.lake.health import Kind, Record, Records
 from gridlake.lake.history import History
@@ -22,8 +24,6 @@ from gridlake.project.definition import Project
 from gridlake.project.destinations import destination_of
 from gridlake.project.exports import Exported
 from gridlake.project.project_checks import Checked
-from gridlake.results import Failure, Outcome
-from gridlake.runner.job import Job
 from gridlake.spec.model import PROJECT_SCHEMA
 
 

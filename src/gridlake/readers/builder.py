@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gridlake.base.terminal import quoted
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent, Georeference, in_degrees
 from gridlake.options.pipelines import GridOptions
@@ -18,7 +19,6 @@ from gridlake.readers.fields import MISSING, NUMBER, are_numbers
 from gridlake.readers.reading import BLOCK, Reading
 from gridlake.readers.spool import Spool
 from gridlake.readers.symbols import Symbols, plain_number
-from gridlake.terminal import quoted
 
 _FLOAT32_LIMIT = float(np.finfo(np.float32).max)
 _SAMPLED_CELLS = 256  # of each piece

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.decoding import Chunk, Line
 from gridlake.readers.fields import ragged

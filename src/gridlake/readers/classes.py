@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import quoted
 from gridlake.readers import small_tables
 from gridlake.readers.builder import Grid
 from gridlake.readers.decoding import Line
 from gridlake.readers.fields import as_number
 from gridlake.readers.small_tables import SmallTable
 from gridlake.readers.symbols import plain_number
-from gridlake.terminal import quoted
 
 _OTHERS = "*"
 # The names of each column, the most certain first, in lower case and without punctuation.

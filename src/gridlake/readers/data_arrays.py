@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gridlake.errors import UsageError
+from gridlake.base.errors import UsageError
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.readers import netcdf

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.readers.reading import BLOCK, Reading
 
 # Their names in `runs.form`. Any other file is read as UTF-8, and refused where it is not that.

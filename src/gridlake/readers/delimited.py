@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import counted, quoted
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers import labels
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.fields import NUMBER, Fields, split
 from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
 from gridlake.readers.text import Text
-from gridlake.terminal import counted, quoted
 
 
 def _spelled(field: str) -> str:

@@ -7,14 +7,14 @@ from itertools import islice
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import quoted
 from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.decoding import Line
 from gridlake.readers.fields import COMMENT, MISSING, NUMBER, Fields, are_numbers
 from gridlake.readers.spool import check_size
 from gridlake.readers.text import Text
-from gridlake.terminal import quoted
 
 _GRASS_EDGES = ("north:", "south:", "east:", "west:")
 _KEYS = (

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import counted
 from gridlake.readers.decoding import Line
-from gridlake.terminal import counted
 
 NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.I | re.A)
 MISSING = re.compile(r"[+-]?nan|n/?a|#n/a|null|", re.I)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gridlake.base.terminal import counted
 from gridlake.readers.builder import Grid
 from gridlake.readers.fields import MISSING, as_number
-from gridlake.terminal import counted
 
 # Text and floats do not tell the type that their numbers once had. These are the largest of each.
 _LARGEST = {2**bits - 1 for bits in (8, 15, 16, 31, 32)}

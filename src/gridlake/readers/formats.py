@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.readers.reading import HEAD
 
 NETCDF = "a NetCDF or HDF5 file"

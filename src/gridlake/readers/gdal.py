@@ -8,9 +8,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from gridlake.errors import GridlakeError, InputError, optional
+from gridlake.base.errors import GridlakeError, InputError, optional
+from gridlake.base.machine import hiding
 from gridlake.readers import formats
-from gridlake.tuning import hiding
 
 # These reach other hosts, or name files that `_sources` cannot see.
 _REMOTE = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers import (

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, dropwhile, pairwise, product, takewhile
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers.fields import MISSING, NUMBER, are_numbers, split
 from gridlake.readers.layout import Layout

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.options.pipelines import SEPARATORS, GridOptions
 from gridlake.readers.decoding import Line
 from gridlake.readers.fields import COMMENT, MISSING, are_numbers

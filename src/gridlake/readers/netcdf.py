@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gridlake.errors import InputError, optional
+from gridlake.base.errors import InputError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference, in_degrees
 from gridlake.readers.reading import Reading

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.readers import sidecars
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.spool import check_size

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import quoted
 from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.spool import check_size
 from gridlake.readers.symbols import ErrorLocator
-from gridlake.terminal import quoted
 
 _BAND_CELLS = 1 << 24
 _POINT = np.dtype([("row", "f8"), ("col", "f8"), ("code", "u4"), ("line", "i8")])

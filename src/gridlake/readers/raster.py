@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gridlake.errors import InputError
-from gridlake.geo.ellipsoid import Array
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.readers import formats, gdal, netcdf
 from gridlake.readers.builder import GridBuilder

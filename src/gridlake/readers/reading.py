@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.threads import checkpoint
 from gridlake.options.settings import Limits
-from gridlake.threads import checkpoint
 
 BLOCK = 1 << 20
 HEAD = 1024  # the bytes by which GDAL knows a format

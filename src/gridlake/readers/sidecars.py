@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from gridlake.errors import GridlakeError
+from gridlake.base.errors import GridlakeError
 from gridlake.geo.georeference import Georeference
 from gridlake.readers import gdal
 from gridlake.readers.reading import Reading

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.options.settings import Limits
 from gridlake.readers import decoding
 from gridlake.readers.decoding import Line

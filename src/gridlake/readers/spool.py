@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.threads import checkpoint
 from gridlake.options.settings import Limits
-from gridlake.threads import checkpoint
 
 _LONGEST_SIDE = 500_000_000  # three rows of a band must fit a 32-bit index
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
 from gridlake.options.settings import Limits
 from gridlake.readers.fields import NUMBER
 

@@ -10,9 +10,10 @@ import duckdb
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
-from gridlake.db import pool
-from gridlake.db.quoting import path_list
-from gridlake.errors import InputError, unknown
+from gridlake.base import pool
+from gridlake.base.errors import InputError, unknown
+from gridlake.base.quoting import path_list
+from gridlake.base.spreadsheet import unguarded
 from gridlake.options.pipelines import GridOptions
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.decoding import Line
@@ -21,7 +22,6 @@ from gridlake.readers.layout import Layout
 from gridlake.readers.points import Points
 from gridlake.readers.spool import check_size
 from gridlake.readers.text import PROSE, Text
-from gridlake.spreadsheet import unguarded
 
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 1 << 25

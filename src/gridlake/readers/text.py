@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from io import BytesIO
 from itertools import chain
 
-from gridlake.errors import InputError
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import quoted
 from gridlake.readers import decoding, formats
 from gridlake.readers.decoding import Chunk, Line
 from gridlake.readers.reading import Reading
-from gridlake.terminal import quoted
 
 # Almost surely a comment, although a row can start with a wall or with a colour such as #fff.
 PROSE = re.compile(r'\s*"?#(?![0-9a-f]{3,8}\b)( \w\W+\w|.* \w\w)', re.I)

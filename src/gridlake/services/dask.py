@@ -13,9 +13,9 @@ from typing import Any
 from prefect import get_client
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-from gridlake import machine
 from gridlake._version import VERSION
-from gridlake.errors import ServiceError, optional
+from gridlake.base import machine
+from gridlake.base.errors import ServiceError, optional
 from gridlake.lake.store import Lake
 from gridlake.options.settings import Settings
 from gridlake.services.one_off import require_server

@@ -14,8 +14,8 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import TypeVar
 
-from gridlake.threads import on_interrupt
-from gridlake.tuning import tune_memory
+from gridlake.base.machine import tune_memory
+from gridlake.base.threads import on_interrupt
 
 Value = TypeVar("Value")
 

@@ -11,7 +11,7 @@ from prefect.events.worker import EventsWorker
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
-from gridlake.errors import ServiceError
+from gridlake.base.errors import ServiceError
 from gridlake.lake.store import Lake
 from gridlake.services import address, server
 from gridlake.services.serve import server_in_use

@@ -7,7 +7,8 @@ import time
 from contextlib import ExitStack
 from typing import NoReturn
 
-from gridlake.errors import GridlakeError, ServiceError, without_credentials
+from gridlake.base.errors import GridlakeError, ServiceError, without_credentials
+from gridlake.base.terminal import printable
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, models
@@ -15,7 +16,6 @@ from gridlake.project.definition import Project
 from gridlake.project.recording import Recorder
 from gridlake.services import address, server
 from gridlake.services.tether import tethered
-from gridlake.terminal import printable
 
 
 def server_in_use(lake: Lake) -> server.Access | None:

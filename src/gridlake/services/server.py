@@ -13,7 +13,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from subprocess import Popen
 
-from gridlake.errors import ServiceError
+from gridlake.base.errors import ServiceError
 from gridlake.lake.store import Lake
 from gridlake.services.tether import tethered
 

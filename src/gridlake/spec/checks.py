@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gridlake import globs
-from gridlake.db.connection import Connection
-from gridlake.errors import ModelError
-from gridlake.spec import comments, loader
+from gridlake.base import globs
+from gridlake.base.connection import Connection
+from gridlake.base.errors import ModelError
+from gridlake.spec import loader
 from gridlake.spec.model import Check, Pipeline, SqlFile
 
 _SEVERITIES = ("error", "warn")
@@ -16,7 +16,7 @@ def parse(
     connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
 ) -> Check:
     """A check that may read the `known` tables, and files by paths that start at `folder`."""
-    severity = comments.header(file.text).value("severity", "error").lower()
+    severity = loader.header_of(file.text).value("severity", "error").lower()
     if severity not in _SEVERITIES:
         raise ModelError(f"{file.path}: severity must be error or warn, not {severity!r}")
     model = loader.parse(connection, file, known, folder)

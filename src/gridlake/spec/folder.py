@@ -14,12 +14,12 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from gridlake.db import parser
-from gridlake.db.connection import Connection, new_connection
-from gridlake.db.quoting import identifier
-from gridlake.db.readonly_sql import without_comments
-from gridlake.errors import ModelError, QueryError, unknown
-from gridlake.spec import checks, comments, loader
+from gridlake.base import parser
+from gridlake.base.connection import Connection, new_connection
+from gridlake.base.errors import ModelError, QueryError, unknown
+from gridlake.base.quoting import identifier
+from gridlake.base.readonly_sql import without_comments
+from gridlake.spec import checks, loader
 from gridlake.spec.model import (
     LAKE_SCHEMA,
     STAMP,
@@ -85,7 +85,11 @@ class _Folder:
     def read(self, path: Path) -> SqlFile:
         file = loader.read(self.schema, path, self.shown(path))
         self.seen.add(path)
-        self.tokens += [file.name, comments.header(file.text).settings, without_comments(file.text)]
+        self.tokens += [
+            file.name,
+            loader.header_of(file.text).settings,
+            without_comments(file.text),
+        ]
         return file
 
     def declared(self, file: SqlFile) -> Model:
@@ -379,7 +383,7 @@ def load(path: Path, is_builtin: bool = False) -> Pipeline:
                 "to keep it there, start its name with _"
             )
     tables = {table.name: table for table in folder.tables.values()}
-    revision = comments.header(tables["summary"].text).value("revision", "0")
+    revision = loader.header_of(tables["summary"].text).value("revision", "0")
     return Pipeline(
         name=name,
         tables=tables,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from gridlake.errors import UsageError, unknown
+from gridlake.base.errors import UsageError, unknown
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 
 

@@ -6,17 +6,81 @@ for which the tables that it reads must exist.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import duckdb
 
-from gridlake.db import parser
-from gridlake.db.connection import Connection
-from gridlake.errors import ModelError, QueryError, unknown
-from gridlake.spec import comments
+from gridlake.base import parser
+from gridlake.base.connection import Connection
+from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.spec.model import LAKE_SCHEMA, Column, Model, SqlFile
+
+_SETTINGS = ("key", "nullable", "not null", "default", "severity", "revision")
+_MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
+
+
+@dataclass(frozen=True)
+class Header:
+    """The comments above the query. Those before the first setting or mark are the grain."""
+
+    grain: str
+    settings: list[tuple[str, str]]
+
+    def has(self, mark: str) -> bool:
+        return any(name == mark for name, _ in self.settings)
+
+    def value(self, setting: str, default: str = "") -> str:
+        return dict(self.settings).get(setting, default)
+
+    def columns(self, setting: str) -> tuple[str, ...]:
+        if not self.has(setting):
+            return ()
+        return tuple(name.strip().strip('"') for name in self.value(setting).split(","))
+
+    @property
+    def defaults(self) -> tuple[tuple[str, str], ...]:
+        """The two sides of each `default: column = SQL`."""
+        sides = (value.partition("=") for name, value in self.settings if name == "default")
+        return tuple((column.strip(), sql.strip()) for column, _, sql in sides)
+
+
+def header_of(text: str) -> Header:
+    lines = (line.strip() for line in text.splitlines() if line.strip())
+    grain: list[str] = []
+    settings: list[tuple[str, str]] = []
+    in_block = False
+    for line in lines:
+        if in_block or line.startswith("/*"):
+            in_block = "*/" not in line
+            comment = line.partition("*/")[0].strip("/* ")
+        elif line.startswith("--"):
+            comment = line.strip("- ")
+        else:
+            break
+        name, colon, value = comment.partition(":")
+        name = name.strip().lower()
+        if (colon and name in _SETTINGS) or comment.lower() in _MARKS:
+            settings.append((name, value.strip()))
+        elif comment and not settings:
+            grain.append(comment)
+    return Header(" ".join(grain), settings)
+
+
+def column_remarks(text: str, declared: bool) -> dict[str, str]:
+    """The comments at the ends of lines, by the lower-case name of the column on that line.
+
+    A `create table` has the name first, and a `select` has it last.
+    """
+    remarks = {}
+    for line in text.splitlines():
+        code, _, remark = line.partition(" -- ")
+        words = code.replace(",", " ").replace(".", " ").split()
+        if words and remark:
+            name = words[0] if declared else words[-1]
+            remarks[name.strip('"').lower()] = remark.strip()
+    return remarks
 
 
 def text_of(path: Path, shown_as: str) -> str:
@@ -52,7 +116,7 @@ def _resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
 
 def declared(file: SqlFile, query: str | None) -> Model:
     """A file's model as far as its header tells it."""
-    header = comments.header(file.text)
+    header = header_of(file.text)
     return Model(
         **vars(file),
         query=query,
@@ -114,7 +178,7 @@ def bind(connection: Connection, model: Model, rows: str) -> Model:
     """The model with the columns of `rows`, which is its table or its query in brackets."""
     with naming(model.path):
         relation = connection.sql(f"from {rows}")
-    remarks = comments.column_remarks(model.text, declared=model.query is None)
+    remarks = column_remarks(model.text, declared=model.query is None)
     columns = tuple(
         Column(name, _type_name(kind), remarks.get(name.lower(), ""))
         for name, kind in zip(relation.columns, relation.types, strict=True)

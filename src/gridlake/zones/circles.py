@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
 from gridlake.geo.ellipsoid import Graticule
 from gridlake.geo.georeference import Extent
-from gridlake.zones.kinds import Array, Window, within
+from gridlake.zones.kinds import Window, within
 
 _MOST_ROWS = 20_000_000  # of all circles together
 _ON_THE_LINE = 1 + 1e-9  # a centre that lies just on the circle is in it, however it is rounded

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from gridlake.errors import InputError
-from gridlake.lake.disk import checksum
+from gridlake.base.disk import checksum
+from gridlake.base.errors import InputError
 from gridlake.lake.manifest import digest
 from gridlake.options.settings import Limits
 from gridlake.readers import formats, sidecars

@@ -6,11 +6,11 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from gridlake.errors import InputError
-from gridlake.geo.ellipsoid import Array
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import counted, quoted
 from gridlake.geo.georeference import Extent
 from gridlake.readers.builder import Grid
-from gridlake.terminal import counted, quoted
 
 _MOST_NAMED = 5
 

@@ -4,14 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gridlake.base.dense import Array
 from gridlake.readers.spool import Spool
-
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)

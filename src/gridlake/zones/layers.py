@@ -13,12 +13,12 @@ from typing import Any, Literal
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
-from gridlake.errors import InputError, optional, unknown
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError, optional, unknown
 from gridlake.options.pipelines import RegionsOptions
 from gridlake.readers.reading import Reading
 from gridlake.readers.symbols import plain_number
 from gridlake.zones import files
-from gridlake.zones.kinds import Array
 
 Wanted = Literal["polygon", "point"]
 

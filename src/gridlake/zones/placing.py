@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
-from gridlake.zones.kinds import Array
 from gridlake.zones.layers import geo
 
 _LATTICE = 33  # points to a side

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import counted, quoted
 from gridlake.geo.georeference import Extent
 from gridlake.readers.spool import Spool
-from gridlake.terminal import counted, quoted
-from gridlake.zones.kinds import Array, Spooled, Window, within
+from gridlake.zones.kinds import Spooled, Window, within
 from gridlake.zones.layers import Features, geo
 from gridlake.zones.placing import Placing
 

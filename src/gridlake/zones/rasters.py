@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gridlake.errors import InputError
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import GridOptions, RegionsOptions
@@ -16,7 +17,7 @@ from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.zones import files
-from gridlake.zones.kinds import Array, Window, within
+from gridlake.zones.kinds import Window, within
 
 _HINT = "resample it to the map's grid, or give polygons"
 _ALIGNED = 0.01  # of a cell

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from gridlake.errors import InputBusyError, InputError
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputBusyError, InputError
 from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import RegionsOptions
 from gridlake.readers.builder import ReadCodes
@@ -19,7 +20,7 @@ from gridlake.readers.reading import Reading, lasting_faults
 from gridlake.readers.spool import Spool
 from gridlake.zones import circles, files, layers, rasters, sheet, sites
 from gridlake.zones.grid import ZonedGrid
-from gridlake.zones.kinds import Array, Spooled, Squares, Window
+from gridlake.zones.kinds import Spooled, Squares, Window
 from gridlake.zones.polygons import Polygons
 
 

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gridlake.base.dense import Array
 from gridlake.readers.builder import ReadCodes
 from gridlake.readers.spool import Spool, check_size
-from gridlake.zones.kinds import Array, Window
+from gridlake.zones.kinds import Window
 
 _BAND_CELLS = 1 << 22
 

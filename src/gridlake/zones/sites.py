@@ -5,7 +5,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from gridlake.errors import InputError
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
+from gridlake.base.terminal import quoted
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
 from gridlake.options.pipelines import RegionsOptions
@@ -13,9 +15,8 @@ from gridlake.readers import small_tables
 from gridlake.readers.fields import NUMBER
 from gridlake.readers.reading import Reading
 from gridlake.readers.tables import LATITUDES, LONGITUDES
-from gridlake.terminal import quoted
 from gridlake.zones import circles, files, layers
-from gridlake.zones.kinds import Array, Window
+from gridlake.zones.kinds import Window
 from gridlake.zones.placing import Placing
 
 _AXES = (

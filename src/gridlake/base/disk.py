@@ -1,0 +1,127 @@
+"""Using the disk safely: flushing, checksums, locks, and folders to work in."""
+
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gridlake.base.threads import checkpoint
+
+DRAFTS = ".draft-" + "[0-9a-f]" * 16  # a pattern for the names that `replacing` gives
+_WORKSPACE = re.compile(r"gridlake-[0-9a-f]{24}")  # no other folder is ever cleared
+_OWNER_LOCK = "owner"
+
+
+def flush(path: Path) -> None:
+    """Put a file's bytes, or a folder's names, on the disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        # On macOS, fsync leaves the bytes in the drive's cache. Not every file system takes this.
+        if hasattr(fcntl, "F_FULLFSYNC"):
+            with suppress(OSError):
+                fcntl.fcntl(handle, fcntl.F_FULLFSYNC)
+                return
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def read_with_time(path: str) -> tuple[bytes, int]:
+    """A small file's bytes and its time of change, in as few system calls as can be."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        status = os.fstat(handle)
+        return os.read(handle, status.st_size), status.st_mtime_ns
+    finally:
+        os.close(handle)
+
+
+def checksum(path: str | Path) -> str:
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def start_flushing(path: Path) -> None:
+    """Have the disk work while we do, so that a later `flush` has little to wait for."""
+    if hasattr(os, "posix_fadvise"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextmanager
+def replacing(
+    target: Path, draft_folder: Path | None = None, durable: bool = True
+) -> Iterator[Path]:
+    """Give a path to write to, and move it over `target` only once it is whole."""
+    draft = (draft_folder or target.parent) / f".draft-{os.urandom(8).hex()}"
+    try:
+        yield draft
+        if durable:
+            flush(draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[bool]:
+    """Hold a lock that dies with its process. Gives False if it is taken and `wait` is off."""
+    handle = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        while not (held := _try_lock(handle)) and wait:
+            checkpoint(pause=0.01)
+        yield held
+    finally:
+        os.close(handle)
+
+
+def _try_lock(handle: int) -> bool:
+    try:
+        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def is_in_use(workspace: Path) -> bool:
+    """It only reads, so it serves in a lake that is read-only too."""
+    try:
+        with (workspace / _OWNER_LOCK).open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def _clear_if_abandoned(folder: Path) -> None:
+    # Any error means that its owner has just removed it, or that it is not ours.
+    with suppress(OSError):
+        with locked(folder / _OWNER_LOCK, wait=False) as abandoned:
+            pass
+        if abandoned:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def workspace(parent: Path, making: AbstractContextManager[object]) -> Iterator[Path]:
+    """A new folder that is locked by its process, so that a dead process's can be cleared.
+
+    `making` is a lock, under which no folder is seen between its making and its own locking.
+    """
+    folder = parent / f"gridlake-{os.urandom(12).hex()}"
+    with ExitStack() as stack:
+        # Runs last, once the lock is closed: NFS cannot remove a folder that has an open file.
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        with making:
+            parent.mkdir(exist_ok=True)
+            for other in parent.iterdir():
+                if _WORKSPACE.fullmatch(other.name) and not other.is_symlink():
+                    _clear_if_abandoned(other)
+            folder.mkdir()
+            folder.chmod(parent.stat().st_mode)  # Dask workers may be other users
+            stack.enter_context(locked(folder / _OWNER_LOCK))
+        yield folder

@@ -1,1 +1,0 @@
-"""Working with DuckDB, whatever the tables are."""

@@ -1,0 +1,230 @@
+"""The start and the end of an attempt on an input: whether it must run, and how it is recorded."""
+
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import duckdb
+import polars as pl
+
+from gridlake.base import machine, pool
+from gridlake.base.errors import GridlakeError, InputBusyError, InputError, LakeError, NoInputError
+from gridlake.base.threads import checkpoint
+from gridlake.engine import checking, reasons
+from gridlake.engine.checking import CheckResults
+from gridlake.engine.inputs import Input
+from gridlake.engine.job import Job
+from gridlake.engine.querying import views_in
+from gridlake.engine.results import Failure, Outcome, Result
+from gridlake.engine.run import Run
+from gridlake.engine.source import Source
+from gridlake.lake import timestamps, verify
+from gridlake.lake.history import History, InputHistory, note_current
+from gridlake.lake.manifest import Manifest, now
+from gridlake.lake.timestamps import Moment
+from gridlake.options.settings import Settings
+from gridlake.spec import lineage
+
+log = logging.getLogger("gridlake")
+
+Value = TypeVar("Value")
+
+RETRY_DELAYS = (0.5, 2.0)
+
+
+def is_io_fault(error: BaseException) -> bool:
+    if isinstance(error, pl.exceptions.ComputeError):  # how polars reports a failed write
+        return "os error" in str(error)
+    return isinstance(error, OSError | duckdb.IOException)
+
+
+def with_retries(work: Callable[[], Value]) -> Value:
+    for delay in RETRY_DELAYS:
+        try:
+            return work()
+        except Exception as error:
+            if not is_io_fault(error):
+                raise
+        checkpoint(pause=delay)
+    return work()
+
+
+def explained(error: Exception, name: str, settings: Settings | None = None) -> GridlakeError:
+    if isinstance(error, InputError):
+        error.file = error.file or name
+        return error
+    if isinstance(error, GridlakeError):
+        return type(error)(f"{name}: {error}")
+    detail = str(error).partition("\n")[0]
+    if is_io_fault(error):
+        return LakeError(f"{name}: reading or writing failed: {detail}")
+    if isinstance(error, OverflowError | duckdb.OutOfRangeException | duckdb.ConversionException):
+        return InputError(f"overflow: a result does not fit a 64-bit integer ({detail})", file=name)
+    if isinstance(error, MemoryError | duckdb.OutOfMemoryException):
+        hint = "raise --memory"
+        if settings and (settings.engine == "sql" or settings.audit):
+            hint += ", or leave out --engine sql and --audit, which work on whole tables"
+        return GridlakeError(f"{name}: out of memory ({detail}); {hint}")
+    log.error("%s failed in an unforeseen way", name, exc_info=error)
+    return GridlakeError(f"{name}: a fault in gridlake: {type(error).__name__}: {detail}")
+
+
+class StepResult:
+    """Not a dataclass, because Prefect would walk through all that its values hold."""
+
+    def __init__(self, returned: object, seconds: float) -> None:
+        self.values = returned if type(returned) is tuple else (returned,)
+        self.seconds = round(seconds, 4)
+
+
+StepResults = dict[str, StepResult]
+
+
+@dataclass
+class Attempt:
+    """An input that has to run, and how far it has come."""
+
+    job: Job
+    source: Source
+    manifest: Manifest  # as far as it is known before the first step
+    run: Run
+    changed_options: str | None = None  # since the run that it replaces
+    steps: StepResults = field(default_factory=dict)
+    finished: Manifest | None = None  # once all its steps are taken
+    error: GridlakeError | None = None
+
+
+class Attempts:
+    """Begins and ends the attempts of one job."""
+
+    def __init__(self, job: Job, history: History, workspace: Path) -> None:
+        self.job = replace(job, paths=())  # every batch that is sent elsewhere carries it
+        self.history = history
+        self.lake = history.lake
+        self.workspace = workspace
+        self.memory = machine.memory_for_data(job.settings.memory)
+        self.corrected = 0  # inputs that run again for a release's correction
+        # For the ledger: current runs, with when the input recovered and its file was modified.
+        self.changes: list[tuple[Manifest, Moment | None, int | None]] = []
+
+    def begin(self, item: Input) -> Outcome | Attempt:
+        """Fingerprint an input. Gives its outcome if it needs no run."""
+        job = self.job
+        error = NoInputError(item.problem, file=item.name) if item.problem else item.error
+        if error and type(error) is not InputError:  # it is no input, and leaves no record
+            return Failure(item.name, job.pipeline.name, job.name, None, None, error)
+        history = self._history_of(item.name)
+        manifest = reasons.new_attempt(job, item.name, history.last_moment)
+        if error:
+            return self._failure(manifest, explained(error, item.name))
+        state = history.state()
+        current = state.current if state else None
+        try:
+            source = with_retries(partial(item.source, job, job.settings.settle))
+            manifest = reasons.with_content(manifest, source)
+            if reason := reasons.reason_to_run(job, manifest, current):
+                self.corrected += reason == reasons.CORRECTED
+                changed = reasons.changed_options(job, current) if current else None
+                return Attempt(job, source, manifest, self._new_run(manifest), changed)
+            assert state and current
+            result = self._result(current, "unchanged", self._check_results(current))
+        except Exception as fault:
+            return self._failure(manifest, explained(fault, item.name))
+        # Only a job that looks for missing files needs their times, to know a renamed one.
+        is_watched = job.settings.on_missing == "keep" and not job.model
+        modified_at = source.modified_at if is_watched else history.modified_at(current)
+        if state.state != "ok":
+            self.changes.append((current, timestamps.of_run(manifest.run_id), modified_at))
+        elif modified_at != history.modified_at(current) or self._supersedes(current):
+            self.changes.append((current, None, modified_at))
+        return result
+
+    def end(self, attempt: Attempt) -> Outcome:
+        """The outcome of an attempt that has been published, or has failed."""
+        shutil.rmtree(attempt.run.folder, ignore_errors=True)
+        if attempt.error:
+            return self._failure(attempt.manifest, attempt.error)
+        assert attempt.finished
+        if self._supersedes(attempt.finished):
+            self.changes.append((attempt.finished, None, None))
+        result = self._result(attempt.finished, "ok", attempt.finished.checks)
+        if changed := attempt.changed_options:
+            note = f"it replaces the last run, and {changed}; to keep both, give each its own job"
+            return replace(result, notes=(*result.notes, note))
+        return result
+
+    def record_changes(self) -> None:
+        """Record the inputs that have recovered, and the runs that supersede others."""
+        if self.changes:
+            with self.lake.changing() as ledger:
+                while self.changes:
+                    note_current(ledger, *self.changes.pop())
+
+    def _history_of(self, input: str) -> InputHistory:
+        return self.history.of(self.job.pipeline.name, self.job.name, input)
+
+    def _new_folder(self) -> Path:
+        """A name in the workspace, which goes with the job at the latest."""
+        return self.workspace / os.urandom(8).hex()
+
+    def _new_run(self, manifest: Manifest) -> Run:
+        return Run(
+            pipeline=self.job.pipeline,
+            stamp=manifest.stamp,
+            folder=self._new_folder(),
+            memory=self.memory,
+            threads=machine.cores(),
+            stores=frozenset(table for node in self.job.plan.values() for table in node.writes),
+            settings=self.job.settings,
+        )
+
+    def _supersedes(self, run: Manifest) -> bool:
+        """Whether there are older runs, and the ledger does not yet say that this is the latest."""
+        history = self._history_of(run.input)
+        has_older = bool(history.run_ids) and history.run_ids[-1] < run.run_id
+        return has_older and history.entry.latest_run != run.run_id
+
+    def _check_results(self, run: Manifest) -> CheckResults:
+        """A published run's, with those of the checks that have come since."""
+        results = checking.kept_results(self.lake, run) if self.job.checks else {}
+        if new_checks := checking.without_results(self.job.checks, results):
+            tables = self.job.pipeline.by_full_name
+            read = [tables[name] for check in new_checks for name in check.reads]
+            verify.require_sound(self.lake, [run], {}, lineage.upstream(tables, read))
+            with pool.borrowed(self.workspace, self.memory) as connection:
+                views = views_in(connection, self.job.pipeline, [self.lake.files(run)], alone=True)
+                results |= checking.results_of(views, new_checks)
+            checking.keep_results(self.lake, run, results, self.workspace)
+        return results
+
+    def _result(
+        self, run: Manifest, status: Literal["ok", "unchanged"], results: CheckResults
+    ) -> Result[Any]:
+        notes = (*run.notes, *checking.enforce(self.job.checks, results))
+        figures, path = self.job.pipeline.tables["summary"].own_columns, self.lake.folder(run)
+        summary = self.job.loader.summary(**{each.name: run.summary[each.name] for each in figures})
+        return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)
+
+    def _record(self, failed: Manifest) -> Manifest:
+        """Record a failure, unless the input is already failing in just this way."""
+        last = reasons.repeated_failure(self.job, failed, self._history_of(failed.input).state())
+        if last and last.error == failed.error:
+            return last
+        (draft := self._new_folder()).mkdir()
+        self.lake.publish(draft, failed)
+        return failed
+
+    def _failure(self, attempt: Manifest, error: GridlakeError) -> Failure:
+        run_id, path = None, None
+        if not isinstance(error, InputBusyError):
+            failed = replace(attempt, status="failed", error=str(error), finished_at=now())
+            with suppress(OSError):  # the disk may be what failed
+                record = self._record(failed)
+                run_id, path = record.run_id, self.lake.folder(record)
+        return Failure(attempt.input, attempt.pipeline, attempt.job, run_id, path, error)

@@ -1,0 +1,85 @@
+"""Loading a grid into `cells` and `parameters`: for a user's pipeline, and in part for ours."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from gridlake.base import dense
+from gridlake.base.terminal import quoted
+from gridlake.engine.job import Job, Loader
+from gridlake.engine.results import Figures
+from gridlake.engine.run import Band, Run, check_budget
+from gridlake.engine.source import Source
+from gridlake.engine.step import ManifestUpdate, Step, step, steps_in
+from gridlake.options.pipelines import GridOptions
+from gridlake.readers.builder import Grid
+from gridlake.readers.classes import Classes, Entry, read_classes
+from gridlake.readers.grid import read_grid
+from gridlake.readers.reading import Reading
+from gridlake.readers.symbols import Check
+
+_BYTES_PER_CELL = 80
+
+
+def parameters(options: GridOptions) -> dict[str, Any]:
+    """With the classes in place of their file's name, so that editing it changes the result."""
+    classes = None if options.classes is None else read_classes(options.classes)
+    return asdict(options) | {"classes": classes}
+
+
+def entries_of(job: Job) -> list[Entry]:
+    return [Entry(*each) for each in job.parameters["classes"] or ()]
+
+
+def unused_nodata(grid: Grid) -> Sequence[str]:
+    return [f"no cell has the no-data value {quoted(each)}" for each in grid.unused_nodata]
+
+
+def read(
+    run: Run, job: Job, options: GridOptions, reading: Reading, check: Check | None = None
+) -> Grid:
+    """The grid in its classes."""
+    grid = read_grid(reading, run.folder, options, nodata=options.nodata_values, check=check)
+    reading.notes += unused_nodata(grid)
+    if entries := entries_of(job):
+        return Classes(grid, entries).applied(reading.notes)
+    return grid
+
+
+def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:
+    shape = {"height": grid.height, "width": grid.width}
+    run.write_row("parameters", **rules, **shape, **grid.georeference.columns())
+
+
+@step(writes=["parameters"])
+def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid, ManifestUpdate]:
+    reading = source.reading(run.settings)
+    grid = read(run, job, options, reading)
+    reading.notes += check_budget(run.settings.memory, grid.height, grid.width, _BYTES_PER_CELL)
+    write_parameters(run, grid, **job.own_values)
+    return grid, ManifestUpdate(form=reading.form, notes=reading.notes)
+
+
+def _write_band(run: Run, grid: Grid, band: Band) -> None:
+    codes = pl.Series(grid.codes(band.top, band.bottom).ravel())
+    positions = dense.positions(band.top, band.rows, grid.width)
+    value = dense.as_text(codes, grid.values)
+    run.write("cells", {**positions, "value": value}, band.number)
+
+
+@step(writes=["cells"])
+def cells(run: Run, grid: Grid) -> None:
+    """Store a grid as the long table `cells`."""
+    bands = run.bands(grid.height, grid.width, _BYTES_PER_CELL, names=len(grid.values))
+    run.each("cells", partial(_write_band, run, grid), bands)
+
+
+LOADER = Loader(GridOptions, Figures, steps_in(__name__), parameters)
+
+
+def with_steps_in(module: str) -> list[Step]:
+    """The steps of a built-in that reads a grid. Its own `load` takes the place of this one."""
+    return [*LOADER.steps, *steps_in(module)]

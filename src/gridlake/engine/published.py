@@ -1,0 +1,129 @@
+"""The tables of a run that is in the lake, for exports, pictures and `Result.table()`.
+
+What the run did not store, or stored with fewer columns, is computed into a scratch folder by the
+same twins and queries as in a new run. So they serve a run of any engine and any release.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from gridlake.base import machine
+from gridlake.base.dense import Array
+from gridlake.base.errors import UsageError, unknown
+from gridlake.base.threads import interruptible
+from gridlake.engine.plan import Plan, Planner, build
+from gridlake.engine.run import Run, StoredTables
+from gridlake.engine.step import twin_of
+from gridlake.lake import definitions, parquet
+from gridlake.lake.integrity import sound_run
+from gridlake.lake.manifest import Manifest
+from gridlake.lake.store import Lake
+from gridlake.lake.views import RunFiles
+from gridlake.spec.model import Model, Pipeline
+
+
+def plan_for(pipeline: Pipeline, files: RunFiles, table: Model) -> Plan:
+    """The nodes that compute a table, which are none if the run holds it."""
+    if files.holds(table):
+        return {}
+    tables = pipeline.tables
+    # The twin of a table that every run stores works on the input itself, which is not at hand.
+    views = [name for name, each in tables.items() if not each.stored and not files.selection(each)]
+    twins = {name: steps for name in views if (steps := twin_of(pipeline.name, name))}
+    planner = Planner(
+        pipeline,
+        steps=[step for steps in twins.values() for step in steps],
+        stored={table.name, *twins, *files.parts},
+        at_hand={name for name, each in tables.items() if files.holds(each)},
+    )
+    return planner.plan([table.name])
+
+
+@contextmanager
+def parts_of(pipeline: Pipeline, files: RunFiles, table: Model, memory: int) -> Iterator[list[str]]:
+    """Parquet files with all of a table's rows and columns, for as long as the block lasts."""
+    if not (plan := plan_for(pipeline, files, table)):
+        yield files.parts[table.name]
+        return
+    with tempfile.TemporaryDirectory() as workspace:
+        stores = frozenset(name for node in plan.values() for name in node.writes)
+        folder = Path(workspace, "run")
+        run = Run(pipeline, files.stamp, folder, memory, machine.cores(), stores, published=files)
+        run.draft.mkdir(parents=True)
+        returned: dict[str, object] = {}
+        for name, node in plan.items():
+            returned[name] = build(node, run, [returned[each] for each in node.after])
+        yield run.files().parts[table.name]
+
+
+def read_table(folder: Path, name: str) -> pl.LazyFrame:
+    """A table of the run that is published in `folder`."""
+    lake = Lake.open(folder.parent.parent)
+    run = sound_run(lake, folder.parent.name, folder.name)
+    pipeline, files = definitions.of_run(lake, run), lake.files(run)
+    if (table := pipeline.tables.get(name.removeprefix(f"{pipeline.name}."))) is None:
+        raise UsageError(unknown("table", name, list(pipeline.tables)))
+    if files.holds(table):
+        return parquet.scan(files.parts[table.name])
+
+    def compute() -> pl.DataFrame:
+        with parts_of(pipeline, files, table, machine.memory_for_data(None)) as parts:
+            return parquet.scan(parts).collect()
+
+    rows = interruptible(compute).lazy()
+    return rows.sort(table.key) if twin_of(pipeline.name, table.name) else rows
+
+
+class Window(NamedTuple):
+    rows: range
+    cols: range
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    lake: Lake
+    manifest: Manifest
+
+    @cached_property
+    def tables(self) -> StoredTables:
+        return StoredTables(self.lake.files(self.manifest).parts)
+
+    def grid(self) -> dict[str, Any]:
+        """The run's parameters, if its rows and columns are those of a map."""
+        grid = self.tables.parameters
+        if "crs" not in grid:
+            raise UsageError(f"a {self.manifest.pipeline} run has no raster")
+        if grid.get("is_cut_out"):
+            raise UsageError(
+                "the zones of this run are cut out and may overlap, so they make no raster of the "
+                "map; try `gridlake polygons`"
+            )
+        return grid
+
+    def laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: int) -> Array:
+        """A long table as an array again."""
+        for name, span in zip(("row", "col"), window, strict=True):
+            offset = pl.col(name) - span.start
+            inside = pl.col(name).is_between(span.start, span.stop - 1) & (offset % span.step == 0)
+            cells = cells.filter(inside).with_columns(offset // span.step)
+        down, across, values = cells.select("row", "col", value).collect().get_columns()
+        array = np.full((len(window.rows), len(window.cols)), fill, np.int64)
+        array[down.to_numpy(), across.to_numpy()] = values.to_numpy()
+        return array
+
+
+class Raster(NamedTuple):
+    """One band on a run's grid."""
+
+    name: str
+    dtype: str
+    nodata: float
+    cells: Callable[[Window], Array]

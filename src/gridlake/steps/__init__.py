@@ -1,1 +1,0 @@
-"""Computing one run's tables: the steps that write them, their order, and what a step is given."""

@@ -1,0 +1,310 @@
+"""Bingo files: the draws, then boards of one shape."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gridlake.base import machine
+from gridlake.base.errors import InputError
+from gridlake.base.threads import in_threads
+from gridlake.options.pipelines import SEPARATORS, BingoOptions
+from gridlake.readers.decoding import Line
+from gridlake.readers.fields import Fields, column_of, split
+from gridlake.readers.layout import commonest
+from gridlake.readers.reading import Reading
+from gridlake.readers.spool import Spool
+from gridlake.readers.symbols import plain_number
+from gridlake.readers.text import Text
+from gridlake.transforms.bingo import boards
+from gridlake.transforms.bingo.boards import BLANK, FREE, Rows, is_row, separator_of, trimmed
+
+_CARDS = {16: "4x4", 24: "5x5", 25: "5x5", 27: "3x9", 36: "6x6"}  # 24 lacks its free cell
+
+
+class Shapes:
+    """The shape is that of `card`, or else the one that most of the first boards have."""
+
+    def __init__(self, pitch: int, separator: str, card: Sequence[int] | None) -> None:
+        self.pitch, self.separator, self.card = pitch, separator, card
+        self.height = self.width = self.rows = 0  # of the lines, which may be whole cards
+        self.open_board = np.empty(0, np.int64)  # the lines of the board that may go on
+
+    def _check_heights(self, lines: NDArray[Any], starts: NDArray[Any]) -> None:
+        heights = np.diff(starts)
+        if len(heights) and not self.height:
+            self.height = commonest(heights[:99].tolist())
+        if self.card:  # whose rows may all be ruled off, and which need no line between them
+            is_misshapen = (heights % self.height != 0) & (heights != 1)
+        else:
+            is_misshapen = heights != self.height
+        for at in np.flatnonzero(is_misshapen)[:1]:
+            cause = f"misshapen board: it has {heights[at]} row(s) where others have {self.height}"
+            raise InputError(cause, int(lines[starts[at]]), 1)
+
+    def add(self, rows: Rows) -> None:
+        self.width = self.width or commonest(rows.counts[:99].tolist())
+        if self.card:
+            if self.width not in (self.card[1], math.prod(self.card)):
+                cause = f"a line of {self.width} cells is no row and no whole card of --card"
+                raise InputError(cause, int(rows.numbers[0]), 1)
+            self.height = math.prod(self.card) // self.width
+        for at in np.flatnonzero(rows.counts != self.width)[:1]:
+            count = int(rows.counts[at])
+            line = rows.chunk.lines()[rows.numbers[at] - rows.chunk.first]
+            cause = f"misshapen board: this row has {count} cell(s) where others have {self.width}"
+            column = column_of(line, self.separator, min(count, self.width))
+            raise InputError(cause, line.number, column)
+        lines = np.concatenate([self.open_board, rows.numbers])
+        starts = np.flatnonzero(np.diff(lines, prepend=-self.pitch) > self.pitch)
+        self._check_heights(lines, starts)
+        self.open_board, self.rows = lines[starts[-1] :], self.rows + len(rows.numbers)
+
+    def finish(self, first_line: int) -> int:
+        """Gives the boards' height."""
+        self._check_heights(self.open_board, np.array([0, len(self.open_board)]))
+        if self.rows % self.height:
+            raise InputError("the last board lacks some rows", int(self.open_board[-1]), 1)
+        if self.card:
+            return self.card[0]
+        shape = _CARDS.get(self.width)
+        if shape and self.height in (1, self.rows) and self.height != self.width:
+            cause = f"each line may be a whole card; if so, give --card {shape}. If not, give"
+            raise InputError(f"{cause} --card {self.height}x{self.width}", first_line, 1)
+        return self.height
+
+
+_LABEL = re.compile(r'^\s*"?(draws?|drawn|calls?|called|numbers)( numbers)?"?\s*[:=,;\t]', re.I)
+_CHECKED_CELLS = 1 << 22
+_CALL = re.compile(r"\b([BINGO]) (?=\d)", re.I)
+
+
+@dataclass(frozen=True)
+class Game:
+    draws: NDArray[np.int64]
+    spool: Spool
+    height: int
+
+    @property
+    def width(self) -> int:
+        return self.spool.width
+
+    @property
+    def boards(self) -> int:
+        return self.spool.height // self.height
+
+    def values(self, start: int, stop: int) -> NDArray[Any]:
+        """The cells of boards `start` to `stop`, counted from 0, in reading order."""
+        return self.spool.rows(start * self.height, stop * self.height).ravel()
+
+
+def _is_title(line: Line) -> bool:
+    words = re.findall(r"[^\s,;\"]+", _LABEL.sub("", line.text))
+    prose = sum(bool(re.search(r"[^\W\d_]{3}", word)) for word in words)
+    numbers = sum(bool(re.fullmatch(r"[A-Za-z]?-?\d+", word)) for word in words)
+    if (
+        not words
+        or line.text.strip().startswith("sep=")
+        or set(line.text.strip()) in ({"="}, {"-"})
+    ):
+        return True
+    listed = re.match(r"\s*\d+\s*[,;]|(.*?[,;]\s*\d){2}", line.text[:200])
+    return prose > 0 and numbers <= prose + 1 and not listed
+
+
+def _paragraphs(lines: list[Line], pitch: int = 1) -> list[list[Line]]:
+    found: list[list[Line]] = []
+    for line in lines:
+        if not found or line.number - found[-1][-1].number > pitch:
+            found.append([])
+        found[-1].append(line)
+    return found
+
+
+def _pitch(sample: list[Line], rows: list[Line]) -> int:
+    """2 if the file is double-spaced: no two lines touch, and some stand further apart."""
+    gaps = {b.number - a.number for a, b in pairwise(rows)}
+    touching = any(b.number - a.number == 1 for a, b in pairwise(sample))
+    return 2 if not touching and 2 in gaps and max(gaps) > 2 else 1
+
+
+def _count(line: Line) -> int:
+    separator = separator_of(line.text)
+    return len(split(trimmed(line, separator), separator))
+
+
+def _draw_lines(paragraphs: list[list[Line]], card_cells: int | None) -> list[Line]:
+    """The draws are the first line, and those after it that can only be more of them."""
+    (first, *rest), later = paragraphs[0], paragraphs[1:]
+    if not rest:
+        return [first]
+    counts = [_count(line) for line in rest]
+    board = [_count(line) for line in later[0]] if later else [len(rest)] * len(rest)
+    is_card_a_line = not later and set(counts) == {card_cells}
+    if is_card_a_line or (counts == board and (later or _count(first) != counts[0])):
+        return [first]  # the first board follows with no blank line
+    if later:
+        own, boards_own = (separator_of(line.text) for line in (first, later[0][0]))
+        wrapped = all(separator_of(line.text) == own or _count(line) == 1 for line in rest)
+        unlike_a_board = own != boards_own or _count(first) == 1 != board[0]
+        if wrapped and (
+            unlike_a_board or min(_count(first), *counts[:-1], counts[0]) > 2 * board[0]
+        ):
+            return [first, *rest]
+    raise InputError(
+        "the file must start with the draws, and a blank line must follow them", rest[0].number, 1
+    )
+
+
+def _draws(lines: list[Line]) -> NDArray[np.int64]:
+    if len(lines) == 1 and re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,18})*", lines[0].text):
+        return np.array(lines[0].text.split(","), np.int64)
+    found = []
+    for line in lines:
+        bare = _CALL.sub(r"\1-", _LABEL.sub(lambda label: " " * len(label[0]), line.text))
+        if re.fullmatch(r'\s*"[^"]*"[\s,;]*', bare):  # all in one spreadsheet cell
+            bare = bare.replace('"', " ")
+        separator = separator_of(bare.rstrip(" \t,;"))
+        fields = Fields.of([trimmed(Line(line.number, bare.rstrip(" \t,;")), separator)], separator)
+        found.append(boards.integers(fields, {}, "a draw"))
+    return np.concatenate(found)
+
+
+def _refuse_gaps_as_blanks(board: list[Line]) -> None:
+    """A ticket that shows its blanks by spacing alone would be read with its columns shifted."""
+    texts = [trimmed(line, " ").text for line in board]
+    spans = [[found.span() for found in re.finditer(r"\S+", text)] for text in texts]
+    for line, own in zip(board, spans, strict=True):
+        for (_, end), (start, _) in pairwise(own):
+            under = (s for row in spans for s in row if end < s[0] and s[1] < start)
+            if start - end > 3 and next(under, None):
+                cause = "this gap lines up with a number in another row; write - for a blank"
+                raise InputError(cause, line.number, end + 2)
+
+
+def _refuse_rules_between_rows(sample: list[Line]) -> None:
+    for above, rule, below in zip(sample, sample[1:], sample[2:], strict=False):
+        is_rule = not is_row(rule) and boards.RULE.fullmatch(rule.text)
+        if is_rule and below.number - above.number == 2 and is_row(above) and is_row(below):
+            cause = "this rule may part two rows or two cards; give their shape, as in --card 5x5"
+            raise InputError(cause, rule.number, 1)
+
+
+def _refuse_zero_for_no_number(game: Game, line: int) -> None:
+    """An undrawn 0 gives itself away if it alone is repeated on cards, or is at every centre."""
+    size, step = game.height * game.width, max(1, _CHECKED_CELLS // (game.height * game.width))
+    at_every_centre = size > 1 and size % 2 == 1
+    zero_repeats = others_repeat = False
+    for start in range(0, game.boards, step):
+        cards = game.values(start, min(start + step, game.boards)).reshape(-1, size)
+        at_every_centre &= not cards[:, size // 2].any()
+        in_order = np.sort(cards, axis=1)
+        repeated = in_order[:, 1:][in_order[:, 1:] == in_order[:, :-1]]
+        zero_repeats |= bool((repeated == 0).any())
+        others_repeat |= bool((repeated > 0).any())
+    if zero_repeats and not others_repeat:
+        cause = "0 is never drawn, and is repeated on a card; for a blank, give --blank 0"
+        raise InputError(f"{cause}. If 0 is a number, give --blank -", line)
+    if at_every_centre:
+        cause = "0 is never drawn, and is at every card's centre; for a free cell, give --free 0"
+        raise InputError(f"{cause}. If 0 is a number, give --free FREE", line)
+
+
+def _filled_width(draws: Line | None, rows: list[Line], separator: str) -> int:
+    """The cells of a row whose last ones may be empty, unless a spreadsheet has padded it."""
+    saved = commonest(line.text.count(separator) + 1 for line in rows)
+    is_padded = draws is not None and saved == draws.text.count(separator) + 1
+    return max(map(_count, rows)) if is_padded else saved
+
+
+def _lines(text: Text) -> list[Line]:
+    """Those of the sample that hold numbers, without any title above them."""
+    lines = [line for line in text.sample if is_row(line)]
+    while len(lines) > 1 and _is_title(lines[0]):
+        text.note_skipped([lines.pop(0)])
+    return lines
+
+
+def read_game(reading: Reading, scratch: Path, options: BingoOptions) -> Game:
+    text = Text(reading, options.encoding, sample_lines=1000)
+    if not (lines := _lines(text)):
+        raise InputError("there are no draws", text.sample[0].number, 1)
+    pitch, card = _pitch(text.sample, lines), options.card
+    draw_lines = _draw_lines(_paragraphs(lines, pitch), card[0] * card[1] if card else None)
+    draws = _draws(draw_lines)
+    if not (rows := lines[len(draw_lines) :]):
+        cause = "no board follows the draws; if the cards are in another file, give --cards"
+        raise InputError(cause, draw_lines[-1].number + 1, 1)
+    return _read_boards(text, rows, pitch, draws, draw_lines[0], scratch, options)
+
+
+def read_draws(reading: Reading, options: BingoOptions) -> NDArray[np.int64]:
+    """A file of nothing but draws: on one line, on several, or one to a line."""
+    text = Text(reading, options.encoding)
+    if not (start := _lines(text)):
+        raise InputError("there are no draws", text.sample[0].number, 1)
+    chunks = text.chunks_from(start[0].number)
+    lines = [line for chunk in chunks for line in chunk.lines() if is_row(line)]
+    separator = separator_of(lines[0].text)
+    for above, line in pairwise(lines):
+        is_apart = line.number - above.number > 1
+        if _count(line) > 1 and (is_apart or separator_of(line.text) != separator):
+            raise InputError("with --cards, an input holds only the draws", line.number, 1)
+    return _draws(lines)
+
+
+def read_cards(
+    reading: Reading, draws: NDArray[np.int64], scratch: Path, options: BingoOptions
+) -> Game:
+    """A file of nothing but boards."""
+    text = Text(reading, options.encoding, sample_lines=1000)
+    if not (rows := _lines(text)):
+        raise InputError("there are no cards", text.sample[0].number, 1)
+    return _read_boards(text, rows, _pitch(text.sample, rows), draws, None, scratch, options)
+
+
+def _read_boards(
+    text: Text,
+    rows: list[Line],
+    pitch: int,
+    draws: NDArray[np.int64],
+    draw_line: Line | None,
+    scratch: Path,
+    options: BingoOptions,
+) -> Game:
+    """`rows` are the boards' lines in the sample, and `draw_line` is the first of the draws."""
+    reading, card = text.reading, options.card
+    guess = max(";\t,| ", key=[separator_of(line.text) for line in rows[:9]].count)
+    separator = SEPARATORS.get(options.input_format, guess)
+    reading.form["format"] = next(name for name, each in SEPARATORS.items() if each == separator)
+    if separator == " ":
+        _refuse_gaps_as_blanks(_paragraphs(rows, pitch)[0][:9])
+    if not card:
+        _refuse_rules_between_rows(text.sample[text.sample.index(rows[0]) :])
+    given = ((options.blank, BLANK), (options.free, FREE))
+    markers = {plain_number(value.lower()): kind for value, kind in given if value is not None}
+    width = None
+    if "" in markers and separator != " ":
+        width = _filled_width(draw_line, rows, separator)
+        if card and width < card[0] * card[1]:
+            width = card[1] if width <= card[1] else card[0] * card[1]
+
+    shapes, spool = Shapes(pitch, separator, card), Spool(scratch / "boards", reading.limits)
+    parse = partial(boards.parse, separator=separator, markers=markers, width=width)
+    has_zero = False
+    for each in in_threads(parse, text.chunks_from(rows[0].number), min(machine.cores(), 4)):
+        if len(each.numbers):
+            shapes.add(each)
+            has_zero = has_zero or (not markers and 0 not in draws and not each.values.all())
+            spool.append(each.values.reshape(-1, card[1] if card else shapes.width))
+    game = Game(draws, spool, shapes.finish(rows[0].number))
+    if has_zero:
+        _refuse_zero_for_no_number(game, rows[0].number)
+    return game

@@ -1,0 +1,194 @@
+"""regions: label the regions of a grid and measure them."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from gridlake.base import dense
+from gridlake.base.errors import InputError
+from gridlake.engine import grids
+from gridlake.engine.job import Job, Loader
+from gridlake.engine.querying import views_of
+from gridlake.engine.results import RegionsSummary
+from gridlake.engine.run import CACHED_CELLS, Band, Run, check_budget
+from gridlake.engine.source import Source
+from gridlake.engine.step import ManifestUpdate, step
+from gridlake.geo import distortion
+from gridlake.geo.georeference import Extent
+from gridlake.lake import parquet
+from gridlake.lake.parquet import Columns
+from gridlake.options.declaring import metres
+from gridlake.options.pipelines import RegionsOptions
+from gridlake.readers import fills
+from gridlake.readers.builder import Grid
+from gridlake.readers.classes import Classes, Entry
+from gridlake.readers.grid import read_grid
+from gridlake.readers.reading import Reading
+from gridlake.transforms.regions import report
+from gridlake.transforms.regions.labels import BYTES_PER_CELL
+from gridlake.zones.grid import ZonedGrid, survey
+
+_METRICS = ("patch_metrics", "class_metrics", "landscape_metrics", "common_metrics")
+_BEHIND_THE_METRICS = (
+    *("cores", "separate_cores", "nearest", "class_adjacency", "ground_sizes", "shapes"),
+)
+
+
+def _parameters(options: RegionsOptions) -> dict[str, Any]:
+    """With the files' contents in place of their names. `metrics` changes no table's rows."""
+    parameters = grids.parameters(options)
+    del parameters["metrics"]
+    if options.zones is not None:
+        from gridlake.zones.files import fingerprint
+
+        parameters["zones"] = fingerprint(Path(options.zones).expanduser())
+    return parameters
+
+
+def _stores(options: RegionsOptions) -> list[str]:
+    tables = [*_METRICS, *_BEHIND_THE_METRICS] if options.metrics else []
+    if options.is_zoned:
+        tables += ["zone_cells", "region_zones", "zone_windows", "zones"]
+    return tables
+
+
+def _unit_notes(run: Run) -> list[str]:
+    with views_of([run]) as views:
+        views.provide(["regions.scale"])
+        [(caveat,)] = views.connection.execute("select caveat from regions.scale").fetchall()
+    return [caveat] if caveat else []
+
+
+def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
+    if isinstance(options.edge_depth, int):
+        return {"edge_depth": options.edge_depth, "edge_metres": None}
+    depth, side = metres(options.edge_depth) or 0, extent.longest_side()
+    if side is None:
+        raise InputError(
+            "its cells are no rectangles of a known size, so give --edge-depth in cells"
+        )
+    if depth < side * (1 - 1e-9):
+        raise InputError(
+            f"--edge-depth {options.edge_depth} is under one cell, of up to {side:.6g} m, so cells "
+            f"at the edge would be core; give at least {math.ceil(side)}m, or 1 for one cell"
+        )
+    return {"edge_depth": None, "edge_metres": depth}
+
+
+def _doubt_of_values(table: Classes) -> str | None:
+    if (doubt := fills.first_doubt(table.grid, "class", table.listing)) is None:
+        return None
+    value, cell = doubt
+    return (
+        f"{cell}. If it marks missing cells, give --nodata {value}. "
+        "If it is a class, list it in --classes, or give --all-classes"
+    )
+
+
+def _doubt_of_place(grid: Grid, reading: Reading) -> str | None:
+    if reading.lost_place and not grid.georeference.is_planar:
+        return f"{reading.lost_place}. The size of its cells is unknown; --planar takes it as 1 m"
+    return distortion.refusal(grid.extent, grid.cells_with_data)
+
+
+def _classified(
+    run: Run, options: RegionsOptions, grid: Grid, entries: list[Entry], reading: Reading
+) -> tuple[Grid, str | None]:
+    """The grid in its classes, and why it can have no metrics, if it cannot.
+
+    That refuses a run which asks for metres or for shares. Any other only counts cells.
+    """
+    has_metrics = not run.stores.isdisjoint(_METRICS)
+    table = Classes(grid, entries)
+    of_values = None if options.all_classes else _doubt_of_values(table)
+    if of_values and (has_metrics or options.is_zoned):
+        raise InputError(of_values)
+    if entries:
+        grid = table.applied(reading.notes)
+    of_place = _doubt_of_place(grid, reading)
+    if of_place and (has_metrics or options.radius or isinstance(options.edge_depth, str)):
+        raise InputError(of_place)
+    return grid, of_values or of_place
+
+
+def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
+    """A table that only some maps have, unless `--store` asks for it."""
+    if rows is not None:
+        run.write(table, rows)
+    elif table in run.stores:
+        run.write(table, pl.DataFrame(schema=parquet.types(run.pipeline.tables[table])))
+
+
+@step(writes=["parameters", "row_sizes", "zone_windows"])
+def load(
+    run: Run, job: Job, options: RegionsOptions, source: Source
+) -> tuple[Grid, ManifestUpdate]:
+    given, reading = job.parameters, source.reading(run.settings)
+    grid: Grid
+    if options.is_zoned:
+        from gridlake.zones.reading import read_zoned  # a plain run starts sooner without it
+
+        grid = read_zoned(reading, run.folder, options, given["zones"])
+    else:
+        grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
+    notes = reading.notes
+    notes += check_budget(
+        run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
+    )
+    if not options.zones:  # --nodata may be meant for a raster of zones
+        notes += grids.unused_nodata(grid)
+    grid, refusal = _classified(run, options, grid, grids.entries_of(job), reading)
+    zoned = grid if isinstance(grid, ZonedGrid) else None
+    _write_optional(run, "zone_windows", survey(zoned, notes) if zoned else None)
+
+    extent = grid.extent
+    sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height)) if extent.graticule else None
+    _write_optional(run, "row_sizes", sizes)
+    grids.write_parameters(
+        run,
+        grid,
+        connectivity=options.connectivity,
+        is_cut_out=grid.is_cut_out,
+        refusal=refusal,
+        **_edge(options, extent),
+        **extent.measures(),
+    )
+    if refusal:
+        notes.append(f"it has no rows in the metrics' tables, because {refusal}")
+    if options.metrics:
+        notes += _unit_notes(run)
+    if grid.palette:
+        reading.form["palette"] = grid.palette
+    return grid, ManifestUpdate(form=reading.form, notes=notes)
+
+
+def _write_zone_cells(run: Run, grid: ZonedGrid, band: Band) -> None:
+    codes = pl.Series(grid.zones.codes(band.top, band.bottom).ravel())
+    zone = dense.as_text(codes, grid.zones.values)
+    cells = pl.DataFrame({**dense.positions(band.top, band.rows, grid.width), "zone": zone})
+    has_value = grid.codes(band.top, band.bottom).ravel() > 0
+    run.write("zone_cells", cells.filter(has_value), band.number)
+
+
+@step(writes=["zone_cells"])
+def zone_cells(run: Run, grid: Grid) -> None:
+    if isinstance(grid, ZonedGrid):
+        bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, CACHED_CELLS)
+        run.each("zone_cells", partial(_write_zone_cells, run, grid), bands)
+    else:
+        run.write("zone_cells", pl.DataFrame(schema=["row", "col", "zone"]))
+
+
+LOADER = Loader(
+    RegionsOptions,
+    RegionsSummary,
+    grids.with_steps_in(__name__),
+    _parameters,
+    _stores,
+    answers=("perimeter_price", "sides_price"),
+    report=report.show_classes,
+    raster=report.raster,
+)

@@ -1,0 +1,94 @@
+"""Showing a run of regions: its classes as a table, and its labels as a raster."""
+
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from gridlake.base.dense import Array
+from gridlake.base.terminal import printable, show_table
+from gridlake.engine.job import Job
+from gridlake.engine.published import Raster, StoredRun, Window
+from gridlake.engine.results import Result
+from gridlake.geo.georeference import Georeference
+from gridlake.lake import parquet
+
+_MOST_CLASSES = 40
+_CLASS_FIGURES = {
+    "ca": "area ha",
+    "pland": "share %",
+    "np": "patches",
+    "area_mn": "mean patch ha",
+    "tca": "core ha",
+    "ed": "edge m/ha",
+}
+
+
+def _edge_depth(result: Result[Any]) -> str:
+    """In cells and in metres. Where cells differ in size, it goes by the longest side."""
+
+    def stored(table: str) -> list[str]:
+        return sorted(map(str, result.path.glob(f"{table}/*")))
+
+    grid = parquet.only_row(stored("parameters"))
+    if grid["measured_on"] == "ellipsoid":
+        faces = pl.max_horizontal("top_face", "bottom_face", "side_face").max()
+        side = parquet.scan(stored("row_sizes")).select(faces).collect().item()
+    else:
+        side = Georeference.of_columns(grid).longest_side
+    cells = grid["edge_depth"] or grid["edge_metres"] / side
+    in_cells = f"{cells:.3g} cell{'' if cells == 1 else 's'}"
+    return f"{in_cells}, or {round(cells * side, 2):g} m" if side else in_cells
+
+
+def show_classes(job: Job, results: list[Result[Any]]) -> bool:
+    """With `--metrics`, in place of the puzzle's prices."""
+    if not job.keys.get("metrics"):
+        return False
+    first, connectivity = results[0], job.parameters["connectivity"]
+    if len(results) == 1:
+        print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
+    else:
+        print(printable(f"{first.job}: {len(results)} inputs"))
+    shown = ["input", "zone", "number", "value", *_CLASS_FIGURES]
+    # From the parts as they are, since an older run's newer columns would have to be computed.
+    tables = (
+        pl.scan_parquet(
+            sorted(each.path.glob("class_metrics/*")), glob=False, hive_partitioning=False
+        )
+        for each in results[: _MOST_CLASSES + 1]
+    )
+    in_order = (
+        each.select(shown).sort("zone", "number", "value", nulls_last=True) for each in tables
+    )
+    found = pl.concat(each.head(_MOST_CLASSES + 1) for each in in_order).collect()
+    places = ["input"] if len(results) > 1 else []
+    if found["zone"].is_not_null().any():
+        places.append("zone")
+    rows = found.head(_MOST_CLASSES).select(*places, "value", *_CLASS_FIGURES).rows()
+    digits = 4 if (found["ca"] < 1).all() else 2
+    rounded = [
+        [Decimal(f"{cell:.{digits}f}") if isinstance(cell, float) else cell for cell in row]
+        for row in rows
+    ]
+    show_table([*places, "class", *_CLASS_FIGURES.values()], rounded)
+    more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
+    joined = "by their sides and corners" if connectivity == 8 else "by their sides"
+    print(f"Patches are {connectivity}-connected: their cells join {joined}.")
+    if len(depths := {_edge_depth(each) for each in results[: _MOST_CLASSES + 1]}) == 1:
+        print(f"Core is what lies inside an edge of {depths.pop()}.")
+    else:
+        print(f"Core is what lies inside an edge of {_edge_depth(first)} on the first map.")
+    print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
+    return True
+
+
+def labels_in(run: StoredRun, window: Window) -> Array:
+    """Regions, and 0 for no-data."""
+    return run.laid_out(run.tables.scan("labels"), pl.col("region"), window, 0)
+
+
+def raster(run: StoredRun) -> Raster:
+    are_many = run.manifest.summary["regions"] >= 2**31
+    return Raster("region", "int64" if are_many else "int32", 0, partial(labels_in, run))
