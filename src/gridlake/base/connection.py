@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 
 from gridlake.base.errors import QueryError
+from gridlake.base.quoting import identifier
 from gridlake.base.threads import on_interrupt
 
 Connection = duckdb.DuckDBPyConnection
@@ -34,6 +35,14 @@ def new_connection(**settings: str | int) -> Connection:
     # Or a filter would not reach into a lateral join, such as that of core_cells.sql.
     with suppress(duckdb.CatalogException):  # the setting is not a listed one, and may go
         connection.execute("set global delim_join_as_cte = false")
+    return connection
+
+
+def closed_connection(schema: str) -> Connection:
+    """One that can reach no file, for a user's `create table`, which is run as it is written."""
+    connection, name = new_connection(), identifier(schema)
+    connection.execute("set enable_external_access = false; set python_enable_replacements = false")
+    connection.execute(f"create schema if not exists {name}; use {name}")
     return connection
 
 

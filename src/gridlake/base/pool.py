@@ -6,6 +6,7 @@ A borrower may find the views of an earlier one, and so makes all that it reads.
 import os
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +24,10 @@ class _Kept:
 
 
 # By process, since a fork has none of its parent's threads.
-_idle: dict[int, deque[_Kept]] = defaultdict(deque)
+_idle: dict[int, deque[Future[_Kept]]] = defaultdict(deque)
 
 
-def _take() -> _Kept:
-    with suppress(IndexError):
-        return _idle[os.getpid()].pop()
+def _start() -> _Kept:
     connection = new_connection(enable_external_file_cache=False)
     connection.execute(
         "set allocator_flush_threshold = '16MB';"
@@ -37,6 +36,21 @@ def _take() -> _Kept:
     )
     lock_settings(connection)
     return _Kept(connection)
+
+
+def start_early() -> None:
+    """Have one start while the rest is imported. That takes a tenth off a small command."""
+    background = ThreadPoolExecutor(1)
+    _idle[os.getpid()].append(background.submit(_start))
+    background.shutdown(wait=False)
+
+
+def _take() -> _Kept:
+    try:
+        waiting = _idle[os.getpid()].pop()
+    except IndexError:
+        return _start()
+    return waiting.result()
 
 
 @contextmanager
@@ -57,7 +71,9 @@ def borrowed(
         yield connection
     # After an error it is not kept. Nor is it once it has spilled, for it stays with that folder.
     if not os.path.exists(spill):
-        _idle[os.getpid()].append(kept)
+        returned: Future[_Kept] = Future()
+        returned.set_result(kept)
+        _idle[os.getpid()].append(returned)
 
 
 def close_spares() -> None:

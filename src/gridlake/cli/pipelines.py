@@ -52,6 +52,9 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     @flags.command(name, help=f"{help}\n\n{_PATHS}", epilog=flags.example(*examples))
     @_on_paths(options)
     def command(**given: Any) -> int:
+        from gridlake.base import pool
+
+        pool.start_early()
         from gridlake.engine.pipelines import find
 
         return _run(find(name), values={}, **given)
@@ -73,6 +76,9 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
 )
 @_on_paths(GridOptions)
 def apply(folder: Path, settings: list[str], **given: Any) -> int:
+    from gridlake.base import pool
+
+    pool.start_early()
     from gridlake.engine.pipelines import in_folder
 
     pipeline = in_folder(folder)

@@ -99,6 +99,9 @@ def run(
 
     A flag overrules each job's own key.
     """
+    from gridlake.base import pool
+
+    pool.start_early()
     from gridlake.cli.report import run_and_report
     from gridlake.project.config import load
 

@@ -12,13 +12,13 @@ from typing import Any
 
 import polars as pl
 
-from gridlake.base.connection import Relation
+from gridlake.base.connection import Relation, closed_connection
 from gridlake.base.errors import ModelError
 from gridlake.base.threads import on_interrupt
 from gridlake.engine.run import Run
 from gridlake.lake import parquet
 from gridlake.lake.manifest import Stamp, digest
-from gridlake.spec import folder, loader
+from gridlake.spec import loader
 from gridlake.spec.model import Function, Model
 
 
@@ -81,7 +81,7 @@ def rows_of(run: Run, table: Model, function: Function) -> Iterator[Relation]:
         ):
             raise ModelError(f"{function.path}: {name} has fractions, and is declared as whole")
     create = f"create table {table.sql_name} as {table.no_rows()}" if table.query else table.text
-    with folder.closed_connection(table.schema) as connection, loader.naming(function.path):
+    with closed_connection(table.schema) as connection, loader.naming(function.path):
         connection.execute(create)
         connection.register("given rows", frame)
         connection.execute(f'insert into {table.sql_name} by name from "given rows"')

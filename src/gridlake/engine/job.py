@@ -13,6 +13,7 @@ import duckdb
 import polars as pl
 
 from gridlake.base import storing
+from gridlake.base.connection import closed_connection
 from gridlake.base.errors import InputError, ModelError, UsageError, unknown
 from gridlake.base.quoting import identifier
 from gridlake.engine import checking, functions
@@ -23,7 +24,6 @@ from gridlake.engine.step import Step, twin_of
 from gridlake.lake.location import path_or_url
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
-from gridlake.spec.folder import closed_connection
 from gridlake.spec.loader import naming
 from gridlake.spec.model import Check, Pipeline
 

@@ -14,8 +14,8 @@ from gridlake.engine.job import Job, Loader
 from gridlake.engine.step import own_module
 from gridlake.options.pipelines import GridOptions
 from gridlake.options.settings import Settings
-from gridlake.spec import builtin, folder
-from gridlake.spec.model import Pipeline
+from gridlake.spec import builtin
+from gridlake.spec.model import NAME, NAME_RULE, Pipeline
 
 # The schemas and databases that DuckDB and the lake have.
 _TAKEN_NAMES = (
@@ -30,8 +30,8 @@ _TAKEN_OPTIONS = (
 
 
 def check_name(name: str, path: Path) -> None:
-    if not folder.NAME.fullmatch(name):
-        raise UsageError(f"{path}: a pipeline's name must be of {folder.NAME_RULE}")
+    if not NAME.fullmatch(name):
+        raise UsageError(f"{path}: a pipeline's name must be of {NAME_RULE}")
     if name in (*_TAKEN_NAMES, *builtin.names(), *builtin.lake_tables()) or name.startswith(
         "internal"
     ):
@@ -40,6 +40,8 @@ def check_name(name: str, path: Path) -> None:
 
 def in_folder(path: Path) -> Pipeline:
     """A user's pipeline. Raises UsageError, with the file and the cause, for any mistake in it."""
+    from gridlake.spec import folder  # a built-in starts sooner without it
+
     path = Path(os.path.abspath(path))
     check_name(path.name, path)
     try:

@@ -15,13 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from gridlake.base import parser
-from gridlake.base.connection import Connection, new_connection
+from gridlake.base.connection import Connection, closed_connection
 from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.base.quoting import identifier
 from gridlake.base.readonly_sql import without_comments
 from gridlake.spec import checks, loader
 from gridlake.spec.model import (
     LAKE_SCHEMA,
+    NAME,
+    NAME_RULE,
     STAMP,
     Check,
     Column,
@@ -34,8 +36,6 @@ from gridlake.spec.model import (
 from gridlake.sql import ROOT
 
 INTERNAL = "internal"
-NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")
-NAME_RULE = "lower-case letters, digits and _, and start with a letter"
 # A table's step has its name, and every run has these steps.
 _TAKEN = ("load", "audit", "audits", "checks", "publish")
 # `--json` has these beside the summary's figures.
@@ -355,20 +355,10 @@ class _Folder:
                 )
 
 
-def closed_connection(schema: str = LAKE_SCHEMA) -> Connection:
-    """A `create table` is run as it is written, so this one can reach no file."""
-    connection = new_connection()
-    connection.execute("set enable_external_access = false; set python_enable_replacements = false")
-    connection.execute(
-        f"create schema if not exists {identifier(schema)}; use {identifier(schema)}"
-    )
-    return connection
-
-
 def load(path: Path, is_builtin: bool = False) -> Pipeline:
     """Raises ModelError, which names the file, for any mistake in the folder."""
     name = path.name
-    with closed_connection() as connection:
+    with closed_connection(name) as connection:
         folder = _Folder(connection, name, path, is_builtin)
         macro_files = _listed(path / "macros", "sql") if is_builtin else []
         macros = {f"{name}.{each.stem}": folder.read(each).text for each in macro_files}
@@ -399,7 +389,7 @@ def load(path: Path, is_builtin: bool = False) -> Pipeline:
 
 def lake_tables() -> list[Model]:
     """`runs` and the other tables about the lake itself, each after those that it reads."""
-    with closed_connection() as connection:
+    with closed_connection(INTERNAL) as connection:
         internal = _Folder(connection, INTERNAL, ROOT / INTERNAL, is_builtin=True)
         declared = (
             internal.declared(internal.read(each)) for each in _listed(internal.path, "sql")

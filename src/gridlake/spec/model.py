@@ -1,5 +1,6 @@
 """A model is one SQL file that defines one table, and a pipeline is a folder of them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -9,6 +10,8 @@ from gridlake.base.quoting import identifier
 
 LAKE_SCHEMA = "main"  # of `runs` and the other tables about the lake itself
 PROJECT_SCHEMA = "models"
+NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")  # of a pipeline, and of its tables
+NAME_RULE = "lower-case letters, digits and _, and start with a letter"
 
 
 @dataclass(frozen=True)
