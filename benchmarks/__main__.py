@@ -11,6 +11,7 @@ from benchmarks import lakes
 from benchmarks.bounded import shapes, tables, winding
 from benchmarks.chains import chain
 from benchmarks.delivery import delivery
+from benchmarks.folders import folders
 from benchmarks.idle import idle
 from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
@@ -197,7 +198,7 @@ SECTIONS = {
     for section in (
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
         *(history, tables, views, memory, chain, shapes, landscape, places, awkward),
-        *(delivery, country, release),
+        *(folders, delivery, country, release),
     )
 }
 

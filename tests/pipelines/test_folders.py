@@ -11,7 +11,17 @@ import rasterio
 import reference
 from maps import blocks, geotiff
 from scipy import ndimage
-from support import ROOT, WORKED_EXAMPLE, cli, contents, query, records, rows_of, write
+from support import (
+    ROOT,
+    WORKED_EXAMPLE,
+    cli,
+    contents,
+    query,
+    records,
+    rows_of,
+    with_added_files,
+    write,
+)
 
 import gridlake
 from gridlake.engine import pipelines
@@ -387,3 +397,10 @@ def test_every_type_comes_back_as_it_was():
     again = f"select {columns} from toy.cells, toy.parameters"
     stored = "select * exclude (run_id, job, input) from toy.summary"
     assert str(query(stored)) == str(query(again))
+
+
+def test_a_folder_in_sql_is_a_built_in():
+    env = with_added_files({f"sql/toy/{name}": text for name, text in TOY.items()})
+    write("a.txt", "AB\nAA\n")
+    write("gridlake.toml", '[jobs.a]\npipeline = "toy"\ninputs = "a.txt"\nwanted = "B"\nsettle = 0')
+    assert records("run", env=env)[0]["found"] == 1

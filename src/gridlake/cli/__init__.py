@@ -91,9 +91,7 @@ def run(arguments: Sequence[str]) -> int:
 
 def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
-    os.environ["PROJ_NETWORK"] = (
-        "OFF"  # or PROJ may fetch grids; a Python caller chooses for itself
-    )
+    os.environ["PROJ_NETWORK"] = "OFF"  # or it may fetch grids; a Python caller chooses itself
     tune_memory()
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:

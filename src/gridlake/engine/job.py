@@ -91,9 +91,9 @@ def _plan(pipeline: Pipeline, loader: Loader, requested: frozenset[str], engine:
     return {LOAD: plan[LOAD], **plan}
 
 
-def _own_values(pipeline: Pipeline, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of a user's pipeline, once parameters.sql has taken them as a row."""
-    if pipeline.is_builtin or not pipeline.options:
+def _own_values(pipeline: Pipeline, options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The options of parameters.sql, once it takes them as a row. None if the loader has them."""
+    if {each.name for each in pipeline.options} <= vars(options).keys():
         return {}
     table, texts = pipeline.tables["parameters"], {}
     with closed_connection(pipeline.name) as connection, naming(table.path):
@@ -137,7 +137,7 @@ class Job:
     loader: Loader
     paths: Sequence[str]  # files, folders and patterns
     options: Options
-    own_values: dict[str, Any]  # of the options that a user's pipeline declares
+    own_values: dict[str, Any]  # of the options that only parameters.sql declares
     settings: Settings
     requested_tables: frozenset[str]  # those that the options call for, and that `--store` names
     plan: Plan
@@ -174,7 +174,10 @@ class Job:
         given = {key: value for key, value in keys.items() if value is not None}
         options, settings = _picked(loader.options, given), _picked(Settings, given)
         try:
-            parameters, own_values = loader.parameters(options), _own_values(pipeline, given)
+            parameters, own_values = (
+                loader.parameters(options),
+                _own_values(pipeline, options, given),
+            )
             checks = checking.load(pipeline, settings.checks, project)
             for table, function in pipeline.functions.items():
                 functions.loaded(table, function)

@@ -43,7 +43,8 @@ def compiled() -> dict[str, Any]:
     loaded = [folder.load(ROOT / name, is_builtin=True).to_json() for name in names()]
     own = list(map(asdict, folder.lake_tables()))
     for table in (*own, *(table for each in loaded for table in each["tables"])):
-        table["text"] = ""
+        if table["query"]:
+            table["text"] = ""
     return {"made_from": fingerprint(), "lake": own, "pipelines": loaded}
 
 
