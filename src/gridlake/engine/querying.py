@@ -56,7 +56,7 @@ def blaming(pipeline: Pipeline, path: str) -> Iterator[None]:
             raise
         cause = str(error).partition("\n")[0]
         if cause.startswith("Out of Memory"):
-            cause += " If it is no recursion without an end, raise --memory"
+            cause += ". If it is no recursion without an end, raise --memory"
         raise ModelError(f"{path}: {cause}") from error
 
 
