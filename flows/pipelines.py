@@ -64,10 +64,8 @@ def _pipeline_flow(
     **options: Any,
 ) -> Any:
     """The body of every pipeline's flow: a project of one job, or a tick of `serve`."""
-    schema, options = (
-        Path(pipeline).absolute().name,
-        {**(options.pop("options", {}) or {}), **options},
-    )
+    schema = Path(pipeline).absolute().name
+    options |= options.pop("options", None) or {}  # those of a user's pipeline
     log, name = Logged(Observer(), unattended), job or schema
     paths = [str(each) for each in ([inputs] if isinstance(inputs, str | Path) else inputs)]
 

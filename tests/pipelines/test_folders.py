@@ -404,3 +404,27 @@ def test_a_folder_in_sql_is_a_built_in():
     write("a.txt", "AB\nAA\n")
     write("gridlake.toml", '[jobs.a]\npipeline = "toy"\ninputs = "a.txt"\nwanted = "B"\nsettle = 0')
     assert records("run", env=env)[0]["found"] == 1
+
+
+def test_a_loop_s_table_has_the_types_that_later_rounds_give_it():
+    files = {
+        "found.toml": "steps = ['pair = start', { while = 'large', do = ['pair = halve'] }]",
+        "found/start.sql": "select 3 as earlier, 3 as latest",
+        "found/large.sql": "from pair where latest > 1",
+        "found/halve.sql": "select latest as earlier, latest / 2 as latest from pair",
+        "found.sql": "select earlier from pair",
+    }
+    assert rows_of(gridlake.apply(toy(files), "a.txt"), "found") == {(1.5,)}
+
+
+@pytest.mark.parametrize(("kind", "value"), [("decimal(3, 1)", 1.25), ("integer[]", [1, 1.5])])
+def test_an_option_is_never_rounded(kind, value):
+    files = {"parameters.sql": f"create table parameters (wanted text, size {kind})"}
+    with pytest.raises(gridlake.UsageError, match="size must be"):
+        gridlake.apply(toy(files), "a.txt", size=value)
+
+
+def test_with_no_run_the_lake_has_the_definition_that_it_was_last_given():
+    for summary in ("select 1 as a", "select 1 as b", "select 1 as a"):
+        gridlake.batch(toy({"summary.sql": summary}), "none/*.txt")
+    assert query("select a from toy.summary") == []

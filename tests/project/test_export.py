@@ -169,7 +169,7 @@ def test_export_of_one_job():
         ('too = "out"', "unknown key 'too'"),
         ('to = "lake/out"', "inside the lake"),
         ('to = "ftp://bucket/out"', "local or mounted"),
-        ('to = "out"\nlayout = "hive"', "'single' or 'by_input'"),
+        ('to = "out"\nlayout = "hive"', "one of single, by_input"),
     ],
 )
 def test_mistakes_are_refused_before_anything_runs(section, message):

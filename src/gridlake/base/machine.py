@@ -1,6 +1,6 @@
 """The cores and memory that this process may use, and what `--memory` leaves of that for data.
 
-A container's limits count too.
+A container's limits count too. The allocator is tuned only in gridlake's own processes.
 """
 
 import ctypes

@@ -2,21 +2,14 @@
 
 import json
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
-import duckdb
-import polars as pl
-
-from gridlake.base import storing
-from gridlake.base.connection import closed_connection
 from gridlake.base.errors import InputError, ModelError, UsageError, unknown
-from gridlake.base.quoting import identifier
-from gridlake.engine import checking, functions
+from gridlake.engine import checking, functions, own_options
 from gridlake.engine.plan import Plan, Planner
 from gridlake.engine.published import Raster, StoredRun
 from gridlake.engine.results import Result, Summary
@@ -24,7 +17,6 @@ from gridlake.engine.step import Step, twin_of
 from gridlake.lake.location import path_or_url
 from gridlake.options.declaring import Options
 from gridlake.options.settings import Settings
-from gridlake.spec.loader import naming
 from gridlake.spec.model import Check, Pipeline
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -91,45 +83,6 @@ def _plan(pipeline: Pipeline, loader: Loader, requested: frozenset[str], engine:
     return {LOAD: plan[LOAD], **plan}
 
 
-def _own_values(pipeline: Pipeline, options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options of parameters.sql, once it takes them as a row. None if the loader has them."""
-    if {each.name for each in pipeline.options} <= vars(options).keys():
-        return {}
-    table, texts = pipeline.tables["parameters"], {}
-    with closed_connection(pipeline.name) as connection, naming(table.path):
-        connection.execute(table.text)
-        for option in (each for each in pipeline.options if each.name in given):
-            value = given[option.name]
-            is_nested = isinstance(value, bool | list | tuple | dict)
-            texts[option.name] = text = json.dumps(value, default=str) if is_nested else str(value)
-            cast = f"try_cast($1 as {option.type})"
-            # A cast to a whole number would round.
-            exact = (
-                f"{cast} = try_cast($1 as double)"
-                if option.type.endswith(("int", "integer"))
-                else "true"
-            )
-            [(fits,)] = connection.execute(
-                f"select {cast} is not null and {exact}", [text]
-            ).fetchall()
-            if not fits:
-                raise ModelError(
-                    f"{table.path}: {option.name} must be {option.type}, not {value!r}"
-                )
-        names, marks = ", ".join(map(identifier, texts)), ", ".join("?" * len(texts))
-        row = f"({names}) values ({marks})" if texts else "default values"
-        try:
-            connection.execute(f"insert into parameters {row}", list(texts.values()))
-        except duckdb.ConstraintException as error:
-            cause = str(error).removeprefix("Constraint Error: ")
-            if lacking := re.fullmatch(r"NOT NULL constraint failed: parameters\.(.*)", cause):
-                raise ModelError(f"{table.path}: the option {lacking[1]} needs a value") from error
-            shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
-            raise ModelError(f"{table.path}: {shown}: {cause}") from error
-        rows = storing.with_stand_ins(connection.table("parameters"), storing.FOR_POLARS)
-        return pl.DataFrame(rows).row(0, named=True)
-
-
 @dataclass(frozen=True)
 class Job:
     name: str
@@ -174,10 +127,8 @@ class Job:
         given = {key: value for key, value in keys.items() if value is not None}
         options, settings = _picked(loader.options, given), _picked(Settings, given)
         try:
-            parameters, own_values = (
-                loader.parameters(options),
-                _own_values(pipeline, options, given),
-            )
+            parameters = loader.parameters(options)
+            own_values = own_options.checked(pipeline, options, given)
             checks = checking.load(pipeline, settings.checks, project)
             for table, function in pipeline.functions.items():
                 functions.loaded(table, function)

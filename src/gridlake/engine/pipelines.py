@@ -25,16 +25,15 @@ _TAKEN_NAMES = (
 # The other keys of a job, and the other arguments of `gridlake.apply`.
 _TAKEN_OPTIONS = (
     *("pipeline", "inputs", "after", "model", "cron", "every", "timezone", "matrix"),
-    *("lake", "name", "transform", "models", "export"),
+    *("lake", "name", "transform", "models", "export", "paths"),
 )
 
 
 def check_name(name: str, path: Path) -> None:
     if not NAME.fullmatch(name):
         raise UsageError(f"{path}: a pipeline's name must be of {NAME_RULE}")
-    if name in (*_TAKEN_NAMES, *builtin.names(), *builtin.lake_tables()) or name.startswith(
-        "internal"
-    ):
+    taken = (*_TAKEN_NAMES, *builtin.names(), *builtin.lake_tables())
+    if name in taken or name.startswith("internal"):
         raise UsageError(f"{path}: gridlake uses the name {name}; rename the folder")
 
 
@@ -48,13 +47,10 @@ def in_folder(path: Path) -> Pipeline:
         pipeline = folder.load(path)
     except ModelError as error:
         raise UsageError(str(error)) from error
-    taken = {
-        *_TAKEN_OPTIONS,
-        *(each.name for each in (*GridOptions.declared(), *Settings.declared())),
-    }
-    for option in (each.name for each in pipeline.options if each.name in taken):
+    ours = (each.name for each in (*GridOptions.declared(), *Settings.declared()))
+    if clashes := {each.name for each in pipeline.options} & {*_TAKEN_OPTIONS, *ours}:
         file = pipeline.tables["parameters"].path
-        raise UsageError(f"{file}: gridlake has an option named {option}; rename this one")
+        raise UsageError(f"{file}: gridlake has an option named {min(clashes)}; rename this one")
     return pipeline
 
 

@@ -18,6 +18,7 @@ from gridlake.engine.run import Run
 from gridlake.engine.step import ManifestUpdate
 from gridlake.lake import parquet
 from gridlake.lake.views import RunFiles, Views
+from gridlake.spec import loops
 from gridlake.spec.model import Model, Move, Pipeline
 
 _PART_ROWS = 1 << 21
@@ -110,8 +111,7 @@ def _write_for_one_run(run: Run, table: Model) -> ManifestUpdate:
         _follow(run, views.connection, table.loop, done)
         rows = _own_rows(run, table, views.connection, f"({table.query}\n)")
         run.write_parts(table.name, _in_parts(run, table, rows))
-        for working in {str(move.fills) for move in done}:
-            views.connection.execute(f"drop table temp.{identifier(working)}")
+        loops.drop_working_tables(views.connection, table.loop)
     return ManifestUpdate(work={f"{table.name}/{move.name}": count for move, count in done.items()})
 
 

@@ -1,4 +1,4 @@
-"""A run as its steps see it: its tables so far, its share of the machine, and a place to write."""
+"""A run as its steps see it: its bands, its scratch files, its tables, and a place to write."""
 
 import math
 import os
@@ -25,6 +25,14 @@ from gridlake.spec.model import Pipeline
 
 # The arrays for this many cells stay in the processor's cache. See docs/performance.md.
 CACHED_CELLS = 1 << 20
+_LARGE_PART = 100_000  # bytes
+_TASK_CELLS = 1 << 23  # on Dask, enough work to be worth a task
+_INDEXABLE_CELLS = 1 << 29
+_BYTES_PER_NAME = 250
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+MapBands = Callable[["Run", str, Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
 
 class Band(NamedTuple):
@@ -64,9 +72,6 @@ def check_budget(
     if rows * width > CACHED_CELLS // 4:
         raise InputError(machine.budget_too_small(least))
     return [machine.budget_too_small(least)]
-
-
-Value = TypeVar("Value")
 
 
 class _Pickler(pickle.Pickler):
@@ -154,16 +159,6 @@ class StoredTables:
         laid_out = np.zeros((band.rows + 2 * halo) * width, values.dtype)
         laid_out[places] = values
         return laid_out.reshape(-1, width)
-
-
-Item = TypeVar("Item")
-
-MapBands = Callable[["Run", str, Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
-
-_LARGE_PART = 100_000  # bytes
-_TASK_CELLS = 1 << 23  # on Dask, enough work to be worth a task
-_INDEXABLE_CELLS = 1 << 29
-_BYTES_PER_NAME = 250
 
 
 @dataclass(frozen=True)

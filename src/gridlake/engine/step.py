@@ -77,9 +77,9 @@ def steps_in(module: str) -> list[Step]:
 
 def own_module(pipeline: str, name: str) -> ModuleType | None:
     """transforms/<pipeline>/<name>.py, if the pipeline is a built-in that has such a file."""
-    module = f"{_TRANSFORMS}.{pipeline}.{name}"
-    if pipeline in builtin.names() and find_spec(module):
-        return importlib.import_module(module)
+    package = f"{_TRANSFORMS}.{pipeline}"
+    if pipeline in builtin.names() and find_spec(package) and find_spec(f"{package}.{name}"):
+        return importlib.import_module(f"{package}.{name}")
     return None
 
 

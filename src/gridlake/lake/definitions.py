@@ -92,7 +92,7 @@ def keep(lake: Lake, pipeline: Pipeline) -> None:
     path = _path(lake, pipeline.name, pipeline.fingerprint)
     placed = replace(pipeline, folder=lake.input_name(Path(str(pipeline.folder)).resolve()))
     data = sealed.dumps({"format_version": sealed.FORMAT_VERSION, "pipeline": placed.to_json()})
-    if _read(path) != _parsed(data):
+    if kept(lake, pipeline.name)[:1] != [_parsed(data)]:
         with lake.workspace() as folder, lake.writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, folder) as draft:

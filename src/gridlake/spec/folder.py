@@ -7,19 +7,17 @@ file before any input is read. docs/pipelines.md describes the folder.
 import ast
 import hashlib
 import re
-import tomllib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
 
 from gridlake.base import parser
 from gridlake.base.connection import Connection, closed_connection
 from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.base.quoting import identifier
 from gridlake.base.readonly_sql import without_comments
-from gridlake.spec import checks, loader
+from gridlake.spec import checks, loader, loops
 from gridlake.spec.model import (
     LAKE_SCHEMA,
     NAME,
@@ -29,7 +27,6 @@ from gridlake.spec.model import (
     Column,
     Function,
     Model,
-    Move,
     Pipeline,
     SqlFile,
 )
@@ -55,10 +52,21 @@ def _is_create_table(file: SqlFile) -> bool:
     return without_comments(file.text)[:2] == ["create", "table"]
 
 
-def _flattened(moves: Iterable[Move]) -> Iterator[Move]:
-    for move in moves:
-        yield move
-        yield from _flattened(move.body)
+def _check_columns(model: Model, has_run_id: bool) -> None:
+    taken = [] if has_run_id else list(_STAMP_NAMES)
+    if model.name == "summary":
+        taken += _KEYS_OF_A_RESULT
+    for column in model.columns:
+        if column.name.lower() in taken:
+            raise ModelError(
+                f"{model.path}: gridlake uses the name {column.name}; rename that column"
+            )
+        if re.search(r"(?i)\bunion\(|\bvariant\b", column.type):
+            raise ModelError(f"{model.path}: {column.name} is a {column.type}; cast it to one type")
+    if wrong := {*model.not_null, *dict(model.defaults)} - set(model.names):
+        raise ModelError(f"{model.path}: {unknown('column', min(wrong), model.names)}")
+    if all(name.lower() in _STAMP_NAMES for name in model.names):
+        raise ModelError(f"{model.path}: it has no column of its own")
 
 
 @dataclass
@@ -91,6 +99,11 @@ class _Folder:
             without_comments(file.text),
         ]
         return file
+
+    def of_every_grid(self, table: str) -> SqlFile:
+        """No part of the fingerprint, so that a release can add a column and rerun nothing."""
+        path = ROOT / INTERNAL / "grid" / f"{table}.sql"
+        return loader.read(self.schema, path, self.shown(path))
 
     def declared(self, file: SqlFile) -> Model:
         """The model of a `create table`, with its columns."""
@@ -131,55 +144,21 @@ class _Folder:
         reads_a_view = any(not self.tables[name].stored for name in reads)
         return self.is_builtin or reads_a_view or any(map(_names_the_run, texts))
 
-    def _moves(
-        self, steps: Any, plan: Path, known: list[str], working: list[str], reads: set[str]
-    ) -> Iterator[Move]:
-        """`working` and `reads` gather the tables that the moves fill, and those that they read."""
-        shown = self.shown(plan)
-
-        def move(name: str) -> Move:
-            files = {path.stem: path for path in _listed(plan.with_suffix(""), "sql")}
-            if name not in files:
-                raise ModelError(f"{shown}: {unknown('query', name, list(files))}")
-            model = self.query(self.read(files[name]), [*known, *working])
-            reads.update(set(model.reads) - set(working))
-            return Move(name, model.path, str(model.query))
-
-        if not steps or not isinstance(steps, list):
-            raise ModelError(f"{shown}: `steps` and each `do` must be a list of steps")
-        for step in steps:
-            if isinstance(step, str):
-                table, _, query = (word.strip() for word in step.partition("="))
-                if not NAME.fullmatch(table) or f"{self.schema}.{table}" in known:
-                    raise ModelError(f"{shown}: a working table cannot have the name {table!r}")
-                yield replace(move(query or table), fills=table)
-                working.append(table)
-            elif isinstance(step, dict) and step.keys() == {"while", "do"}:
-                name = str(step["while"])
-                test = (
-                    Move(name, shown, f"from {identifier(name)}") if name in working else move(name)
-                )
-                # What the body fills is not known after it, since it may never run.
-                body = self._moves(step["do"], plan, known, list(working), reads)
-                yield replace(test, body=tuple(body))
-            else:
-                forms = '"TABLE", "TABLE = QUERY" or { while = "NAME", do = [...] }'
-                raise ModelError(f"{shown}: a step is {forms}, not {step!r}")
-
     def with_loop(self, file: SqlFile, plan: Path, known: list[str]) -> Model:
-        try:
-            declared = tomllib.loads(loader.text_of(plan, self.shown(plan)))
-        except tomllib.TOMLDecodeError as error:
-            raise ModelError(f"{self.shown(plan)}: {error}") from error
-        if wrong := declared.keys() - {"steps"}:
-            raise ModelError(f"{self.shown(plan)}: {unknown('key', min(wrong), ['steps'])}")
-        self.tokens.append(declared)
+        steps = loops.steps_in(plan, self.shown(plan))
+        self.tokens.append(steps)
+        queries = {path.stem: path for path in _listed(plan.with_suffix(""), "sql")}
+        loop = loops.Loop(
+            self.shown(plan),
+            queries,
+            known,
+            lambda path, tables: self.query(self.read(path), tables),
+        )
         working: list[str] = []
-        reads: set[str] = set()
-        loop = tuple(self._moves(declared.get("steps"), plan, known, working, reads))
+        moves = tuple(loop.moves(steps, working))
         model = self.query(file, [*known, *working])
-        reads.update(set(model.reads) - set(working))
-        return replace(model, loop=loop, reads=tuple(sorted(reads)))
+        reads = loop.reads | (set(model.reads) - set(working))
+        return replace(model, loop=moves, reads=tuple(sorted(reads)))
 
     def with_function(self, model: Model, path: Path, known: list[str]) -> Model:
         """The model, which then also reads the tables that its function takes."""
@@ -204,18 +183,12 @@ class _Folder:
 
     def bound(self, model: Model) -> Model:
         """The model of a query, with its columns."""
-        moves = list(_flattened(model.loop))
-        sees_stamp = self.sees_stamp([model.text, *(each.query for each in moves)], model.reads)
+        texts = [model.text, *(each.query for each in loops.flattened(model.loop))]
+        sees_stamp = self.sees_stamp(texts, model.reads)
         self.show(model.reads, sees_stamp)
-        for move in moves:
-            with loader.naming(move.path):
-                name = identifier(move.fills or "tested rows")
-                self.connection.execute(
-                    f"create or replace temp table {name} as from ({move.query}\n) limit 0"
-                )
+        loops.bind(self.connection, model.loop)
         model = loader.bind(self.connection, model, f"({model.query}\n)")
-        for name in {move.fills or "tested rows" for move in moves}:
-            self.connection.execute(f"drop table temp.{identifier(name)}")
+        loops.drop_working_tables(self.connection, model.loop)
         return replace(model, sees_stamp=sees_stamp)
 
     def _with_remarks_of_inputs(self, model: Model) -> Model:
@@ -244,23 +217,12 @@ class _Folder:
 
     def stamped(self, model: Model) -> Model:
         """A table as the lake has it, with `run_id`, `job` and `input` first."""
-        names = [column.name for column in model.columns]
-        for name in (*model.not_null, *dict(model.defaults)):
-            if name not in names:
-                raise ModelError(f"{model.path}: {unknown('column', name, names)}")
-        has_run_id = model.sees_stamp and "run_id" in map(str.lower, names)
-        own = [each for each in model.columns if each.name.lower() not in _STAMP_NAMES]
-        taken = [] if has_run_id else list(_STAMP_NAMES)
-        taken += _KEYS_OF_A_RESULT if model.name == "summary" else ()
-        for name in (name for name in names if name.lower() in taken):
-            raise ModelError(f"{model.path}: gridlake uses the name {name}; rename that column")
+        has_run_id = model.sees_stamp and "run_id" in map(str.lower, model.names)
+        _check_columns(model, has_run_id)
         if not self.is_builtin:
             self._check_defaults(model)
             model = replace(model, in_reading_order=model.name == "cells")
-        for column in (each for each in own if re.search(r"(?i)\bunion\(|\bvariant\b", each.type)):
-            raise ModelError(f"{model.path}: {column.name} is a {column.type}; cast it to one type")
-        if not own:
-            raise ModelError(f"{model.path}: it has no column of its own")
+        own = [each for each in model.columns if each.name.lower() not in _STAMP_NAMES]
         is_keyed = model.key or model.name in ("parameters", "summary")
         key = ("run_id", *(name for name in model.key if name != "run_id")) if is_keyed else ()
         model = replace(model, columns=(*STAMP, *own), key=key)
@@ -277,15 +239,17 @@ class _Folder:
 
     def _parameters(self, file: SqlFile | None) -> Model:
         """The options, and then the grid's size and place. A built-in may list all itself."""
-        grid = self.declared(self.read(ROOT / INTERNAL / "grid" / "parameters.sql"))
+        grid = self.declared(self.of_every_grid("parameters"))
         if file is None:
             return grid
         own = self.declared(file)
         if self.is_builtin and _names_the_run(file.text):
             return own
         taken = [*_STAMP_NAMES, *(column.name for column in grid.columns)]
-        for name in (each.name for each in own.columns if each.name.lower() in taken):
-            raise ModelError(f"{file.path}: gridlake adds the column {name}; rename that option")
+        if clashes := [name for name in own.names if name.lower() in taken]:
+            raise ModelError(
+                f"{file.path}: gridlake adds the column {clashes[0]}; rename that option"
+            )
         self.options = own.columns
         return replace(own, columns=(*own.columns, *grid.columns))
 
@@ -302,7 +266,7 @@ class _Folder:
         if "summary" not in files:
             raise ModelError(f"{self.shown(self.path)}: a pipeline needs a summary.sql")
         if "cells" not in files:
-            files["cells"] = self.read(ROOT / INTERNAL / "grid" / "cells.sql")
+            files["cells"] = self.of_every_grid("cells")
         return files
 
     def _parsed(self, file: SqlFile, known: list[str]) -> Model:
@@ -323,8 +287,8 @@ class _Folder:
         known = [parameters.full_name, *(file.full_name for file in files.values())]
         parsed = [parameters, *(self._parsed(file, known) for file in files.values())]
         ordered, cycles = loader.in_order(parsed)
-        for error in cycles.values():
-            raise error
+        if cycles:
+            raise next(iter(cycles.values()))
         for model in ordered:
             self.tables[model.full_name] = self.stamped(self.bound(model) if model.query else model)
 
@@ -366,21 +330,23 @@ def load(path: Path, is_builtin: bool = False) -> Pipeline:
             connection.execute(statements)
         folder.load_tables()
         audits = tuple(folder.audits())
-    for subfolder in (each for each in path.glob("[!._]*") if each.is_dir()):
-        for unused in (each for each in _listed(subfolder, "sql") if each not in folder.seen):
-            raise ModelError(
-                f"{folder.shown(unused)}: it is no table, audit or step of a loop; "
-                "to keep it there, start its name with _"
-            )
+    below = {file for subfolder in path.glob("[!._]*/") for file in _listed(subfolder, "sql")}
+    if unused := below - folder.seen:
+        raise ModelError(
+            f"{folder.shown(min(unused))}: it is no table, audit or step of a loop; "
+            "to keep it there, start its name with _"
+        )
     tables = {table.name: table for table in folder.tables.values()}
-    revision = loader.header_of(tables["summary"].text).value("revision", "0")
+    # That of `cells` is the readers', and so counts for a user's pipeline too.
+    revised = [tables["cells"], tables["summary"]] if is_builtin else [tables["cells"]]
+    revisions = [int(loader.header_of(each.text).value("revision", "0")) for each in revised]
     return Pipeline(
         name=name,
         tables=tables,
         audits=audits,
         options=folder.options,
         fingerprint=hashlib.sha256(repr(folder.tokens).encode()).hexdigest()[:16],
-        revision=int(revision) if is_builtin else 0,
+        revision=max(revisions),
         macros=macros,
         folder=None if is_builtin else str(path),
         functions=folder.functions,
