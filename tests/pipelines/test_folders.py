@@ -428,3 +428,21 @@ def test_with_no_run_the_lake_has_the_definition_that_it_was_last_given():
     for summary in ("select 1 as a", "select 1 as b", "select 1 as a"):
         gridlake.batch(toy({"summary.sql": summary}), "none/*.txt")
     assert query("select a from toy.summary") == []
+
+
+def test_a_change_to_a_loop_s_steps_alone_is_a_reason_to_run():
+    queries = {"found/a.sql": "select 1 as row", "found.sql": "from one"}
+    for steps in ("['one = a']", "['one = a', 'two = a']", "['two = a', 'one = a']"):
+        folder = toy(queries | {"found.toml": f"steps = {steps}"})
+        assert gridlake.apply(folder, "a.txt").status == "ok"
+
+
+def test_the_time_limit_is_for_all_of_an_input_s_steps():
+    files = {}
+    for name in ("one", "two"):
+        files[f"{name}.sql"] = f"create table {name} (row integer)"
+        files[f"{name}.py"] = (
+            f"import time\ndef {name}(cells):\n time.sleep(0.6)\n return cells.select('row')"
+        )
+    with pytest.raises(gridlake.GridlakeError, match="had taken 1 s"):
+        gridlake.apply(toy(files), "a.txt", timeout=1)
