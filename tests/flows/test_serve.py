@@ -219,7 +219,10 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
     assert once["regions"] == 2
 
     with serving(port) as process:
-        [earlier] = ask(api, "flow_runs", flows={"name": {"any_": ["gridlake-regions"]}})
+        of_regions = {"name": {"any_": ["gridlake-regions"]}}
+        [earlier] = ask(
+            api, "flow_runs", flows=of_regions, flow_runs=ENDED
+        )  # more may be scheduled
         assert [task["state_type"] for task in tasks_of(api, earlier["id"])] == ["COMPLETED"] * 8
         assert httpx.get(
             f"http://127.0.0.1:{port}/", follow_redirects=True, trust_env=False
