@@ -64,6 +64,7 @@ def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID
     """Make the deployments those of a config. Gives them by job."""
     before, by_job = set(runner.deployed), {}
     os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
+    ticks.keep_as_last_good(content)  # first, since a job may tick as soon as it is deployed
     for job in project.jobs:
         by_job[job.name] = deployments.deploy(runner, project, job)
         runner.deployed.add(by_job[job.name])
@@ -74,7 +75,6 @@ def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID
         else:
             for deployment in before - runner.deployed:
                 client.pause_deployment(deployment)
-    ticks.keep_as_last_good(content)
     Recorder(project).declare()
     for job in project.jobs:
         when = project.schedules[job.name]

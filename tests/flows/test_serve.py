@@ -187,7 +187,7 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     logs("warehouse: the last good config holds")
     logs("unknown symbol", times=2)
     assert "gridlake.toml" in config_error()
-    assert exported("peel", "removed", "warehouse") == [1]
+    eventually(lambda: exported("peel", "removed", "warehouse") == [1])
     eventually(lambda: len(messages) >= 2)
     job, config = sorted(messages, key=lambda each: each["title"])  # either may come first
     assert job["title"] == "gridlake: job warehouse failing"
