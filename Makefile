@@ -46,7 +46,7 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p gridlake -p benchmarks
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/sqlfluff lint sql examples src/gridlake/project/template
+	$(BIN)/sqlfluff lint sql examples src/gridlake/cli/template
 
 generate: setup
 	$(BIN)/python -m gridlake.spec.builtin > src/gridlake/spec/compiled.json

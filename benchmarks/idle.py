@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import GRIDLAKE, make, race, timed
+from gridlake.flows.prefect import server
 from gridlake.lake.store import Lake
-from gridlake.services import server
 
 CONFIG = """
 lake = "lake"

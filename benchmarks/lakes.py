@@ -10,10 +10,8 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from benchmarks.measure import GRIDLAKE, timed
-from gridlake.lake import sealed
 from gridlake.lake.history import key_of
-from gridlake.lake.ledger import Entry
-from gridlake.lake.manifest import digest
+from gridlake.lake.records import Entry, digest, seal
 from gridlake.lake.store import Lake
 
 LAST_RELEASE = "ef43533"
@@ -51,7 +49,7 @@ def filled(source: Path, inputs: int, runs_each: int) -> Path:
             (folder / part).parent.mkdir(parents=True, exist_ok=True)
             os.link(first / part, folder / part)
         own = {**body, "run_id": run_id, "input": input}
-        (folder / "manifest.json").write_bytes(sealed.dumps(own))
+        (folder / "manifest.json").write_bytes(seal(own))
     if runs_each > 1:  # as real runs would have left it
         with Lake(lake).changing() as ledger:
             for input, run_id in latest.items():

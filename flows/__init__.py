@@ -1,16 +1,15 @@
 """The order of the work, and the Prefect flows that run it.
 
-project.py   a project's run: each job, then the models, the export and the alerts
-job.py       a job's run: find its inputs, and take those that have changed to the lake
+project.py   a project's run: each job's changed inputs, then the models, the export and the alerts
 batch.py     a few inputs' runs: load, transform, audit and publish
 
-Those three are plain Python. They hand each piece of work to an executor, which makes it a call
-(executor.py), a Prefect task (tasks.py) or a task on Dask (cluster.py). pipelines.py has the flows.
+Those two are plain Python. They hand each piece of work to an executor, which makes it a call
+(executor.py), a Prefect task or a task on Dask (prefect/). pipelines.py has the public flows.
 """
 
 from typing import TYPE_CHECKING, Any
 
-import gridlake.services  # noqa: F401  (turns telemetry off before Prefect is imported)
+import gridlake.flows.prefect  # noqa: F401  (turns telemetry off before Prefect is imported)
 
 if TYPE_CHECKING:
     from prefect import Flow

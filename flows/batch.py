@@ -8,27 +8,62 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
+
+import duckdb
+import polars as pl
 
 from gridlake.base.errors import GridlakeError
 from gridlake.base.machine import release_memory
 from gridlake.base.threads import OutOfTimeError, checkpoint, interruptible
-from gridlake.engine import checking, shared_queries
+from gridlake.engine import checking
 from gridlake.engine.attempts import Attempt, StepResult, explained, with_retries
+from gridlake.engine.checking import audits_of, can_be_shared
 from gridlake.engine.job import LOAD, as_json
 from gridlake.engine.plan import Node, build
 from gridlake.engine.querying import views_of
-from gridlake.engine.run import Run
-from gridlake.engine.step import ManifestUpdate
+from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.flows.executor import Executor
 from gridlake.lake import parquet
-from gridlake.lake.manifest import Manifest, now
+from gridlake.lake.records import Manifest, now
 from gridlake.lake.store import Lake
 
 Alone = Callable[[Attempt], object]
 Shared = Callable[[Sequence[Run]], set[str]]
+
+
+def _write_together(node: Node, runs: Sequence[Run]) -> set[str]:
+    served: set[str] = set()
+    if node.step is not None:
+        return served
+    table = runs[0].pipeline.tables[node.name]
+    if not (table.query and can_be_shared(runs[0].pipeline, table)):
+        return served
+    with suppress(duckdb.Error, OSError), views_of(runs, alone=False) as views:
+        views.provide(table.reads)
+        rows = pl.DataFrame(views.connection.sql(table.query)).sort(table.key or "run_id")
+        by_run = rows.partition_by("run_id", as_dict=True)
+        for run in runs:
+            if (own := by_run.get((run.stamp.run_id,))) is not None:
+                run.write(table.name, own)
+                served.add(run.stamp.run_id)
+    return served
+
+
+def _audit_together(runs: Sequence[Run]) -> set[str]:
+    """A run is served if no audit finds a row in it."""
+    with suppress(duckdb.Error), views_of(runs, alone=False) as views:
+        audits = audits_of(runs[0])
+        if all(can_be_shared(runs[0].pipeline, each) for each in audits):
+            passing = {run.stamp.run_id for run in runs}
+            for each in audits:
+                views.provide(each.reads)
+                failing = views.connection.execute(f"select distinct run_id from ({each.query}\n)")
+                passing -= {run_id for (run_id,) in failing.fetchall()}
+            return passing
+    return set()
 
 
 def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
@@ -42,11 +77,9 @@ def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
     last_user = {name: node.name for node in job.plan.values() for name in node.after}
     for name, node in job.plan.items():
         if name != LOAD:
-            take(name, node.after, partial(_build, node), partial(shared_queries.write_table, node))
+            take(name, node.after, partial(_build, node), partial(_write_together, node))
             _let_go(batch, [each for each in node.after if last_user[each] == name])
-    take(
-        "audit", [name for name in job.plan if name not in last_user], _audit, shared_queries.audit
-    )
+    take("audit", [name for name in job.plan if name not in last_user], _audit, _audit_together)
     if job.checks:
         take("checks", ["audit"], _check)
 
@@ -96,10 +129,8 @@ def _take_step(
             attempt.steps[name] = StepResult(None, seconds / len(going))
             continue
         with _failing_alone(attempt):
-            work, awaited = (
-                partial(_timed, name, alone, attempt),
-                [attempt.steps[each] for each in after],
-            )
+            work = partial(_timed, name, alone, attempt)
+            awaited = [attempt.steps[each] for each in after]
             attempt.steps[name] = executor.step(name, attempt.manifest.input, work, awaited)
 
 

@@ -12,13 +12,12 @@ from typing import TypeVar
 from gridlake.base import machine
 from gridlake.base.threads import in_threads, interruptible
 from gridlake.engine.attempts import Attempt, with_retries
-from gridlake.engine.job import Job
-from gridlake.engine.observer import Observer
+from gridlake.engine.job import Job, Observer
 from gridlake.engine.results import Outcome
 from gridlake.engine.run import Run
+from gridlake.flows.helper import Helper
 from gridlake.lake.store import Lake
 from gridlake.project.definition import StageResult
-from gridlake.services.helper import Helper
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

@@ -3,13 +3,13 @@
 from contextlib import ExitStack
 
 from gridlake.base.errors import GridlakeError, optional
-from gridlake.engine.observer import Observer
+from gridlake.engine.job import Observer
 from gridlake.flows.executor import Executor
+from gridlake.flows.prefect import address
 from gridlake.flows.project import ProjectResult, run_project
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Project
 from gridlake.project.recording import record_stop
-from gridlake.services import address
 
 
 def launch(project: Project, observer: Observer) -> ProjectResult:
@@ -21,8 +21,8 @@ def launch(project: Project, observer: Observer) -> ProjectResult:
 
 
 def _as_a_flow(project: Project, observer: Observer) -> ProjectResult:
-    from gridlake.flows.subflows import FlowExecutor, FlowRun
-    from gridlake.services.one_off import some_server
+    from gridlake.flows.prefect.client import some_server
+    from gridlake.flows.prefect.subflows import FlowExecutor, FlowRun
 
     if project.config:
         shown = {"config": str(project.config), "jobs": [job.name for job in project.jobs]}

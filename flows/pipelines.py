@@ -5,6 +5,7 @@ import gc
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -15,22 +16,21 @@ from prefect.states import Completed
 
 from gridlake.base.errors import GridlakeError
 from gridlake.engine import pipelines
-from gridlake.engine.observer import Observer
-from gridlake.flows import ticks
-from gridlake.flows.parameters import Inputs, signature_of, with_signature
+from gridlake.engine.job import Job, Observer
+from gridlake.flows.prefect import parameters
+from gridlake.flows.prefect.parameters import Inputs, signature_of, with_signature
+from gridlake.flows.prefect.subflows import FlowExecutor, final_state
+from gridlake.flows.prefect.tasks import Logged, run_name
 from gridlake.flows.project import ProjectResult, run_project
-from gridlake.flows.reporting import Logged, run_name
-from gridlake.flows.subflows import FlowExecutor, final_state
-from gridlake.lake.location import locate
-from gridlake.lake.manifest import digest
-from gridlake.lake.store import Lake
-from gridlake.options.pipelines import GridOptions
+from gridlake.lake.records import digest
+from gridlake.lake.store import Lake, locate
 from gridlake.project import alerts
 from gridlake.project.config import export_section, load
 from gridlake.project.definition import Project
 from gridlake.project.recording import record_stop
 from gridlake.spec import builtin
 from gridlake.spec.model import Pipeline
+from gridlake.spec.options import GridOptions
 
 
 def _job_run_name(flow: str) -> str:
@@ -72,19 +72,15 @@ def _pipeline_flow(
     def project() -> Project:
         if config:
             given = {"inputs": paths, "lake": lake, "job": name, "settings": settings}
-            given |= {"models": models, "export": export, **options}
-            return ticks.project_of(schema, config, given, log)
-        return Project(
-            lake=locate(lake),
-            jobs=[
-                pipelines.job_of(
-                    pipelines.find(pipeline), job, paths, {**options, **(settings or {})}
-                )
-            ],
-            models=None if models is None else Path(models).expanduser(),
-            export=None if export is None else export_section(export),
-            notify=alerts.from_environment(),
-            flow=name,
+            found = parameters.project_of(schema, config, given | options, log)
+        else:
+            keys = options | (settings or {})
+            only_job = pipelines.job_of(pipelines.find(pipeline), job, paths, keys)
+            found = _of_a_flow(lake, name, [only_job])
+        return replace(
+            found,
+            models=Path(models).expanduser() if models else found.models,
+            export=found.export if export is None else export_section(export),
         )
 
     def work() -> ProjectResult:
@@ -112,9 +108,12 @@ def _is_running_already(lake: str | Path | None, lock: str, stack: ExitStack) ->
         return False
 
 
+def _of_a_flow(lake: str | Path | None, name: str, jobs: list[Job]) -> Project:
+    return Project(locate(lake), jobs, notify=alerts.from_environment(), flow=name)
+
+
 def _record_stop(lake: str | Path | None, job: str, cause: object) -> list[str]:
-    project = Project(locate(lake), [], notify=alerts.from_environment(), flow=job)
-    return record_stop(project, [job], cause)
+    return record_stop(_of_a_flow(lake, job, []), [job], cause)
 
 
 def _record_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:

@@ -1,4 +1,4 @@
-"""The Prefect runner that serves a config's deployments. `serve` runs this module."""
+"""A deployment for each job of a config, and the runner that serves them. `serve` runs this."""
 
 import asyncio
 import math
@@ -6,43 +6,150 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from threading import Thread
+from typing import TypeVar
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 from httpx import HTTPError
 from prefect import get_client
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas import actions, filters, objects, sorting
 from prefect.deployments.runner import DeploymentApplyError
 from prefect.exceptions import PrefectException
 from prefect.runner import Runner
+from prefect.schedules import Cron, Interval, Schedule
+from prefect.server.schemas.schedules import CronSchedule
+from prefect.states import Crashed
+from prefect.types.entrypoint import EntrypointType
 
 from gridlake.base.errors import GridlakeError
-from gridlake.flows import deployments, ticks
-from gridlake.flows.reporting import say
+from gridlake.engine.job import Job
+from gridlake.flows.pipelines import flow_of
+from gridlake.flows.prefect import parameters
+from gridlake.flows.prefect.client import refusal, require_server
+from gridlake.flows.prefect.parameters import deployed_parameters
+from gridlake.flows.prefect.tasks import say
 from gridlake.lake import health
 from gridlake.lake.store import Lake
-from gridlake.project import alerts
+from gridlake.project import alerts, definition
 from gridlake.project.config import load
 from gridlake.project.definition import Project
 from gridlake.project.recording import Recorder
-from gridlake.services.one_off import refusal, require_server
 
+Item = TypeVar("Item")
+
+TAG = "gridlake"
 _POLL_SECONDS = 2
 _WATCH_SECONDS = 0.5
 _RETRY_SECONDS = 10
 _REFUSALS = (HTTPError, PrefectException, DeploymentApplyError)
 
 
+def _first_tick(when: definition.Schedule) -> datetime:
+    return datetime(2020, 1, 1, tzinfo=ZoneInfo(when.timezone or "UTC"))
+
+
+def _schedule(when: definition.Schedule) -> Schedule | None:
+    if when.cron:
+        return Cron(when.cron, timezone=when.timezone)
+    if when.every:
+        # Prefect would count from each deployment, so that every restart postponed the job.
+        return Interval(timedelta(seconds=when.every), _first_tick(when), when.timezone or "UTC")
+    return None
+
+
+def has_ticked(when: definition.Schedule, since: datetime, until: datetime) -> bool:
+    """Whether a schedule has a tick between two times."""
+    if when.cron:
+        # By Prefect's own reckoning, which differs from croniter's at a change of the clocks.
+        schedule = CronSchedule(cron=when.cron, timezone=when.timezone or "UTC")
+        ticks = asyncio.run(schedule.get_dates(n=2, start=since))
+        return any(since < tick <= until for tick in ticks)
+    if when.every:
+        every, first = timedelta(seconds=when.every), _first_tick(when)
+        if when.every >= 86_400:  # whole days are counted on the wall clock
+            since, until = since.astimezone(first.tzinfo), until.astimezone(first.tzinfo)
+        return (since - first) // every < (until - first) // every
+    return False
+
+
+def _name(job: str, all_jobs: Collection[str]) -> str:
+    """Prefect drops a last `.py` from a name, which could make two jobs one deployment."""
+    name = job
+    while name.endswith(".py") or (name != job and name in all_jobs):
+        name += "_"
+    return name
+
+
+def deploy(runner: Runner, project: Project, job: Job) -> UUID:
+    deployed = runner.add_flow(
+        flow_of(job.pipeline),
+        name=_name(job.name, project.schedules),
+        schedule=_schedule(project.schedules[job.name]),
+        paused=False,
+        parameters=deployed_parameters(project, job),
+        # A tick that meets a run is dropped, so that none waits in a backlog.
+        concurrency_limit=objects.ConcurrencyLimitConfig(
+            limit=1, collision_strategy=objects.ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        tags=[TAG],
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    assert isinstance(deployed, UUID)
+    return deployed
+
+
+def _all_pages(read: Callable[..., list[Item]]) -> list[Item]:
+    """The server answers with a page of 200 at most."""
+    found: list[Item] = []
+    while page := read(offset=len(found)):
+        found += page
+    return found
+
+
+def recover(client: SyncPrefectClient, deployment: UUID) -> None:
+    """Clear what a killed `serve` left. The lake's lock says that no other is running."""
+    kinds = objects.StateType
+    unfinished = filters.FlowRunFilter(
+        deployment_id=filters.FlowRunFilterDeploymentId(any_=[deployment]),
+        state=filters.FlowRunFilterState(
+            type=filters.FlowRunFilterStateType(
+                any_=[kinds.PENDING, kinds.RUNNING, kinds.CANCELLING]
+            )
+        ),
+    )
+    in_order = sorting.FlowRunSort.ID_DESC
+    for run in _all_pages(
+        partial(client.read_flow_runs, flow_run_filter=unfinished, sort=in_order)
+    ):
+        client.set_flow_run_state(run.id, Crashed(message="gridlake serve ended"), force=True)
+    # A dead run's slot would hold the schedule up for five minutes.
+    if limit := client.read_deployment(deployment).global_concurrency_limit:
+        client.update_global_concurrency_limit(
+            limit.name, actions.GlobalConcurrencyLimitUpdate(active_slots=0)
+        )
+
+
+def delete_others(client: SyncPrefectClient, kept: Collection[UUID]) -> None:
+    """On a server of our own, any other deployment of ours is of a job that has left the config."""
+    in_order = sorting.DeploymentSort.CREATED_DESC
+    for other in _all_pages(partial(client.read_deployments, sort=in_order)):
+        if other.id not in kept and TAG in other.tags:
+            client.delete_deployment(other.id)
+
+
 class _Runner(Runner):
     """Pauses deployments as soon as it gets SIGTERM. Prefect's own waits for its runs first."""
 
     def __init__(self, own_server: bool) -> None:
-        super().__init__(
-            deployments.TAG, query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None
-        )
+        super().__init__(TAG, query_seconds=_POLL_SECONDS, prefetch_seconds=0, limit=None)
         self.own_server = own_server
         self.deployed: set[UUID] = set()
 
@@ -64,14 +171,14 @@ def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID
     """Make the deployments those of a config. Gives them by job."""
     before, by_job = set(runner.deployed), {}
     os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
-    ticks.keep_as_last_good(content)  # first, since a job may tick as soon as it is deployed
+    parameters.keep_as_last_good(content)  # first, since a job may tick as soon as it is deployed
     for job in project.jobs:
-        by_job[job.name] = deployments.deploy(runner, project, job)
+        by_job[job.name] = deploy(runner, project, job)
         runner.deployed.add(by_job[job.name])
     runner.deployed = set(by_job.values())
     with get_client(sync_client=True) as client:
         if runner.own_server:
-            deployments.delete_others(client, runner.deployed)
+            delete_others(client, runner.deployed)
         else:
             for deployment in before - runner.deployed:
                 client.pause_deployment(deployment)
@@ -88,14 +195,12 @@ def _missed_a_tick(project: Project, job: str) -> bool:
     last = record and (record.checked_at or record.declared_at)
     if not last:
         return False
-    return deployments.has_ticked(
-        project.schedules[job], datetime.fromisoformat(last), datetime.now(UTC)
-    )
+    return has_ticked(project.schedules[job], datetime.fromisoformat(last), datetime.now(UTC))
 
 
 def _record_config(project: Project, error: Exception | None, other_lakes: set[Path]) -> None:
     """Also in each lake that the config has named meanwhile, where `status` would now look."""
-    if isinstance(error, ticks.LakeChangedError) and error.project.own_lake:
+    if isinstance(error, parameters.LakeChangedError) and error.project.own_lake:
         other_lakes.add(error.project.own_lake)
     others = [
         replace(project, lake=lake, notify=()) for lake in other_lakes if Lake(lake).ledger_bytes()
@@ -120,7 +225,7 @@ def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> No
             seen, retry_at = content, time.monotonic() + _WATCH_SECONDS
             continue
         try:
-            changed = ticks.load_served(
+            changed = parameters.load_served(
                 path, project.lake, project.own_lake, content=content or None
             )
             alerts.require_known(changed.notify)
@@ -148,7 +253,7 @@ def main(config: Path, lake: Path, own_server: bool) -> None:
         by_job = _deploy(runner, project, content)
         with get_client(sync_client=True) as client:
             for deployment in by_job.values():
-                deployments.recover(client, deployment)
+                recover(client, deployment)
             for name in missed:
                 say(f"{name}: it has missed a tick, and runs now")
                 client.create_flow_run_from_deployment(by_job[name])

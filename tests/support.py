@@ -22,7 +22,7 @@ import psutil
 
 import gridlake
 import gridlake.cli
-from gridlake.base import pool
+from gridlake.base.connection import borrowed
 from gridlake.lake import catalog, health
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -76,7 +76,7 @@ def manifest_of(result):
 
 def query(text, lake="lake"):
     """What `gridlake.connect` gives, without starting another DuckDB each time."""
-    with pool.borrowed() as connection:
+    with borrowed() as connection:
         catalog.attach(connection, Snapshot.of(Lake.open(lake)))
         rows = connection.execute(text).fetchall()
         connection.execute("use memory; detach lake")

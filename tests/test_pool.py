@@ -3,7 +3,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from gridlake.base import pool
+from gridlake.base.connection import borrowed
 
 SPILLING = "select count(*) from (select distinct range::varchar from range(6000000))"
 
@@ -13,9 +13,9 @@ def setting(connection, name):
 
 
 def test_a_connection_is_lent_to_one_at_a_time_and_then_again_with_new_settings():
-    with pool.borrowed(threads=2) as first, pool.borrowed() as second:
+    with borrowed(threads=2) as first, borrowed() as second:
         assert first is not second
-    with pool.borrowed(Path("scratch").absolute(), memory=1, threads=1) as again:
+    with borrowed(Path("scratch").absolute(), memory=1, threads=1) as again:
         assert again is first
         assert setting(again, "memory_limit") == "122.0 MiB"
         assert setting(again, "threads") == 1
@@ -25,11 +25,11 @@ def test_a_connection_is_lent_to_one_at_a_time_and_then_again_with_new_settings(
 
 
 def test_one_that_has_spilled_or_failed_is_not_lent_again():
-    with pool.borrowed(Path.cwd(), memory=1, threads=1) as spilled:
+    with borrowed(Path.cwd(), memory=1, threads=1) as spilled:
         spilled.execute(SPILLING).fetchall()
         assert list(Path.cwd().iterdir())
-    with pytest.raises(duckdb.Error), pool.borrowed() as failed:
+    with pytest.raises(duckdb.Error), borrowed() as failed:
         assert failed is not spilled
         failed.execute("begin; from nope")
-    with pool.borrowed() as fresh:
+    with borrowed() as fresh:
         assert fresh is not failed

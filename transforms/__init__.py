@@ -2,7 +2,7 @@
 
 A twin is a tuned stand-in for a heavy query, in polars and NumPy.
 <pipeline>/<table>.py is the twin of sql/<pipeline>/<table>.sql, and gives the same rows. Its steps
-say which tables they read and write: see gridlake/engine/step.py. The other modules hold arithmetic
+say which tables they read and write: see gridlake/engine/run.py. The other modules hold arithmetic
 that several twins share, or that is an idea of its own.
 
 A grid here is one Series or array in reading order. On that dense index a join to a neighbour is

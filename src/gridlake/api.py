@@ -14,7 +14,7 @@ import duckdb
 from gridlake.base.errors import GridlakeWarning, UsageError
 from gridlake.engine import arrays, inputs, pipelines
 from gridlake.engine.arrays import InMemory
-from gridlake.engine.observer import Level, Observer
+from gridlake.engine.job import Level, Observer
 from gridlake.engine.results import (
     BingoSummary,
     Failure,
@@ -26,12 +26,10 @@ from gridlake.engine.results import (
 from gridlake.flows.launch import launch
 from gridlake.geo import systems
 from gridlake.lake import catalog
-from gridlake.lake.location import locate
-from gridlake.lake.store import Lake
-from gridlake.options.declaring import CLASSES, StrPath
-from gridlake.options.settings import Engine
+from gridlake.lake.store import Lake, locate
 from gridlake.project.definition import Project, one_off_name
 from gridlake.spec.model import Pipeline
+from gridlake.spec.options import CLASSES, Engine, StrPath
 
 
 class Common(TypedDict, total=False):
@@ -216,19 +214,11 @@ def regions(
     """
     own = {"connectivity": connectivity, "nodata": nodata, "band": band}
     measuring = {"metrics": metrics, "edge_depth": edge_depth, "classes": classes}
-    trusting = {"planar": planar, "all_classes": all_classes}
+    measuring |= {"planar": planar, "all_classes": all_classes}
     zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
     places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out}
-    return _one_grid(
-        pipelines.find("regions"),
-        path,
-        **own,
-        **measuring,
-        **trusting,
-        **zoning,
-        **places,
-        **common,
-    )
+    found = pipelines.find("regions")
+    return _one_grid(found, path, **own, **measuring, **zoning, **places, **common)
 
 
 def bingo(

@@ -10,7 +10,7 @@ from support import ROOT, WORKED_EXAMPLE, cli, contents, example_project, record
 
 import gridlake
 from gridlake.base.errors import QueryError
-from gridlake.base.quoting import literal
+from gridlake.base.text import literal
 from gridlake.cli.session import Session
 from gridlake.spec import builtin
 

@@ -9,8 +9,8 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 from support import PASSWORDS
 
+from gridlake.flows.prefect import server
 from gridlake.lake.store import Lake
-from gridlake.services import server
 
 
 @pytest.hookimpl(tryfirst=True)

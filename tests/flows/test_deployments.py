@@ -12,10 +12,10 @@ from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary
 from prefect.states import Running
 from support import GRIDLAKE, ask, cli, contents, records, running, webhook, write
 
-from gridlake.flows import deployments, schedules
+from gridlake.flows import schedules
+from gridlake.flows.prefect import address, server
 from gridlake.lake.store import Lake
 from gridlake.project.config import load
-from gridlake.services import address, server
 
 PAGE = 3
 
@@ -29,7 +29,7 @@ def config(*jobs):
 
 def deployed(project):
     runner = Runner()
-    return [deployments.deploy(runner, project, job) for job in project.jobs]
+    return [schedules.deploy(runner, project, job) for job in project.jobs]
 
 
 def test_jobs_that_differ_by_py_are_apart(api):
@@ -39,14 +39,14 @@ def test_jobs_that_differ_by_py_are_apart(api):
 
 
 def test_a_failed_start_pauses_what_it_had_deployed(api, monkeypatch):
-    honest = deployments.deploy
+    honest = schedules.deploy
 
     def only_the_first(runner, project, job):
         if runner.deployed:
             raise ConnectionError
         return honest(runner, project, job)
 
-    monkeypatch.setattr(deployments, "deploy", only_the_first)
+    monkeypatch.setattr(schedules, "deploy", only_the_first)
     monkeypatch.setattr(schedules.signal, "signal", lambda *arguments: None)
     monkeypatch.setattr(os, "environ", dict(os.environ))
     with pytest.raises(ConnectionError):
@@ -119,8 +119,8 @@ def lists_go_on_past_a_page():
         runs = [
             client.create_flow_run_from_deployment(kept, state=Running()) for _ in range(PAGE + 1)
         ]
-        deployments.recover(client, kept)
-        deployments.delete_others(client, [kept])
+        schedules.recover(client, kept)
+        schedules.delete_others(client, [kept])
         assert [each.id for each in client.read_deployments()] == [kept]
         assert all(client.read_flow_run(run.id).state.is_crashed() for run in runs)
 

@@ -24,7 +24,7 @@ from support import (
 import gridlake
 from gridlake.flows import apply_flow, bingo_flow, peel_flow, project_flow, regions_flow
 from gridlake.lake import parquet
-from gridlake.lake.manifest import digest
+from gridlake.lake.records import digest
 from gridlake.lake.store import Lake
 
 pytestmark = pytest.mark.usefixtures("api")

@@ -31,8 +31,8 @@ from support import (
     write,
 )
 
+from gridlake.flows.prefect import server
 from gridlake.lake.store import Lake
-from gridlake.services import server
 
 ENDED = {"state": {"type": {"any_": ["COMPLETED", "FAILED"]}}}
 SECRET = "s3cret-of-the-hook"

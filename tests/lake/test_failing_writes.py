@@ -17,9 +17,8 @@ from pyarrow.parquet import ParquetWriter
 from support import ROOT, query, write
 
 import gridlake
-from gridlake.lake.forget import forget
-from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
+from gridlake.lake.upkeep import forget, prune
 
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.utime"}
 PACKAGE = os.path.dirname(gridlake.__file__)

@@ -11,7 +11,7 @@ from polars.testing import assert_frame_equal
 from support import CASES, RELEASED, WORKED_EXAMPLE, cli, contents, query, write
 
 import gridlake
-from gridlake.lake import manifest
+from gridlake.lake import records
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 
@@ -58,7 +58,7 @@ def test_a_bad_input_leaves_earlier_results_and_is_recorded_once():
 
 
 def test_a_clock_that_was_put_back():
-    run_id = manifest.new_run_id("job", "input", after="29991231T235959999999")
+    run_id = records.new_run_id("job", "input", after="29991231T235959999999")
     assert run_id.startswith("30000101T000000000000-")
 
 

@@ -19,9 +19,8 @@ from hypothesis.stateful import (
 from support import query, write
 
 import gridlake
-from gridlake.lake.forget import forget
-from gridlake.lake.prune import prune
 from gridlake.lake.store import Lake
+from gridlake.lake.upkeep import forget, prune
 
 NAMES = st.sampled_from(["a.txt", "b.txt", "c.txt"])
 SIZES = st.integers(1, 3)

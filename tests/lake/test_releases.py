@@ -13,7 +13,7 @@ from maps import about, metric_rows
 from support import RELEASED, ROOT, cli, query, records, with_added_files, write
 
 import gridlake
-from gridlake.lake.manifest import Manifest
+from gridlake.lake.records import Manifest
 
 STORED = "tests/lake/released/format-2-cac0346"
 READ_BACK = """

@@ -3,7 +3,7 @@ import pytest
 from support import CASES, cli, manifest_of, query, rows_of, write
 
 import gridlake
-from gridlake.lake.manifest import Manifest
+from gridlake.lake.records import Manifest
 from gridlake.spec import builtin
 
 INPUTS = {

@@ -9,9 +9,9 @@ from support import WORKED_EXAMPLE, cli, contents, project, query, records, writ
 import gridlake
 from gridlake.engine import grids
 from gridlake.flows import batch
-from gridlake.lake import timestamps
-from gridlake.lake.forget import forget
+from gridlake.lake.records import ago
 from gridlake.lake.store import Lake
+from gridlake.lake.upkeep import forget
 
 STATES = "select input, state from inputs"
 TOTAL = "select sum(removed) from peel.summary"
@@ -145,10 +145,9 @@ def test_one_run_or_an_earlier_time_shows_in_every_table():
 
 
 def test_age_counts_from_when_a_run_was_superseded(monkeypatch):
-    honest = timestamps.ago
-
     def run_days_ago(days, name, content, **options):
-        monkeypatch.setattr(timestamps, "ago", lambda seconds: honest(seconds + days * 86_400))
+        for module in ("records", "upkeep"):
+            monkeypatch.setattr(f"gridlake.lake.{module}.ago", lambda s: ago(s + days * 86_400))
         monkeypatch.setattr(batch, "now", lambda: str(datetime.now(UTC) - timedelta(days)))
         return gridlake.peel(write(name, content), **options).run_id
 

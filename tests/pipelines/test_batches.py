@@ -10,7 +10,7 @@ import gridlake
 from gridlake.base import machine
 from gridlake.engine.run import Run
 from gridlake.flows import executor
-from gridlake.services.helper import Helper
+from gridlake.flows.helper import Helper
 from gridlake.spec import builtin
 
 CONTENTS = {

@@ -25,7 +25,7 @@ from support import (
 
 import gridlake
 from gridlake.engine import pipelines
-from gridlake.options.pipelines import PeelOptions
+from gridlake.spec.options import PeelOptions
 
 EXAMPLES = ROOT / "examples/pipelines"
 TOY = {

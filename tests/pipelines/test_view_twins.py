@@ -11,8 +11,7 @@ from strategies import games, grids, routes, spiral
 from support import ROOT, game_text, grid_text, query, rows_of, solve, write
 
 import gridlake
-from gridlake.engine.run import Run
-from gridlake.engine.step import twin_of
+from gridlake.engine.run import Run, twin_of
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import exports

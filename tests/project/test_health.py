@@ -28,7 +28,7 @@ from support import (
     write,
 )
 
-from gridlake.flows.deployments import has_ticked
+from gridlake.flows.schedules import has_ticked
 from gridlake.project.definition import Schedule
 
 TOTAL = "-- stored\nselect sum(removed) as n from peel.summary"
@@ -163,7 +163,7 @@ def test_a_follower_that_is_behind_its_parent_is_stale():
     cli("run")
     cli("status")
     write("inbox/b.txt", "@@@\n")
-    stopped_in("gridlake.project.feeding.inputs")
+    stopped_in("gridlake.project.finding._fed_inputs")
     assert (health()["job", "peel"], health()["job", "left"]) == ("ok", "stale")
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 from support import write
 
 from gridlake import InputError
-from gridlake.options.pipelines import RegionsOptions
-from gridlake.options.settings import Limits
 from gridlake.readers import sidecars
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
+from gridlake.spec.options import Limits, RegionsOptions
 
 
 def read(content, **options):

@@ -10,12 +10,11 @@ from hypothesis import strategies as st
 from support import write
 
 from gridlake import InputError
-from gridlake.options.pipelines import BINGO_FORMATS, GRID_FORMATS, BingoOptions, GridOptions
-from gridlake.options.settings import Limits
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
+from gridlake.spec.options import BINGO_FORMATS, GRID_FORMATS, BingoOptions, GridOptions, Limits
 from gridlake.transforms.bingo.games import read_game
-from gridlake.transforms.bingo.masks import read_masks
+from gridlake.transforms.bingo.loader import read_masks
 
 MANY = settings(max_examples=settings.default.max_examples * 50)
 LIMITS = Limits(max_cells=100_000)

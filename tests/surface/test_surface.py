@@ -12,7 +12,7 @@ from support import records, write
 import gridlake
 from gridlake import api
 from gridlake.engine.pipelines import find, loader_of
-from gridlake.options.settings import Settings
+from gridlake.spec.options import Settings
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 

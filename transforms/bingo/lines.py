@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, as_text
-from gridlake.engine.run import Band, Run
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, step
 from gridlake.transforms.bingo.marks import NEVER, marked_cells
 
 

@@ -12,28 +12,52 @@ import polars as pl
 from gridlake.base import dense
 from gridlake.base.disk import checksum
 from gridlake.base.errors import InputBusyError, InputError
+from gridlake.base.text import quoted
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.results import BingoSummary, Result
-from gridlake.engine.run import Band, Run, check_budget
+from gridlake.engine.run import Band, ManifestUpdate, Run, check_budget, step, steps_in
 from gridlake.engine.source import Source
-from gridlake.engine.step import ManifestUpdate, step, steps_in
-from gridlake.options.pipelines import BingoOptions
-from gridlake.options.settings import Limits
-from gridlake.readers.reading import Reading, lasting_faults
+from gridlake.readers.reading import Reading, faults_in
+from gridlake.readers.text import Line, chunks, ragged
+from gridlake.spec.options import BingoOptions, Limits
 from gridlake.transforms.bingo.games import Game, read_cards, read_draws, read_game
-from gridlake.transforms.bingo.masks import read_masks
 from gridlake.transforms.bingo.wins import BYTES_PER_CELL, Columns, Rules
 
+_BETWEEN_CELLS = str.maketrans("", "", ' \t,;"')
 _MOST_TIES = 10
 
 
+def _shape(lines: list[Line]) -> list[str]:
+    rows = [line.text.translate(_BETWEEN_CELLS).upper() for line in lines]
+    for line, row in zip(lines, rows, strict=True):
+        for column, char in enumerate(line.text, 1):
+            if char.translate(_BETWEEN_CELLS) not in "Xx.":
+                raise InputError(f"{quoted(char)} is not X or .", line.number, column)
+        if len(row) != len(rows[0]):
+            raise ragged(len(row), len(rows[0]), line.number, 1)
+    if "X" not in "".join(rows):
+        raise InputError("the shape has no X", lines[0].number, 1)
+    return rows
+
+
+def read_masks(path: Path, limits: Limits) -> list[list[str]]:
+    groups: list[list[Line]] = [[]]
+    with faults_in(path):
+        for chunk in chunks(Reading(path, limits), None):
+            for line in chunk.lines():
+                cells = line.text.translate(_BETWEEN_CELLS)
+                if cells and not line.text.lstrip().startswith(("# ", "```")):
+                    groups[-1].append(line)
+                elif groups[-1]:
+                    groups.append([])
+        if not groups[0]:
+            raise InputError("the file holds no shape", 1, 1)
+        return [_shape(group) for group in groups if group]
+
+
 def _hash_of_cards(cards: str) -> str:
-    try:
-        with lasting_faults():
-            return checksum(Path(cards).expanduser())
-    except InputError as error:
-        error.file = cards
-        raise
+    with faults_in(cards):
+        return checksum(Path(cards).expanduser())
 
 
 def _parameters(options: BingoOptions) -> dict[str, Any]:

@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array
-from gridlake.engine.run import Band, Run, StoredTables
-from gridlake.engine.step import step
-from gridlake.transforms.bingo.boards import BLANK, FREE
+from gridlake.engine.run import Band, Run, StoredTables, step
+from gridlake.transforms.bingo.games import BLANK, FREE
 
 NEVER = 2**31 - 1
 _LOOKUP_LIMIT = 1 << 20

@@ -5,12 +5,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
 from gridlake.engine.published import StoredRun
-from gridlake.plots.pictures import (
-    INK,
-    PAPER,
-    add_legend,
-    size_for_maps,
-)
+from gridlake.plots.pictures import INK, PAPER, add_legend, size_for_maps
 
 _MARKED, _LINE = "#8fc1e8", "#ffd966"
 

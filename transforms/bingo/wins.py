@@ -14,8 +14,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, as_text
-from gridlake.engine.run import Band, Run, Saved
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, Saved, step
 from gridlake.transforms.bingo.games import Game
 from gridlake.transforms.bingo.lines import completing_turn
 from gridlake.transforms.bingo.marks import NEVER, marking_turns

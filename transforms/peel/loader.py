@@ -7,16 +7,15 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array
-from gridlake.base.terminal import quoted
+from gridlake.base.text import quoted
 from gridlake.engine import grids
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.results import PeelSummary
-from gridlake.engine.run import Run, check_budget
+from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
-from gridlake.engine.step import ManifestUpdate, step
-from gridlake.options.pipelines import PeelOptions
 from gridlake.readers.builder import Grid
+from gridlake.spec.options import PeelOptions
 from gridlake.transforms.peel.removals import BYTES_PER_CELL
 
 EMPTY, SURVIVOR = -1, 0

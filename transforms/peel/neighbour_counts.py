@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base import dense
-from gridlake.engine.run import Band, Run
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, step
 from gridlake.transforms.peel import fronts
 
 

@@ -11,12 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from gridlake.engine.published import StoredRun, Window
-from gridlake.plots.pictures import (
-    PAPER,
-    add_legend,
-    show_maps,
-    size_for_maps,
-)
+from gridlake.plots.pictures import PAPER, add_legend, show_maps, size_for_maps
 from gridlake.transforms.peel.loader import EMPTY, SURVIVOR, rounds_in
 
 _SURVIVED = "#1b3a5c"

@@ -23,11 +23,10 @@ import numpy as np
 
 from gridlake.base.dense import Array
 from gridlake.base.threads import checkpoint
-from gridlake.engine.run import CACHED_CELLS, Band, Run, Saved
-from gridlake.engine.step import ManifestUpdate, step
-from gridlake.options.pipelines import PeelOptions
+from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, Saved, step
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import BLOCK
+from gridlake.spec.options import PeelOptions
 from gridlake.transforms.peel import fronts
 from gridlake.transforms.peel.fronts import Removed, Rule
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gridlake.engine.run import Band, Run, Saved, SavedList
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, Saved, SavedList, step
 from gridlake.transforms.regions.patches import contacts, labels_of
 
 

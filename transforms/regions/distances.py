@@ -66,12 +66,10 @@ def in_the_rows_nearby(
     The spans are by `kind`, and then in reading order.
     """
     line, height = _Line(spans, kind, width), least_height(ruler, map_rows)
-    first, last, own, row = (
-        line.first[looking + 1],
-        line.last[looking + 1],
-        spans.patch[looking],
-        map_rows[looking],
-    )
+    first = line.first[looking + 1]
+    last = line.last[looking + 1]
+    own = spans.patch[looking]
+    row = map_rows[looking]
     for away in range(min(NEAR_ROWS, np.ptp(spans.row)) + 1):
         for down in {-away, away}:
             if down:

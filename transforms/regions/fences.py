@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import divided
-from gridlake.engine.run import Band, Run
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, step
 from gridlake.transforms.regions.patches import BEYOND, OWN, labels_of
 
 _FACING = pl.Enum(list(BEYOND))

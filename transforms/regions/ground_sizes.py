@@ -5,8 +5,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.engine.run import Run, Saved
-from gridlake.engine.step import step
+from gridlake.engine.run import Run, Saved, step
 from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches
 from gridlake.transforms.regions.ruler import Ground
 

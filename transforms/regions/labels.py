@@ -11,10 +11,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base import dense
-from gridlake.engine.run import CACHED_CELLS, Band, Run, Saved
-from gridlake.engine.step import ManifestUpdate, step
-from gridlake.options.pipelines import RegionsOptions
+from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, Saved, step
 from gridlake.readers.builder import Grid
+from gridlake.spec.options import RegionsOptions
 from gridlake.transforms.regions.pieces import Labelled, label, outlines
 from gridlake.transforms.regions.seams import Joins, Rim, finish, hand_down, join, outer_rim, rim
 from gridlake.zones.grid import ZonedGrid

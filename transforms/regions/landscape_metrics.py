@@ -1,7 +1,6 @@
 """regions/landscape_metrics.sql itself, in slices that fit in memory."""
 
-from gridlake.engine.run import Run
-from gridlake.engine.step import step
+from gridlake.engine.run import Run, step
 from gridlake.transforms.regions.slices import Slices, in_slices
 
 

@@ -13,20 +13,18 @@ from gridlake.engine import grids
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.querying import views_of
 from gridlake.engine.results import RegionsSummary
-from gridlake.engine.run import CACHED_CELLS, Band, Run, check_budget
+from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
-from gridlake.engine.step import ManifestUpdate, step
 from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
 from gridlake.lake import parquet
 from gridlake.lake.parquet import Columns
-from gridlake.options.declaring import metres
-from gridlake.options.pipelines import RegionsOptions
-from gridlake.readers import fills
+from gridlake.readers import classes
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
+from gridlake.spec.options import RegionsOptions, metres
 from gridlake.transforms.regions import report
 from gridlake.transforms.regions.labels import BYTES_PER_CELL
 from gridlake.zones.grid import ZonedGrid, survey
@@ -42,7 +40,7 @@ def _parameters(options: RegionsOptions) -> dict[str, Any]:
     parameters = grids.parameters(options)
     del parameters["metrics"]
     if options.zones is not None:
-        from gridlake.zones.files import fingerprint
+        from gridlake.zones.layers import fingerprint
 
         parameters["zones"] = fingerprint(Path(options.zones).expanduser())
     return parameters
@@ -79,7 +77,7 @@ def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
 
 
 def _doubt_of_values(table: Classes) -> str | None:
-    if (doubt := fills.first_doubt(table.grid, "class", table.listing)) is None:
+    if (doubt := classes.first_doubt(table.grid, "class", table.listing)) is None:
         return None
     value, cell = doubt
     return (
@@ -133,7 +131,7 @@ def load(
 
         grid = read_zoned(reading, run.folder, options, given["zones"])
     else:
-        grid = read_grid(reading, run.folder, options, nodata=options.nodata_values)
+        grid = read_grid(reading, run.folder, options)
     notes = reading.notes
     notes += check_budget(
         run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5

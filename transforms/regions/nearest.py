@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, is_first_of_its_kind, ranges
-from gridlake.engine.run import Run, Saved
-from gridlake.engine.step import step
+from gridlake.engine.run import Run, Saved, step
 from gridlake.transforms.regions import distances
 from gridlake.transforms.regions.patches import Layout, Patches, Spans
 from gridlake.transforms.regions.ruler import Boxes, Ruler

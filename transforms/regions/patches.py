@@ -13,8 +13,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, divided
-from gridlake.engine.run import Band, Run, Saved, StoredTables
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, Saved, StoredTables, step
 from gridlake.transforms.regions.ruler import Ruler, ruler_of
 
 _HALO = 16  # rows; most patches have a neighbour of their class so near

@@ -10,18 +10,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from gridlake.base.errors import GridlakeError
-from gridlake.base.terminal import quoted
+from gridlake.base.text import quoted
 from gridlake.engine.published import StoredRun, Window
-from gridlake.plots.pictures import (
-    LEGIBLE,
-    PIXELS,
-    add_legend,
-    shortened,
-    show_maps,
-    size_for_maps,
-)
-from gridlake.readers.fields import NUMBER
-from gridlake.readers.symbols import plain_number
+from gridlake.plots.pictures import LEGIBLE, PIXELS, add_legend, shortened, show_maps, size_for_maps
+from gridlake.readers.builder import plain_number
+from gridlake.readers.text import NUMBER
 from gridlake.transforms.regions.report import labels_in
 
 _LEGEND_ENTRIES = 26

@@ -110,10 +110,8 @@ def _batches(
     run: StoredRun, folder: str, kind: str, budget: int | None
 ) -> Iterator[pa.RecordBatch]:
     """There is always one, although it may be empty."""
-    aside, place = (
-        _put_spans_aside(run.tables, folder),
-        Georeference.of_columns(run.tables.parameters),
-    )
+    aside = _put_spans_aside(run.tables, folder)
+    place = Georeference.of_columns(run.tables.parameters)
     for first in range(1, max(run.manifest.summary["regions"] or 0, 1) + 1, _REGIONS_AT_ONCE):
         measures = _measures(run.tables, first, first + _REGIONS_AT_ONCE - 1)
         for some in slices(measures["perimeter"].to_numpy(), _FENCES_AT_ONCE) or [slice(0)]:

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from gridlake.base.dense import Array
-from gridlake.base.terminal import printable, show_table
+from gridlake.base.text import printable, show_table
 from gridlake.engine.job import Job
 from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.results import Result

@@ -12,8 +12,7 @@ import numpy as np
 
 from gridlake.base.dense import Array
 from gridlake.engine.run import StoredTables
-from gridlake.geo.ellipsoid import Ellipsoid
-from gridlake.geo.georeference import Georeference
+from gridlake.geo.georeference import Ellipsoid, Georeference
 
 
 class Boxes(NamedTuple):

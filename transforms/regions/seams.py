@@ -149,10 +149,8 @@ def _grown(pieces: pl.DataFrame, joins: Joins | None) -> dict[str, pl.Series]:
 
 def hand_down(joined: Joined, outer: Joins | None) -> list[Joins]:
     """Each band's joins, from those of the bands as one. They have none if they are the grid."""
-    wholes, before = (
-        pl.DataFrame(_grown(joined.wholes, outer)),
-        outer.regions_before if outer else 0,
-    )
+    wholes = pl.DataFrame(_grown(joined.wholes, outer))
+    before = outer.regions_before if outer else 0
     absorbed = joined.absorbed(outer.absorbed["piece"] if outer else indices(0))
     region = joined.rank(absorbed) + (before + 1)
     if outer:

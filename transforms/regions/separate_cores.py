@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, ranges
-from gridlake.engine.run import Run, Saved
-from gridlake.engine.step import step
+from gridlake.engine.run import Run, Saved, step
 from gridlake.transforms.regions.components import components
 from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches, Spans
 from gridlake.transforms.regions.ruler import Ground, Ruler

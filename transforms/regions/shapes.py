@@ -12,8 +12,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, is_first_of_its_kind, ranges, slices
-from gridlake.engine.run import Run, Saved, SavedList
-from gridlake.engine.step import step
+from gridlake.engine.run import Run, Saved, SavedList, step
 from gridlake.transforms.regions.patches import (
     AFTER,
     BEFORE,
@@ -134,11 +133,9 @@ def _measured(ruler: Ruler, ending: pl.DataFrame, handed: Iterable[Handed]) -> p
     centre_y, centre_col = ruler.y_within(row + offsets, down), col + across - 0.5
     for spans, _ in handed:
         patch, length = patch_of[spans.patch] - 1, spans.length
-        y, other_y, first = (
-            ruler.y(spans.row + offsets[patch]),
-            centre_y[patch],
-            spans.first - centre_col[patch],
-        )
+        y = ruler.y(spans.row + offsets[patch])
+        other_y = centre_y[patch]
+        first = spans.first - centre_col[patch]
         for some in slices(length, _AT_ONCE):
             counts = length[some]
             starts = counts.cumsum() - counts

@@ -11,8 +11,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, divided
-from gridlake.engine.run import Band, Run, Saved, SavedList
-from gridlake.engine.step import step
+from gridlake.engine.run import Band, Run, Saved, SavedList, step
 from gridlake.transforms.regions.fences import facing_column
 from gridlake.transforms.regions.patches import AFTER, BEFORE, OWN, labels_of
 

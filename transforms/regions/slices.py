@@ -9,10 +9,9 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from gridlake.base.quoting import literal
+from gridlake.base.text import literal
 from gridlake.engine.querying import rows_in_parts, views_of
-from gridlake.engine.run import Run
-from gridlake.engine.step import step
+from gridlake.engine.run import Run, step
 from gridlake.lake.views import Views
 
 _BYTES_PER_CLASS = 5000

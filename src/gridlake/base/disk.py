@@ -1,12 +1,14 @@
-"""Using the disk safely: flushing, checksums, locks, and folders to work in."""
+"""Files: finding them by a pattern, flushing, checksums, locks, and folders to work in."""
 
 import fcntl
+import glob
 import hashlib
 import os
 import re
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from gridlake.base.threads import checkpoint
@@ -125,3 +127,35 @@ def workspace(parent: Path, making: AbstractContextManager[object]) -> Iterator[
             folder.chmod(parent.stat().st_mode)  # Dask workers may be other users
             stack.enter_context(locked(folder / _OWNER_LOCK))
         yield folder
+
+
+def is_folder_or_pattern(path: Path) -> bool:
+    """Whether an absolute path is a folder or a pattern. A name that exists is no pattern."""
+    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    return os.path.isdir(path) or any(char in "*?[" for char in str(path.relative_to(existing)))
+
+
+def folder_of(path: Path) -> Path:
+    """The deepest folder of an absolute path that exists."""
+    return next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
+
+
+def files_matching(path: Path, in_folder: str = "*") -> list[Path]:
+    """The files of an absolute pattern, or those of a folder that match `in_folder`."""
+    root = folder_of(path)
+    pattern = in_folder if root == path else str(path.relative_to(root))
+    found = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))
+    return sorted(each for each in found if each.is_file())
+
+
+def is_match(name: str, pattern: str) -> bool:
+    """As `matching` would find it: a * stays within a folder, and a ** stands for any folders."""
+
+    def fit(parts: list[str], wanted: list[str]) -> bool:
+        if not wanted or not parts:
+            return not wanted and not parts
+        if wanted[0] == "**":
+            return len(wanted) == 1 or fit(parts, wanted[1:]) or fit(parts[1:], wanted)
+        return fnmatchcase(parts[0], wanted[0]) and fit(parts[1:], wanted[1:])
+
+    return fit(name.split("/"), pattern.split("/"))

@@ -16,7 +16,7 @@ import click
 from gridlake._version import VERSION
 from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.base.machine import tune_memory
-from gridlake.base.terminal import printable
+from gridlake.base.text import printable, tell
 from gridlake.cli import outputs, pipelines, projects, queries, status, upkeep
 
 _SECONDS_TO_TIDY = 1.5
@@ -79,12 +79,12 @@ def run(arguments: Sequence[str]) -> int:
         error.show()
         return error.exit_code
     except GridlakeError as error:
-        click.echo(f"error: {printable(str(error), lines=True)}", err=True)
+        tell("error", error)
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:
         os._exit(1)
     except OSError as error:
-        click.echo(f"error: {printable(str(error))}", err=True)
+        tell("error", printable(str(error)))
         return 1
     return int(code or 0)
 
@@ -103,7 +103,7 @@ def main() -> NoReturn:
         os._exit(stopped.args[0])  # without waiting for threads that are inside an engine
     except click.Abort:
         os._exit(130)
-    if "gridlake.flows.job" in sys.modules and "prefect" not in sys.modules:
+    if "gridlake.flows.project" in sys.modules and "prefect" not in sys.modules:
         with suppress(OSError):
             sys.stdout.flush()
         os._exit(code)  # all is written, and unloading the engines takes a while

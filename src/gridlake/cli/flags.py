@@ -8,8 +8,7 @@ import click
 
 from gridlake.base import machine
 from gridlake.base.errors import UsageError
-from gridlake.options.declaring import SIZE, SWITCH, Option, Options
-from gridlake.options.settings import Limits, Settings
+from gridlake.spec.options import SIZE, SWITCH, Limits, Option, Options, Settings
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -1,6 +1,5 @@
 """The commands that write files from the lake: export, plot and polygons."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from gridlake.base.errors import ModelError
-from gridlake.base.terminal import printable
+from gridlake.base.text import printable, tell
 from gridlake.base.threads import interruptible
 from gridlake.cli import flags
 from gridlake.spec.model import PROJECT_SCHEMA
@@ -43,9 +42,8 @@ def export(
     DIR may be a bucket's URL. With no TABLE: all tables of each pipeline that has run, and the
     project's models. A pipeline's name means its tables. What they read is verified first.
     """
-    from gridlake.lake.location import locate, path_or_url
     from gridlake.lake.snapshot import Snapshot
-    from gridlake.lake.store import Lake
+    from gridlake.lake.store import Lake, locate, path_or_url
     from gridlake.project import exports
 
     destination = path_or_url("the export folder", folder)
@@ -60,9 +58,9 @@ def export(
     for path in done.written:
         print(printable(path))
     for note in done.notes:
-        print(f"note: {printable(note)}", file=sys.stderr)
+        tell("note", note)
     for error in done.errors.values():
-        print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+        tell("error", error)
     return 1 if done.errors else 0
 
 

@@ -8,8 +8,7 @@ import click
 
 from gridlake.base.errors import UsageError, unknown
 from gridlake.cli import flags
-from gridlake.options.declaring import Options
-from gridlake.options.pipelines import BingoOptions, GridOptions, PeelOptions, RegionsOptions
+from gridlake.spec.options import BingoOptions, GridOptions, Options, PeelOptions, RegionsOptions
 
 if TYPE_CHECKING:
     from gridlake.spec.model import Pipeline
@@ -28,7 +27,7 @@ def _run(
 ) -> int:
     from gridlake.cli.report import run_and_report
     from gridlake.engine.pipelines import job_of
-    from gridlake.lake.location import locate
+    from gridlake.lake.store import locate
     from gridlake.project.definition import Project, one_off_name
 
     root = locate(lake)
@@ -52,9 +51,9 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     @flags.command(name, help=f"{help}\n\n{_PATHS}", epilog=flags.example(*examples))
     @_on_paths(options)
     def command(**given: Any) -> int:
-        from gridlake.base import pool
+        from gridlake.base.connection import start_early
 
-        pool.start_early()
+        start_early()
         from gridlake.engine.pipelines import find
 
         return _run(find(name), values={}, **given)
@@ -76,9 +75,9 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
 )
 @_on_paths(GridOptions)
 def apply(folder: Path, settings: list[str], **given: Any) -> int:
-    from gridlake.base import pool
+    from gridlake.base.connection import start_early
 
-    pool.start_early()
+    start_early()
     from gridlake.engine.pipelines import in_folder
 
     pipeline = in_folder(folder)

@@ -1,6 +1,7 @@
 """The commands that work on a project: init, run and serve."""
 
 import json
+import os
 import shlex
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gridlake.base.errors import UsageError
-from gridlake.base.terminal import printable, show_table
+from gridlake.base.text import printable, show_table, tell
 from gridlake.cli import flags
 
 if TYPE_CHECKING:
@@ -20,20 +21,44 @@ if TYPE_CHECKING:
 _config = click.argument("config", type=click.Path(path_type=Path), default="gridlake.toml")
 
 
+def _write_template(what: str, folder: Path) -> list[Path]:
+    """Write every file of the template, or none if one of them is there already."""
+    template = Path(__file__).with_name("template") / what
+    sources = sorted(path for path in template.rglob("*") if path.is_file())
+    # A package would leave out a hidden file. A folder's own .gitignore stays as it is.
+    ignore = template / "gitignore"
+    if ignore in sources and os.path.lexists(folder / ".gitignore"):
+        sources.remove(ignore)
+    targets = [
+        folder / (".gitignore" if each == ignore else each.relative_to(template))
+        for each in sources
+    ]
+    for target in targets:
+        if os.path.lexists(target):
+            raise UsageError(f"{target} is there already, and init overwrites nothing")
+    for source, target in zip(sources, targets, strict=True):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with target.open("xb") as file:
+            file.write(source.read_bytes())
+    return targets
+
+
 @flags.command(epilog=flags.example("init warehouse", "init --pipeline spread"))
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
 @click.option("--pipeline", metavar="NAME", help="Write only a pipeline, as DIR/pipelines/NAME.")
 def init(folder: Path, pipeline: str | None) -> None:
     """Write a small project, with a job, a model and a check. Nothing is overwritten."""
-    from gridlake.project import new
 
     if pipeline is None:
-        written, command = new.write("project", folder), ["run", folder]
+        written, command = _write_template("project", folder), ["run", folder]
     else:
         from gridlake.engine.pipelines import check_name
 
         check_name(pipeline, folder := folder / "pipelines" / pipeline)
-        written, command = new.write("pipeline", folder), ["apply", folder, folder / "example.txt"]
+        written, command = (
+            _write_template("pipeline", folder),
+            ["apply", folder, folder / "example.txt"],
+        )
     for path in written:
         print(printable(f"wrote {path}"))
     print(printable(f"Run it with: gridlake {shlex.join(map(str, command))}"))
@@ -46,7 +71,7 @@ def _dry_run(project: "Project", as_json: bool) -> bool:
 
     alerts.require_known(project.notify)
     for note in project.notes:
-        print(printable(f"note: {note}"), file=sys.stderr)
+        tell("note", note)
     found = list(intentions(project))
     if as_json:
         sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
@@ -99,9 +124,9 @@ def run(
 
     A flag overrules each job's own key.
     """
-    from gridlake.base import pool
+    from gridlake.base.connection import start_early
 
-    pool.start_early()
+    start_early()
     from gridlake.cli.report import run_and_report
     from gridlake.project.config import load
 
@@ -131,9 +156,9 @@ def serve(config: Path, port: int, lake: str | None) -> None:
 
     Uses the server that Prefect's settings name, or else starts one on 127.0.0.1.
     """
+    from gridlake.flows.prefect.server import serve as serve_jobs
     from gridlake.lake.store import Lake
     from gridlake.project.config import load
-    from gridlake.services.serve import serve as serve_jobs
 
     project = load(config, lake=lake)
     serve_jobs(project, Lake.create(project.lake), port)

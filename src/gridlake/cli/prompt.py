@@ -16,9 +16,8 @@ from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.output import create_output
 
 from gridlake.base.errors import GridlakeError, UsageError, unknown
-from gridlake.base.readonly_sql import is_complete
-from gridlake.base.terminal import printable
-from gridlake.cli import listing
+from gridlake.base.parser import is_complete
+from gridlake.base.text import tell
 from gridlake.cli.session import Session
 from gridlake.spec import lineage
 
@@ -77,10 +76,10 @@ def _obey(session: Session, text: str) -> None:
     if command == ".help":
         print(_HELP)
     elif command == ".tables":
-        listing.overview(lineage.named(tables, names) or lineage.in_listing_order(tables.values()))
+        lineage.overview(lineage.named(tables, names) or lineage.in_listing_order(tables.values()))
     elif command == ".schema":
         for table in lineage.named(tables, names) or lineage.in_listing_order(tables.values()):
-            listing.describe(table)
+            lineage.describe(table)
     else:
         raise UsageError(unknown("command", command, _COMMANDS))
 
@@ -119,4 +118,4 @@ def converse(session: Session, form: str) -> None:
         except KeyboardInterrupt:
             continue
         except GridlakeError as error:
-            print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+            tell("error", error)

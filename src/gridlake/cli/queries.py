@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from gridlake.base.errors import UsageError
-from gridlake.base.quoting import literal
-from gridlake.cli import flags, listing
+from gridlake.base.text import literal
+from gridlake.cli import flags
 from gridlake.spec import lineage
 from gridlake.spec.model import Model
 
@@ -87,9 +87,8 @@ def _as_record(table: Model) -> dict[str, object]:
 @flags.lake
 def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> None:
     """List the tables and the lake's models, or give the grain, columns and inputs of one."""
-    from gridlake.lake.location import locate
     from gridlake.lake.snapshot import Snapshot
-    from gridlake.lake.store import Lake
+    from gridlake.lake.store import Lake, locate
 
     if graph and as_json:
         raise UsageError("give only one of --graph and --json")
@@ -102,9 +101,9 @@ def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> N
             print(json.dumps(_as_record(each)))
     elif table:
         for each in chosen:
-            listing.describe(each)
+            lineage.describe(each)
     else:
-        listing.overview(chosen)
+        lineage.overview(chosen)
 
 
 @flags.command(epilog=flags.example("runs --job garden"))

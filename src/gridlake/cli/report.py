@@ -6,9 +6,8 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-from gridlake.base.terminal import printable, show_table
-from gridlake.engine.job import Job
-from gridlake.engine.observer import Level, Observer
+from gridlake.base.text import printable, show_table, tell
+from gridlake.engine.job import Job, Level, Observer
 from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.flows.launch import launch
 from gridlake.project.definition import Project
@@ -115,7 +114,7 @@ class Report(Observer):
 
     def tell(self, level: Level, text: str) -> None:
         if level != "info":
-            print(f"{level}: {printable(text, lines=level == 'error')}", file=sys.stderr)
+            tell(level, text)
         elif not self.as_json:
             print(printable(text))
 
@@ -129,7 +128,7 @@ class Report(Observer):
             self.last_notes = outcome.notes
             if not is_repeated or self.repeated <= _MOST_UNCHANGED:
                 for note in outcome.notes:
-                    print(printable(f"note: {outcome.input}: {note}"), file=sys.stderr)
+                    tell("note", f"{outcome.input}: {note}")
         if self.as_json:
             print(json.dumps(as_record(outcome)), flush=True)
 

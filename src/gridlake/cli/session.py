@@ -1,4 +1,4 @@
-"""Answering SQL."""
+"""Answering SQL: as a table, a grid of text, or a file."""
 
 import sys
 from collections.abc import Iterator
@@ -6,18 +6,66 @@ from pathlib import Path
 
 import duckdb
 
-from gridlake.base import machine, readonly_sql
+from gridlake.base import machine, parser
 from gridlake.base.connection import Relation, lock_settings, querying
 from gridlake.base.errors import QueryError
-from gridlake.base.terminal import printable, show_table
+from gridlake.base.text import identifier, printable, show_table, tell
 from gridlake.base.threads import interruptible
 from gridlake.lake import catalog, result_files
-from gridlake.lake.manifest import RUN_ID
+from gridlake.lake.records import RUN_ID
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
+from gridlake.spec.model import STAMP
 
+_LONGEST_SIDE = 1000
+_NO_CELL = "."
 _MOST_ROWS = 1000
 _FILE_HINT = "If a file of the lake cannot be read, try again, and then run `gridlake verify`."
+
+
+def _cells(rows: Relation) -> dict[tuple[int, int], str]:
+    others = [name for name in rows.columns if name.lower() not in ("row", "col")]
+    if len(rows.columns) - len(others) == 2 and len(others) > 1:  # as `select *` gives
+        others = [name for name in others if name not in [column.name for column in STAMP]]
+    if len(others) != 1 or not {"row", "col"} <= {name.lower() for name in rows.columns}:
+        raise QueryError(
+            f"--grid needs row, col and one more column, not {', '.join(rows.columns)}"
+        )
+    wanted = f'"row"::bigint, col::bigint, {identifier(others[0])}::varchar'
+    found = rows.project(wanted).limit(_LONGEST_SIDE**2 + 1).fetchall()
+    cells = {}
+    for row, col, value in found:
+        if row is None or col is None:
+            raise QueryError("--grid cannot place a cell whose row or col is null")
+        if (row, col) in cells:
+            raise QueryError(f"row {row}, col {col} comes twice; choose one run, input or board")
+        cells[row, col] = _NO_CELL if value is None else printable(value)
+    return cells
+
+
+def _span(places: list[int]) -> range:
+    """From 0, so that the cells stand as they do on the map, unless they lie far from there."""
+    start, stop = min(0, *places), max(places) + 1
+    if stop - start > _LONGEST_SIDE:
+        start = min(places)
+    if stop - start > _LONGEST_SIDE:
+        raise QueryError(f"--grid draws {_LONGEST_SIDE:,} cells a side; filter on row and col")
+    return range(start, stop)
+
+
+def draw(result: Relation) -> None:
+    from rich.cells import cell_len  # slow to import
+
+    if not (cells := _cells(result)):
+        return
+    rows, cols = (_span(list(places)) for places in zip(*cells, strict=True))
+    if rows.start or cols.start:
+        tell("note", f"the top left is row {rows.start}, col {cols.start}")
+    width = max(map(cell_len, set(cells.values())))
+    for row in rows:
+        texts = (cells.get((row, col), _NO_CELL) for col in cols)
+        padded = (" " * (width - cell_len(text)) + text for text in texts)
+        print((" " if width > 1 else "").join(padded))
 
 
 def _show(rows: Relation, most_rows: int | None) -> None:
@@ -38,7 +86,7 @@ def _print(rows: Relation, form: str, most_rows: int | None) -> None:
     if form == "table":
         _show(rows, most_rows)
     elif form == "grid":
-        from gridlake.cli.drawing import draw  # imports Rich
+        # imports Rich
 
         draw(rows)
     else:
@@ -83,7 +131,7 @@ class Session:
 
         def work() -> None:
             with querying(self.connection):
-                results = readonly_sql.results(self.connection, text)
+                results = parser.read_only_results(self.connection, text)
                 if not target:
                     for rows in results:
                         _print(rows, form, most_rows)

@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 import click
 
 from gridlake.base.errors import GridlakeError, LakeError, UsageError, unknown
-from gridlake.base.quoting import literal
-from gridlake.base.terminal import printable, show_table
+from gridlake.base.text import literal, printable, show_table, tell
 from gridlake.base.threads import interruptible
 from gridlake.cli import flags
-from gridlake.options.declaring import DURATION
+from gridlake.spec.options import DURATION
 
 if TYPE_CHECKING:
     from gridlake.cli.session import Session
@@ -61,7 +60,7 @@ def _look_at_exports(lake: "Lake") -> list[str]:
 
 def _pending(lake: "Lake", job: str | None) -> list["Intention"]:
     """What the next run would do, if the working folder has this lake's config."""
-    from gridlake.lake.location import CONFIG_NAME, locate
+    from gridlake.lake.store import CONFIG_NAME, locate
     from gridlake.project.config import load
     from gridlake.project.dry_run import intentions
 
@@ -89,7 +88,7 @@ def _print_json(session: "Session", where: str, pending: list["Intention"]) -> N
         print(json.dumps(dict.fromkeys(rows.columns) | row | {"pending": action}))
     for each in pending:
         if each.name:
-            print(printable(f"pending: {each.action} the {each.kind} {each.name}"), file=sys.stderr)
+            tell("pending", f"{each.action} the {each.kind} {each.name}")
 
 
 def _print_tables(
@@ -124,8 +123,7 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
     Beside a gridlake.toml, it also lists what the next run would do, as pending.
     """
     from gridlake.cli.session import Session
-    from gridlake.lake.location import CONFIG_NAME
-    from gridlake.lake.store import Lake
+    from gridlake.lake.store import CONFIG_NAME, Lake
 
     seconds = None if max_age is None else DURATION.checked("--max-age", max_age)
     try:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import click
 
 from gridlake.base.errors import LakeError
-from gridlake.base.terminal import counted, printable
+from gridlake.base.text import counted, printable
 from gridlake.base.threads import interruptible
 from gridlake.cli import flags
-from gridlake.options.declaring import DURATION
+from gridlake.spec.options import DURATION
 
 if TYPE_CHECKING:
     from gridlake.lake.store import Lake
@@ -48,7 +48,7 @@ def forget(
     An INPUT is a path, a folder or a glob, or a name as `gridlake status` shows it. Running an
     input again brings it back, so also take its file out of a scheduled job's reach.
     """
-    from gridlake.lake.forget import forget as retire
+    from gridlake.lake.upkeep import forget as retire
 
     opened = _open(lake, dry_run)
     retired = interruptible(lambda: retire(opened, names, job, pipeline))
@@ -116,7 +116,7 @@ def prune(keep: int, older_than: str | None, dry_run: bool, lake: str | None) ->
 
     A current run is never dropped. It is verified before the runs behind it go.
     """
-    from gridlake.lake.prune import prune as drop
+    from gridlake.lake.upkeep import prune as drop
 
     seconds = None if older_than is None else DURATION.checked("--older-than", older_than)
     opened = _open(lake, dry_run)

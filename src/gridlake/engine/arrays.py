@@ -15,8 +15,8 @@ from gridlake.base.disk import checksum
 from gridlake.base.errors import InputError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
-from gridlake.lake.manifest import digest
-from gridlake.readers import data_arrays
+from gridlake.lake.records import digest
+from gridlake.readers import netcdf
 from gridlake.readers.sidecars import ARRAY_PLACE
 
 _DATA = Path(ARRAY_PLACE).with_suffix(".data").name
@@ -121,8 +121,8 @@ def save(grid: Any, name: str | None, transform: Any, crs: Any, folder: Path) ->
     if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise UsageError(f"name must be a name, not {name!r}")
     placed, path = _georeference(transform, crs), folder / _DATA
-    if data_arrays.is_one(grid):
-        grid, placed = data_arrays.cells_and_place(grid, placed)
+    if netcdf.is_data_array(grid):
+        grid, placed = netcdf.cells_and_place(grid, placed)
     if _is_a_raster(grid):
         _copy_raster(grid, path)
     elif isinstance(grid, pl.LazyFrame) or hasattr(grid, "columns"):

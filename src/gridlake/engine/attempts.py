@@ -13,10 +13,11 @@ from typing import Any, Literal, TypeVar
 import duckdb
 import polars as pl
 
-from gridlake.base import machine, pool
+from gridlake.base import machine
+from gridlake.base.connection import borrowed
 from gridlake.base.errors import GridlakeError, InputBusyError, InputError, LakeError, NoInputError
 from gridlake.base.threads import checkpoint
-from gridlake.engine import checking, reasons
+from gridlake.engine import checking
 from gridlake.engine.checking import CheckResults
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
@@ -24,18 +25,95 @@ from gridlake.engine.querying import views_in
 from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.engine.run import Run
 from gridlake.engine.source import Source
-from gridlake.lake import timestamps, verify
-from gridlake.lake.history import History, InputHistory, note_current
-from gridlake.lake.manifest import Manifest, now
-from gridlake.lake.timestamps import Moment
-from gridlake.options.settings import Settings
+from gridlake.lake import verify
+from gridlake.lake.history import History, InputHistory, InputState, note_current
+from gridlake.lake.records import Manifest, Moment, new_run_id, now, start_of_run
 from gridlake.spec import lineage
+from gridlake.spec.options import Settings
 
+CORRECTED = "this release corrects results of its pipeline"
 log = logging.getLogger("gridlake")
 
 Value = TypeVar("Value")
 
 RETRY_DELAYS = (0.5, 2.0)
+
+
+def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
+    """The start of a manifest, for an input whose history ends at `after`."""
+    return Manifest(
+        run_id=new_run_id(job.name, input, after),
+        pipeline=job.pipeline.name,
+        job=job.name,
+        input=input,
+        parameters=job.parameters,
+        definition=job.pipeline.fingerprint,
+        revision=job.pipeline.revision,
+        engine=job.settings.engine,
+        started_at=now(),
+    )
+
+
+def with_content(attempt: Manifest, source: Source) -> Manifest:
+    return replace(
+        attempt,
+        content_hash=source.content_hash,
+        sidecar_hash=source.sidecar_hash,
+        modified_at=source.modified_at,
+    )
+
+
+def _from_and_to(before: object, after: object) -> str:
+    words = f" from {before!r} to {after!r}"
+    return words if len(words) < 100 else ""  # not for the contents of a file
+
+
+def changed_options(job: Job, earlier: Manifest) -> str | None:
+    # A run from before an option existed had that option's default.
+    before, after = {**job.default_parameters, **earlier.parameters}, job.parameters
+    changed = [
+        f"{name} has changed{_from_and_to(value, after[name])}"
+        for name, value in before.items()
+        if name in after and value != after[name]
+    ]
+    return ", and ".join(changed) or None
+
+
+def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
+    """How an attempt differs from an earlier run, in what decides the result."""
+    if attempt.content_hash != earlier.content_hash:
+        return "its content has changed"
+    if attempt.sidecar_hash != earlier.sidecar_hash:
+        return "its side files have changed"
+    if earlier.revision < attempt.revision:
+        return CORRECTED
+    if not job.pipeline.is_builtin and attempt.definition != earlier.definition:
+        return "its pipeline has changed"
+    return changed_options(job, earlier)
+
+
+def repeated_failure(job: Job, attempt: Manifest, state: InputState | None) -> Manifest | None:
+    """The run by which an input is failing, if that had the attempt's content and options."""
+    last = state.last_failure if state else None
+    return last if last and not difference(job, attempt, last) else None
+
+
+def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str | None:
+    """None if the current run is all that the job asks for."""
+    settings = job.settings
+    if current is None:
+        return "it has no current run"
+    if changed := difference(job, attempt, current):
+        return changed
+    if any(each.name not in current.summary for each in job.pipeline.tables["summary"].own_columns):
+        return "its run has a shorter summary than the pipeline now gives"
+    if settings.force:
+        return "force is set"
+    if settings.audit and not current.audited:
+        return "its run has not had the thorough audits"
+    if lacking := job.requested_tables - current.tables.keys():
+        return f"its run has not stored {', '.join(sorted(lacking))}"
+    return None
 
 
 def is_io_fault(error: BaseException) -> bool:
@@ -120,17 +198,17 @@ class Attempts:
         if error and type(error) is not InputError:  # it is no input, and leaves no record
             return Failure(item.name, job.pipeline.name, job.name, None, None, error)
         history = self._history_of(item.name)
-        manifest = reasons.new_attempt(job, item.name, history.last_moment)
+        manifest = new_attempt(job, item.name, history.last_moment)
         if error:
             return self._failure(manifest, explained(error, item.name))
         state = history.state()
         current = state.current if state else None
         try:
             source = with_retries(partial(item.source, job, job.settings.settle))
-            manifest = reasons.with_content(manifest, source)
-            if reason := reasons.reason_to_run(job, manifest, current):
-                self.corrected += reason == reasons.CORRECTED
-                changed = reasons.changed_options(job, current) if current else None
+            manifest = with_content(manifest, source)
+            if reason := reason_to_run(job, manifest, current):
+                self.corrected += reason == CORRECTED
+                changed = changed_options(job, current) if current else None
                 return Attempt(job, source, manifest, self._new_run(manifest), changed)
             assert state and current
             result = self._result(current, "unchanged", self._check_results(current))
@@ -140,7 +218,7 @@ class Attempts:
         is_watched = job.settings.on_missing == "keep" and not job.model
         modified_at = source.modified_at if is_watched else history.modified_at(current)
         if state.state != "ok":
-            self.changes.append((current, timestamps.of_run(manifest.run_id), modified_at))
+            self.changes.append((current, start_of_run(manifest.run_id), modified_at))
         elif modified_at != history.modified_at(current) or self._supersedes(current):
             self.changes.append((current, None, modified_at))
         return result
@@ -197,7 +275,7 @@ class Attempts:
             tables = self.job.pipeline.by_full_name
             read = [tables[name] for check in new_checks for name in check.reads]
             verify.require_sound(self.lake, [run], {}, lineage.upstream(tables, read))
-            with pool.borrowed(self.workspace, self.memory) as connection:
+            with borrowed(self.workspace, self.memory) as connection:
                 views = views_in(connection, self.job.pipeline, [self.lake.files(run)], alone=True)
                 results |= checking.results_of(views, new_checks)
             checking.keep_results(self.lake, run, results, self.workspace)
@@ -213,7 +291,7 @@ class Attempts:
 
     def _record(self, failed: Manifest) -> Manifest:
         """Record a failure, unless the input is already failing in just this way."""
-        last = reasons.repeated_failure(self.job, failed, self._history_of(failed.input).state())
+        last = repeated_failure(self.job, failed, self._history_of(failed.input).state())
         if last and last.error == failed.error:
             return last
         (draft := self._new_folder()).mkdir()

@@ -6,18 +6,16 @@ from contextlib import ExitStack, suppress
 from itertools import groupby
 from pathlib import Path
 
-from gridlake.base import pool
-from gridlake.base.connection import Connection, lock_settings, new_connection, querying
+from gridlake.base.connection import Connection, borrowed, lock_settings, new_connection, querying
 from gridlake.base.disk import replacing
 from gridlake.base.errors import AuditError, CheckError, QueryError
-from gridlake.base.quoting import identifier
-from gridlake.base.terminal import counted
+from gridlake.base.text import counted, identifier
 from gridlake.engine.querying import blaming, views_in, views_of
 from gridlake.engine.run import Run
-from gridlake.lake.manifest import Manifest, Stamp, digest
+from gridlake.lake.records import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import Views
-from gridlake.spec import checks, loader
+from gridlake.spec import loader
 from gridlake.spec.model import Check, Model, Pipeline
 
 CheckResults = dict[str, str | None]
@@ -31,8 +29,8 @@ def load(pipeline: Pipeline, patterns: Sequence[str], project: Path | None) -> t
     """A job's checks. Raises ModelError if one cannot be run."""
     if not patterns:
         return ()
-    with pool.borrowed() as connection:
-        found = checks.of_job(connection, pipeline, patterns, project)
+    with borrowed() as connection:
+        found = loader.checks_of_job(connection, pipeline, patterns, project)
         views = views_in(connection, pipeline, [], alone=False)
         for check in found:  # bound against empty tables, a typo shows before any input is read
             if not check.reads_files:

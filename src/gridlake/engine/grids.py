@@ -8,18 +8,16 @@ from typing import Any
 import polars as pl
 
 from gridlake.base import dense
-from gridlake.base.terminal import quoted
+from gridlake.base.text import quoted
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.results import Figures
-from gridlake.engine.run import Band, Run, check_budget
+from gridlake.engine.run import Band, ManifestUpdate, Run, Step, check_budget, step, steps_in
 from gridlake.engine.source import Source
-from gridlake.engine.step import ManifestUpdate, Step, step, steps_in
-from gridlake.options.pipelines import GridOptions
-from gridlake.readers.builder import Grid
+from gridlake.readers.builder import Check, Grid
 from gridlake.readers.classes import Classes, Entry, read_classes
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
-from gridlake.readers.symbols import Check
+from gridlake.spec.options import GridOptions
 
 _BYTES_PER_CELL = 80
 
@@ -42,7 +40,7 @@ def read(
     run: Run, job: Job, options: GridOptions, reading: Reading, check: Check | None = None
 ) -> Grid:
     """The grid in its classes."""
-    grid = read_grid(reading, run.folder, options, nodata=options.nodata_values, check=check)
+    grid = read_grid(reading, run.folder, options, check=check)
     reading.notes += unused_nodata(grid)
     if entries := entries_of(job):
         return Classes(grid, entries).applied(reading.notes)

@@ -1,21 +1,34 @@
-"""Finding a pipeline, and the Python that loads its input.
+"""Finding a pipeline and the Python that loads its input, and making a job of them.
 
 A built-in has transforms/<pipeline>/loader.py. A user's pipeline is loaded by grids.py.
 """
 
+import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from gridlake.base.errors import ModelError, UsageError, refuse_url, unknown
-from gridlake.engine import grids
-from gridlake.engine.job import Job, Loader
-from gridlake.engine.step import own_module
-from gridlake.options.pipelines import GridOptions
-from gridlake.options.settings import Settings
+import duckdb
+import polars as pl
+
+from gridlake.base.connection import Connection, closed_connection
+from gridlake.base.errors import InputError, ModelError, UsageError, refuse_url, unknown
+from gridlake.base.text import identifier
+from gridlake.engine import checking, grids, querying
+from gridlake.engine.job import LOAD, Job, Loader, as_json
+from gridlake.engine.plan import Plan, Planner
+from gridlake.engine.run import own_module, twin_of
+from gridlake.lake import result_files
+from gridlake.lake.store import path_or_url
 from gridlake.spec import builtin
-from gridlake.spec.model import NAME, NAME_RULE, Pipeline
+from gridlake.spec.loader import naming
+from gridlake.spec.model import NAME, NAME_RULE, Column, Pipeline
+from gridlake.spec.options import GridOptions, Options, Settings
+
+_ROUNDING = re.compile(r"(\w*int|u?integer|decimal\(.*\))(\[\d*\])?")
+OptionsT = TypeVar("OptionsT", bound=Options)
 
 # The schemas and databases that DuckDB and the lake have.
 _TAKEN_NAMES = (
@@ -27,6 +40,49 @@ _TAKEN_OPTIONS = (
     *("pipeline", "inputs", "after", "model", "cron", "every", "timezone", "matrix"),
     *("lake", "name", "transform", "models", "export", "paths"),
 )
+
+
+def _as_text(value: object) -> str:
+    """As --set would give it, so that an option has one value however it is given."""
+    if isinstance(value, bool | list | tuple | dict):
+        return json.dumps(value, default=str, ensure_ascii=False)
+    return str(value)
+
+
+def _fits(connection: Connection, option: Column, text: str) -> bool:
+    test = f"try_cast($1 as {option.type}) is not null"
+    if rounding := _ROUNDING.fullmatch(option.type):  # a cast would take 1.5 for 2
+        exact = f"double{rounding[2] or ''}"
+        test = f"try_cast($1 as {option.type})::{exact} = try_cast($1 as {exact})"
+    return connection.execute(f"select {test}", [text]).fetchall() == [(True,)]
+
+
+def _own_values(pipeline: Pipeline, options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The value of each. There are none if they are among the `options` of a built-in's loader."""
+    if {each.name for each in pipeline.options} <= vars(options).keys():
+        return {}
+    table = pipeline.tables["parameters"]
+    texts = {
+        each.name: _as_text(given[each.name]) for each in pipeline.options if each.name in given
+    }
+    with closed_connection(pipeline.name) as connection, naming(table.path):
+        connection.execute(table.text)
+        for option in pipeline.options:
+            if option.name in texts and not _fits(connection, option, texts[option.name]):
+                wanted = f"{option.name} must be {option.type}"
+                raise ModelError(f"{table.path}: {wanted}, not {given[option.name]!r}")
+        names, marks = ", ".join(map(identifier, texts)), ", ".join("?" * len(texts))
+        row = f"({names}) values ({marks})" if texts else "default values"
+        try:
+            connection.execute(f"insert into parameters {row}", list(texts.values()))
+        except duckdb.ConstraintException as error:
+            cause = str(error).removeprefix("Constraint Error: ")
+            if lacking := re.fullmatch(r"NOT NULL constraint failed: parameters\.(.*)", cause):
+                raise ModelError(f"{table.path}: the option {lacking[1]} needs a value") from error
+            shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
+            raise ModelError(f"{table.path}: {shown}: {cause}") from error
+        rows = result_files.with_stand_ins(connection.table("parameters"), result_files.FOR_POLARS)
+        return pl.DataFrame(rows).row(0, named=True)
 
 
 def check_name(name: str, path: Path) -> None:
@@ -70,6 +126,34 @@ def loader_of(pipeline: Pipeline) -> Loader:
     return found
 
 
+def _check_name(job: object) -> None:
+    if not isinstance(job, str) or not job.strip(". ") or not job.isprintable():
+        raise UsageError(f"job must be a name, not {job!r}")
+    # Prefect refuses these characters in a deployment's name.
+    if len(job) > 200 or set(job) & set("/\\%&<>"):
+        raise UsageError(f"job must be a name of up to 200 characters, without /\\%&<>: {job!r}")
+
+
+def _picked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
+    return kind(**{each.name: given[each.name] for each in kind.declared() if each.name in given})
+
+
+def _requested_tables(pipeline: Pipeline, settings: Settings) -> frozenset[str]:
+    names = {name.removeprefix(f"{pipeline.name}.") for name in settings.store}
+    if wrong := names - pipeline.tables.keys():
+        raise UsageError(f"store: {unknown('table', min(wrong), sorted(pipeline.tables))}")
+    return frozenset(names)
+
+
+def _plan(pipeline: Pipeline, loader: Loader, requested: frozenset[str], engine: str) -> Plan:
+    stored = requested | {name for name, table in pipeline.tables.items() if table.stored}
+    steps = list(loader.steps)
+    if engine != "sql":
+        steps += [step for table in sorted(stored) for step in twin_of(pipeline.name, table)]
+    plan = Planner(pipeline, steps, stored).plan(stored)
+    return {LOAD: plan[LOAD], **plan}
+
+
 def job_of(
     pipeline: Pipeline,
     name: str | None,
@@ -78,4 +162,41 @@ def job_of(
     others: Sequence[str] = (),
     project: Path | None = None,
 ) -> Job:
-    return Job.of(pipeline, loader_of(pipeline), name, paths, keys, others, project)
+    """A key that is None is unset. `others` are further keys to suggest for a misspelling.
+
+    `project` is the folder of its config, if it has one.
+    """
+    name, loader = pipeline.name if name is None else name, loader_of(pipeline)
+    _check_name(name)
+    known = [each.name for each in pipeline.options]
+    known += [each.name for each in (*loader.options.declared(), *Settings.declared())]
+    if wrong := keys.keys() - set(known):
+        raise UsageError(unknown("key", min(wrong), list(dict.fromkeys([*others, *known]))))
+    for path in paths:
+        path_or_url("an input", path)
+    given = {key: value for key, value in keys.items() if value is not None}
+    options, settings = _picked(loader.options, given), _picked(Settings, given)
+    try:
+        parameters = loader.parameters(options)
+        own_values = _own_values(pipeline, options, given)
+        checks = checking.load(pipeline, settings.checks, project)
+        for table, function in pipeline.functions.items():
+            querying.load_function(table, function)
+    except (InputError, ModelError) as error:  # in a file that an option names
+        raise UsageError(str(error)) from error
+    requested = _requested_tables(pipeline, settings).union(loader.stores(options))
+    return Job(
+        name=name,
+        pipeline=pipeline,
+        loader=loader,
+        paths=paths,
+        options=options,
+        own_values=own_values,
+        settings=settings,
+        requested_tables=requested,
+        plan=_plan(pipeline, loader, requested, settings.engine),
+        checks=checks,
+        parameters=as_json(parameters | own_values),
+        default_parameters=as_json(loader.parameters(loader.options())),
+        keys=as_json(given),
+    )

@@ -13,8 +13,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from gridlake.base.errors import ModelError, unknown
 from gridlake.engine import querying
-from gridlake.engine.run import Run
-from gridlake.engine.step import Step
+from gridlake.engine.run import Run, Step
 from gridlake.spec.model import Pipeline
 
 

@@ -20,11 +20,10 @@ from gridlake.base.dense import Array
 from gridlake.base.errors import UsageError, unknown
 from gridlake.base.threads import interruptible
 from gridlake.engine.plan import Plan, Planner, build
-from gridlake.engine.run import Run, StoredTables
-from gridlake.engine.step import twin_of
+from gridlake.engine.run import Run, StoredTables, twin_of
 from gridlake.lake import definitions, parquet
 from gridlake.lake.integrity import sound_run
-from gridlake.lake.manifest import Manifest
+from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import RunFiles
 from gridlake.spec.model import Model, Pipeline
@@ -66,9 +65,8 @@ def parts_of(pipeline: Pipeline, files: RunFiles, table: Model, memory: int) -> 
 
 def read_table(folder: Path, name: str) -> pl.LazyFrame:
     """A table of the run that is published in `folder`."""
-    lake = Lake.open(folder.parent.parent)
-    run = sound_run(lake, folder.parent.name, folder.name)
-    pipeline, files = definitions.of_run(lake, run), lake.files(run)
+    run = StoredRun.at(folder)
+    pipeline, files = definitions.of_run(run.lake, run.manifest), run.lake.files(run.manifest)
     if (table := pipeline.tables.get(name.removeprefix(f"{pipeline.name}."))) is None:
         raise UsageError(unknown("table", name, list(pipeline.tables)))
     if files.holds(table):
@@ -91,6 +89,11 @@ class Window(NamedTuple):
 class StoredRun:
     lake: Lake
     manifest: Manifest
+
+    @classmethod
+    def at(cls, folder: Path) -> "StoredRun":
+        lake = Lake.open(folder.parent.parent)
+        return cls(lake, sound_run(lake, folder.parent.name, folder.name))
 
     @cached_property
     def tables(self) -> StoredTables:

@@ -1,34 +1,101 @@
-"""Writing a run's table by its query, on the tables that the run has written so far."""
+"""Writing a run's table by its query, its loop or its function, from the tables written so far."""
 
+import ctypes
+import sys
+import threading
+import traceback
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import duckdb
 import polars as pl
 
-from gridlake.base import pool, storing
-from gridlake.base.connection import Connection, Relation
+from gridlake.base.connection import Connection, Relation, borrowed, closed_connection, use_schema
 from gridlake.base.errors import ModelError
-from gridlake.base.quoting import identifier
-from gridlake.base.threads import checkpoint
-from gridlake.engine import functions
-from gridlake.engine.run import Run
-from gridlake.engine.step import ManifestUpdate
-from gridlake.lake import parquet
+from gridlake.base.text import identifier
+from gridlake.base.threads import checkpoint, on_interrupt
+from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.lake import parquet, result_files
+from gridlake.lake.records import Stamp, digest
 from gridlake.lake.views import RunFiles, Views
-from gridlake.spec import loops
-from gridlake.spec.model import Model, Move, Pipeline
+from gridlake.spec import loader, loops
+from gridlake.spec.model import Function, Model, Move, Pipeline
 
 _PART_ROWS = 1 << 21
+
+
+@contextmanager
+def _running(function: Function) -> Iterator[None]:
+    """Let Ctrl-C or a timeout end a user's code, and give its errors with their file and line."""
+    thread = ctypes.c_ulong(threading.get_ident())
+
+    def interrupt() -> None:
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(KeyboardInterrupt))
+
+    try:
+        with on_interrupt(interrupt):
+            yield
+    except (Exception, SystemExit, pl.exceptions.PanicException) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f"line {each.lineno}: " for each in frames if each.filename == function.path]
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+        raise ModelError(f"{function.path}: {''.join(lines[-1:])}{cause}") from error
+
+
+@cache
+def load_function(name: str, function: Function) -> Callable[..., Any]:
+    """From the text that was fingerprinted, so a worker needs no file, and no edit slips in."""
+    module = ModuleType(f"gridlake_table_{digest(function.path, function.source)}")
+    sys.modules[module.__name__] = module  # where dataclasses and pickle look for it
+    with _running(function):
+        exec(compile(function.source, function.path, "exec"), vars(module))
+    found: Callable[..., Any] = getattr(module, name)
+    return found
+
+
+def _frame(run: Run, table: Model, function: Function) -> pl.DataFrame:
+    call = load_function(table.name, function)
+    tables = {name: run.tables.scan(name).drop(Stamp._fields) for name in function.reads}
+    with _running(function):
+        returned = call(**tables)
+        if isinstance(returned, pl.DataFrame | pl.LazyFrame):
+            return returned.lazy().collect()
+        if hasattr(returned, "columns"):  # of pandas or Arrow
+            return pl.DataFrame(returned)
+    raise ModelError(f"{function.path}: it must return a frame, not {type(returned).__name__}")
+
+
+@contextmanager
+def _function_rows(run: Run, table: Model, function: Function) -> Iterator[Relation]:
+    """What the function returns, once it is known to fit the table's types and constraints."""
+    frame, kinds = _frame(run, table, function), parquet.types(table)
+    names = [column.name for column in table.own_columns]
+    if sorted(frame.columns) != sorted(names):
+        raise ModelError(
+            f"{function.path}: it gives the columns {', '.join(frame.columns)}, "
+            f"and {table.name}.sql has {', '.join(names)}"
+        )
+    for name in names:  # SQL would round them
+        may_have_fractions = frame[name].dtype.is_float() or frame[name].dtype.is_decimal()
+        if kinds[name].is_integer() and may_have_fractions and (frame[name] % 1 != 0).any():
+            raise ModelError(f"{function.path}: {name} has fractions, and is declared as whole")
+    create = f"create table {table.sql_name} as {table.no_rows()}" if table.query else table.text
+    with closed_connection(table.schema) as connection, loader.naming(function.path):
+        connection.execute(create)
+        connection.register("given rows", frame)
+        connection.execute(f'insert into {table.sql_name} by name from "given rows"')
+        yield connection.table(table.sql_name)
 
 
 @contextmanager
 def views_of(runs: Sequence[Run], alone: bool = True, stamped: bool = True) -> Iterator[Views]:
     """One run `alone`, or else the stored tables of some runs of one job."""
     first = runs[0]
-    with pool.borrowed(first.folder.parent, first.memory, first.threads) as connection:
+    with borrowed(first.folder.parent, first.memory, first.threads) as connection:
         yield views_in(connection, first.pipeline, [run.files() for run in runs], alone, stamped)
 
 
@@ -40,8 +107,7 @@ def views_in(
     stamped: bool = True,
 ) -> Views:
     """With the pipeline as the connection's schema, so that a query may leave its name out."""
-    schema = identifier(pipeline.name)
-    connection.execute(f"create schema if not exists {schema}; use {schema}")
+    use_schema(connection, pipeline.name)
     return Views(connection, pipeline, runs, alone, stamped=stamped)
 
 
@@ -65,7 +131,7 @@ def _in_parts(run: Run, table: Model, rows: Relation) -> Iterator[pl.DataFrame]:
     """There is always a part."""
     # A part is in memory several times over while it is written.
     fitting = run.memory // (128 * len(table.columns))
-    reader: Any = storing.with_stand_ins(rows, storing.FOR_POLARS).to_arrow_reader(
+    reader: Any = result_files.with_stand_ins(rows, result_files.FOR_POLARS).to_arrow_reader(
         min(max(fitting, 2048), _PART_ROWS)
     )
     frames = map(pl.DataFrame, reader)
@@ -119,7 +185,7 @@ def write_table(run: Run, table: Model) -> ManifestUpdate | None:
     """By its function, by its query and any loop, or by its view."""
     function = run.pipeline.functions.get(table.name)
     if function and not (table.query and run.settings.engine == "sql"):
-        with functions.rows_of(run, table, function) as rows:
+        with _function_rows(run, table, function) as rows:
             run.write_parts(table.name, _in_parts(run, table, rows))
         return None
     with blaming(run.pipeline, table.path):

@@ -1,13 +1,27 @@
-"""A run as its steps see it: its bands, its scratch files, its tables, and a place to write."""
+"""A run as its steps see it: its bands, its scratch files, its tables, and a place to write.
 
+A step is a function that writes some of a run's tables, in place of a query.
+
+It names the tables that it reads and writes, and its annotations say the rest. Each parameter is
+given the value of its type: the `Run`, the `Job`, the job's options, the input's `Source`, or what
+another step returned. A step returns nothing, one value, or a tuple of values.
+
+A built-in's own steps are in transforms/<pipeline>/loader.py. A *twin* is a step in
+transforms/<pipeline>/<table>.py. It replaces the SQL of that table, except on the SQL engine.
+"""
+
+import importlib
 import math
 import os
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from types import ModuleType
+from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
 
 import numpy as np
 import polars as pl
@@ -18,10 +32,11 @@ from gridlake.base.disk import checksum, replacing, start_flushing
 from gridlake.base.errors import InputError
 from gridlake.base.threads import checkpoint, in_threads
 from gridlake.lake import parquet
-from gridlake.lake.manifest import Stamp
+from gridlake.lake.records import Stamp
 from gridlake.lake.views import RunFiles
-from gridlake.options.settings import Settings
+from gridlake.spec import builtin
 from gridlake.spec.model import Pipeline
+from gridlake.spec.options import Settings
 
 # The arrays for this many cells stay in the processor's cache. See docs/performance.md.
 CACHED_CELLS = 1 << 20
@@ -33,6 +48,9 @@ _BYTES_PER_NAME = 250
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 MapBands = Callable[["Run", str, Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+_TRANSFORMS = "gridlake.transforms"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Band(NamedTuple):
@@ -265,3 +283,74 @@ class Run:
         if self.map_bands:
             return list(self.map_bands(self, name, work, bands))
         return list(in_threads(work, bands, self.threads))
+
+
+@dataclass(frozen=True)
+class ManifestUpdate:
+    """What a step adds to the run's manifest. Any step may return one."""
+
+    form: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    work: dict[str, int] = field(default_factory=dict)
+    checks: dict[str, str | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Step:
+    function: Callable[..., Any]
+    reads: Sequence[str]
+    writes: Sequence[str]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @cached_property
+    def needs(self) -> dict[str, type]:
+        """The type of each parameter."""
+        hints = get_type_hints(self.function)
+        return {name: hint for name, hint in hints.items() if name != "return"}
+
+    @property
+    def gives(self) -> tuple[type, ...]:
+        hint = get_type_hints(self.function)["return"]
+        return get_args(hint) if get_origin(hint) is tuple else (hint,)
+
+
+_by_module: dict[str, list[Step]] = defaultdict(list)
+
+
+def step(
+    *, reads: Sequence[str] = (), writes: Sequence[str] = ()
+) -> Callable[[Function], Function]:
+    """Declare a step. Only the one named `load` may read the input."""
+
+    def declare(function: Function) -> Function:
+        _by_module[function.__module__].append(Step(function, reads, writes))
+        return function
+
+    return declare
+
+
+def steps_in(module: str) -> list[Step]:
+    return _by_module[module]
+
+
+def own_module(pipeline: str, name: str) -> ModuleType | None:
+    """transforms/<pipeline>/<name>.py, if the pipeline is a built-in that has such a file."""
+    package = f"{_TRANSFORMS}.{pipeline}"
+    if pipeline in builtin.names() and find_spec(package) and find_spec(f"{package}.{name}"):
+        return importlib.import_module(f"{package}.{name}")
+    return None
+
+
+@cache
+def twin_of(pipeline: str, table: str) -> list[Step]:
+    """The steps of a built-in table's twin, which are none if it has no twin."""
+    if (twin := own_module(pipeline, table)) is None:
+        return []
+    own = steps_in(twin.__name__)
+    # Several twins may need one value, whose step then stands beside its type.
+    modules = {kind.__module__ for each in own for kind in each.needs.values()}
+    shared = (steps_in(name) for name in sorted(modules) if name.startswith(_TRANSFORMS))
+    return [*(each for steps in shared for each in steps if each not in own), *own]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gridlake.base.dense import Array
-from gridlake.base.terminal import quoted
+from gridlake.base.text import quoted
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent, Georeference
 

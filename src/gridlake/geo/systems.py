@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gridlake.base.errors import GridlakeError, InputError, optional
-from gridlake.base.terminal import quoted
+from gridlake.base.text import quoted
 
 LONGITUDE_AND_LATITUDE = "EPSG:4326"
 

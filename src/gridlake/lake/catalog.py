@@ -14,14 +14,15 @@ from typing import Any
 
 import duckdb
 
-from gridlake.base import parser, pool
-from gridlake.base.connection import Connection, new_connection
+from gridlake.base import parser
+from gridlake.base.connection import Connection, borrowed, new_connection
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
-from gridlake.base.quoting import identifier, literal, path_list
-from gridlake.lake import health, model_index, timestamps, verify, views
+from gridlake.base.text import identifier, literal, path_list
+from gridlake.lake import health, model_index, verify, views
 from gridlake.lake.integrity import read_run
 from gridlake.lake.model_index import Part
+from gridlake.lake.records import as_iso, parse_moment
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
@@ -53,7 +54,7 @@ def _lake_views(snapshot: Snapshot) -> Iterator[str]:
     inputs: list[Any] = [
         (
             *(each.current.run_id if each.current else None, each.pipeline, each.job, each.input),
-            *(each.state, each.error, timestamps.as_iso(each.since)),
+            *(each.state, each.error, as_iso(each.since)),
         )
         for each in snapshot.inputs
     ]
@@ -204,7 +205,7 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
 
 
 def _update(lake: Lake) -> None:
-    with pool.borrowed() as connection, lake.writing(), lake.lock("catalog"):
+    with borrowed() as connection, lake.writing(), lake.lock("catalog"):
         snapshot = Snapshot.of(lake)
         snapshot.warn_of_damage()
         if not _attach_if_current(connection, snapshot):
@@ -257,7 +258,7 @@ def connect(
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
     take_snapshot = partial(
-        Snapshot.of, lake, run, None if as_of is None else timestamps.parse(as_of), jobs
+        Snapshot.of, lake, run, None if as_of is None else parse_moment(as_of), jobs
     )
     if run is not None or as_of is not None or jobs:
         connection = new_connection(**settings)

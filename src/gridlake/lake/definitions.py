@@ -13,8 +13,7 @@ from pathlib import Path
 
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
-from gridlake.lake import sealed
-from gridlake.lake.manifest import Manifest
+from gridlake.lake.records import FORMAT_VERSION, Manifest, seal, unseal
 from gridlake.lake.store import DEFINITIONS, Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Pipeline
@@ -26,7 +25,7 @@ def _path(lake: Lake, pipeline: str, fingerprint: str) -> Path:
 
 @lru_cache(maxsize=32)
 def _parsed(data: bytes) -> Pipeline:
-    return Pipeline.from_json(sealed.loads(data)["pipeline"])
+    return Pipeline.from_json(unseal(data)["pipeline"])
 
 
 def _read(path: Path) -> Pipeline | None:
@@ -91,7 +90,7 @@ def keep(lake: Lake, pipeline: Pipeline) -> None:
     """Before its first run is published. Comments may change under one fingerprint."""
     path = _path(lake, pipeline.name, pipeline.fingerprint)
     placed = replace(pipeline, folder=lake.input_name(Path(str(pipeline.folder)).resolve()))
-    data = sealed.dumps({"format_version": sealed.FORMAT_VERSION, "pipeline": placed.to_json()})
+    data = seal({"format_version": FORMAT_VERSION, "pipeline": placed.to_json()})
     if kept(lake, pipeline.name)[:1] != [_parsed(data)]:
         with lake.workspace() as folder, lake.writing():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Literal
 
 from gridlake.base.disk import replacing
+from gridlake.base.text import first_of
 from gridlake.lake.history import InputState
-from gridlake.lake.manifest import digest
 from gridlake.lake.model_index import Versions
+from gridlake.lake.records import digest
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA
 
@@ -136,8 +137,7 @@ class _Assessment:
             for each in self.inputs.get(name, ())
             if each.error
         ]
-        more = f" (and {len(errors) - 1:,} more)" if len(errors) > 1 else ""
-        error = record.error or (errors[0] + more if errors else None)
+        error = record.error or first_of(errors)
         behind = None
         if record.is_removed:
             behind = f"it is no longer in {record.owner}; retire it with `gridlake forget --job`"

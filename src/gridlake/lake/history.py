@@ -11,12 +11,18 @@ from itertools import chain
 from typing import Literal
 
 from gridlake.base.errors import LakeError
-from gridlake.lake import timestamps
 from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
-from gridlake.lake.ledger import Entry, Ledger
-from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake.records import (
+    Entry,
+    Ledger,
+    Manifest,
+    Moment,
+    as_iso,
+    digest,
+    now_but_after,
+    start_of_run,
+)
 from gridlake.lake.store import Lake
-from gridlake.lake.timestamps import Moment
 
 State = Literal["ok", "failing", "missing", "retired"]
 
@@ -49,7 +55,7 @@ class InputHistory:
 
     @property
     def last_moment(self) -> Moment:
-        newest = timestamps.of_run(self.run_ids[0]) if self.run_ids else ""
+        newest = start_of_run(self.run_ids[0]) if self.run_ids else ""
         return max(newest, self.entry.seen_at, *self.entry.retired_at)
 
     def modified_at(self, current: Manifest) -> int | None:
@@ -70,7 +76,7 @@ class InputHistory:
         for run_id in self.run_ids:
             if run_id < retired_at:
                 break
-            if until is not None and timestamps.of_run(run_id) > until:
+            if until is not None and start_of_run(run_id) > until:
                 continue
             run = read_run(self.lake, self.pipeline, run_id)
             if run is None or (until is not None and run.published_at > until):
@@ -177,8 +183,8 @@ class History:
         for start, end in self.ledger.pruned:
             if start <= moment < end:
                 raise LakeError(
-                    f"the lake cannot be shown as of {timestamps.as_iso(moment)} UTC, because runs "
-                    f"that were current then have been pruned; it can from {timestamps.as_iso(end)}"
+                    f"the lake cannot be shown as of {as_iso(moment)} UTC, because runs "
+                    f"that were current then have been pruned; it can from {as_iso(end)}"
                 )
         current = []
         for history in self.inputs.values():
@@ -191,7 +197,7 @@ class History:
 
     def _now(self, entry: Entry, key: str) -> Moment:
         last = max(self.inputs[key].last_moment, entry.seen_at, *entry.retired_at)
-        return timestamps.now_but_after(last)
+        return now_but_after(last)
 
     def retire(self, ledger: Ledger, inputs: Iterable[InputState]) -> None:
         for each in inputs:

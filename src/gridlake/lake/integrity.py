@@ -8,15 +8,13 @@ from datetime import datetime
 
 import duckdb
 
-from gridlake.base import pool
+from gridlake.base.connection import borrowed
 from gridlake.base.disk import checksum, read_with_time
 from gridlake.base.errors import LakeError
-from gridlake.base.quoting import path_list
-from gridlake.lake import definitions, timestamps
-from gridlake.lake.ledger import Ledger
-from gridlake.lake.manifest import FILE_NAME, Manifest
+from gridlake.base.text import path_list
+from gridlake.lake import definitions
+from gridlake.lake.records import MANIFEST, Ledger, Manifest, Moment, moment_of, start_of_run
 from gridlake.lake.store import Lake
-from gridlake.lake.timestamps import Moment
 
 
 @dataclass
@@ -35,32 +33,32 @@ class RunFolder:
         if self.manifest:
             return self.manifest.status == "ok"
         with suppress(OSError):
-            return bool(set(os.listdir(self.path)) - {FILE_NAME})
+            return bool(set(os.listdir(self.path)) - {MANIFEST})
         return True
 
     @property
     def published_at(self) -> Moment:
-        started = timestamps.of_run(self.run_id)
+        started = start_of_run(self.run_id)
         if self.manifest is None:
             return started
-        return max(started, timestamps.of(datetime.fromisoformat(self.manifest.finished_at)))
+        return max(started, moment_of(datetime.fromisoformat(self.manifest.finished_at)))
 
 
 def read_run(lake: Lake, pipeline: str, run_id: str) -> RunFolder | None:
     """A run's manifest, with its parts unchecked. None for a stray copy of another run."""
     path = f"{lake.root}/{pipeline}/{run_id}"
     try:
-        data, changed = read_with_time(f"{path}/{FILE_NAME}")
+        data, changed = read_with_time(f"{path}/{MANIFEST}")
         manifest = Manifest.parse(data)
     except OSError as error:
-        damage = f"{FILE_NAME} cannot be read ({error.strerror})"
+        damage = f"{MANIFEST} cannot be read ({error.strerror})"
         return RunFolder(run_id, path, None, damage if os.path.exists(path) else "it is gone")
     except ValueError as error:
-        return RunFolder(run_id, path, None, f"{FILE_NAME} {error}")
+        return RunFolder(run_id, path, None, f"{MANIFEST} {error}")
     if (manifest.pipeline, manifest.run_id) == (pipeline, run_id):
         return RunFolder(run_id, path, manifest, None, changed)
     if not os.path.isdir(f"{lake.root}/{manifest.pipeline}/{manifest.run_id}"):
-        return RunFolder(run_id, path, None, f"{FILE_NAME} is that of another run")
+        return RunFolder(run_id, path, None, f"{MANIFEST} is that of another run")
     lake.warn(f"ignoring {path}, which is a copy of the run {manifest.run_id}")
     return None
 
@@ -70,7 +68,7 @@ def _decodes(path: str, run: Manifest) -> bool:
     rows = f"read_parquet({path_list([path])}, hive_partitioning = false)"
     query = f"select bool_and([run_id, job, input] = ?), max(hash(columns(*))) from {rows}"
     try:
-        with pool.borrowed() as connection:
+        with borrowed() as connection:
             [(is_of_the_run, *_)] = connection.execute(query, [list(run.stamp)]).fetchall()
     except (duckdb.Error, UnicodeError, MemoryError):
         return False
@@ -111,7 +109,7 @@ def part_damage(lake: Lake, run: RunFolder, to_read: Collection[str] = ()) -> st
                 return f"{part} cannot be read ({getattr(error, 'strerror', error)})"
     if any_newer and not lake.dry_run:  # they were only copied, and need not be read next time
         with suppress(OSError):
-            os.utime(f"{run.path}/{FILE_NAME}")
+            os.utime(f"{run.path}/{MANIFEST}")
     return None
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from gridlake.base.disk import checksum, flush, replacing
-from gridlake.lake import sealed, views
-from gridlake.lake.manifest import Manifest, digest
+from gridlake.lake import views
+from gridlake.lake.records import FORMAT_VERSION, Manifest, digest, seal, unseal
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline, SqlFile
@@ -53,7 +53,7 @@ def _published(entry: dict[str, Any]) -> Published:
 def read_index(lake: Lake) -> Index:
     path = folder(lake) / _INDEX
     try:
-        entries = [_published(entry) for entry in sealed.loads(path.read_bytes())["models"]]
+        entries = [_published(entry) for entry in unseal(path.read_bytes())["models"]]
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, KeyError, TypeError):
@@ -66,9 +66,7 @@ def write_index(lake: Lake, index: Index, scratch: Path) -> None:
     folder(lake).mkdir(exist_ok=True)
     with replacing(folder(lake) / _INDEX, scratch) as draft:
         entries = [asdict(entry) for entry in index.values()]
-        draft.write_bytes(
-            sealed.dumps({"format_version": sealed.FORMAT_VERSION, "models": entries})
-        )
+        draft.write_bytes(seal({"format_version": FORMAT_VERSION, "models": entries}))
     flush(folder(lake))
     flush(lake.root)
 

@@ -1,7 +1,7 @@
 """Writing the pipelines' tables as Parquet, and reading their parts back.
 
 `write` writes every part of every run, on either engine, and those tables' exports. Only the result
-of a user's own query, which may hold any type, is written by DuckDB: see `db.storing`.
+of a user's own query, which may hold any type, is written by DuckDB: see result_files.py.
 """
 
 import math
@@ -16,9 +16,10 @@ import polars as pl
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile, ParquetWriter
 
-from gridlake.base import pool, storing
+from gridlake.base.connection import borrowed
 from gridlake.base.errors import ModelError
-from gridlake.lake.manifest import Stamp
+from gridlake.lake import result_files
+from gridlake.lake.records import Stamp
 from gridlake.spec import builtin
 from gridlake.spec.model import STAMP, Model
 
@@ -42,8 +43,8 @@ _TEXT = pa.dictionary(pa.uint32(), pa.large_string())
 def types(table: Model) -> pl.Schema:
     if all(column.type in _USUAL_TYPES for column in table.columns):
         return pl.Schema({column.name: _USUAL_TYPES[column.type] for column in table.columns})
-    with pool.borrowed() as connection:  # it knows every type, but may have to start
-        rows = storing.with_stand_ins(connection.sql(table.no_rows()), storing.FOR_POLARS)
+    with borrowed() as connection:  # it knows every type, but may have to start
+        rows = result_files.with_stand_ins(connection.sql(table.no_rows()), result_files.FOR_POLARS)
         return pl.DataFrame(rows).schema
 
 

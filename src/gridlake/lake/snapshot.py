@@ -10,10 +10,9 @@ from gridlake.lake import definitions, health
 from gridlake.lake.health import Health
 from gridlake.lake.history import History, InputState, job_key, key_of_run
 from gridlake.lake.integrity import damage_message
-from gridlake.lake.manifest import Manifest, digest
 from gridlake.lake.model_index import Index, Versions, read_index
+from gridlake.lake.records import Manifest, Moment, digest
 from gridlake.lake.store import Lake
-from gridlake.lake.timestamps import Moment
 from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline
 

@@ -1,4 +1,4 @@
-"""The lake's folder: opening it, and the two ways to change it, by a run or in the ledger."""
+"""The lake's folder: finding it, opening it, and changing it by a run or in the ledger."""
 
 import logging
 import os
@@ -7,23 +7,76 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
+from gridlake.base import buckets
 from gridlake.base.disk import flush, is_in_use, locked, replacing, workspace
-from gridlake.base.errors import LakeError
-from gridlake.lake import ledger, manifest, sealed
-from gridlake.lake.ledger import Ledger
-from gridlake.lake.location import locate
-from gridlake.lake.manifest import RUN_ID, Manifest, digest
+from gridlake.base.errors import LakeError, UsageError, refuse_url
+from gridlake.lake.records import (
+    FORMAT_VERSION,
+    LEDGER,
+    MANIFEST,
+    RUN_ID,
+    Ledger,
+    Manifest,
+    NewerFormatError,
+    digest,
+)
 from gridlake.lake.views import RunFiles
-from gridlake.options.declaring import StrPath
 from gridlake.spec import builtin
+from gridlake.spec.options import StrPath
 
+CONFIG_NAME = "gridlake.toml"
 log = logging.getLogger("gridlake")
 
 # gridlake writes over these, so a folder that has one of its own cannot become a lake.
 _OVERWRITTEN = ("catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log", "_models")
 DEFINITIONS = ".definitions"  # in the folder of a user's pipeline, beside its runs
 _parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger several times
+
+
+def local_path(what: str, given: StrPath) -> Path:
+    """Refuse a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
+    refuse_url(what, given)
+    return Path(given)
+
+
+def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
+    """For what may be in a bucket too. A relative path is taken from `folder`."""
+    if buckets.is_url(given):
+        return buckets.checked(what, given)
+    refuse_url(what, given, "a local or mounted path, or in s3://, gs:// or az://")
+    return str(folder / os.path.expanduser(given))
+
+
+def read_config(path: Path, content: bytes | None = None) -> dict[str, Any]:
+    """`content` stands for the file's own."""
+    import tomllib  # slow to import, and many commands are given their lake
+
+    try:
+        return tomllib.loads(
+            (path.read_bytes() if content is None else content).decode("utf-8-sig")
+        )
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
+        raise UsageError(f"{path}: {error}") from error
+    except RecursionError as error:
+        raise UsageError(f"{path}: its lists or tables are nested too deeply") from error
+
+
+def of_this_project() -> str | None:
+    path = Path(CONFIG_NAME)
+    lake = read_config(path).get("lake") if path.is_file() else None
+    if not isinstance(lake, str | None):
+        raise UsageError(f"{path}: key 'lake' must be a folder's path, not {lake!r}")
+    return lake
+
+
+def locate(given: StrPath | None) -> Path:
+    """The given folder, else $GRIDLAKE_LAKE, else the `lake` of ./gridlake.toml, else ./lake."""
+    folder = given or os.environ.get("GRIDLAKE_LAKE") or of_this_project() or "lake"
+    return local_path("the lake", folder).expanduser().resolve()
 
 
 @dataclass(frozen=True)
@@ -52,7 +105,7 @@ class Lake:
             data = lake.ledger_bytes()
             if not data and taken and not lake._has_runs():
                 raise lake._not_a_lake(taken[0])
-            if lake.ledger(data).format_version < sealed.FORMAT_VERSION:
+            if lake.ledger(data).format_version < FORMAT_VERSION:
                 lake.root.mkdir(parents=True, exist_ok=True)
                 with lake.changing():
                     flush(lake.root.parent)
@@ -79,13 +132,13 @@ class Lake:
 
     def ledger_bytes(self) -> bytes | None:
         try:
-            return (self.root / ledger.FILE_NAME).read_bytes()
+            return (self.root / LEDGER).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def ledger(self, data: bytes | None = None) -> Ledger:
         """The ledger as it is now, or as in the given bytes. It must not be changed."""
-        path = self.root / ledger.FILE_NAME
+        path = self.root / LEDGER
         data = data or self.ledger_bytes()
         if data is None:
             if self._has_runs():
@@ -93,11 +146,11 @@ class Lake:
             return Ledger()
         try:
             return _parsed(data)
-        except sealed.NewerFormatError as error:
+        except NewerFormatError as error:
             raise LakeError(f"{path} {error}. Upgrade gridlake.") from error
         except ValueError as error:
             if not self._has_runs():
-                raise self._not_a_lake(ledger.FILE_NAME) from error
+                raise self._not_a_lake(LEDGER) from error
             raise LakeError(
                 f"{path} {error}. Restore it from a backup, or delete it: the runs are safe, "
                 "but retired inputs will be back in the tables."
@@ -115,7 +168,7 @@ class Lake:
             yield changed
             if (after := changed.as_bytes()) != before:
                 with self.workspace() as folder:
-                    with replacing(self.root / ledger.FILE_NAME, folder) as draft:
+                    with replacing(self.root / LEDGER, folder) as draft:
                         draft.write_bytes(after)
                     flush(self.root)
 
@@ -187,7 +240,7 @@ class Lake:
         """Flush a folder of tables, and make it a run by one rename. Safe to repeat."""
         target = self.folder(run)
         if draft.exists() or not target.exists():
-            run.write(draft / manifest.FILE_NAME)
+            run.write(draft / MANIFEST)
             for path in (*draft.glob("*/*"), *draft.iterdir(), draft):
                 flush(path)
             if not target.parent.exists():

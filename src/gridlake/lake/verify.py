@@ -10,7 +10,7 @@ from gridlake.base.threads import in_threads
 from gridlake.lake import model_index
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import damage_message, full_damage, part_damage, read_run
-from gridlake.lake.manifest import Manifest
+from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA, Model
 

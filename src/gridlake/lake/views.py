@@ -10,8 +10,8 @@ from itertools import groupby
 from typing import Any
 
 from gridlake.base.connection import Connection
-from gridlake.base.quoting import identifier, literal, path_list
-from gridlake.lake.manifest import Stamp
+from gridlake.base.text import identifier, literal, path_list
+from gridlake.lake.records import Stamp
 from gridlake.spec.model import STAMP, Column, Model, Pipeline, SqlFile
 
 _SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")

@@ -6,9 +6,8 @@ from typing import Any
 
 from gridlake.base.errors import UsageError, optional
 from gridlake.engine.published import StoredRun
-from gridlake.engine.step import own_module
-from gridlake.lake.integrity import sound_run
-from gridlake.lake.manifest import Manifest
+from gridlake.engine.run import own_module
+from gridlake.lake.records import Manifest
 from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
 
@@ -43,19 +42,14 @@ def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None)
         _tracer(run).write_polygons(StoredRun(lake, run), draft, kind, memory)
 
 
-def _run_in(folder: Path) -> StoredRun:
-    lake = Lake.open(folder.parent.parent)
-    return StoredRun(lake, sound_run(lake, folder.parent.name, folder.name))
-
-
 def figure(folder: Path) -> Any:
     """That of the run that is published in `folder`."""
     optional("matplotlib", "plot", "Drawing a picture")
     from gridlake.plots.pictures import figure_of
 
-    return figure_of(_run_in(folder))
+    return figure_of(StoredRun.at(folder))
 
 
 def geodataframe(folder: Path) -> Any:
-    run = _run_in(folder)
+    run = StoredRun.at(folder)
     return _tracer(run.manifest).geodataframe_of(run)

@@ -14,9 +14,9 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from gridlake.base.errors import UsageError
-from gridlake.base.terminal import printable
+from gridlake.base.text import printable
 from gridlake.engine.published import StoredRun, Window
-from gridlake.engine.step import own_module
+from gridlake.engine.run import own_module
 
 PIXELS = 1100  # about the longer side of a map
 LEGIBLE, _DETAIL = 400, 80  # a map with a side over the first gets a close-up of the second

@@ -13,10 +13,10 @@ import numpy as np
 from gridlake.base.connection import Connection, Relation
 from gridlake.base.dense import Array
 from gridlake.base.errors import QueryError, UsageError, optional
-from gridlake.base.quoting import identifier
+from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint
 from gridlake.engine.published import StoredRun, Window
-from gridlake.engine.step import own_module
+from gridlake.engine.run import own_module
 from gridlake.geo import systems
 from gridlake.lake.history import History
 from gridlake.lake.result_files import CUT_SHORT, replacing_output

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from gridlake.base.disk import locked, replacing
 from gridlake.base.errors import InputBusyError, NoInputError, UsageError, without_credentials
-from gridlake.base.terminal import printable
+from gridlake.base.text import printable
 from gridlake.engine.results import Failure, Outcome
-from gridlake.lake.manifest import digest
+from gridlake.lake.records import digest
 
 VARIABLE = "GRIDLAKE_NOTIFY"
 """How a flow gets the URLs, one to a line. Its parameters would be stored on the server."""
@@ -104,9 +104,8 @@ def _send(url: str, title: str, lines: list[str], is_failure: bool) -> bool:
 
 def _id_of(url: str) -> str:
     """A name for a URL from which its secret is slow to guess."""
-    return hashlib.pbkdf2_hmac("sha256", url.encode(errors="replace"), b"gridlake", 10_000).hex()[
-        :16
-    ]
+    hashed = hashlib.pbkdf2_hmac("sha256", url.encode(errors="replace"), b"gridlake", 10_000)
+    return hashed.hex()[:16]
 
 
 def of_job(job: str, outcomes: Sequence[Outcome]) -> dict[str, Failures]:

@@ -14,18 +14,25 @@ from gridlake.base.errors import ModelError, UsageError, unknown
 from gridlake.engine import pipelines
 from gridlake.engine.job import Job
 from gridlake.lake import definitions
-from gridlake.lake.location import CONFIG_NAME, local_path, locate, path_or_url, read_config
-from gridlake.lake.store import Lake
-from gridlake.options.declaring import TIME_LIMIT, Kind, Option, Options, one_of, option, text
-from gridlake.options.pipelines import GridOptions
-from gridlake.options.settings import Settings
-from gridlake.project import alerts, exports, feeding
+from gridlake.lake.store import CONFIG_NAME, Lake, local_path, locate, path_or_url, read_config
+from gridlake.project import alerts, exports, finding
 from gridlake.project.cron import checked
 from gridlake.project.definition import AN_HOUR, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
 from gridlake.project.models import names_in
-from gridlake.spec import builtin, checks
+from gridlake.spec import builtin, loader
 from gridlake.spec.model import PROJECT_SCHEMA, Pipeline
+from gridlake.spec.options import (
+    TIME_LIMIT,
+    GridOptions,
+    Kind,
+    Option,
+    Options,
+    Settings,
+    one_of,
+    option,
+    text,
+)
 
 _JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
 
@@ -282,7 +289,7 @@ def load(
         if models and not models.is_dir():
             raise UsageError(f"key 'models': there is no folder {models}")
         with _naming("key 'checks'"):
-            check_files = checks.paths_of(
+            check_files = loader.check_paths(
                 [str(_from(folder, "checks", each)) for each in file.checks]
             )
 
@@ -301,15 +308,8 @@ def load(
         for name in _upstream_first(after):
             is_chosen = not only or name in only or any(each in jobs for each in after[name])
             with _naming(f"job {name!r}"):
-                job = _job(
-                    name,
-                    entries[name],
-                    file.jobs[name],
-                    found[name],
-                    folder,
-                    models,
-                    (overrides or {}) if is_chosen else {},
-                )
+                flags = (overrides or {}) if is_chosen else {}
+                job = _job(name, entries[name], file.jobs[name], found[name], folder, models, flags)
             if is_chosen:
                 jobs[name] = job
 
@@ -338,5 +338,5 @@ def load(
     for job in project.jobs:
         if job.model:
             with _naming(f"{path}: job {job.name!r}"):
-                feeding.check_model(project, job)
+                finding.check_model(project, job)
     return project

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from gridlake.base.errors import CheckError, GridlakeError, InputError
-from gridlake.engine import checking, reasons
+from gridlake.engine import attempts, checking
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
 from gridlake.lake.history import History, InputHistory
-from gridlake.lake.manifest import Manifest
+from gridlake.lake.records import Manifest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import exports, finding, models
@@ -58,13 +58,13 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
         source = item.source(job, settle=0)
     except InputError as error:
         return "fail", error.cause
-    attempt = reasons.with_content(reasons.new_attempt(job, item.name, ""), source)
+    attempt = attempts.with_content(attempts.new_attempt(job, item.name, ""), source)
     state = history.state()
     current = state.current if state else None
-    reason = reasons.reason_to_run(job, attempt, current)
+    reason = attempts.reason_to_run(job, attempt, current)
     if current and reason is None:
         return _for_unchanged(job, history.lake, current)
-    if last := reasons.repeated_failure(job, attempt, state):
+    if last := attempts.repeated_failure(job, attempt, state):
         return "run", f"it failed last time: {last.error}"
     if state and state.damaged:
         return "run", f"its run is damaged: {state.damaged.damage}"

@@ -19,15 +19,14 @@ import pyarrow as pa
 from gridlake.base import buckets, machine
 from gridlake.base.connection import Connection, lock_settings
 from gridlake.base.errors import GridlakeError, LakeError, ModelError, ServiceError, UsageError
-from gridlake.base.terminal import counted
+from gridlake.base.text import counted
 from gridlake.base.threads import in_threads, interruptible
 from gridlake.lake import catalog, health, verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Export, Layout, Project, StageResult
-from gridlake.project.destinations import destination_of
+from gridlake.project.destinations import SIGNATURE, ForeignExportError, Holdings, destination_of
 from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
-from gridlake.project.ownership import SIGNATURE, ForeignExportError, Holdings
 from gridlake.spec import lineage
 from gridlake.spec.model import PROJECT_SCHEMA, Model
 
@@ -227,10 +226,8 @@ def write(
             exporting.refuse_strangers(tables)
             if is_recorded:
                 holdings.save_record()
-        read, done = (
-            lineage.upstream(snapshot.tables(), tables),
-            exporting.done,
-        )
+        read = lineage.upstream(snapshot.tables(), tables)
+        done = exporting.done
         for name, why in snapshot.outdated_models().items():
             if name in (each.full_name for each in read):
                 done.errors.setdefault(name, ModelError(f"{name} was exported out of date: {why}"))

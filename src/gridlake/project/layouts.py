@@ -7,17 +7,17 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gridlake.base.connection import Connection, querying
-from gridlake.base.quoting import identifier, literal, path_list
+from gridlake.base.text import identifier, literal, path_list
 from gridlake.base.threads import checkpoint
 from gridlake.engine import published
 from gridlake.lake import parquet, result_files
-from gridlake.lake.manifest import Manifest, Stamp, digest
 from gridlake.lake.model_index import Versions
 from gridlake.lake.parquet import Columns
+from gridlake.lake.records import Manifest, Stamp, digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
-from gridlake.project.ownership import STATE
+from gridlake.project.destinations import STATE
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
 
 _ROWS_AT_ONCE = 1 << 20
@@ -105,10 +105,8 @@ class Layouts:
         query = f"from {table.sql_name}"
         if self.jobs and table.schema == LAKE_SCHEMA and table.name != "health":
             query += f" where job in ({', '.join(map(literal, self.jobs))})"
-        write, is_volatile = (
-            partial(self._write_query, query, state),
-            self.versions.is_volatile(table.full_name),
-        )
+        write = partial(self._write_query, query, state)
+        is_volatile = self.versions.is_volatile(table.full_name)
         return File(name, table, version, write, is_by_duckdb=True, is_volatile=is_volatile)
 
     def _by_run(self, table: Model, folder: str) -> Iterator[File]:

@@ -11,7 +11,7 @@ from gridlake.engine.checking import failing_rows
 from gridlake.lake import catalog, verify
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Project, StageResult
-from gridlake.spec import checks, lineage, loader
+from gridlake.spec import lineage, loader
 from gridlake.spec.model import LAKE_SCHEMA
 
 
@@ -43,7 +43,7 @@ def run_checks(project: Project, lake: Lake) -> Checked:
             checked.reads[name] = ()
             try:
                 file = loader.read(LAKE_SCHEMA, path, lake.input_name(path))
-                check = checks.parse(connection, file, [*tables, *snapshot.models], folder)
+                check = loader.parse_check(connection, file, [*tables, *snapshot.models], folder)
                 checked.reads[name] = check.reads
                 read = lineage.upstream(
                     tables, [tables[each] for each in check.reads if each in tables]

@@ -12,12 +12,13 @@ from gridlake.base.errors import (
     NoInputError,
     without_credentials,
 )
+from gridlake.base.text import first_of
 from gridlake.engine.job import Job
 from gridlake.engine.results import Failure, Outcome
 from gridlake.lake import catalog, health, model_index
 from gridlake.lake.health import Kind, Record, Records
 from gridlake.lake.history import History
-from gridlake.lake.manifest import now
+from gridlake.lake.records import now
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, models, project_checks
 from gridlake.project.definition import Project
@@ -25,11 +26,6 @@ from gridlake.project.destinations import destination_of
 from gridlake.project.exports import Exported
 from gridlake.project.project_checks import Checked
 from gridlake.spec.model import PROJECT_SCHEMA
-
-
-def _first(errors: Sequence[object]) -> str | None:
-    more = f" (and {len(errors) - 1:,} more)" if len(errors) > 1 else ""
-    return f"{errors[0]}{more}" if errors else None
 
 
 class Recorder:
@@ -151,7 +147,7 @@ class Recorder:
             if not isinstance(each.error, NoInputError | InputBusyError)
         ]
         with self._records() as records:
-            record = self._attempted(records, "job", job.name, _first(unrecorded))
+            record = self._attempted(records, "job", job.name, first_of(unrecorded))
             if parents is not None:
                 record.followed = parents
 
@@ -172,10 +168,8 @@ class Recorder:
         self._stage("checks", checked.errors)
         with self._records() as records:
             for key, each in list(records.items()):
-                if (each.kind, each.owner) == (
-                    "check",
-                    self.owner,
-                ) and each.name not in checked.reads:
+                is_own_check = each.kind == "check" and each.owner == self.owner
+                if is_own_check and each.name not in checked.reads:
                     del records[key]
             for name, reads in checked.reads.items():
                 error = str(checked.errors[name]) if name in checked.errors else None
@@ -184,7 +178,7 @@ class Recorder:
     def export(self, exported: Exported) -> None:
         self._stage("export", exported.errors)
         with self._records() as records:
-            error = _first(list(exported.errors.values()))
+            error = first_of(list(exported.errors.values()))
             record = self._attempted(records, "export", self._export_name() or "", error)
             record.tables, record.altered = exported.versions, None
 

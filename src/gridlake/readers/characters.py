@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from gridlake.base.errors import InputError
 from gridlake.readers.builder import GridBuilder
-from gridlake.readers.decoding import Chunk, Line
-from gridlake.readers.fields import ragged
 from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
-from gridlake.readers.text import Text
+from gridlake.readers.text import Chunk, Line, Text, ragged
 
 # What a person sees as one character: a flag, or a base with its accents, tones and joined emoji.
 _MARKED = r".[\p{M}\p{Emoji_Modifier}\u{E0020}-\u{E007F}]*"

@@ -1,8 +1,9 @@
-"""A table that gives each value of a map its class, and the map that comes of it."""
+"""Classes: the table that gives each value its own, and the values that are hardly one."""
 
+import math
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,13 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gridlake.base.errors import InputError
-from gridlake.base.terminal import quoted
+from gridlake.base.text import counted, quoted
 from gridlake.readers import small_tables
-from gridlake.readers.builder import Grid
-from gridlake.readers.decoding import Line
-from gridlake.readers.fields import as_number
+from gridlake.readers.builder import Grid, plain_number
+from gridlake.readers.reading import faults_in
 from gridlake.readers.small_tables import SmallTable
-from gridlake.readers.symbols import plain_number
+from gridlake.readers.text import MISSING, Line, as_number
 
 _OTHERS = "*"
 # The names of each column, the most certain first, in lower case and without punctuation.
@@ -33,6 +33,9 @@ _FOREIGN = {
     "a list of GRASS's reclass rules": r"[-\d*][-\d. thru]*= *(-?\d|NULL|\*)",
 }
 _NO_DATA = re.compile(r"n/?a|#n/a|nan|null|no[ _-]?data", re.I)
+# Text and floats do not tell the type that their numbers once had. These are the largest of each.
+_LARGEST = {2**bits - 1 for bits in (8, 15, 16, 31, 32)}
+_ALL_NINES = {9999, 99999}
 
 
 class Entry(NamedTuple):
@@ -114,16 +117,13 @@ def _entries(lines: list[Line]) -> list[Entry]:
 
 def read_classes(given: str | Mapping[str, str]) -> list[Entry]:
     """From a file, or from each value's class."""
-    try:
+    with faults_in(given if isinstance(given, str) else "classes"):
         if isinstance(given, str):
             entries = _entries(small_tables.lines_of(Path(given).expanduser()))
         else:
             entries = [Entry(value, name, "") for value, name in given.items()]
         if not any(each.name for each in entries):
             raise InputError("it gives no value a class, so every cell would be no-data")
-    except InputError as error:
-        error.file = given if isinstance(given, str) else "classes"
-        raise
     return entries
 
 
@@ -189,3 +189,54 @@ class Classes:
                 if name and colour and name in codes
             },
         )
+
+
+def _is_a_mask(grid: Grid) -> bool:
+    """Two values, such as 0 and 255. Beside a value such as -9999, the other is a lone class."""
+    values = grid.values[1:]
+    if len(values) > 2 or any(as_number(each) <= -999 for each in values):
+        return False
+    # A few windows of a map may show only two of its many values.
+    return not grid.is_cut_out or "0" in values
+
+
+def _why_no_class(grid: Grid, value: str, greatest: float) -> str | None:
+    number = as_number(value)
+    if value in grid.transparent:
+        return "is transparent in the palette"
+    if grid.is_lossy:
+        return "may have been changed by JPEG"
+    if math.isnan(number):
+        return "usually marks a missing value" if MISSING.fullmatch(value) else None
+    if number < 0:
+        return "is negative"
+    if number >= 1e20:
+        return "is far too large"
+    if not number.is_integer():
+        return "is a fraction, as after resampling with interpolation"
+    is_greatest = number == greatest
+    if value == grid.largest or (grid.largest is None and is_greatest and number in _LARGEST):
+        return "is the largest of its type"
+    return "is a usual fill" if is_greatest and number in _ALL_NINES else None
+
+
+def doubts(grid: Grid) -> Iterator[tuple[int, str]]:
+    """The code of each value that is hardly a class, and why."""
+    if _is_a_mask(grid):
+        return
+    greatest = np.fmax.reduce(np.fromiter(map(as_number, grid.values), float))
+    for code, value in enumerate(grid.values[1:], 1):
+        if why := _why_no_class(grid, value or "", greatest):
+            yield code, why
+
+
+def first_doubt(
+    grid: Grid, kind: str, is_listed: Callable[[str], object]
+) -> tuple[str, str] | None:
+    """The value of the first cell that is hardly a class and is not listed; and that in words."""
+    why = {code: why for code, why in doubts(grid) if not is_listed(grid.values[code] or "")}
+    if (found := grid.first_cell(why)) is None:
+        return None
+    code, cell = found
+    more = f", like {counted(len(why) - 1, 'other')}" if len(why) > 1 else ""
+    return grid.values[code] or "", f"{cell} {why[code]}, and so is hardly a {kind}{more}"

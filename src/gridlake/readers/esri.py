@@ -8,13 +8,11 @@ from itertools import islice
 import numpy as np
 
 from gridlake.base.errors import InputError
-from gridlake.base.terminal import quoted
+from gridlake.base.text import quoted
 from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import GridBuilder
-from gridlake.readers.decoding import Line
-from gridlake.readers.fields import COMMENT, MISSING, NUMBER, Fields, are_numbers
-from gridlake.readers.spool import check_size
-from gridlake.readers.text import Text
+from gridlake.readers.reading import check_size
+from gridlake.readers.text import COMMENT, MISSING, NUMBER, Fields, Line, Text, are_numbers
 
 _GRASS_EDGES = ("north:", "south:", "east:", "west:")
 _KEYS = (

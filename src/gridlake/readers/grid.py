@@ -1,7 +1,6 @@
 """Reading a grid in whichever form it was saved."""
 
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +8,12 @@ from numpy.typing import NDArray
 
 from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent
-from gridlake.options.pipelines import GridOptions
-from gridlake.readers import (
-    characters,
-    delimited,
-    esri,
-    formats,
-    gdal,
-    npy,
-    tables,
-)
-from gridlake.readers.builder import Cutter, Grid, GridBuilder
+from gridlake.readers import characters, delimited, esri, formats, npy, tables
+from gridlake.readers.builder import Check, Cutter, Grid, GridBuilder, Symbols
 from gridlake.readers.layout import Layout
-from gridlake.readers.reading import Reading
-from gridlake.readers.spool import Spool
-from gridlake.readers.symbols import Check, Symbols
+from gridlake.readers.reading import Reading, Spool
 from gridlake.readers.text import Text
+from gridlake.spec.options import GridOptions
 
 
 def _read_text(options: GridOptions, builder: GridBuilder) -> None:
@@ -75,7 +64,6 @@ def read_grid(
     scratch: Path,
     options: GridOptions,
     *,
-    nodata: Sequence[str] = (),
     check: Check | None = None,
     cutter: Cutter | None = None,
 ) -> Grid:
@@ -84,7 +72,7 @@ def read_grid(
         reading, options, symbols, Spool(scratch / "grid", reading.limits), cutter=cutter
     )
     head, wanted = reading.head(), options.input_format
-    what = gdal.format_of(reading.path, head, wanted)
+    what = formats.gdal_format(reading.path, head, wanted)
     if wanted == "auto" or (wanted == "long" and formats.own_format(head) == "parquet"):
         wanted = formats.own_format(head) or wanted
     if not what and options.band not in (None, 1):
@@ -105,4 +93,4 @@ def read_grid(
         builder.settle_place()
         if cutter:
             _cut(builder, cutter)
-    return builder.finish(nodata)
+    return builder.finish()

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, pairwise
 
 from gridlake.base.errors import InputError
-from gridlake.options.pipelines import SEPARATORS, GridOptions
-from gridlake.readers.decoding import Line
-from gridlake.readers.fields import COMMENT, MISSING, are_numbers
-from gridlake.readers.text import PROSE, Text
+from gridlake.readers.text import COMMENT, MISSING, PROSE, Line, Text, are_numbers
+from gridlake.spec.options import SEPARATORS, GridOptions
 
 TITLE_HINT = "; if this line is a title, start it with '# '"
 _WORD = re.compile(r"[^\W\d_]{3}")

@@ -10,7 +10,7 @@ import polars as pl
 from gridlake.base.errors import InputError
 from gridlake.readers import sidecars
 from gridlake.readers.builder import GridBuilder
-from gridlake.readers.spool import check_size
+from gridlake.readers.reading import check_size
 
 _BAND_BYTES = 1 << 23
 

@@ -11,11 +11,10 @@ import numpy as np
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent, Georeference
-from gridlake.readers import formats, gdal, netcdf
+from gridlake.readers import formats, netcdf
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.netcdf import Placement
-from gridlake.readers.reading import Reading
-from gridlake.readers.spool import check_size
+from gridlake.readers.reading import Reading, check_size
 
 _BAND_CELLS = 1 << 23
 
@@ -130,11 +129,11 @@ def _read(path: Path, raster: Any, band: int, builder: GridBuilder) -> None:
 
 
 def read(path: Path, what: str, band: int | None, builder: GridBuilder) -> None:
-    gdal.files(path, what)  # refuses a VRT that points beyond this machine
+    formats.gdal_files(path, what)  # refuses a VRT that points beyond this machine
     builder.reading.form |= {"format": "geotiff", "band": band or 1}
     is_netcdf = formats.raster_format(path, builder.reading.head()) == formats.NETCDF
     with (
-        gdal.opener(what, **netcdf.IN_FILE_ORDER if is_netcdf else {}) as open_raster,
+        formats.gdal_opener(what, **netcdf.IN_FILE_ORDER if is_netcdf else {}) as open_raster,
         closing(_bands(open_raster, path, band)) as bands,
     ):
         count = 0

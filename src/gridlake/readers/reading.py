@@ -1,4 +1,4 @@
-"""One file while it is being read."""
+"""One file while it is being read, and the scratch file for the rows of integers that it gives."""
 
 import errno
 import gzip
@@ -10,13 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gridlake.base.errors import InputError
 from gridlake.base.threads import checkpoint
-from gridlake.options.settings import Limits
+from gridlake.spec.options import Limits
 
 BLOCK = 1 << 20
 HEAD = 1024  # the bytes by which GDAL knows a format
 _LASTING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENXIO)
+_LONGEST_SIDE = 500_000_000  # three rows of a band must fit a 32-bit index
 
 
 @contextmanager
@@ -66,3 +70,56 @@ class Reading:
     def check_unpacked(self, size: int) -> None:
         if size > (limit := self.limits.max_unpacked):
             raise InputError(f"it unpacks to over {limit:,} bytes; raise --max-unpacked")
+
+
+@contextmanager
+def faults_in(file: object) -> Iterator[None]:
+    """Name the file in the block's errors. It is for one that goes with the input, as zones do."""
+    try:
+        with lasting_faults():
+            yield
+    except InputError as error:
+        error.file = str(file)
+        raise
+
+
+def check_size(height: int, width: int, limits: Limits) -> None:
+    if height * width > limits.max_cells:
+        cause = f"{height:,} x {width:,} cells are over the limit of {limits.max_cells:,}"
+        raise InputError(f"{cause}; raise --max-cells")
+    if max(height, width) > _LONGEST_SIDE:
+        raise InputError(f"no side can be longer than {_LONGEST_SIDE:,} cells")
+
+
+@dataclass
+class Spool:
+    path: Path
+    limits: Limits
+    height: int = 0
+    width: int = 0
+    _size: int = 0
+    # Top row, bottom row, type and offset. Each block keeps the narrow type that it came in.
+    _blocks: list[tuple[int, int, np.dtype[Any], int]] = field(default_factory=list)
+
+    def append(self, rows: NDArray[Any]) -> None:
+        checkpoint()
+        top, self.width = self.height, rows.shape[1]
+        self.height += len(rows)
+        check_size(self.height, self.width, self.limits)
+        with self.path.open("ab" if top else "wb") as file:
+            file.write(np.ascontiguousarray(rows).data)
+        self._blocks.append((top, self.height, rows.dtype, self._size))
+        self._size += rows.nbytes
+
+    def rows(self, top: int, bottom: int) -> NDArray[Any]:
+        kind = np.result_type(*{block[2] for block in self._blocks})
+        found = np.empty((bottom - top, self.width), kind)
+        with self.path.open("rb") as file:
+            for start, end, stored, offset in self._blocks:
+                first, last = max(start, top), min(end, bottom)
+                if first < last:
+                    file.seek(offset + (first - start) * self.width * stored.itemsize)
+                    data = file.read((last - first) * self.width * stored.itemsize)
+                    shape = (last - first, self.width)
+                    found[first - top : last - top] = np.frombuffer(data, stored).reshape(shape)
+        return found

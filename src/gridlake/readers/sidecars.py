@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gridlake.base.errors import GridlakeError
 from gridlake.geo.georeference import Georeference
-from gridlake.readers import gdal
+from gridlake.readers import formats
 from gridlake.readers.reading import Reading
 
 ARRAY_PLACE = "gridlake-array.json"  # the georeference of an array that gridlake has saved
@@ -40,12 +40,12 @@ def find(reading: Reading, input_format: str) -> tuple[tuple[Path, ...], bool]:
     names = [f"{stem}.prj", f"{stem}.PRJ", f"{stem}.tfw", f"{path}.aux.xml", f"{path}.msk"]
     if path.stem == Path(ARRAY_PLACE).stem:
         names.append(f"{stem}.json")
-    if what := gdal.format_of(path, head, input_format):
+    if what := formats.gdal_format(path, head, input_format):
         if "gzip" in reading.form:
             names += [stem + ending for ending in _WORLD_FILES]
         else:
             with suppress(GridlakeError):
-                names += map(str, gdal.files(path, what))
+                names += map(str, formats.gdal_files(path, what))
     return tuple(Path(name) for name in dict.fromkeys(names) if os.path.isfile(name)), bool(what)
 
 

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridlake.base.errors import InputError
-from gridlake.options.settings import Limits
-from gridlake.readers import decoding
-from gridlake.readers.decoding import Line
-from gridlake.readers.fields import column_of, split
+from gridlake.readers import text
 from gridlake.readers.reading import Reading
-from gridlake.readers.text import PROSE
+from gridlake.readers.text import PROSE, Line, column_of, split
+from gridlake.spec.options import Limits
 
 _FOREIGN = {
     b"PK\x03\x04": "a workbook or a zip file",
@@ -47,7 +45,7 @@ def lines_of(path: Path) -> list[Line]:
     for start, kind in _FOREIGN.items():
         if reading.head().startswith(start):
             raise InputError(f"this file is {kind}; save the table as CSV")
-    chunks = decoding.chunks(reading, None)
+    chunks = text.chunks(reading, None)
     return [line for chunk in chunks for line in chunk.lines() if line.text.strip()]
 
 

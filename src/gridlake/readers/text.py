@@ -1,21 +1,224 @@
-"""A text file: a sample of its first lines to judge it by, and then all of its lines."""
+"""A text file in any encoding: a sample to judge it by, its lines in chunks, and their fields."""
 
+import codecs
+import csv
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from io import BytesIO
 from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
 
 from gridlake.base.errors import InputError
-from gridlake.base.terminal import quoted
-from gridlake.readers import decoding, formats
-from gridlake.readers.decoding import Chunk, Line
-from gridlake.readers.reading import Reading
+from gridlake.base.text import counted, quoted
+from gridlake.readers import formats
+from gridlake.readers.reading import BLOCK, Reading
 
+# Their names in `runs.form`. Any other file is read as UTF-8, and refused where it is not that.
+_ENCODINGS: dict[str | None, str] = {
+    "utf-16le": "utf-16",
+    "utf-16be": "utf-16",
+    "utf-32le": "utf-32",
+    "utf-32be": "utf-32",
+    "windows-1252": "windows-1252",
+}
+_NOT_ASCII = bytes(range(128, 256))
+_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f]")
+_INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
+_SPACE = re.compile("[\xa0\u2000-\u200a\u1680\u202f\u205f\u3000]")
+
+# Bytes that do not decode become this control character, which is then refused with its position.
+_UNDECODED = b"\x18"
+codecs.register_error("gridlake", lambda error: (_UNDECODED.decode(), error.end))
+NUMBER = re.compile(r"[+-]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d{1,3})?|inf|infinity)", re.I | re.A)
+MISSING = re.compile(r"[+-]?nan|n/?a|#n/a|null|", re.I)
+# A line that starts with a spreadsheet's error, such as #DIV/0! or #N/A, is a row.
+COMMENT = r"#(?![A-Z/0]+[!?]|N/A)"
 # Almost surely a comment, although a row can start with a wall or with a colour such as #fff.
 PROSE = re.compile(r'\s*"?#(?![0-9a-f]{3,8}\b)( \w\W+\w|.* \w\w)', re.I)
 _FENCE = re.compile(r"\s*```+[\w+-]*\s*")
 _SAMPLE_BYTES = 2_000_000
 _MOST_NOTES = 10
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+class Chunk(NamedTuple):
+    first: int  # the number of its first line
+    data: bytes  # ends with a newline
+
+    def lines(self) -> list[Line]:
+        texts = self.data.decode().split("\n")[:-1]
+        return [Line(number, text) for number, text in enumerate(texts, self.first)]
+
+    def error(self, cause: str, offset: int) -> InputError:
+        before = self.data[self.data.rfind(b"\n", 0, offset) + 1 : offset]
+        line = self.first + self.data.count(b"\n", 0, offset)
+        return InputError(cause, line, len(before.decode(errors="replace")) + 1)
+
+
+def _inferred_encoding(block: bytes, reading: Reading) -> str:
+    from bs4.dammit import UnicodeDammit  # slow to import, and most files are ASCII
+
+    if len(block) >= BLOCK:
+        block = block.rstrip(_NOT_ASCII)  # it may stop within a character
+    # A byte order mark decides, or else the first of these that fits. Latin-1 fits anything.
+    found = UnicodeDammit(block, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    encoding = _ENCODINGS.get(found.detector.sniffed_encoding or found.original_encoding, "utf-8")
+    if encoding == "windows-1252":
+        reading.notes.append("it was read as Windows-1252; if its letters differ, give --encoding")
+    return encoding
+
+
+def _as_utf8(reading: Reading, encoding: str | None) -> Iterator[bytes]:
+    for block in (blocks := reading.blocks()):
+        if encoding is None and block.isascii():
+            yield block
+            continue
+        reading.form["encoding"] = encoding = encoding or _inferred_encoding(block, reading)
+        try:
+            for text in codecs.iterdecode(chain([block], blocks), encoding, "gridlake"):
+                yield text.encode()
+        except UnicodeError as error:
+            raise InputError(f"it is not {encoding} text ({error}); see --encoding") from error
+
+
+def _whole_lines(blocks: Iterator[bytes], longest: int) -> Iterator[Chunk]:
+    rest, number = b"", 1
+    for block in blocks:
+        data = rest + block
+        # A last CR waits, in case its LF opens the next block.
+        held = b"\r" if data.endswith(b"\r") else b""
+        if b"\r" in data:
+            data = data.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        end = data.rfind(b"\n") + 1
+        if len(data) > longest:
+            for at, line in enumerate(data.split(b"\n"), number):
+                if len(line) > longest:
+                    cause = f"the line is over {longest:,} bytes long; raise --max-line-length"
+                    raise InputError(cause, at)
+        rest = data[end:] + held
+        if end:
+            yield Chunk(number, data[:end])
+            number += int(np.count_nonzero(np.frombuffer(data, np.uint8) == 10))
+    if rest := rest.rstrip(b"\r\x1a"):  # DOS ends a file with Ctrl-Z
+        yield Chunk(number, rest + b"\n")
+
+
+def _plain(chunk: Chunk) -> Chunk:
+    """The chunk with ordinary spaces, and with no characters that cannot be seen."""
+    codes = np.frombuffer(chunk.data, np.uint8)
+    only_newlines = np.count_nonzero(codes < 32) == np.count_nonzero(codes == 10)
+    if not only_newlines and (control := _CONTROL.search(chunk.data)):
+        if control[0] == _UNDECODED:
+            cause = "the file is binary or mixes encodings; save it as UTF-8, or give --encoding"
+        elif chunk.data.count(0) > len(chunk.data) // 3 and b"\n\0" in chunk.data:
+            cause = "it may be UTF-16 with no byte order mark; give --encoding utf-16-le or -be"
+        else:
+            cause = f"byte 0x{control[0].hex()} makes this a binary file, not text. For a raster, "
+            cause += "install the extra 'geo' and give --input-format raster"
+        raise chunk.error(cause, control.start())
+    if chunk.data.isascii():
+        return chunk
+    text = _SPACE.sub(" ", _INVISIBLE.sub("", chunk.data.decode()))
+    chunk = Chunk(chunk.first, text.encode())
+    if found := _LINE_BREAK.search(text):
+        cause = f"U+{ord(found[0]):04X} stands for a line break; save the file as plain text"
+        raise chunk.error(cause, len(text[: found.start()].encode()))
+    return chunk
+
+
+def chunks(reading: Reading, encoding: str | None) -> Iterator[Chunk]:
+    return map(_plain, _whole_lines(_as_utf8(reading, encoding), reading.limits.max_line_length))
+
+
+def are_numbers(values: Iterable[str]) -> bool:
+    """Whether each value is a number, or a way of saying that one is missing."""
+    return all(NUMBER.fullmatch(value) or MISSING.fullmatch(value) for value in values)
+
+
+def as_number(text: str | None) -> float:
+    """NaN for text that is no number."""
+    return float(text.replace(",", ".")) if text and NUMBER.fullmatch(text) else math.nan
+
+
+def split(line: Line, separator: str) -> list[str]:
+    """One line's fields, unquoted and trimmed."""
+    if '"' not in line.text:
+        if separator == " ":
+            return line.text.split()
+        return [field.strip() for field in line.text.split(separator)]
+    text = line.text.strip() if separator == " " else line.text.rstrip(" ")
+    try:
+        fields = next(csv.reader([text], delimiter=separator, skipinitialspace=True, strict=True))
+    except csv.Error as error:
+        cause = f"the quotes do not pair up ({error})"
+        raise InputError(cause, line.number, line.text.rfind('"') + 1) from error
+    return [field.strip() for field in fields]
+
+
+def column_of(line: Line, separator: str, field: int) -> int:
+    """Where a line's field (from 0) starts; just past its end if it has too few."""
+    pattern = r'"[^"]*"|\S+' if separator == " " else rf'(?:^|(?<=[{separator}])) *("[^"]*")?'
+    at, past = 0, 0
+    for found in re.finditer(pattern, line.text):
+        if found.start() >= past:
+            if at == field:
+                return found.start() + len(found[0]) - len(found[0].lstrip(" ")) + 1
+            at, past = at + 1, max(found.end(), found.start() + 1)
+    return len(line.text.rstrip()) + 1
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Every field of some lines, in order. They may still have spaces around them."""
+
+    lines: list[Line]
+    separator: str
+    values: pl.Series
+    counts: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, lines: list[Line], separator: str) -> "Fields":
+        texts = [line.text for line in lines]
+        if any('"' in text for text in texts):
+            rows = pl.Series([split(line, separator) for line in lines], dtype=pl.List(pl.String))
+        else:
+            if separator == " ":
+                texts = [
+                    " ".join(t.split()) if "  " in t or "\t" in t else t.strip() for t in texts
+                ]
+            rows = pl.Series(texts, dtype=pl.String).str.split(separator)
+        counts = rows.list.len().to_numpy().astype(np.int64)
+        return cls(lines, separator, rows.explode(), counts)
+
+    def error(self, cause: str, index: int) -> InputError:
+        """An error at the `index`-th of all the fields."""
+        ends = np.cumsum(self.counts)
+        at = int(np.searchsorted(ends, index, side="right"))
+        field = index - int(ends[at] - self.counts[at])
+        line = self.lines[at]
+        return InputError(cause, line.number, column_of(line, self.separator, field))
+
+    def require(self, width: int, hint: str = "") -> None:
+        for at in np.flatnonzero(self.counts != width)[:1]:
+            line, count = self.lines[at], int(self.counts[at])
+            column = column_of(line, self.separator, min(count, width))
+            raise ragged(count, width, line.number, column, hint)
+
+
+def ragged(count: int, width: int, line: int, column: int, hint: str = "") -> InputError:
+    cause = f"ragged row: it has {counted(count, 'cell')} where others have {width}{hint}"
+    return InputError(cause, line, column)
 
 
 def _filled_lines(chunks: Iterable[Chunk], seen: list[Chunk]) -> Iterator[Line]:
@@ -32,17 +235,17 @@ class Text:
         self.reading = reading
         self.sample: list[Line] = []  # with no blank lines; comments come on top of its number
         formats.refuse_foreign(reading.head())
-        chunks = decoding.chunks(reading, encoding)
+        coming = chunks(reading, encoding)
         seen: list[Chunk] = []
         count = size = 0
-        for line in _filled_lines(chunks, seen):
+        for line in _filled_lines(coming, seen):
             self.sample.append(line)
             count, size = count + (not PROSE.match(line.text)), size + len(line.text)
             if count >= sample_lines or (len(self.sample) >= 16 and size > _SAMPLE_BYTES):
                 break
         if not self.sample:
             raise InputError("the file is empty", 1, 1)
-        self._chunks = chain(seen, chunks)
+        self._chunks = chain(seen, coming)
         self._is_fenced = self._leave_out_fence()
 
     def _leave_out_fence(self) -> bool:

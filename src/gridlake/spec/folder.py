@@ -13,11 +13,11 @@ from itertools import accumulate
 from pathlib import Path
 
 from gridlake.base import parser
-from gridlake.base.connection import Connection, closed_connection
+from gridlake.base.connection import Connection, closed_connection, use_schema
 from gridlake.base.errors import ModelError, QueryError, unknown
-from gridlake.base.quoting import identifier
-from gridlake.base.readonly_sql import without_comments
-from gridlake.spec import checks, loader, loops
+from gridlake.base.parser import without_comments
+from gridlake.base.text import identifier
+from gridlake.spec import loader, loops
 from gridlake.spec.model import (
     LAKE_SCHEMA,
     NAME,
@@ -82,10 +82,6 @@ class _Folder:
     options: tuple[Column, ...] = ()
     seen: set[Path] = field(default_factory=set)
     tokens: list[object] = field(default_factory=list)  # all that decides its results
-
-    def __post_init__(self) -> None:
-        schema = identifier(self.schema)
-        self.connection.execute(f"create schema if not exists {schema}; use {schema}")
 
     def shown(self, path: Path) -> str:
         return f"sql/{path.relative_to(ROOT)}" if path.is_relative_to(ROOT) else str(path)
@@ -293,7 +289,7 @@ class _Folder:
             self.tables[model.full_name] = self.stamped(self.bound(model) if model.query else model)
 
     def _audit(self, path: Path, is_thorough: bool) -> Check:
-        audit = checks.parse(self.connection, self.read(path), self.tables)
+        audit = loader.parse_check(self.connection, self.read(path), self.tables)
         self._refuse_files(audit)
         sees_stamp = self.sees_stamp([audit.query], audit.reads)
         self.show(audit.reads, sees_stamp)
@@ -361,6 +357,7 @@ def lake_tables() -> list[Model]:
             internal.declared(internal.read(each)) for each in _listed(internal.path, "sql")
         )
         hidden = {table.full_name: table for table in declared}
+        use_schema(connection, LAKE_SCHEMA)
         folder = _Folder(connection, LAKE_SCHEMA, ROOT, is_builtin=True, tables=dict(hidden))
         files = [folder.read(path) for path in _listed(ROOT, "sql")]
         known = [*hidden, *(file.full_name for file in files)]

@@ -1,8 +1,9 @@
-"""Choosing among tables, and drawing what each reads."""
+"""Choosing among tables, and showing them and what each reads."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
 from gridlake.base.errors import UsageError, unknown
+from gridlake.base.text import printable, show_table
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
 
 
@@ -56,3 +57,20 @@ def mermaid(models: Sequence[Model]) -> str:
             f"    {ids[name]} --> {ids[model.full_name]}" for name in model.reads if name in ids
         ]
     return "\n".join(lines)
+
+
+def overview(tables: Iterable[Model]) -> None:
+    rows = [(each.full_name, each.kind, each.grain) for each in tables]
+    show_table(["table", "kind", "grain"], rows)
+
+
+def describe(table: Model) -> None:
+    print(printable(f"{table.full_name} ({table.kind}): {table.grain}"))
+    if table.reads:
+        print(printable(f"Reads {', '.join(table.reads)}."))
+    rows = [
+        (column.name, column.type, "key" if column.name in table.key else "", column.about)
+        for column in table.columns
+    ]
+    show_table(["column", "type", "key", "meaning"], rows)
+    print()

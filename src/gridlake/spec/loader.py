@@ -1,10 +1,10 @@
-"""From a SQL file to a model. The built-in models and a project's take the same way.
+"""From a SQL file to a model or a check. The built-in ones and a project's take the same way.
 
 `parse` finds what a query reads, which puts the models in order. `bind` then finds its columns,
 for which the tables that it reads must exist.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
@@ -14,11 +14,13 @@ import duckdb
 
 from gridlake.base import parser
 from gridlake.base.connection import Connection
+from gridlake.base.disk import files_matching
 from gridlake.base.errors import ModelError, QueryError, unknown
-from gridlake.spec.model import LAKE_SCHEMA, Column, Model, SqlFile
+from gridlake.spec.model import LAKE_SCHEMA, Check, Column, Model, Pipeline, SqlFile
 
 _SETTINGS = ("key", "nullable", "not null", "default", "severity", "revision")
 _MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
+_SEVERITIES = ("error", "warn")
 
 
 @dataclass(frozen=True)
@@ -188,3 +190,48 @@ def bind(connection: Connection, model: Model, rows: str) -> Model:
         if name.lower() not in names:
             raise ModelError(f"{model.path}: {unknown('key column', name, relation.columns)}")
     return replace(model, columns=columns, key=tuple(names[name.lower()] for name in model.key))
+
+
+def parse_check(
+    connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
+) -> Check:
+    """A check that may read the `known` tables, and files by paths that start at `folder`."""
+    severity = header_of(file.text).value("severity", "error").lower()
+    if severity not in _SEVERITIES:
+        raise ModelError(f"{file.path}: severity must be error or warn, not {severity!r}")
+    model = parse(connection, file, known, folder)
+    assert model.query is not None
+    return Check(
+        name=file.name,
+        path=file.path,
+        query=model.query,
+        reads=model.reads,
+        reads_files=model.reads_files,
+        is_volatile=model.is_volatile,
+        only_warns=severity == "warn",
+        keeps_runs_apart=model.keeps_runs_apart,
+        folder=str(folder) if folder else None,
+    )
+
+
+def check_paths(patterns: Sequence[str]) -> list[Path]:
+    """The checks that some files, folders and globs stand for."""
+    paths: list[Path] = []
+    for pattern in patterns:
+        path = Path(pattern).expanduser().absolute()
+        found = [path] if path.is_file() else files_matching(path, "*.sql")
+        if not found:
+            raise ModelError(f"{pattern}: no check file matches")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def checks_of_job(
+    connection: Connection, pipeline: Pipeline, patterns: Sequence[str], project: Path | None
+) -> tuple[Check, ...]:
+    """With no `project` folder, a check's paths start at the folder above its own."""
+    files = {path: read(pipeline.name, path, str(path)) for path in check_paths(patterns)}
+    return tuple(
+        parse_check(connection, file, pipeline.by_full_name, project or path.parent.parent)
+        for path, file in files.items()
+    )

@@ -7,7 +7,7 @@ from typing import Any
 
 from gridlake.base.connection import Connection
 from gridlake.base.errors import ModelError, unknown
-from gridlake.base.quoting import identifier
+from gridlake.base.text import identifier
 from gridlake.spec import loader
 from gridlake.spec.model import NAME, Model, Move
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
-from gridlake.base.quoting import identifier
+from gridlake.base.text import identifier
 
 LAKE_SCHEMA = "main"  # of `runs` and the other tables about the lake itself
 PROJECT_SCHEMA = "models"

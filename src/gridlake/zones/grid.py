@@ -1,6 +1,13 @@
-"""A grid that has been read in zones."""
+"""Zones as a grid that lies over a map, or as windows that are cut out of it.
 
+Windows are laid side by side on one sheet, with no-data between them.
+One run of the sheet then measures each as if it were alone, and zones may overlap on the map.
+"""
+
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -8,11 +15,105 @@ import polars as pl
 
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputError
-from gridlake.base.terminal import counted, quoted
+from gridlake.base.text import counted, quoted
 from gridlake.geo.georeference import Extent
-from gridlake.readers.builder import Grid
+from gridlake.readers.builder import Grid, ReadCodes
+from gridlake.readers.reading import Spool, check_size
 
+_BAND_CELLS = 1 << 22
 _MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Window:
+    """The rows and columns of a map in which one zone lies. Either may be empty."""
+
+    name: str
+    rows: range
+    cols: range  # those of a circle may go on past the rim, round the earth
+    holds: Callable[[range], Array]  # for some of its rows, which cells are in the zone
+    cells_beyond: int  # those that it would have past the map's rim
+    site: str | None = None
+    radius: float | None = None
+
+
+def within(first: float, last: float, size: int) -> range:
+    """The rows, or the columns, from `first` to `last` that a map of this size has."""
+    return range(max(math.floor(first), 0), max(min(math.floor(last) + 1, size), 0))
+
+
+@dataclass(frozen=True)
+class Squares:
+    size: int
+    height: int
+    width: int
+
+    @cached_property
+    def values(self) -> list[str | None]:
+        rows, cols = (range(math.ceil(side / self.size)) for side in (self.height, self.width))
+        return [None, *(f"{row}_{col}" for row in rows for col in cols)]
+
+    @property
+    def cells_beyond(self) -> Array:
+        """By code from 1: the cells that each would have past the map's rim."""
+        rows, cols = (
+            np.minimum(side - np.arange(0, side, self.size), self.size)
+            for side in (self.height, self.width)
+        )
+        return np.asarray(self.size**2 - np.outer(rows, cols).ravel())
+
+    def codes(self, top: int, bottom: int) -> Array:
+        row, col = (
+            np.arange(*ends, dtype=np.int32) // self.size
+            for ends in ((top, bottom), (0, self.width))
+        )
+        return row[:, None] * math.ceil(self.width / self.size) + (col + 1)
+
+
+@dataclass(frozen=True)
+class Spooled:
+    values: list[str | None]
+    spool: Spool
+
+    def codes(self, top: int, bottom: int) -> Array:
+        return self.spool.rows(top, bottom)
+
+
+def _shelves(windows: list[Window], width: int) -> Iterator[list[tuple[int, int]]]:
+    """Rows of windows, tallest first. Each window is given as its index and its first column."""
+    shelf: list[tuple[int, int]] = []
+    left = 0
+    for at in sorted(range(len(windows)), key=lambda at: -len(windows[at].rows)):
+        if windows[at].rows and windows[at].cols:
+            if left + len(windows[at].cols) > width:
+                yield shelf
+                shelf, left = [], 0
+            shelf.append((at, left))
+            left += len(windows[at].cols) + 1
+    yield shelf
+
+
+def fill_sheet(windows: list[Window], read: ReadCodes, cells: Spool, zones: Spool) -> Array:
+    """Write the sheet's cells and their zones. Gives each window's offsets in rows and columns."""
+    area = sum((len(each.rows) + 1) * (len(each.cols) + 1) for each in windows if each.rows)
+    width = max(1, math.isqrt(area), *(len(each.cols) for each in windows if each.rows))
+    check_size(area // width, width, cells.limits)
+    offsets, step = np.zeros((len(windows), 2), np.int64), max(1, _BAND_CELLS // width)
+    for shelf in _shelves(windows, width):
+        height = len(windows[shelf[0][0]].rows) + 1 if shelf else 1
+        for at, left in shelf:
+            offsets[at] = windows[at].rows.start - cells.height, windows[at].cols.start - left
+        for top in range(0, height, step):
+            codes, zone = np.zeros((2, min(step, height - top), width), np.uint32)
+            for at, left in shelf:
+                window = windows[at]
+                if rows := window.rows[top : top + step]:
+                    place = np.s_[: len(rows), left : left + len(window.cols)]
+                    holds = window.holds(rows)
+                    codes[place], zone[place] = read(rows, window.cols) * holds, holds * (at + 1)
+            cells.append(codes.astype(np.min_scalar_type(codes.max())))
+            zones.append(zone.astype(np.min_scalar_type(len(windows))))
+    return offsets
 
 
 class Zones(Protocol):

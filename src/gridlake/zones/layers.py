@@ -1,6 +1,11 @@
-"""The shapes of a file of zones or sites, with their names and their coordinate system."""
+"""The shapes of a file of zones or sites, with their names and their coordinate system.
+
+GDAL picks a driver by a file's content, and some drivers fetch what a file names. So it is given
+only files that are known to be of a form that holds its shapes itself.
+"""
 
 import json
+import re
 import shutil
 import tempfile
 import zipfile
@@ -9,21 +14,120 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Literal
+from xml.etree import ElementTree
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetFile
 
 from gridlake.base.dense import Array
+from gridlake.base.disk import checksum
 from gridlake.base.errors import InputError, optional, unknown
-from gridlake.options.pipelines import RegionsOptions
-from gridlake.readers.reading import Reading
-from gridlake.readers.symbols import plain_number
-from gridlake.zones import files
+from gridlake.lake.records import digest
+from gridlake.readers import formats, sidecars
+from gridlake.readers.builder import plain_number
+from gridlake.readers.reading import HEAD, Reading, faults_in
+from gridlake.spec.options import Limits, RegionsOptions
 
+BESIDE_A_SHAPEFILE = (".dbf", ".prj", ".cpg", ".shx")
+
+_FORMS = {
+    "shp": rb"\0\0\x27\x0a",
+    "fgb": rb"fgb\x03",
+    "gpkg": rb"(?s)SQLite format 3.{53}GP",
+    "zip": rb"PK\x03\x04",
+    "parquet": rb"PAR1",
+    "json": rb'[\s\x1e]*\{\s*["}]',
+    "xml": rb"\s*<[?!\w]+[\s>:]",
+}
+_NOT_READ = {
+    **dict.fromkeys((".tab", ".mif"), "a MapInfo file"),
+    **dict.fromkeys((".dxf", ".dwg", ".dgn"), "a CAD drawing"),
+    **dict.fromkeys((".sqlite", ".db"), "a SpatiaLite database"),
+    **dict.fromkeys((".xlsx", ".xls", ".ods"), "a workbook"),
+    **dict.fromkeys((".dbf", ".shx"), "only a part of a shapefile"),
+    **dict.fromkeys((".geojson", ".json", ".shp", ".kml", ".fgb"), "not what its name says"),
+}
+_XML_ROOTS = {"OGRVRTDataSource": "a VRT", "FeatureCollection": "GML", "gpx": "GPX"}
+_ADVICE = "save the zones as GeoPackage, GeoJSON or a shapefile, or sites as CSV"
 Wanted = Literal["polygon", "point"]
 
 _USUAL_SITE_FIELDS = ("site", "name", "site_id", "site_name", "plot", "id")
 _UNKNOWN_CODE_PAGES = (b"\0", b"\x57")  # in a .dbf's header: none, and that of its writer's system
+
+
+def form_of(path: Path) -> str | None:
+    """The form of a file that may hold shapes. None for any other, such as a raster."""
+    if path.is_dir():
+        return "gdb" if any(path.glob("*.gdbtable")) else "folder"
+    with path.open("rb") as file:
+        head = file.read(HEAD).removeprefix(b"\xef\xbb\xbf")
+    if path.suffix.lower() in (".xlsx", ".ods", ".shx") or formats.is_vrt(path):
+        return None
+    return next((form for form, start in _FORMS.items() if re.match(start, head)), None)
+
+
+def refuse_unread_forms(path: Path) -> None:
+    """For a file of no known form, before it is tried as a grid or a table."""
+    if path.stat().st_size == 0:
+        raise InputError("the file is empty")
+    if kind := _NOT_READ.get(path.suffix.lower()):
+        raise InputError(f"this file is {kind}; {_ADVICE}")
+
+
+def require_kml(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            _, root = next(ElementTree.iterparse(file, ["start"]))
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise InputError(f"it is not well-formed XML: {error}") from error
+    if (name := root.tag.rpartition("}")[2]) not in ("kml", "Document", "Folder"):
+        raise InputError(f"this file is {_XML_ROOTS.get(name, f'XML of {name}')}; {_ADVICE}")
+
+
+def _without_links(members: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, value in members:
+        is_a_system = key.lower() == "crs" and isinstance(value, dict)
+        if is_a_system and str(value.get("type")).lower() not in ("name", "epsg", "ogc"):
+            raise InputError("its crs is a link, which is not followed; name it, as in EPSG:32633")
+    # Nothing else is needed, and a large file's coordinates would fill the memory.
+    return {key.lower(): None if isinstance(value, list) else value for key, value in members}
+
+
+def json_driver(path: Path) -> str:
+    """GDAL's driver for a JSON file, once that is known to link to nothing."""
+    text, documents = path.read_text("utf-8-sig", errors="replace"), []
+    decoder, end = json.JSONDecoder(object_pairs_hook=_without_links, strict=False), 0
+    try:
+        while start := re.compile(r"[^\s\x1e]").search(text, end):
+            document, end = decoder.raw_decode(text, start.start())
+            documents.append(document)
+    except json.JSONDecodeError as error:
+        raise InputError(f"it is not JSON: {error.msg}", error.lineno, error.colno) from error
+    if len(documents) > 1:
+        return "GeoJSONSeq"
+    if "type" not in documents[0] and "features" in documents[0]:
+        return "ESRIJSON"
+    return "TopoJSON" if documents[0].get("type") == "Topology" else "GeoJSON"
+
+
+def beside(path: Path) -> tuple[Path, ...]:
+    """The other files that decide the zones. Those of a folder are all that it holds."""
+    form = form_of(path)
+    if form in ("gdb", "folder"):
+        return tuple(sorted(each for each in path.rglob("*") if each.is_file()))
+    if form == "shp":
+        others = (each for each in path.parent.iterdir() if each.stem == path.stem)
+        return tuple(sorted(each for each in others if each.suffix.lower() in BESIDE_A_SHAPEFILE))
+    if form:
+        log = Path(f"{path}-wal")  # a GeoPackage's latest edits, while a program has it open
+        return (log,) if log.exists() else ()
+    return sidecars.find(Reading(path, Limits()), "auto")[0]
+
+
+def fingerprint(path: Path) -> str:
+    with faults_in(path):
+        own = [] if path.is_dir() else [path]
+        return digest(*map(checksum, (*own, *beside(path))))
 
 
 @dataclass(frozen=True)
@@ -86,7 +190,7 @@ def _unpacked(path: Path, folder: Path, reading: Reading) -> Path:
 def _members(folder: Path) -> Iterator[Path]:
     """What may hold shapes in a folder, without the descriptions that go with those."""
     for path in sorted(folder.iterdir()):
-        form = files.form_of(path)
+        form = form_of(path)
         if form == "folder":
             yield from _members(path)
         elif form in ("shp", "gdb", "gpkg", "fgb", "json") or path.suffix.lower() == ".kml":
@@ -95,15 +199,15 @@ def _members(folder: Path) -> Iterator[Path]:
 
 def _layers(path: Path, links: Path) -> list[_Layer]:
     """GDAL is given a link with a plain name, since pyogrio cuts a path at ! and at ;."""
-    pyogrio, form = geo("pyogrio"), files.form_of(path)
+    pyogrio, form = geo("pyogrio"), form_of(path)
     if form == "xml":
-        files.require_kml(path)
+        require_kml(path)
     ending = {"xml": "kml", "json": "geojson"}.get(form or "", form)
     link = Path(tempfile.mkdtemp(dir=links), f"shapes.{ending}")
     link.symlink_to(path.absolute())
-    for other in files.beside(path) if form == "shp" else ():
+    for other in beside(path) if form == "shp" else ():
         link.with_suffix(other.suffix.lower()).symlink_to(other.absolute())
-    source = f"{files.json_driver(path)}:{link}" if form == "json" else str(link)
+    source = f"{json_driver(path)}:{link}" if form == "json" else str(link)
     try:
         listed = pyogrio.list_layers(source)
     except pyogrio.errors.DataSourceError:
@@ -193,8 +297,8 @@ def _read_geoparquet(path: Path, given: str | None, wanted: Wanted) -> Features 
 
 def read(path: Path, options: RegionsOptions, wanted: Wanted, reading: Reading) -> Features | None:
     """None for a file that holds no shapes, and may be a raster or a table."""
-    if (form := files.form_of(path)) is None:
-        files.refuse_unread_forms(path)
+    if (form := form_of(path)) is None:
+        refuse_unread_forms(path)
         return None
     if form == "parquet":
         return _read_geoparquet(path, options.zone_field, wanted)
@@ -203,7 +307,7 @@ def read(path: Path, options: RegionsOptions, wanted: Wanted, reading: Reading) 
         if form == "zip":
             path = _unpacked(path, Path(scratch, "unpacked"), reading)
         try:
-            members = _members(path) if files.form_of(path) == "folder" else [path]
+            members = _members(path) if form_of(path) == "folder" else [path]
             layers = [layer for each in members for layer in _layers(each, Path(scratch))]
             if layers:
                 layer = _chosen(layers, options.zone_layer, wanted)

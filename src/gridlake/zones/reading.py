@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,150 @@ import polars as pl
 
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputBusyError, InputError
+from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
-from gridlake.options.pipelines import RegionsOptions
-from gridlake.readers.builder import ReadCodes
+from gridlake.readers import classes
+from gridlake.readers.builder import Grid, ReadCodes
+from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
-from gridlake.readers.reading import Reading, lasting_faults
-from gridlake.readers.spool import Spool
-from gridlake.zones import circles, files, layers, rasters, sheet, sites
-from gridlake.zones.grid import ZonedGrid
-from gridlake.zones.kinds import Spooled, Squares, Window
+from gridlake.readers.reading import Reading, Spool, faults_in
+from gridlake.spec.options import GridOptions, RegionsOptions
+from gridlake.zones import layers, sites
+from gridlake.zones.grid import Spooled, Squares, Window, ZonedGrid, fill_sheet, within
 from gridlake.zones.polygons import Polygons
+
+_HINT = "resample it to the map's grid, or give polygons"
+_ALIGNED = 0.01  # of a cell
+
+
+@dataclass(frozen=True)
+class Raster:
+    grid: Grid
+    extent: Extent  # the map's
+    rows: range  # the map's row for each of its own; they count down if one of the two is south-up
+    cols: range
+
+    @property
+    def values(self) -> list[str | None]:
+        return self.grid.values
+
+    def _in(self, rows: range, cols: range) -> Array:
+        """Its codes in some of the map's rows and columns."""
+        down = (np.arange(rows.start, rows.stop) - self.rows.start) * self.rows.step
+        across = (np.arange(cols.start, cols.stop) - self.cols.start) * self.cols.step
+        has_row = (down >= 0) & (down < len(self.rows))
+        if not has_row.any():
+            return np.zeros((len(rows), len(cols)), np.uint8)
+        top = down[has_row].min()
+        own = self.grid.codes(top, down[has_row].max() + 1)
+        own = own.take(down - top, 0, mode="clip").take(across, 1, mode="clip")
+        return np.asarray(own * (has_row[:, None] & (across >= 0) & (across < len(self.cols))))
+
+    def codes(self, top: int, bottom: int) -> Array:
+        return self._in(range(top, bottom), range(self.extent.width))
+
+    @property
+    def cells_beyond(self) -> list[int]:
+        """By code."""
+        counts, cols = np.zeros(len(self.values), np.int64), np.array(self.cols)
+        for top, codes in self.grid.pieces():
+            rows = np.array(self.rows[top : top + len(codes)])[:, None]
+            is_off = (
+                (rows < 0) | (rows >= self.extent.height) | (cols < 0) | (cols >= self.extent.width)
+            )
+            counts += np.bincount(codes[is_off], minlength=len(counts))
+        return list(map(int, counts))
+
+    def _holds(self, code: int, cols: range, rows: range) -> Array:
+        return np.asarray(self._in(rows, cols) == code)
+
+    def windows(self) -> list[Window]:
+        least, most = np.full((2, len(self.values)), 2**40), np.full((2, len(self.values)), -1)
+        for top, codes in self.grid.pieces():
+            down, across = np.nonzero(codes)
+            places = np.array(self.rows[top : top + len(codes)])[down], np.array(self.cols)[across]
+            for axis, at in enumerate(places):
+                np.minimum.at(least[axis], codes[down, across], at)
+                np.maximum.at(most[axis], codes[down, across], at)
+        found, beyond = [], self.cells_beyond
+        for code, name in enumerate(self.values[1:], 1):
+            rows = within(least[0, code], most[0, code], self.extent.height)
+            cols = within(least[1, code], most[1, code], self.extent.width)
+            found.append(
+                Window(name or "", rows, cols, partial(self._holds, code, cols), beyond[code])
+            )
+        return found
+
+
+def _are_apart(zones: Extent, crs: str) -> bool:
+    """Whether PROJ would move a raster's cells to bring them into another system."""
+    place = zones.georeference
+    assert place.crs
+    if systems.are_same(place.crs, crs):
+        return False
+    points = zones.lattice(3)
+    moved = np.column_stack(systems.transformer(place.crs, crs).transform(*points.T))
+    return not (abs(moved - points) < _ALIGNED * abs(place.steps).max()).all()
+
+
+def _lined_up(zones: Grid, extent: Extent) -> Raster:
+    theirs, ours = zones.georeference, extent.georeference
+    if theirs.crs and ours.crs and _are_apart(zones.extent, ours.crs):
+        raise InputError(f"it is on another grid: its coordinate system differs; {_HINT}")
+    if not (theirs.transform and ours.transform):
+        if (zones.height, zones.width) != (extent.height, extent.width):
+            raise InputError(
+                f"it is on another grid: it has {zones.height} x {zones.width} cells, "
+                f"and the map {extent.height} x {extent.width}; {_HINT}"
+            )
+        return Raster(zones, extent, range(zones.height), range(zones.width))
+    corners = np.array([[0, 0], [zones.width, 0], [0, zones.height]])
+    found = ours.to_cells(theirs.to_map(corners))
+    if graticule := extent.graticule:  # its longitudes may be counted another way round
+        turn = graticule.cols_around
+        found[:, 0] -= turn * np.round((found[:2, 0].mean() - extent.width / 2) / turn)
+    steps = np.where((found[1:] - found[0]).diagonal() < 0, -1, 1)
+    if abs(found - (np.round(found[0]) + corners * steps)).max() > _ALIGNED:
+        raise InputError(f"it is on another grid: its origin or cell size differs; {_HINT}")
+    (left, top), (across, down) = (np.round(found[0]) + (steps - 1) // 2).astype(int), steps
+    rows = range(top, top + down * zones.height, down)
+    cols = range(left, left + across * zones.width, across)
+    return Raster(zones, extent, rows, cols)
+
+
+def _without_fills(zones: Grid, options: RegionsOptions) -> Grid:
+    """--nodata is for the map. Of the zones it takes only a value that is hardly a zone."""
+    listed = set(map(zones.spelling, options.nodata_values))
+    if not options.all_classes and (
+        doubt := classes.first_doubt(zones, "zone", listed.__contains__)
+    ):
+        value, cell = doubt
+        raise InputError(
+            f"{cell}. If it marks the cells of no zone, give --nodata "
+            f"{value}. If it is a zone, give --all-classes"
+        )
+    dropped = listed & {zones.values[code] for code, _ in classes.doubts(zones)}
+    kept = [Entry(value, "" if value in dropped else value, "") for value in zones.values if value]
+    return Classes(zones, kept).applied([]) if dropped else zones
+
+
+def _read_raster(
+    path: Path, extent: Extent, options: RegionsOptions, of_map: Reading, scratch: Path
+) -> Raster:
+    reading = Reading(path, of_map.limits, layers.beside(path))
+    try:
+        raster = _lined_up(read_grid(reading, scratch, GridOptions()), extent)
+        raster = replace(raster, grid=_without_fills(raster.grid, options))
+    except InputError as error:
+        if reading.form.get("format") == "long":
+            error.cause += ". If its rows are sites, give --radius"
+        raise
+    of_map.notes += [f"--zones: {note}" for note in reading.notes]
+    if bool(raster.grid.georeference.transform) != bool(extent.georeference.transform):
+        of_map.notes.append(
+            "only one of the map and its zones has a georeference, so they are matched by cell"
+        )
+    return raster
 
 
 def _windows_table(cells_beyond: list[int] | Array) -> pl.DataFrame:
@@ -35,7 +170,7 @@ def _round_the_earth(read: ReadCodes, extent: Extent) -> ReadCodes:
 
     def read_anywhere(rows: range, cols: range) -> Array:
         codes = np.zeros((len(rows), len(cols)), np.uint32)
-        for start, stop in circles.copies_of_the_map(extent):
+        for start, stop in sites.copies_of_the_map(extent):
             if own := range(max(cols.start, start), min(cols.stop, stop)):
                 place = slice(own.start - cols.start, own.stop - cols.start)
                 codes[:, place] = read(rows, range(own.start - start, own.stop - start))
@@ -55,15 +190,14 @@ class _ZonedReading:
     def _file(self) -> Iterator[Path]:
         path = Path(self.options.zones or "").expanduser()
         try:
-            with lasting_faults():
+            with faults_in(path):
                 yield path
         except InputError as error:
-            error.file = str(path)
             raise InputError(f"--zones {error}") from error
-        if files.fingerprint(path) != self.fingerprint:
+        if layers.fingerprint(path) != self.fingerprint:
             raise InputBusyError("the file of zones changed while it was being read")
 
-    def _areas(self, path: Path, extent: Extent) -> Polygons | rasters.Raster:
+    def _areas(self, path: Path, extent: Extent) -> Polygons | Raster:
         if features := layers.read(path, self.options, "polygon", self.reading):
             return Polygons.of(features, extent, self.reading.notes)
         if self.options.zone_field or self.options.zone_layer:
@@ -71,7 +205,7 @@ class _ZonedReading:
                 "it is a raster, and so has no field for --zone-field and no layer for "
                 "--zone-layer. If it is a table of sites, give --radius"
             )
-        return rasters.read(path, extent, self.options, self.reading, self.scratch / "zones")
+        return _read_raster(path, extent, self.options, self.reading, self.scratch / "zones")
 
     def _windows(self, extent: Extent) -> list[Window]:
         with self._file() as path:
@@ -88,7 +222,7 @@ class _ZonedReading:
 
         def cutter(extent: Extent, read: ReadCodes, cells: Spool) -> None:
             windows = self._windows(extent)
-            offsets = sheet.fill(windows, _round_the_earth(read, extent), cells, spool)
+            offsets = fill_sheet(windows, _round_the_earth(read, extent), cells, spool)
             cut["cut_from"] = extent
             cut["zones"] = Spooled([None, *(each.name for each in windows)], spool)
             cut["windows"] = _windows_table([each.cells_beyond for each in windows]).with_columns(
@@ -98,19 +232,11 @@ class _ZonedReading:
                 col_offset=offsets[:, 1],
             )
 
-        grid = read_grid(
-            self.reading,
-            self.scratch,
-            self.options,
-            nodata=self.options.nodata_values,
-            cutter=cutter,
-        )
+        grid = read_grid(self.reading, self.scratch, self.options, cutter=cutter)
         return ZonedGrid(**vars(grid), **cut)
 
     def in_place(self) -> ZonedGrid:
-        grid = read_grid(
-            self.reading, self.scratch, self.options, nodata=self.options.nodata_values
-        )
+        grid = read_grid(self.reading, self.scratch, self.options)
         if size := self.options.zone_size:
             count = math.ceil(grid.height / size) * math.ceil(grid.width / size)
             if count > self.reading.limits.max_values:

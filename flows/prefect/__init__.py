@@ -1,4 +1,4 @@
-"""The servers and processes that the flows run on: starting, checking and stopping them."""
+"""All that is particular to Prefect: its tasks, schedules and server, and Dask."""
 
 import os
 

@@ -1,22 +1,104 @@
-"""A run's name and its manifest. docs/lake.md describes both."""
+"""The lake's own files: each run's manifest, and the ledger. docs/lake.md describes both.
+
+Each is JSON that names its format and ends with its own checksum. The ledger is always replaced
+whole, so a change to many inputs is one atomic step.
+"""
 
 import base64
 import hashlib
 import json
 import re
 from dataclasses import dataclass, field, fields
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import NoneType
 from typing import Any, Literal, NamedTuple
 
 from gridlake._version import VERSION
-from gridlake.lake import sealed, timestamps
-from gridlake.lake.timestamps import Moment
+from gridlake.base.errors import UsageError
 from gridlake.spec import builtin
 
-FILE_NAME = "manifest.json"
+Moment = str
+"""YYYYMMDDTHHMMSSffffff. The empty text is before all moments."""
+
+_FORMAT = "%Y%m%dT%H%M%S%f"
+_PUNCTUATION = str.maketrans("", "", "-:.")
+FORMAT_VERSION = 4
+_SEAL = b',\n  "checksum": "'
+_END = b'"\n}\n'
+MANIFEST = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
+LEDGER = "lake.json"
+
+
+def moment_of(time: datetime) -> Moment:
+    """A time with no zone is taken as UTC, like those of the table `runs`."""
+    if time.tzinfo:
+        time = time.astimezone(UTC)
+    # Several times faster than strftime, and every command does this for every input.
+    return time.isoformat(timespec="microseconds")[:26].translate(_PUNCTUATION)
+
+
+def start_of_run(run_id: str) -> Moment:
+    return run_id.partition("-")[0]
+
+
+def as_iso(moment: Moment) -> str:
+    day, time = moment[:8], moment[9:]
+    return f"{day[:4]}-{day[4:6]}-{day[6:]} {time[:2]}:{time[2:4]}:{time[4:6]}.{time[6:]}"
+
+
+def parse_moment(time: str | datetime) -> Moment:
+    try:
+        return moment_of(time if isinstance(time, datetime) else datetime.fromisoformat(time))
+    except (ValueError, TypeError, OverflowError) as error:
+        example = "2026-01-31, 2026-01-31T09:15 (UTC) or 2026-01-31T09:15+01:00"
+        raise UsageError(f"as_of must be a time such as {example}, not {time!r}") from error
+
+
+def ago(seconds: float) -> Moment:
+    return moment_of(datetime.now(UTC) - timedelta(seconds=seconds))
+
+
+def now_but_after(last: Moment) -> Moment:
+    """The present, or just after `last` if the clock has been put back."""
+    present = ago(0)
+    if present > last:
+        return present
+    return moment_of(datetime.strptime(last, _FORMAT) + timedelta(microseconds=1))
+
+
+class NewerFormatError(ValueError):
+    pass
+
+
+def seal(body: dict[str, Any]) -> bytes:
+    # A line to a key. With `indent`, json takes ten times as long over a large ledger.
+    lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in body.items())
+    start = b"{\n" + ",\n".join(lines).encode()
+    return start + _SEAL + hashlib.sha256(start).hexdigest().encode() + _END
+
+
+def unseal(data: bytes) -> dict[str, Any]:
+    """Raises ValueError unless the bytes are those that were written. Format 1 has no checksum."""
+    try:
+        body: dict[str, Any] = json.loads(data.decode())
+    except (ValueError, RecursionError) as error:
+        raise ValueError("is not JSON") from error
+    version = body.get("format_version") if isinstance(body, dict) else None
+    if type(version) is not int or version < 1:
+        raise ValueError("has no format_version")
+    if version > FORMAT_VERSION:
+        raise NewerFormatError(
+            f"has lake format {version}, which is newer than gridlake {VERSION} can read "
+            f"(format {FORMAT_VERSION})"
+        )
+    if version > 1 or "checksum" in body:
+        start, _, rest = data.rpartition(_SEAL)
+        if rest != hashlib.sha256(start).hexdigest().encode() + _END:
+            raise ValueError("does not match its checksum")
+        del body["checksum"]
+    return body
 
 
 def digest(*parts: str) -> str:
@@ -27,7 +109,7 @@ def digest(*parts: str) -> str:
 
 def new_run_id(job: str, input: str, after: Moment) -> str:
     """An id that sorts after all that has happened to this input, whatever the clock says."""
-    return f"{timestamps.now_but_after(after)}-{digest(job, input)}"
+    return f"{now_but_after(after)}-{digest(job, input)}"
 
 
 def now() -> str:
@@ -46,7 +128,7 @@ class Stamp(NamedTuple):
 class Manifest:
     """Never changed once it is published. To freeze it would slow the opening of a large lake."""
 
-    format_version: int = sealed.FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     run_id: str
     pipeline: str
     job: str
@@ -91,12 +173,12 @@ class Manifest:
         }
 
     def write(self, path: Path) -> None:
-        path.write_bytes(sealed.dumps(vars(self)))
+        path.write_bytes(seal(vars(self)))
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
         """Raises ValueError, with words that can follow the file's name, if it is no manifest."""
-        body = sealed.loads(data)
+        body = unseal(data)
         if body["format_version"] == 1:
             _check_format_1(body)
         body.setdefault("revision", body["format_version"])  # until 4, each release had its own
@@ -151,3 +233,46 @@ def _check_format_1(body: dict[str, Any]) -> None:
             datetime.fromisoformat(body[key])
     except ValueError as error:
         raise ValueError(f"has no valid {key!r}") from error
+
+
+@dataclass
+class Entry:
+    """An input's record. Only an input that has more to say than its runs do has one."""
+
+    job: str
+    input: str
+    retired_at: list[Moment] = field(default_factory=list)  # no earlier run is current again
+    seen: Literal["ok", "missing"] | None = None  # what an attempt that left no run found
+    seen_at: Moment = ""
+    latest_run: str | None = None  # so that no older run takes its place if its folder is deleted
+    modified_at: int | None = None  # its file's, if that has been touched since its run
+
+
+@dataclass
+class Ledger:
+    format_version: int = 0  # of the file that it was read from, if there was one
+    inputs: dict[str, Entry] = field(default_factory=dict)  # by `pipeline/digest`
+    damaged: dict[str, str] = field(default_factory=dict)  # the cause, by `pipeline/run_id`
+    dropping: list[str] = field(default_factory=list)  # pruned, though the folders may be left
+    pruned: list[list[Moment]] = field(default_factory=list)  # when a dropped run was current
+    prunes: int = 0  # tells a reader that runs may have gone while it read
+    id: str = ""  # by which an export knows its lake
+    declared: dict[str, str] = field(default_factory=dict)  # the config, by `pipeline/job`
+
+    def entry(self, key: str, job: str, input: str) -> Entry:
+        """An input's entry, which is added if it has none."""
+        return self.inputs.setdefault(key, Entry(job, input))
+
+    def as_bytes(self) -> bytes:
+        inputs = {key: vars(entry) for key, entry in self.inputs.items()}
+        body = {**vars(self), "format_version": FORMAT_VERSION, "inputs": inputs}
+        return seal(body)
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Ledger":
+        """Raises ValueError if the file is damaged. That of format 1 is an empty ledger."""
+        body = unseal(data)
+        if body["format_version"] == 1:
+            return cls(format_version=1)
+        inputs = {key: Entry(**entry) for key, entry in body.pop("inputs").items()}
+        return cls(inputs=inputs, **body)

@@ -1,12 +1,44 @@
-"""Showing tables and users' text to people."""
+"""Users' text stays text: in SQL, on a terminal, and in a spreadsheet that opens our CSV."""
 
+import glob
+import os
+import re
 import shutil
 import sys
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import polars as pl
+
 
 _WIDEST_CELL = 200
 _EMOJI_JOINER = "\u200d"
+# A lone @, - or + is no formula, nor is a signed number; and grids are full of both.
+FORMULA = r"'*[=+\-@\t\r][\s\S]+"
+SIGNED_NUMBER = r"[+-][0-9]+(\.[0-9]+)?([eE][+-]?[0-9]+)?"
+
+
+def literal(text: object) -> str:
+    """Text as a SQL string, for the statements that take no parameters."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def path_list(paths: list[str]) -> str:
+    """A SQL list of files. Below the folder that they share, their names hold no wildcard."""
+    folder = os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))]) + "/"
+    # One string is far quicker to parse and to store than thousands. No path holds two slashes.
+    names = "//".join(path.removeprefix(folder) for path in paths)
+    # DuckDB takes every path as a pattern, so p[1] would read p1. But no pattern can match a name
+    # with a backslash, and DuckDB then tries the path as it stands.
+    if "\\" not in folder:
+        folder = glob.escape(folder)
+    return f"[{literal(folder)} || name for name in string_split({literal(names)}, '//')]"
 
 
 def printable(text: str, lines: bool = False) -> str:
@@ -54,3 +86,27 @@ def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def tell(level: str, message: object) -> None:
+    """Print a note, a warning or an error. Only an error may have several lines."""
+    print(
+        f"{level}: {printable(str(message), lines=level == 'error')}", file=sys.stderr, flush=True
+    )
+
+
+def first_of(errors: Sequence[object]) -> str | None:
+    more = f" (and {len(errors) - 1:,} more)" if len(errors) > 1 else ""
+    return f"{errors[0]}{more}" if errors else None
+
+
+def guarded(texts: "pl.Expr") -> "pl.Expr":
+    """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    import polars as pl  # slow to import, and only CSV needs it
+
+    risky = texts.str.contains(f"^{FORMULA}$") & ~texts.str.contains(f"^{SIGNED_NUMBER}$")
+    return pl.when(risky).then("'" + texts).otherwise(texts).name.keep()
+
+
+def unguarded(text: str) -> str:
+    return text[1:] if text.startswith("'") and re.fullmatch(FORMULA, text) else text

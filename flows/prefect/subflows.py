@@ -12,17 +12,22 @@ from prefect.client.schemas.objects import State
 from prefect.states import Failed
 
 from gridlake.base.errors import GridlakeError
-from gridlake.engine.job import Job
-from gridlake.engine.observer import Observer
+from gridlake.engine.job import Job, Observer
 from gridlake.engine.results import Outcome
-from gridlake.flows.cluster import DaskExecutor
 from gridlake.flows.executor import Executor, Stage
-from gridlake.flows.parameters import parameters_of, with_signature
+from gridlake.flows.prefect.cluster import DaskExecutor, connected
+from gridlake.flows.prefect.parameters import parameters_of, with_signature
+from gridlake.flows.prefect.tasks import (
+    LocalWork,
+    Logged,
+    TaskExecutor,
+    counts,
+    first_error,
+    named_task,
+    run_name,
+)
 from gridlake.flows.project import ProjectResult
-from gridlake.flows.reporting import Logged, counts, first_error, run_name
-from gridlake.flows.tasks import LocalWork, TaskExecutor, named_task
 from gridlake.lake.store import Lake
-from gridlake.services import dask
 
 _MOST_PATHS_SHOWN = 100  # Prefect takes 512 KiB of parameters
 
@@ -97,7 +102,7 @@ class FlowRun:
 def _with_tasks(job: Job, lake: Lake, work: JobWork, log: Logged) -> list[Outcome]:
     if not job.settings.dask:
         return work(TaskExecutor(log))
-    with dask.connected(job.settings, lake) as cluster:
+    with connected(job.settings, lake) as cluster:
         return work(DaskExecutor(log, cluster=cluster))
 
 

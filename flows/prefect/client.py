@@ -12,9 +12,9 @@ from prefect.logging.handlers import APILogWorker
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 
 from gridlake.base.errors import ServiceError
+from gridlake.flows.prefect import address, server
+from gridlake.flows.prefect.server import server_in_use
 from gridlake.lake.store import Lake
-from gridlake.services import address, server
-from gridlake.services.serve import server_in_use
 
 _RECORDING_SECONDS = 1.5  # the server writes task runs in batches, a second apart
 _SETTINGS = {"PREFECT_API_URL": PREFECT_API_URL, "PREFECT_API_AUTH_STRING": PREFECT_API_AUTH_STRING}

@@ -1,4 +1,4 @@
-"""The project of a tick of `serve`: its job and that job's followers, as the config has them now.
+"""A flow's parameters, which follow from its pipeline's options, and a tick's project.
 
 A scheduled flow run holds the parameters of the time when it was scheduled, which may be out of
 date. So those count only where someone has changed them, as for a custom run from the UI.
@@ -7,22 +7,81 @@ date. So those count only where someone has changed them, as for a custom run fr
 import base64
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
 from gridlake.base.errors import UsageError
-from gridlake.engine.job import Job, as_json
-from gridlake.engine.observer import Observer
+from gridlake.engine.job import Job, Observer, as_json
 from gridlake.engine.pipelines import job_of
-from gridlake.flows.parameters import parameters_of
-from gridlake.lake.location import locate
-from gridlake.project.config import export_section, load
+from gridlake.lake.store import locate
+from gridlake.project.config import load
 from gridlake.project.definition import Project
+from gridlake.spec.options import Options
 
+Inputs = str | Path | list[str | Path]
 # The runs' processes inherit it. It is not a file in the lake, because a config may hold secrets.
 _LAST_GOOD = "GRIDLAKE_LAST_GOOD_CONFIG"
+
+
+def _parameter(name: str, annotation: Any, default: Any = None) -> Parameter:
+    if default is None:
+        annotation = annotation | None
+    return Parameter(name, Parameter.KEYWORD_ONLY, annotation=annotation, default=default)
+
+
+def signature_of(options: type[Options], takes_a_folder: bool) -> Signature:
+    first = {"pipeline": str | Path} if takes_a_folder else {}
+    return Signature(
+        [
+            *(
+                Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, annotation=annotation)
+                for name, annotation in (first | {"inputs": Inputs}).items()
+            ),
+            _parameter("lake", str | Path),
+            _parameter("job", str),
+            *([_parameter("options", dict[str, Any])] if takes_a_folder else []),
+            *(
+                _parameter(each.name, each.kind.accepts, each.default)
+                for each in options.declared()
+            ),
+            _parameter("settings", dict[str, Any]),
+            _parameter("unattended", bool, False),
+            _parameter("models", str | Path),
+            _parameter("export", dict[str, Any]),
+            _parameter("raise_on_failure", bool, True),
+            _parameter("config", dict[str, Any]),
+        ]
+    )
+
+
+def with_signature(signature: Signature, body: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that calls `body` by keywords. Prefect's checks and its UI see each parameter."""
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        given = signature.bind(*arguments, **keywords)
+        given.apply_defaults()
+        return body(**given.arguments)
+
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    function.__annotations__ = {
+        name: each.annotation for name, each in signature.parameters.items()
+    }
+    return function
+
+
+def parameters_of(job: Job, lake: Path) -> dict[str, Any]:
+    """The arguments with which a pipeline's flow runs a job."""
+    own = {each.name for each in job.options.declared()}
+    options = {key: value for key, value in job.keys.items() if key in own}
+    settings = {key: value for key, value in job.keys.items() if key not in own}
+    if not job.pipeline.is_builtin:
+        values = {name: settings.pop(name) for name in job.own_values if name in settings}
+        options |= {"pipeline": job.pipeline.folder, "options": values}
+    where = {"inputs": list(job.paths), "lake": str(lake), "job": job.name}
+    return {**where, **options, "settings": settings}
 
 
 class LakeChangedError(UsageError):
@@ -60,10 +119,7 @@ def _flat(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def deployed_parameters(project: Project, job: Job) -> dict[str, Any]:
-    parameters = parameters_of(job, project.lake) | {
-        "models": str(project.models) if project.models else None,
-        "export": vars(project.export) if project.export else None,
-    }
+    parameters = parameters_of(job, project.lake)
     defaults = {each.name: each.default for each in job.options.declared()}
     config = {
         "path": str(project.config),
@@ -92,12 +148,6 @@ def project_of(
     changed = {key: value for key, value in _flat(parameters).items() if value != deployed.get(key)}
     for key in ("job", "lake"):
         changed.pop(key, None)
-    if "models" in changed:
-        models = changed.pop("models")
-        project = replace(project, models=Path(models).expanduser() if models else None)
-    if "export" in changed:
-        export = changed.pop("export")
-        project = replace(project, export=export_section(export) if export else None)
     own, *followers = project.jobs
     if changed and own.pipeline.name == pipeline:
         paths = changed.pop("inputs", own.paths)

@@ -1,20 +1,25 @@
-"""What a flow run tells Prefect: its log lines and its summary artifact."""
+"""What a run shows in Prefect: a task for each step, its log lines and its summary artifact."""
 
 import logging
 import re
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
-from prefect import get_run_logger
+from prefect import Task, get_run_logger, task
 from prefect.artifacts import create_markdown_artifact
+from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.objects import State
 
 from gridlake.base.errors import GridlakeError, InputBusyError, NoInputError, without_credentials
-from gridlake.base.terminal import printable
-from gridlake.engine.job import Job
-from gridlake.engine.observer import Level, Observer
+from gridlake.base.text import printable
+from gridlake.engine.attempts import RETRY_DELAYS, Attempt, is_io_fault
+from gridlake.engine.job import Job, Level, Observer
 from gridlake.engine.results import Failure, Outcome
-from gridlake.lake.manifest import digest
+from gridlake.flows.executor import Executor, Value
+from gridlake.lake.records import digest
 
 _MOST_ROWS = 200
 _PROGRESS_SECONDS = 10
@@ -24,6 +29,60 @@ _LEVELS = {
     "warning": logging.WARNING,
     "error": logging.ERROR,
 }
+
+
+class LocalWork:
+    """Work that stays in this process.
+
+    Prefect pickles a flow and its running tasks to send them along to Dask workers. Those never
+    call this work, and could not be sent all that it holds.
+    """
+
+    def __init__(self, work: Callable[[], Any] | None = None) -> None:
+        self.work = work
+
+    def __call__(self) -> Any:
+        assert self.work
+        return self.work()
+
+    def __reduce__(self) -> tuple[type["LocalWork"], tuple[()]]:
+        return LocalWork, ()
+
+
+def _worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:
+    error = state.result(raise_on_failure=False, _sync=True)  # type: ignore[call-overload]
+    return isinstance(error, BaseException) and is_io_fault(error)
+
+
+@task(
+    cache_policy=NO_CACHE,
+    persist_result=False,
+    retries=len(RETRY_DELAYS),
+    retry_delay_seconds=list(RETRY_DELAYS),
+    retry_condition_fn=_worth_retrying,
+)
+def _call(work: Callable[[], Any]) -> Any:
+    return work()
+
+
+def named_task(name: str, about: str) -> Task[..., Any]:
+    """A task that calls its parameter `work`: a function, whose contents Prefect does not walk."""
+    return _call.with_options(name=name, task_run_name=lambda: f"{name}: {about}")
+
+
+class TaskExecutor(Executor):
+    """A task for each step. Bands and rounds stay inside it, so a long run floods nothing."""
+
+    def step(
+        self, name: str, input: str, work: Callable[[], Value], after: Sequence[object]
+    ) -> Value:
+        self.observer.progress(input, name, 0, 0)
+        # Prefect knows which task gave each result, and draws an edge from that task.
+        result: Value = named_task(name, input)(LocalWork(work), wait_for=list(after))
+        return result
+
+    def _batch_size(self, attempts: list[Attempt]) -> int:
+        return 1  # so that every step of every input shows as a task of its own
 
 
 def say(text: str) -> None:

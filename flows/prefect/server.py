@@ -1,7 +1,8 @@
-"""A Prefect server on loopback, with its state inside the lake."""
+"""A Prefect server on loopback, with its state in the lake; and `serve`, which keeps one alive."""
 
 import os
 import secrets
+import shlex
 import socket
 import sys
 import time
@@ -12,10 +13,17 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from subprocess import Popen
+from typing import NoReturn
 
-from gridlake.base.errors import ServiceError
+from gridlake.base.errors import GridlakeError, ServiceError, without_credentials
+from gridlake.base.text import printable, tell
+from gridlake.flows.prefect import address
+from gridlake.flows.prefect.tether import tethered
+from gridlake.lake import catalog
 from gridlake.lake.store import Lake
-from gridlake.services.tether import tethered
+from gridlake.project import alerts, models
+from gridlake.project.definition import Project
+from gridlake.project.recording import Recorder
 
 HOST = "127.0.0.1"
 _START_SECONDS = 180
@@ -164,3 +172,72 @@ def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
                 time.sleep(0.1)
             unfinished.unlink(missing_ok=True)
         yield Server(port, password, process, log)
+
+
+def server_in_use(lake: Lake) -> Access | None:
+    """The server that `gridlake serve` is running on this lake, if it is."""
+    with lake.lock("serve", wait=False) as idle:
+        noted = home(lake) / "port"
+        port = None if idle or not noted.exists() else int(noted.read_text() or 0)
+    if not port or not answers(port):
+        return None
+    try:
+        return Access(port, password_file(lake).read_text().strip())
+    except OSError as error:
+        raise ServiceError(
+            f"cannot read the password of the server on this lake ({error.strerror}); run this as "
+            "the user of `gridlake serve`, or set PREFECT_API_URL and PREFECT_API_AUTH_STRING"
+        ) from error
+
+
+def serve(project: Project, lake: Lake, port: int) -> NoReturn:
+    """Serve until interrupted, or until a child process ends."""
+    alerts.require_known(project.notify)
+    with ExitStack() as stack:
+        # Twice, in case another command holds the lock for its instant.
+        for pause in (0, 0.5):
+            time.sleep(pause)
+            if stack.enter_context(lake.lock("serve", wait=False)):
+                break
+        else:
+            raise ServiceError(f"another `gridlake serve` is running on {lake.root}")
+        try:
+            _serve(project, lake, port, stack)
+        except GridlakeError as error:
+            alerts.update(lake.root, project.notify, {"serve": {"the schedules": str(error)}})
+            raise
+
+
+def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoReturn:
+    Recorder(project).declare()
+    catalog.refresh(lake)
+    for note in project.notes:
+        tell("note", note)
+    if project.models:
+        for error in models.publish(lake, project.folders, project.memory).errors.values():
+            tell("error", error)
+    noted = home(lake) / "port"
+    noted.unlink(missing_ok=True)
+    own, settings = None, {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
+    if url := address.configured():
+        settings |= address.as_settings(url)
+        print(f"Using the Prefect server at {without_credentials(url)}", flush=True)
+    else:
+        print("Starting a Prefect server...", flush=True)
+        address.bypass_proxy(HOST)
+        own = stack.enter_context(started(lake, port, serving=True))
+        noted.write_text(str(own.port))
+        settings |= own.settings
+        settings["PREFECT_HOME"] = str(home(lake))
+        print(f"Prefect UI: {own.address}", flush=True)
+        password = shlex.quote(str(password_file(lake)))
+        print(printable(f"To sign in, paste the line that this prints: cat {password}"), flush=True)
+    command = [sys.executable, "-P", "-m", "gridlake.flows.schedules", str(project.config)]
+    command += [str(lake.root), "own" if own else "shared"]
+    grace = 0.4 if own else 5
+    runner = stack.enter_context(tethered(command, {**os.environ, **settings}, grace))
+    while runner.poll() is None:
+        if own and own.process.poll() is not None:
+            raise ServiceError(f"the Prefect server has stopped; see {own.log}")
+        time.sleep(0.2)
+    raise ServiceError("the process that runs the schedules has stopped")
