@@ -1,13 +1,11 @@
 """Print the tables of docs/performance.md. Run it on an idle machine."""
 
 import argparse
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from benchmarks import lakes
 from benchmarks.bounded import shapes, tables, winding
 from benchmarks.chains import chain
 from benchmarks.delivery import delivery
@@ -15,6 +13,7 @@ from benchmarks.folders import folders
 from benchmarks.idle import idle
 from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
+from benchmarks.queries import change, diff, filters, history, vast, views
 from benchmarks.release import release
 from benchmarks.workloads import PIPELINE
 
@@ -135,35 +134,6 @@ def batches(scratch: Path) -> Rows:
         yield f"{workload} {size}", one.seconds, ratio, *later
 
 
-def views(scratch: Path) -> Rows:
-    """Queries on a lake of a 16M-cell run and a small one per pipeline, and 1M boards."""
-    flags = "--json", "--lake", scratch / "lake-views"
-    ids = {}
-    for workload, size in (("rolls", 4000), ("patches", 4000), ("boards", 1_000_000)):
-        sources = source(scratch, workload, size), source(scratch, workload, 140)
-        ids[PIPELINE[workload]] = timed(GRIDLAKE, PIPELINE[workload], *sources, *flags).records[1]
-    yield "view", "all rows s", "run_id = s", "input = s", "one region or board s"
-    for view, one in (
-        ("peel.rounds", None),
-        ("peel.neighbour_counts", None),
-        ("regions.classes", None),
-        ("regions.fences", "region"),
-        ("regions.sides", "region"),
-        ("regions.adjacency", "region"),
-        ("bingo.marks", "board"),
-        ("bingo.lines", "board"),
-    ):
-        small_run = ids[view.partition(".")[0]]
-        query = f"select max(columns(* exclude (run_id, job, input))) from {view} where "
-        filters = [
-            "true",
-            *(f"{key} = '{small_run[key]}'" for key in ("run_id", "input")),
-            *([f"{one} = 200000"] if one else []),
-        ]
-        times = [timed(GRIDLAKE, "sql", query + where, *flags).seconds for where in filters]
-        yield view, *[*times, ""][:4]
-
-
 def memory(scratch: Path) -> Rows:
     """--memory 2GB by size. Time per cell is in multiples of that at 4000 x 4000."""
     yield "workload", "M cells", "s", "peak MB", "time per cell, ratio"
@@ -176,28 +146,12 @@ def memory(scratch: Path) -> Rows:
             yield f"{workload} {size}", cells, run.seconds, round(run.megabytes), per_cell
 
 
-def history(scratch: Path) -> Rows:
-    """A lake of 10,000 runs, beside a lake of one."""
-    yield "inputs", "runs each", "command", "s", "with one run, s", "ratio"
-    file = source(scratch, "rolls", 140)
-    for inputs in (10_000, 5_000, 100):
-        both = lakes.filled(file, inputs, 10_000 // inputs), lakes.filled(file, 0, 0)
-        for name, arguments in (
-            ("one more run", ("peel", file, "--force")),
-            ('sql "select 1"', ("sql", "select 1")),
-        ):
-            many, one = (partial(timed, GRIDLAKE, *arguments, "--lake", lake) for lake in both)
-            ours, theirs, ratio = race(many, one, same_answers=False)
-            yield inputs, 10_000 // inputs, name, ours.seconds, theirs.seconds, ratio
-        for lake in both:
-            shutil.rmtree(lake)
-
-
 SECTIONS = {
     section.__name__: section
     for section in (
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
-        *(history, tables, views, memory, chain, shapes, landscape, places, awkward),
+        *(views, filters, history, vast, change, diff),
+        *(tables, memory, chain, shapes, landscape, places, awkward),
         *(folders, delivery, country, release),
     )
 }

@@ -10,11 +10,13 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from benchmarks.measure import GRIDLAKE, timed
+from gridlake.base.disk import checksum
 from gridlake.lake.history import key_of
 from gridlake.lake.records import Entry, digest, seal
 from gridlake.lake.store import Lake
 
 LAST_RELEASE = "ef43533"
+_SUMMARY = "summary/part-00000.parquet"
 _ROOT = Path(__file__).parent.parent
 
 
@@ -33,22 +35,26 @@ def installed(scratch: Path, commit: str | None) -> list[str]:
 
 
 def filled(source: Path, inputs: int, runs_each: int) -> Path:
-    """A lake whose runs are one real run, linked under many names."""
+    """A lake whose runs are copies of one real run, each with a summary of its own."""
+    import polars as pl  # not before it is needed, since a child's peak memory starts from ours
+
     lake = Path(tempfile.mkdtemp(dir=source.parent))
     first = Path(timed(GRIDLAKE, "peel", source, "--json", "--lake", lake).records[0]["path"])
     body = json.loads((first / "manifest.json").read_bytes())
     del body["checksum"]
-    parts = [path.relative_to(first) for path in first.glob("*/*.parquet")]
+    summary = pl.read_parquet(first / _SUMMARY)
     latest = {}
     for number in range(inputs * runs_each):
         input = f"inbox/{number % inputs}.txt"
         started = datetime(2026, 1, 1) + timedelta(minutes=number)
         run_id = latest[input] = f"{started:%Y%m%dT%H%M%S%f}-{digest('peel', input)}"
         folder = first.with_name(run_id)
-        for part in parts:
-            (folder / part).parent.mkdir(parents=True, exist_ok=True)
-            os.link(first / part, folder / part)
+        shutil.copytree(first, folder, ignore=shutil.ignore_patterns("manifest.json"))
         own = {**body, "run_id": run_id, "input": input}
+        own_summary = summary.with_columns(run_id=pl.lit(run_id), input=pl.lit(input))
+        own_summary.write_parquet(part := folder / _SUMMARY)
+        own["tables"] = body["tables"] | {"summary": {part.name: part.stat().st_size}}
+        own["checksums"] = body["checksums"] | {_SUMMARY: checksum(part)}
         (folder / "manifest.json").write_bytes(seal(own))
     if runs_each > 1:  # as real runs would have left it
         with Lake(lake).changing() as ledger:

@@ -24,13 +24,14 @@ class Timing:
     megabytes: float
     records: list[dict[str, Any]]
     manifest: dict[str, Any]
+    first_line: str = ""
 
 
 def module(name: str, *arguments: object) -> list[object]:
     return [sys.executable, "-m", f"benchmarks.{name}", *arguments]
 
 
-def timed(*command: object) -> Timing:
+def timed(*command: object, code: int = 0) -> Timing:
     """Wall time and peak resident memory. The memory is that of its largest process."""
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
@@ -39,14 +40,15 @@ def timed(*command: object) -> Timing:
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     seconds = time.perf_counter() - started
-    if process.returncode:
+    if process.returncode != code:
         raise SystemExit(f"failed: {command}")
     records = [json.loads(line) for line in output.splitlines() if line.startswith(b"{")]
     manifest = {}
     if records and "path" in records[0]:
         manifest = json.loads(Path(records[0]["path"], "manifest.json").read_bytes())
     unit = 1 if sys.platform == "darwin" else 1024
-    return Timing(seconds, usage.ru_maxrss * unit / 1e6, records, manifest)
+    first_line = output.partition(b"\n")[0].decode()
+    return Timing(seconds, usage.ru_maxrss * unit / 1e6, records, manifest, first_line)
 
 
 def median(timings: Sequence[Timing]) -> Timing:

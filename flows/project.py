@@ -54,7 +54,7 @@ def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[
             only = job.pipeline.name, job.name
             for error in prune(lake, older_than=job.settings.retain, only=only).errors:
                 observer.tell("note", f"{job.name}: older runs were kept, because {error}")
-        catalog.refresh(lake)
+        catalog.refresh(lake, attempts.memory)
         close_spares()
         return outcomes
 
@@ -76,7 +76,7 @@ def _attempt_all(found: list[Input], attempts: Attempts, executor: Executor) -> 
             # A long job shows its results on the way, but spends at most a fiftieth on that.
             if (started := time.monotonic()) > due and len(outcomes) < len(found):
                 with suppress(LakeError):  # the last refresh reports it
-                    catalog.refresh(attempts.lake)
+                    catalog.refresh(attempts.lake, attempts.memory)
                 due = time.monotonic() + max(_REFRESH_SECONDS, 50 * (time.monotonic() - started))
     return outcomes
 

@@ -1,33 +1,42 @@
 -- One row per side: an unbroken line of one region's fences that face the same way.
 -- key: run_id, row, col, facing
-with oriented as (
-    select
-        run_id,
-        region,
-        facing,
-        row,
-        col,
-        case when facing in ('east', 'west') then col else row end as track,
-        case when facing in ('east', 'west') then row else col end as position
-    from regions.fences
-),
-
-merged as (
-    -- Position and rank climb together until a gap, so their difference names the side.
+--
+-- Position and rank climb together until a gap, so their difference names the side. The two
+-- directions stand apart, so that a filter on row or col reaches the fences of one of them.
+with flat as (
     select
         *,
-        position - rank() over (
-            partition by run_id, region, facing, track order by position
-        ) as side
-    from oriented
+        col - rank() over (partition by run_id, region, facing, row order by col) as side
+    from regions.fences
+    where facing in ('north', 'south')
+),
+
+upright as (
+    select
+        *,
+        row - rank() over (partition by run_id, region, facing, col order by row) as side
+    from regions.fences
+    where facing in ('east', 'west')
 )
 
 select
     run_id,
-    min(row)::integer as row,  -- of its first cell
+    row::integer as row,  -- of its first cell
     min(col)::integer as col,
     facing::varchar as facing,
     region::bigint as region,
     count(*)::integer as length  -- in fences
-from merged
-group by run_id, region, facing, track, side
+from flat
+group by run_id, region, facing, flat.row, side
+
+union all
+
+select
+    run_id,
+    min(row)::integer as row,
+    col,
+    facing,
+    region,
+    count(*)::integer as length
+from upright
+group by run_id, region, facing, col, side

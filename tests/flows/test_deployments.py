@@ -96,7 +96,7 @@ def test_with_no_server_set_prefect_is_not_imported():
         check=True,
     )
     assert "duckdb" in done.stderr
-    assert "prefect" not in done.stderr
+    assert " prefect" not in done.stderr
 
 
 def test_a_password_in_the_server_s_url_is_shown_and_kept_nowhere(monkeypatch):

@@ -209,7 +209,7 @@ def test_format_1_is_decoded_and_says_so():
 
 WRITER = """
 import gridlake
-from gridlake.lake.prune import prune
+from gridlake.lake.upkeep import prune
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 for size in range(2, 10):

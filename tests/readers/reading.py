@@ -19,7 +19,7 @@ def read(content, **options):
     chosen = RegionsOptions(**options)
     beside, _ = sidecars.find(Reading(path, Limits()), chosen.input_format)
     reading = Reading(path, Limits(), beside)
-    grid = read_grid(reading, Path(), chosen, nodata=chosen.nodata_values)
+    grid = read_grid(reading, Path(), chosen)
     rows = [[grid.values[code] for code in row] for row in grid.codes(0, grid.height)]
     return rows, grid, reading.notes
 

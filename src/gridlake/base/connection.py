@@ -32,16 +32,20 @@ def spill_folder(parent: Path | None = None) -> str:
     return os.path.join(parent or tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
 
 
-def new_connection(**settings: str | int) -> Connection:
-    """An in-memory DuckDB in UTC that downloads nothing, and spills not into the working folder."""
+def new_connection(memory: int | None = None, **settings: str | int) -> Connection:
+    """An in-memory DuckDB in UTC that downloads nothing, and spills not into the working folder.
+
+    `memory` is the bytes that there are for data.
+    """
     spill = spill_folder()
+    if memory:
+        settings["memory_limit"] = machine.sql_memory_limit(memory)
     connection = duckdb.connect(
         config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings}
     )
-    connection.execute("set enable_progress_bar = false; set global TimeZone = 'UTC'")
-    # Or a filter would not reach into a lateral join, such as that of core_cells.sql.
-    with suppress(duckdb.CatalogException):  # the setting is not a listed one, and may go
-        connection.execute("set global delim_join_as_cte = false")
+    # DuckDB keeps track of a query's progress, and `showing_progress` draws it.
+    connection.execute("set enable_progress_bar = true; set enable_progress_bar_print = false")
+    connection.execute("set global TimeZone = 'UTC'")
     return connection
 
 

@@ -2,9 +2,10 @@
 
 import glob
 import json
+import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any
 
 import duckdb
 
-from gridlake.base.connection import Connection, Relation
+from gridlake.base.connection import Connection
 from gridlake.base.errors import QueryError
 from gridlake.base.text import literal
 
@@ -28,6 +29,12 @@ Node = dict[str, Any]
 # The rows of any other table function, such as read_csv, may change while the SQL does not.
 _PURE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 _QUALIFIER = rb'(?:"[^"]*"|\w+)(?:\s|/\*.*?\*/|--.*)*\.'  # a schema's name, up to its dot
+# Whether each comparison gives its column a least value, and a greatest.
+_BOUNDING = {
+    **dict.fromkeys(("COMPARE_EQUAL", "COMPARE_IN", "COMPARE_BETWEEN"), (True, True)),
+    **dict.fromkeys(("COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO"), (True, False)),
+    **dict.fromkeys(("COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO"), (False, True)),
+}
 # These ask for the time or for chance. Some are keywords, which the parser takes for columns.
 VOLATILE = {
     *("now", "today", "ago", "get_current_time", "get_current_timestamp", "transaction_timestamp"),
@@ -88,8 +95,8 @@ def _refusal(statement: duckdb.Statement) -> str | None:
     return None
 
 
-def read_only_results(connection: Connection, text: str) -> Iterator[Relation]:
-    """Check all the statements, and then run each in turn. Gives the rows, not yet fetched."""
+def read_only_statements(connection: Connection, text: str) -> list[tuple[str, bool]]:
+    """Each statement, once all are checked, and whether it changes a temporary object."""
     statements = connection.extract_statements(text)
     for statement in statements:
         if what := _refusal(statement):
@@ -97,11 +104,7 @@ def read_only_results(connection: Connection, text: str) -> Iterator[Relation]:
                 f"gridlake sql is for reading, so {what} is refused. "
                 "To save a result, use -o FILE or --csv."
             )
-    for statement in statements:
-        if statement.type.name in _CHANGING and statement is not statements[-1]:
-            connection.execute(statement).fetchall()  # its count of rows is no result
-        elif (rows := connection.sql(without_semicolon(statement.query))) is not None:
-            yield rows
+    return [(without_semicolon(each.query), each.type.name in _CHANGING) for each in statements]
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,7 @@ class Query:
     reads_files: bool
     is_ordered: bool
     is_volatile: bool  # its rows may change while its tables do not
+    bounds: Mapping[str, tuple[float, float]]  # by column; a guess at the values that it keeps
 
 
 def _nodes(tree: Any, ctes: frozenset[str]) -> Iterator[tuple[Node, frozenset[str]]]:
@@ -157,6 +161,21 @@ def _is_volatile(node: Node) -> bool:
 
 def _arguments(function: Node) -> list[Node]:
     return [each.get("expression", each) for each in function.get("arguments", [])]
+
+
+def _bounds(nodes: Iterable[Node]) -> dict[str, tuple[float, float]]:
+    """From comparisons of a column with whole numbers, wherever they stand."""
+    bounds: dict[str, tuple[float, float]] = {}
+    for node in (each for each in nodes if each["type"] in _BOUNDING):
+        sides = [node[key] for key in ("left", "right", "input", "lower", "upper") if key in node]
+        column, *others = sides or node["children"]
+        texts = [str(each.get("literal", {}).get("text")) for each in others]
+        if column["type"] == "COLUMN_REF" and texts and all(map(str.isdecimal, texts)):
+            name, numbers = column["column_names"][-1].lower(), list(map(float, texts))
+            least, most = bounds.get(name, (0, math.inf))
+            has_least, has_most = _BOUNDING[node["type"]]
+            bounds[name] = min(numbers) if has_least else least, max(numbers) if has_most else most
+    return bounds
 
 
 def _paths(argument: Node) -> Iterator[tuple[int, str]]:
@@ -264,4 +283,5 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
         reads_files=reads_files,
         is_ordered=is_ordered,
         is_volatile=any(_is_volatile(node) for node, _ in nodes),
+        bounds=_bounds(node for node, _ in nodes),
     )

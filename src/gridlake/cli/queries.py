@@ -1,4 +1,4 @@
-"""The commands that read the lake: sql, tables and runs."""
+"""The commands that read the lake: sql, diff, tables and runs."""
 
 import json
 import sys
@@ -8,6 +8,7 @@ import click
 
 from gridlake.base.errors import UsageError
 from gridlake.base.text import literal
+from gridlake.base.threads import interruptible
 from gridlake.cli import flags
 from gridlake.spec import lineage
 from gridlake.spec.model import Model
@@ -38,7 +39,11 @@ _FORMS = {
     help="Write a .parquet, .csv, .jsonl or .tif.",
 )
 @click.option("--run", metavar="ID", help="Show only this run, current or not. Its start will do.")
-@click.option("--as-of", metavar="TIME", help="Show the runs that were current then. ISO, in UTC.")
+@click.option(
+    "--as-of",
+    metavar="TIME",
+    help="Show the runs that were current then: ISO, in UTC, or as in 1d.",
+)
 @flags.memory
 @flags.lake
 def sql(
@@ -123,4 +128,33 @@ def runs(job: str | None, as_json: bool, lake: str | None) -> None:
     Session(lake).answer(query, "json" if as_json else "table", most_rows=None)
 
 
-COMMANDS = [sql, tables, runs]
+@flags.command(
+    epilog=flags.example(
+        "diff regions.class_metrics --as-of 1d", "diff models.habitat --against try"
+    )
+)
+@click.argument("table")
+@click.option("--as-of", metavar="TIME", help="Compare now with then: ISO, in UTC, or as in 1d.")
+@click.option("--against", metavar="DIR", help="Compare this lake, as before, with that one.")
+@flags.as_json
+@flags.memory
+@flags.lake
+def diff(
+    table: str,
+    as_of: str | None,
+    against: str | None,
+    as_json: bool,
+    memory: int | None,
+    lake: str | None,
+) -> int:
+    """Show the rows of a table that were added, removed or changed. Exits 1 if there are any."""
+    from gridlake.cli.diff import show_differences
+    from gridlake.cli.session import Session
+
+    if (as_of is None) == (not against):
+        raise UsageError("give one of --as-of and --against")
+    before, after = Session(lake, None, as_of, memory), Session(against or lake, None, None, memory)
+    return int(interruptible(lambda: show_differences(table, before, after, as_json)))
+
+
+COMMANDS = [sql, diff, tables, runs]

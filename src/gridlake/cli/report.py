@@ -6,6 +6,7 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
+from gridlake.base.progress import new_bar
 from gridlake.base.text import printable, show_table, tell
 from gridlake.engine.job import Job, Level, Observer
 from gridlake.engine.results import Failure, Outcome, Result
@@ -76,22 +77,6 @@ class Report(Observer):
     def found(self, inputs: int) -> None:
         self.inputs += inputs
 
-    def _new_bar(self) -> "Progress":
-        from rich import progress
-        from rich.console import Console
-
-        bar = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TimeElapsedColumn(),
-            console=Console(stderr=True),
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),
-        )
-        bar.add_task("", total=None)
-        bar.start()
-        return bar
-
     def progress(self, input: str, step: str, done: int, total: int) -> None:
         with self.lock:
             if time.monotonic() < self.due:
@@ -103,7 +88,7 @@ class Report(Observer):
                 text = f"[{self.done + 1}/{self.inputs}] {text}"
                 done, total = self.done, self.inputs
             if sys.stderr.isatty():
-                self.bar = self.bar or self._new_bar()
+                self.bar = self.bar or new_bar(prints_above=sys.stdout.isatty())
                 # A bar that reaches its total would stop its clock.
                 self.bar.update(
                     self.bar.task_ids[0], description=text, completed=done, total=total + 0.01

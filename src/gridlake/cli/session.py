@@ -1,16 +1,23 @@
 """Answering SQL: as a table, a grid of text, or a file."""
 
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from textwrap import shorten
 
+import click
 import duckdb
 
 from gridlake.base import machine, parser
 from gridlake.base.connection import Relation, lock_settings, querying
 from gridlake.base.errors import QueryError
+from gridlake.base.progress import QueryProgress, showing_progress
 from gridlake.base.text import identifier, printable, show_table, tell
 from gridlake.base.threads import interruptible
+from gridlake.engine.routes import Deliver, Router
 from gridlake.lake import catalog, result_files
 from gridlake.lake.records import RUN_ID
 from gridlake.lake.snapshot import Snapshot
@@ -20,6 +27,7 @@ from gridlake.spec.model import STAMP
 _LONGEST_SIDE = 1000
 _NO_CELL = "."
 _MOST_ROWS = 1000
+_LONGEST_NAME = 40  # of a query, beside its progress
 _FILE_HINT = "If a file of the lake cannot be read, try again, and then run `gridlake verify`."
 
 
@@ -53,10 +61,10 @@ def _span(places: list[int]) -> range:
     return range(start, stop)
 
 
-def draw(result: Relation) -> None:
+def _draw(cells: dict[tuple[int, int], str]) -> None:
     from rich.cells import cell_len  # slow to import
 
-    if not (cells := _cells(result)):
+    if not cells:
         return
     rows, cols = (_span(list(places)) for places in zip(*cells, strict=True))
     if rows.start or cols.start:
@@ -68,29 +76,48 @@ def draw(result: Relation) -> None:
         print((" " if width > 1 else "").join(padded))
 
 
-def _show(rows: Relation, most_rows: int | None) -> None:
-    if rows.columns == ["explain_key", "explain_value"]:
-        print(printable("".join(plan for _, plan in rows.fetchall()), lines=True))
-        return
-    found = (rows if most_rows is None else rows.limit(most_rows + 1)).fetchall()
-    show_table(rows.columns, found[:most_rows])
-    if most_rows is not None and len(found) > most_rows:
-        print(f"... the first {most_rows:,} rows; --csv, --json and -o give them all")
-
-
 def _lines(rows: Relation, form: str) -> Iterator[str]:
     return result_files.json_lines(rows) if form == "json" else result_files.csv_lines(rows)
 
 
-def _print(rows: Relation, form: str, most_rows: int | None) -> None:
-    if form == "table":
-        _show(rows, most_rows)
-    elif form == "grid":
-        # imports Rich
+@dataclass
+class _Printer:
+    form: str
+    most_rows: int | None
+    progress: QueryProgress
 
-        draw(rows)
-    else:
-        sys.stdout.writelines(_lines(rows, form))
+    def _table(self, rows: Relation) -> None:
+        most = self.most_rows
+        is_a_plan = rows.columns == ["explain_key", "explain_value"]
+        found = (rows if most is None or is_a_plan else rows.limit(most + 1)).fetchall()
+        self.progress.end()
+        if is_a_plan:
+            print(printable("".join(plan for _, plan in found), lines=True))
+            return
+        show_table(rows.columns, found[:most])
+        if most is not None and len(found) > most:
+            print(f"... the first {most:,} rows; --csv, --json and -o give them all")
+
+    def _text(self, lines: Iterable[str]) -> None:
+        for some in lines:
+            if sys.stdout.isatty():
+                self.progress.end()
+            sys.stdout.write(some)
+
+    def print(self, rows: Relation, is_final: bool) -> None:
+        if self.form == "table":
+            self._table(rows)
+        elif self.form == "grid":
+            cells = _cells(rows)
+            self.progress.end()
+            _draw(cells)
+        elif is_final:
+            self._text(_lines(rows, self.form))
+        else:  # nothing may be printed until the query is known to have ended well
+            with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as held:
+                held.writelines(_lines(rows, self.form))
+                held.seek(0)
+                self._text(held)
 
 
 class Session:
@@ -103,26 +130,35 @@ class Session:
     ) -> None:
         self.lake = Lake.open(lake)
         self.follows_the_lake = run is None and as_of is None
-        limit = machine.sql_memory_limit(machine.memory_for_data(memory))
+        self.memory = machine.memory_for_data(memory)
         self.connection, self.snapshot = interruptible(
-            lambda: catalog.connect(self.lake, run, as_of, memory_limit=limit)
+            lambda: catalog.connect(self.lake, run, as_of, memory=self.memory)
         )
         lock_settings(self.connection)
+        self.router = Router(self.connection, self.memory)
+        click.get_current_context().call_on_close(self.router.close)
 
     def catch_up(self) -> None:
         """See the runs that have been published since."""
         if self.follows_the_lake:
-            self.snapshot = catalog.attach(self.connection, Snapshot.of(self.lake))
+            self.snapshot = catalog.attach(self.connection, Snapshot.of(self.lake), self.memory)
 
     def _note_other_runs(self, text: str) -> None:
         """A filter on a run that is not in the tables would give no rows, and no reason."""
         if named := set(RUN_ID.findall(text)):
             for run_id in sorted(named - {run.run_id for run in self.snapshot.current}):
-                print(
-                    f"note: the pipelines' tables do not hold the run {run_id}. If it is "
-                    f"superseded or retired, give --run {run_id}",
-                    file=sys.stderr,
-                )
+                advice = f"If it is superseded or retired, give --run {run_id}"
+                tell("note", f"the pipelines' tables do not hold the run {run_id}. {advice}")
+
+    def _save(self, form: str, target: Path, rows: Relation, is_final: bool) -> None:
+        if form == "parquet":
+            result_files.save_parquet(rows, target)
+        elif form == "tif":
+            from gridlake.plots.raster import write_result  # imports the engines
+
+            write_result(self.connection, self.lake, rows, target)
+        else:
+            result_files.save_text(_lines(rows, form), target)
 
     def answer(
         self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
@@ -131,20 +167,20 @@ class Session:
 
         def work() -> None:
             with querying(self.connection):
-                results = parser.read_only_results(self.connection, text)
-                if not target:
-                    for rows in results:
-                        _print(rows, form, most_rows)
-                elif not (found := list(results)):
+                statements = parser.read_only_statements(self.connection, text)
+                if target and (not statements or statements[-1][1]):
                     raise QueryError("the statement gives no rows to write")
-                elif form == "parquet":
-                    result_files.save_parquet(found[-1], target)
-                elif form == "tif":
-                    from gridlake.plots.raster import write_result  # imports the engines
-
-                    write_result(self.connection, self.lake, found[-1], target)
-                else:
-                    result_files.save_text(_lines(found[-1], form), target)
+                for place, (statement, changes) in enumerate(statements, 1):
+                    if place < len(statements) and (changes or target):
+                        if changes:
+                            self.connection.execute(statement).fetchall()
+                        continue
+                    name = shorten(statement, _LONGEST_NAME, placeholder=" ...")
+                    with showing_progress(name, self.connection) as progress:
+                        deliver: Deliver = _Printer(form, most_rows, progress).print
+                        if target:
+                            deliver = partial(self._save, form, target)
+                        self.router.answer(self.snapshot, statement, deliver, progress)
 
         self._note_other_runs(text)
         try:

@@ -26,7 +26,7 @@ from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.engine.run import Run
 from gridlake.engine.source import Source
 from gridlake.lake import verify
-from gridlake.lake.history import History, InputHistory, InputState, note_current
+from gridlake.lake.history import History, InputHistory, ReadState, note_current
 from gridlake.lake.records import Manifest, Moment, new_run_id, now, start_of_run
 from gridlake.spec import lineage
 from gridlake.spec.options import Settings
@@ -92,7 +92,7 @@ def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
     return changed_options(job, earlier)
 
 
-def repeated_failure(job: Job, attempt: Manifest, state: InputState | None) -> Manifest | None:
+def repeated_failure(job: Job, attempt: Manifest, state: ReadState | None) -> Manifest | None:
     """The run by which an input is failing, if that had the attempt's content and options."""
     last = state.last_failure if state else None
     return last if last and not difference(job, attempt, last) else None

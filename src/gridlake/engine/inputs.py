@@ -17,7 +17,7 @@ from gridlake.base.text import counted
 from gridlake.engine import arrays
 from gridlake.engine.job import Job
 from gridlake.engine.source import Object, ObjectSource, Source, objects_matching
-from gridlake.lake.history import History, InputState, key_of
+from gridlake.lake.history import History, ReadState, key_of
 from gridlake.lake.store import Lake
 from gridlake.readers.sidecars import is_passed_over
 
@@ -124,10 +124,10 @@ def is_many(given: str) -> bool:
 
 @dataclass
 class Gone:
-    kept: list[InputState] = field(default_factory=list)
-    retired: list[InputState] = field(default_factory=list)
-    out_of_reach: list[InputState] = field(default_factory=list)  # kept, though `retire` is set
-    renamed: dict[str, InputState] = field(default_factory=dict)  # by the new name
+    kept: list[ReadState] = field(default_factory=list)
+    retired: list[ReadState] = field(default_factory=list)
+    out_of_reach: list[ReadState] = field(default_factory=list)  # kept, though `retire` is set
+    renamed: dict[str, ReadState] = field(default_factory=dict)  # by the new name
 
 
 def _is_readable(folder: Path) -> bool:
@@ -158,7 +158,7 @@ def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Inp
     ]
 
 
-def _others(history: History, job: Job, items: list[Input]) -> Iterator[InputState]:
+def _others(history: History, job: Job, items: list[Input]) -> Iterator[ReadState]:
     """The job's inputs in the lake that are not among `items`, nor retired."""
     pipeline = job.pipeline.name
     found = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
@@ -175,10 +175,10 @@ def _is_a_new_file(history: History, job: Job, item: Input) -> bool:
 
 
 def _renamed(
-    history: History, job: Job, gone: list[InputState], items: list[Input]
-) -> dict[str, InputState]:
+    history: History, job: Job, gone: list[ReadState], items: list[Input]
+) -> dict[str, ReadState]:
     """By their new names: the inputs that have just gone, whose content and time a new file has."""
-    by_time: dict[int | None, dict[str, InputState]] = defaultdict(dict)  # and then by key
+    by_time: dict[int | None, dict[str, ReadState]] = defaultdict(dict)  # and then by key
     for state in gone:
         own = history.inputs[state.key]
         if state.current and not own.is_noted_missing:
@@ -239,7 +239,7 @@ def record_gone(history: History, gone: Gone) -> None:
             history.retire(ledger, [*gone.retired, *gone.renamed.values()])
 
 
-def _listed(inputs: list[InputState]) -> str:
+def _listed(inputs: list[ReadState]) -> str:
     names = sorted(each.input for each in inputs)
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return f"{counted(len(names), 'input')} ({', '.join(names[:_MOST_NAMES])}{more})"

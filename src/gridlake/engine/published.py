@@ -47,8 +47,17 @@ def plan_for(pipeline: Pipeline, files: RunFiles, table: Model) -> Plan:
 
 
 @contextmanager
-def parts_of(pipeline: Pipeline, files: RunFiles, table: Model, memory: int) -> Iterator[list[str]]:
-    """Parquet files with all of a table's rows and columns, for as long as the block lasts."""
+def parts_of(
+    pipeline: Pipeline,
+    files: RunFiles,
+    table: Model,
+    memory: int,
+    on_step: Callable[[str, float], None] | None = None,
+) -> Iterator[list[str]]:
+    """Parquet files with all of a table's rows and columns, for as long as the block lasts.
+
+    `on_step` hears of each step as it begins, with the share of them that are done.
+    """
     if not (plan := plan_for(pipeline, files, table)):
         yield files.parts[table.name]
         return
@@ -59,6 +68,8 @@ def parts_of(pipeline: Pipeline, files: RunFiles, table: Model, memory: int) -> 
         run.draft.mkdir(parents=True)
         returned: dict[str, object] = {}
         for name, node in plan.items():
+            if on_step:
+                on_step(name, len(returned) / len(plan))
             returned[name] = build(node, run, [returned[each] for each in node.after])
         yield run.files().parts[table.name]
 

@@ -18,7 +18,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
@@ -338,9 +337,8 @@ def steps_in(module: str) -> list[Step]:
 
 def own_module(pipeline: str, name: str) -> ModuleType | None:
     """transforms/<pipeline>/<name>.py, if the pipeline is a built-in that has such a file."""
-    package = f"{_TRANSFORMS}.{pipeline}"
-    if pipeline in builtin.names() and find_spec(package) and find_spec(f"{package}.{name}"):
-        return importlib.import_module(f"{package}.{name}")
+    if builtin.has_python(pipeline, name):
+        return importlib.import_module(f"{_TRANSFORMS}.{pipeline}.{name}")
     return None
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -20,13 +20,14 @@ from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
 from gridlake.base.text import identifier, literal, path_list
 from gridlake.lake import health, model_index, verify, views
-from gridlake.lake.integrity import read_run
+from gridlake.lake.index import MANY_RUNS
+from gridlake.lake.integrity import part_damage, read_run
 from gridlake.lake.model_index import Part
-from gridlake.lake.records import as_iso, parse_moment
+from gridlake.lake.records import as_iso, digest, parse_moment
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
-from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
 from gridlake.sql import ROOT
 
 CATALOG = "catalog.duckdb"
@@ -36,7 +37,7 @@ _COUNTED = "internal_"
 _NOT_IN_RUNS = ("tables", "columns", "checksums", "checks", "summary", "notes", "work")
 
 
-def _rows(names: tuple[str, ...], rows: list[tuple[str | None, ...]]) -> str:
+def rows_of_text(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
     """A query for rows of text. One JSON string binds far faster than thousands of VALUES."""
     columns = ", ".join(f"line[{place}] as {name}" for place, name in enumerate(names, 1))
     # A path that is not UTF-8 can leave characters in an error that DuckDB would refuse.
@@ -46,69 +47,82 @@ def _rows(names: tuple[str, ...], rows: list[tuple[str | None, ...]]) -> str:
 
 
 def _lake_views(snapshot: Snapshot) -> Iterator[str]:
-    current: list[Any] = [
-        (run.run_id, run.pipeline, run.job, run.input) for run in snapshot.current
-    ]
-    names: tuple[str, ...] = ("run_id", "pipeline", "job", "input")
-    yield f"create view internal.current_runs as {_rows(names, current)}"
-    inputs: list[Any] = [
+    names = ("run_id", "pipeline", "job", "input")
+    current = [(run.run_id, run.pipeline, run.job, run.input) for run in snapshot.current]
+    inputs = [
         (
             *(each.current.run_id if each.current else None, each.pipeline, each.job, each.input),
             *(each.state, each.error, as_iso(each.since)),
         )
         for each in snapshot.inputs
     ]
-    yield f"create view internal.inputs as {_rows((*names, 'state', 'error', 'since'), inputs)}"
-    states: list[Any] = [
+    states = [
         (health.key_of(each.kind, each.name), each.kind, each.name, each.state, each.error)
         for each in snapshot.health
     ]
-    names = ("id", "kind", "name", "state", "error")
-    yield f"create view internal.health as {_rows(names, states)}"
-    # Read when it is queried, because its times change at every run and the catalog does not.
-    attempts = f"read_text({path_list([str(health.path_of(snapshot.lake))])})"
-    yield f"create view internal.attempts with (defer_binding) as select content from {attempts}"
-    yield f"create view internal.built as select '{snapshot.fingerprint}'"
+    # The last is read when it is queried, because its times change and the catalog does not.
+    for name, rows in {
+        "current_runs": rows_of_text(names, current),
+        "inputs": rows_of_text((*names, "state", "error", "since"), inputs),
+        "health": rows_of_text(("id", "kind", "name", "state", "error"), states),
+        "built": f"select '{snapshot.fingerprint}'",
+        "attempts": f"from read_text({path_list([str(health.path_of(snapshot.lake))])})",
+    }.items():
+        yield f"create view internal.{name} with (defer_binding) as {rows}"
     for table in builtin.lake_tables().values():
         yield views.create(table, table.query or table.no_rows(), bind=False)
 
 
-def _earlier_manifests(connection: Connection, snapshot: Snapshot) -> set[str]:
-    """Copy the manifests that the last catalog had, so that only new ones need reading."""
-    path = snapshot.lake.root / CATALOG
-    if not snapshot.runs or not path.exists():
-        return set()
-    copied: set[str] = set()
-    with suppress(duckdb.Error):  # it may be damaged, or of an earlier release
-        connection.execute(f"attach {literal(path)} as earlier (type duckdb, read_only)")
-        earlier = "from earlier.internal.manifests"
-        [(names,)] = connection.execute(f"select string_agg(name, ' ') {earlier}").fetchall()
-        known = set((names or "").split())
-        gone = literal(" ".join(known.difference(snapshot.runs)))
-        connection.execute(
-            f"insert into internal.manifests select name, content {earlier} "
-            f"where name not in (select unnest(string_split({gone}, ' ')))"
-        )
-        copied = known
-    connection.execute("detach database if exists earlier")
-    return copied
+def _carry_over(connection: Connection, table: str, key: str, wanted: Iterable[str]) -> set[str]:
+    """Copy the rows that are still wanted from the last catalog. Gives the keys that it had."""
+    with suppress(duckdb.Error):  # it may be absent, damaged, or of an earlier release
+        earlier = f"from earlier.internal.{table}"
+        [(keys,)] = connection.execute(f"select string_agg({key}, ' ') {earlier}").fetchall()
+        known = set((keys or "").split())
+        gone = f"select unnest(string_split({literal(' '.join(known.difference(wanted)))}, ' '))"
+        connection.execute(f"insert into internal.{table} {earlier} where {key} not in ({gone})")
+        return known
+    return set()
 
 
-def _fill_manifests(connection: Connection, snapshot: Snapshot) -> None:
+def _copy_manifests(connection: Connection, snapshot: Snapshot) -> None:
     """They are copied into the database, so that `runs` answers whatever `prune` is doing."""
-    known = _earlier_manifests(connection, snapshot)
-    at_hand = {f"{run.pipeline}/{run.run_id}": run for run in snapshot.current}
+    known = _carry_over(connection, "manifests", "name", snapshot.runs)
     rows: list[Any] = []
-    for name in snapshot.runs:
-        if name not in known:
-            run = at_hand.get(name)
-            if run is None and (folder := read_run(snapshot.lake, *name.split("/"))):
-                run = folder.manifest
-            if run:
-                body = {key: value for key, value in vars(run).items() if key not in _NOT_IN_RUNS}
-                rows.append((name, json.dumps(body)))
+    for name in (each for each in snapshot.runs if each not in known):
+        folder = read_run(snapshot.lake, *name.split("/"))
+        if folder and (run := folder.manifest):
+            body = {key: value for key, value in vars(run).items() if key not in _NOT_IN_RUNS}
+            rows.append((name, json.dumps(body)))
     if rows:
-        connection.execute(f"insert into internal.manifests {_rows(('name', 'content'), rows)}")
+        connection.execute(
+            f"insert into internal.manifests {rows_of_text(('name', 'content'), rows)}"
+        )
+
+
+def _copy_summaries(connection: Connection, snapshot: Snapshot, pipeline: Pipeline) -> None:
+    """A query over the summaries of many runs then opens none of their files."""
+    lake, table = snapshot.lake, pipeline.tables["summary"]
+    runs = {run.run_id: run for run in snapshot.current if run.pipeline == pipeline.name}
+    if len(runs) < MANY_RUNS:
+        return
+    copy = f"summary_{digest(pipeline.name, table.no_rows(), *map(str, table.defaults))}"
+    connection.execute(f"create table internal.{copy} as {table.no_rows()}")
+    known = _carry_over(connection, copy, "run_id", runs)
+    parts: dict[str | None, list[str]] = {}  # by what is selected from them
+    for run in (each for run_id, each in runs.items() if run_id not in known):
+        folder, files = read_run(lake, run.pipeline, run.run_id), lake.files(run)
+        if folder and (damage := part_damage(lake, folder, [table.name])):
+            raise duckdb.IOException(damage)  # a wrong row would outlast the mending of its file
+        parts.setdefault(files.selection(table), []).extend(files.parts[table.name])
+    if None in parts:  # an older run's summary is computed
+        connection.execute(f"drop table internal.{copy}")
+        return
+    for selection, some in parts.items():
+        connection.execute(
+            f"insert into internal.{copy} {views.over_parts(table, some, selection)}"
+        )
+    connection.execute(views.create(table, f"from internal.{copy} order by run_id"))
 
 
 def _counted_views(snapshot: Snapshot, table: Model) -> Iterator[str]:
@@ -123,7 +137,7 @@ def _counted_views(snapshot: Snapshot, table: Model) -> Iterator[str]:
     yield views.create(replace(table, schema=_COUNTED + table.schema), rows, bind=False)
 
 
-def _model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: Part | None) -> str:
+def model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: Part | None) -> str:
     """The query behind a model's view, which counts only the jobs that a config declares."""
     rows = model_index.rows_of(snapshot.lake, model, part)
     if part or not snapshot.has_one_offs:
@@ -139,7 +153,10 @@ def _model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: 
 
 
 def _fill(connection: Connection, snapshot: Snapshot) -> None:
-    """Fill the connection's default database, which must be empty."""
+    """Fill the connection's default database, which must be empty.
+
+    What it can, it takes from the last catalog, if that is attached as `earlier`.
+    """
     schemas = map(identifier, ("internal", *snapshot.pipelines, PROJECT_SCHEMA))
     manifests = (ROOT / "internal" / "manifests.sql").read_text("utf-8")
     statements = [*(f"create schema {name}" for name in schemas), manifests]
@@ -149,12 +166,14 @@ def _fill(connection: Connection, snapshot: Snapshot) -> None:
         shown = views.Views(connection, pipeline, runs, bind=True)
         shown.provide(pipeline.tables, all_macros=bool(runs))
     connection.execute("commit")
-    _fill_manifests(connection, snapshot)
+    _copy_manifests(connection, snapshot)
+    for pipeline in snapshot.pipelines.values():
+        _copy_summaries(connection, snapshot, pipeline)
     for entry in snapshot.models.values():
         problem = entry.error
         if entry.model:
             try:
-                rows = _model_rows(connection, snapshot, entry.model, entry.part)
+                rows = model_rows(connection, snapshot, entry.model, entry.part)
                 connection.execute(views.create(entry.model, rows))
                 continue
             except duckdb.Error as error:  # its Parquet file is damaged, say
@@ -164,30 +183,33 @@ def _fill(connection: Connection, snapshot: Snapshot) -> None:
 
 def show_in_memory(connection: Connection, snapshot: Snapshot) -> None:
     """Make the views the connection's default database, without touching the catalog."""
+    _attach(connection, snapshot.lake, "earlier")
     connection.execute("attach ':memory:' as lake; use lake")
     _fill(connection, snapshot)
+    connection.execute("detach database if exists earlier")
 
 
 def _detach(connection: Connection) -> None:
     with suppress(duckdb.Error):  # there is a transaction only if making the views failed
         connection.execute("rollback")
-    connection.execute("use memory; detach database if exists lake")
+    connection.execute(
+        "use memory; detach database if exists lake; detach database if exists earlier"
+    )
 
 
-def _attach_if_current(connection: Connection, snapshot: Snapshot) -> bool:
-    """Attach the catalog if it is there, undamaged and up to date."""
-    _detach(connection)
+def _attach(connection: Connection, lake: Lake, name: str = "lake") -> str | None:
+    """Attach the catalog. Gives its fingerprint, if it is there and undamaged."""
     with suppress(duckdb.Error):
-        path = literal(snapshot.lake.root / CATALOG)
-        connection.execute(f"attach {path} as lake (type duckdb, read_only); use lake")
-        return connection.execute("from internal.built").fetchall() == [(snapshot.fingerprint,)]
-    return False
+        path = literal(lake.root / CATALOG)
+        connection.execute(f"attach {path} as {name} (type duckdb, read_only); use {name}")
+        [(fingerprint,)] = connection.execute("from internal.built").fetchall()
+        return str(fingerprint)
+    return None
 
 
 def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
     """Write a new catalog aside and swap it in, so that readers of the old one carry on."""
     lake = snapshot.lake
-    _detach(connection)
     # Not in the lake, because DuckDB cannot write a database whose path holds a question mark.
     with tempfile.TemporaryDirectory() as outside:
         built = os.path.join(outside, CATALOG)
@@ -204,24 +226,24 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
     flush(lake.root)
 
 
-def _update(lake: Lake) -> None:
-    with borrowed() as connection, lake.writing(), lake.lock("catalog"):
+def _update(lake: Lake, memory: int | None) -> None:
+    with borrowed(memory=memory) as connection, lake.writing(), lake.lock("catalog"):
         snapshot = Snapshot.of(lake)
         snapshot.warn_of_damage()
-        if not _attach_if_current(connection, snapshot):
+        if _attach(connection, lake, "earlier") != snapshot.fingerprint:
             _rebuild(connection, snapshot)
         _detach(connection)
 
 
-def refresh(lake: Lake) -> None:
-    """Bring the catalog up to date."""
+def refresh(lake: Lake, memory: int | None = None) -> None:
+    """Bring the catalog up to date. `memory` is the bytes that there are for data."""
     with suppress(duckdb.Error):
-        _update(lake)
+        _update(lake, memory)
         return
     # Making a view reads the first of its files, which may have decayed unseen.
     verify.record(lake, verify.all_runs(lake))
     try:
-        _update(lake)
+        _update(lake, memory)
     except duckdb.Error as error:
         raise LakeError(f"cannot rebuild {lake.root / CATALOG}: {error}") from error
 
@@ -252,6 +274,7 @@ def connect(
     run: str | None = None,
     as_of: str | datetime | None = None,
     jobs: Sequence[str] = (),
+    memory: int | None = None,
     **settings: str,
 ) -> tuple[Connection, Snapshot]:
     """A connection that shows the lake now, or for one run, as of some time, or for some jobs."""
@@ -261,31 +284,49 @@ def connect(
         Snapshot.of, lake, run, None if as_of is None else parse_moment(as_of), jobs
     )
     if run is not None or as_of is not None or jobs:
-        connection = new_connection(**settings)
+        connection = new_connection(memory, **settings)
         return connection, _in_memory(connection, take_snapshot)
+
+    def start() -> tuple[Connection, str | None]:
+        connection = new_connection(memory, **settings)
+        return connection, _attach(connection, lake)
+
     with ThreadPoolExecutor(1) as background:
-        starting = background.submit(new_connection, **settings)  # as slow as reading a large lake
+        starting = background.submit(start)  # while the lake is read
         snapshot = take_snapshot()
-    return starting.result(), attach(starting.result(), snapshot)
+    connection, attached = starting.result()
+    return connection, attach(connection, snapshot, memory, attached)
 
 
-def connect_the_project(lake: Lake, **settings: str) -> tuple[Connection, Snapshot]:
+def connect_the_project(lake: Lake, memory: int, **settings: str) -> tuple[Connection, Snapshot]:
     """A connection that shows only the jobs that a config declares."""
-    connection, snapshot = connect(lake, None, None, (), **settings)
+    connection, snapshot = connect(lake, None, None, (), memory, **settings)
     if snapshot.has_one_offs:
         snapshot = _in_memory(connection, lambda: Snapshot.of(lake).for_the_project)
     return connection, snapshot
 
 
-def attach(connection: Connection, snapshot: Snapshot) -> Snapshot:
-    """Make the present lake the connection's default database. Gives the state that it shows."""
+def attach(
+    connection: Connection,
+    snapshot: Snapshot,
+    memory: int | None = None,
+    attached: str | None = None,
+) -> Snapshot:
+    """Make the present lake the connection's default database. Gives the state that it shows.
+
+    `attached` is the fingerprint of the catalog that the connection has already.
+    """
     lake = snapshot.lake
-    if not _attach_if_current(connection, snapshot):
+
+    def is_current() -> bool:
+        _detach(connection)
+        return _attach(connection, lake) == snapshot.fingerprint
+
+    if attached != snapshot.fingerprint and not is_current():
         _detach(connection)
         with suppress(LakeError):
-            refresh(lake)
-        if not _attach_if_current(connection, snapshot):
-            # The lake is read-only or full, or has moved on again.
+            refresh(lake, memory)
+        if not is_current():  # the lake is read-only or full, or has moved on again
             snapshot = _in_memory(connection, partial(Snapshot.of, lake))
     snapshot.warn_of_damage()
     for name, why in snapshot.outdated_models().items():

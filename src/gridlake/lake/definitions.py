@@ -13,7 +13,7 @@ from pathlib import Path
 
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
-from gridlake.lake.records import FORMAT_VERSION, Manifest, seal, unseal
+from gridlake.lake.records import FORMAT_VERSION, RunHead, seal, unseal
 from gridlake.lake.store import DEFINITIONS, Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Pipeline
@@ -40,13 +40,13 @@ def kept(lake: Lake, name: str) -> list[Pipeline]:
     return [each for each in map(_read, reversed(paths)) if each]
 
 
-def damage_of(lake: Lake, run: Manifest) -> str | None:
+def damage_of(lake: Lake, run: RunHead) -> str | None:
     if run.pipeline in builtin.names() or _read(_path(lake, run.pipeline, run.definition)):
         return None
     return f"{_path(lake, run.pipeline, run.definition)} is missing or damaged"
 
 
-def of_run(lake: Lake, run: Manifest) -> Pipeline:
+def of_run(lake: Lake, run: RunHead) -> Pipeline:
     if run.pipeline in builtin.names():
         return builtin.pipelines()[run.pipeline]
     if found := _read(_path(lake, run.pipeline, run.definition)):
@@ -54,7 +54,7 @@ def of_run(lake: Lake, run: Manifest) -> Pipeline:
     raise LakeError(str(damage_of(lake, run)))
 
 
-def of_runs(lake: Lake, runs: Iterable[Manifest]) -> dict[str, Pipeline]:
+def of_runs(lake: Lake, runs: Iterable[RunHead]) -> dict[str, Pipeline]:
     """The users' pipelines by name. One with none of the runs has its latest definition."""
     newest = {run.pipeline: run for run in sorted(runs, key=lambda run: run.run_id)}
     found = {}

@@ -17,6 +17,7 @@ from gridlake.lake.records import (
     Ledger,
     Manifest,
     Moment,
+    RunHead,
     as_iso,
     digest,
     now_but_after,
@@ -35,10 +36,17 @@ class InputState:
     input: str
     state: State
     since: Moment
-    current: Manifest | None = None
+    current: RunHead | None = None
     error: str | None = None
-    last_failure: Manifest | None = None  # set while that is why it is failing
     damaged: RunFolder | None = None  # the run that would be current
+
+
+@dataclass
+class ReadState(InputState):
+    """One that has been read from the manifests themselves, and not from the lake's index."""
+
+    current: Manifest | None = None
+    last_failure: Manifest | None = None  # set while that is why it is failing
 
 
 @dataclass
@@ -96,13 +104,13 @@ class InputHistory:
                 return run.manifest.job, run.manifest.input
         return "", f"{self.pipeline}/{runs[0].run_id}"
 
-    def state(self) -> InputState | None:
+    def state(self) -> ReadState | None:
         """None for an input that the lake does not know."""
         entry, (good, failures) = self.entry, self.latest()
         runs = [*failures, good] if good else failures
         if not runs and entry is _NO_ENTRY:
             return None
-        found = InputState(self.key, self.pipeline, *self._names(runs), "ok", entry.seen_at)
+        found = ReadState(self.key, self.pipeline, *self._names(runs), "ok", entry.seen_at)
         if good and good.damage:
             found.damaged = good
         elif good:
@@ -162,7 +170,7 @@ class History:
         key = key_of(pipeline, job, input)
         return self.inputs.get(key) or InputHistory(self.lake, self.ledger, pipeline, key, [])
 
-    def states(self) -> list[InputState]:
+    def states(self) -> list[ReadState]:
         return [state for history in self.inputs.values() if (state := history.state())]
 
     def runs(self) -> list[tuple[InputHistory, str]]:

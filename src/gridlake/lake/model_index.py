@@ -9,7 +9,7 @@ from typing import Any
 
 from gridlake.base.disk import checksum, flush, replacing
 from gridlake.lake import views
-from gridlake.lake.records import FORMAT_VERSION, Manifest, digest, seal, unseal
+from gridlake.lake.records import FORMAT_VERSION, RunHead, digest, seal, unseal
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline, SqlFile
@@ -104,7 +104,7 @@ class Versions:
     def __init__(
         self,
         lake: Lake,
-        current: list[Manifest],
+        current: list[RunHead],
         own_pipelines: Mapping[str, Pipeline],
         history: Callable[[], str],
         index: Index,

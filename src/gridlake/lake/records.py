@@ -8,6 +8,7 @@ import base64
 import hashlib
 import json
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -17,6 +18,7 @@ from typing import Any, Literal, NamedTuple
 from gridlake._version import VERSION
 from gridlake.base.errors import UsageError
 from gridlake.spec import builtin
+from gridlake.spec.options import DURATION
 
 Moment = str
 """YYYYMMDDTHHMMSSffffff. The empty text is before all moments."""
@@ -49,11 +51,15 @@ def as_iso(moment: Moment) -> str:
 
 
 def parse_moment(time: str | datetime) -> Moment:
+    """From a time, or from an age such as 1d."""
+    if (seconds := DURATION.parse(time)) is not None:
+        return ago(seconds)
     try:
         return moment_of(time if isinstance(time, datetime) else datetime.fromisoformat(time))
     except (ValueError, TypeError, OverflowError) as error:
         example = "2026-01-31, 2026-01-31T09:15 (UTC) or 2026-01-31T09:15+01:00"
-        raise UsageError(f"as_of must be a time such as {example}, not {time!r}") from error
+        wanted = f"an age such as 1d or 12h, or a time such as {example}"
+        raise UsageError(f"as_of must be {wanted}, not {time!r}") from error
 
 
 def ago(seconds: float) -> Moment:
@@ -125,35 +131,17 @@ class Stamp(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class Manifest:
-    """Never changed once it is published. To freeze it would slow the opening of a large lake."""
+class RunHead:
+    """As much of a manifest as it takes to find a run's rows."""
 
     format_version: int = FORMAT_VERSION
     run_id: str
     pipeline: str
     job: str
     input: str
-    content_hash: str | None = None
-    sidecar_hash: str | None = None
-    modified_at: int | None = None  # the file's, in nanoseconds
     parameters: dict[str, Any]
     definition: str = ""  # the pipeline's fingerprint
-    revision: int = 0
-    engine: str
-    version: str = VERSION
-    started_at: str
-    finished_at: str = ""
-    status: Literal["ok", "failed"] = "ok"
-    error: str | None = None
-    audited: bool = False
-    form: dict[str, Any] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    work: dict[str, int] = field(default_factory=dict)
-    steps: dict[str, float] = field(default_factory=dict)
-    summary: dict[str, Any] = field(default_factory=dict)
-    tables: dict[str, dict[str, int]] = field(default_factory=dict)
-    checks: dict[str, str | None] = field(default_factory=dict)
-    checksums: dict[str, str] = field(default_factory=dict)  # by `table/part`
+    tables: Mapping[str, Collection[str]] = field(default_factory=dict)  # the names of their parts
     columns: dict[str, Any] = field(default_factory=dict)  # each table's names; a count in format 3
 
     @property
@@ -171,6 +159,31 @@ class Manifest:
             name: [column.name for column in tables[name].columns[: counts[name]]]
             for name in self.tables
         }
+
+
+@dataclass(kw_only=True)
+class Manifest(RunHead):
+    """Never changed once it is published."""
+
+    content_hash: str | None = None
+    sidecar_hash: str | None = None
+    modified_at: int | None = None  # the file's, in nanoseconds
+    revision: int = 0
+    engine: str
+    version: str = VERSION
+    started_at: str
+    finished_at: str = ""
+    status: Literal["ok", "failed"] = "ok"
+    error: str | None = None
+    audited: bool = False
+    form: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    work: dict[str, int] = field(default_factory=dict)
+    steps: dict[str, float] = field(default_factory=dict)
+    summary: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, dict[str, int]] = field(default_factory=dict)  # with each part's size
+    checks: dict[str, str | None] = field(default_factory=dict)
+    checksums: dict[str, str] = field(default_factory=dict)  # by `table/part`
 
     def write(self, path: Path) -> None:
         path.write_bytes(seal(vars(self)))

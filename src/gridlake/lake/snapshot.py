@@ -6,27 +6,27 @@ from functools import cached_property
 
 from gridlake._version import VERSION
 from gridlake.base.errors import UsageError, unknown
-from gridlake.lake import definitions, health
+from gridlake.lake import definitions, health, index
 from gridlake.lake.health import Health
 from gridlake.lake.history import History, InputState, job_key, key_of_run
 from gridlake.lake.integrity import damage_message
 from gridlake.lake.model_index import Index, Versions, read_index
-from gridlake.lake.records import Manifest, Moment, digest
+from gridlake.lake.records import Moment, RunHead, digest
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline
 
-_LAYOUT = 7  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 8  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
-def _in_order(runs: Iterable[Manifest]) -> list[Manifest]:
+def _in_order(runs: Iterable[RunHead]) -> list[RunHead]:
     return sorted(runs, key=lambda run: run.run_id)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     lake: Lake
-    current: list[Manifest]
+    current: list[RunHead]
     inputs: list[InputState]
     runs: list[str]  # every run, as `pipeline/run_id`
     models: Index
@@ -46,8 +46,9 @@ class Snapshot:
         """The present; or with the pipelines' tables of one run, of a moment, or of some jobs."""
         while True:
             history = History(lake)
-            inputs = history.states()
-            current = chosen = [each.current for each in inputs if each.current]
+            inputs = index.states(history)
+            current = [each.current for each in inputs if each.current]
+            chosen: Sequence[RunHead] = current
             if run is not None:
                 chosen = [history.find(run)]
             elif as_of is not None:
@@ -154,11 +155,11 @@ class Snapshot:
             *run_ids,
         )
 
-    def versions(self, index: Index) -> Versions:
+    def versions(self, models: Index) -> Versions:
         """Those of the tables as the project sees them."""
         counted = self.for_the_project
         return Versions(
-            self.lake, counted.current, self.own_pipelines, lambda: counted._history_digest, index
+            self.lake, counted.current, self.own_pipelines, lambda: counted._history_digest, models
         )
 
     def outdated_models(self) -> dict[str, str]:

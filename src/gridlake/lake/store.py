@@ -20,6 +20,7 @@ from gridlake.lake.records import (
     Ledger,
     Manifest,
     NewerFormatError,
+    RunHead,
     digest,
 )
 from gridlake.lake.views import RunFiles
@@ -215,10 +216,10 @@ class Lake:
     def input_path(self, name: str) -> Path:
         return self.root.parent / name
 
-    def folder(self, run: Manifest) -> Path:
+    def folder(self, run: RunHead) -> Path:
         return self.root / run.pipeline / run.run_id
 
-    def files(self, run: Manifest) -> RunFiles:
+    def files(self, run: RunHead) -> RunFiles:
         folder = f"{self.root}/{run.pipeline}/{run.run_id}"
         parts = {
             table: [f"{folder}/{table}/{name}" for name in names]

@@ -9,7 +9,7 @@ from pathlib import Path
 from gridlake.base.disk import flush, is_match
 from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import catalog, verify
-from gridlake.lake.history import History, InputHistory, InputState
+from gridlake.lake.history import History, InputHistory, ReadState
 from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
 from gridlake.lake.records import Ledger, Moment, ago, start_of_run
 from gridlake.lake.store import Lake
@@ -17,7 +17,7 @@ from gridlake.lake.store import Lake
 _FOR_EVER = "9" * 21
 
 
-def _named(lake: Lake, states: list[InputState], given: str) -> list[InputState]:
+def _named(lake: Lake, states: list[ReadState], given: str) -> list[ReadState]:
     """The inputs at a path or with that name in the lake, or else those of a folder or pattern."""
     at_path = lake.input_name(Path(os.path.realpath(os.path.expanduser(given))))
     for name in (at_path, given):
@@ -38,7 +38,7 @@ def _named(lake: Lake, states: list[InputState], given: str) -> list[InputState]
 
 def forget(
     lake: Lake, names: Sequence[str], job: str | None, pipeline: str | None = None
-) -> list[InputState]:
+) -> list[ReadState]:
     """Retire some inputs, or all of a job, in one step. Gives those that were not retired yet."""
     if not names and job is None and pipeline is None:
         raise UsageError("name the inputs to forget, or give --job for all of a job's")

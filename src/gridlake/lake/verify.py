@@ -10,7 +10,7 @@ from gridlake.base.threads import in_threads
 from gridlake.lake import model_index
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import damage_message, full_damage, part_damage, read_run
-from gridlake.lake.records import Manifest
+from gridlake.lake.records import RunHead
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA, Model
 
@@ -30,7 +30,7 @@ class Finding:
         return f"{self.pipeline}/{self.run_id}"
 
 
-def finding(pipeline: str, run_id: str, run: Manifest | None, damage: str | None) -> Finding:
+def finding(pipeline: str, run_id: str, run: RunHead | None, damage: str | None) -> Finding:
     return Finding(
         pipeline=pipeline,
         job=run.job if run else None,
@@ -83,7 +83,7 @@ def record_if_possible(lake: Lake, findings: list[Finding]) -> None:
 
 
 def require_sound(
-    lake: Lake, runs: Iterable[Manifest], index: model_index.Index, tables: Iterable[Model]
+    lake: Lake, runs: Iterable[RunHead], index: model_index.Index, tables: Iterable[Model]
 ) -> None:
     """Read the files of some tables in full, before something is built on them.
 
@@ -93,7 +93,7 @@ def require_sound(
     for table in tables:
         by_schema.setdefault(table.schema, set()).add(table.name)
 
-    def read(run: Manifest) -> Finding | None:
+    def read(run: RunHead) -> Finding | None:
         folder = read_run(lake, run.pipeline, run.run_id)
         damage = folder and part_damage(lake, folder, by_schema[run.pipeline])
         return finding(run.pipeline, run.run_id, run, damage) if damage else None

@@ -14,8 +14,6 @@ from gridlake.base.text import identifier, literal, path_list
 from gridlake.lake.records import Stamp
 from gridlake.spec.model import STAMP, Column, Model, Pipeline, SqlFile
 
-_SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
-
 
 @dataclass(frozen=True)
 class RunFiles:
@@ -40,7 +38,7 @@ class RunFiles:
         if table.name not in self.parts:
             return None
         if self.columns.get(table.name, table.names) == table.names:
-            return _as_declared(table.columns)
+            return table.as_declared
         had, selected = {name.lower() for name in self.columns[table.name]}, []
         for column in table.columns:
             is_stored = column.name.lower() in had
@@ -55,20 +53,17 @@ class RunFiles:
         return self.selection(table) == "*"
 
 
-def _as_declared(columns: Sequence[Column]) -> str:
-    """All columns, with a cast for those that Parquet may hold in another type."""
-    casts = [
-        f"{identifier(column.name)}::{column.type} as {identifier(column.name)}"
-        for column in columns
-        if column.type not in _SAME_IN_PARQUET
-    ]
-    return f"* replace ({', '.join(casts)})" if casts else "*"
-
-
 def over_parts(table: Model, parts: list[str], selection: str | None = None) -> str:
     """A query for the rows of some Parquet files."""
-    columns = selection or _as_declared(table.columns)
+    columns = selection or table.as_declared
     return f"select {columns} from read_parquet({path_list(parts)}, hive_partitioning = false)"
+
+
+def in_order(table: Model, query: str) -> str:
+    """A join or a union would lose the order that a table's file gives its rows."""
+    if table.is_ordered and table.key:
+        return f"{query}\norder by {', '.join(map(identifier, table.key))}"
+    return query
 
 
 def create(table: SqlFile, query: str, bind: bool = True) -> str:
@@ -202,8 +197,8 @@ class Views:
         elif self.alone:
             run_id, job, input = map(literal, self.runs[0].stamp)
             query = _stamped(table, query, [f"{run_id}::enum({run_id})", job, input])
-        elif table.is_ordered and table.key:  # a join or a union would lose the file's order
-            query += f"\norder by {', '.join(map(identifier, table.key))}"
+        else:
+            query = in_order(table, query)
         yield create(table, query, bind=self.bind and table.stored and bool(self.runs))
 
     def provide(self, names: Iterable[str], all_macros: bool = False) -> None:

@@ -219,8 +219,7 @@ def write(
                 exporting = _Exporting(holdings, layout)
             except ForeignExportError as error:
                 raise LakeError(f"cannot export to {to}: {error}") from error
-            limit = machine.sql_memory_limit(memory)
-            connection, snapshot = catalog.connect(lake, jobs=jobs, memory_limit=limit)
+            connection, snapshot = catalog.connect(lake, jobs=jobs, memory=memory)
             lock_settings(connection)
             exporting.write(connection, snapshot, tables, jobs, memory)
             exporting.refuse_strangers(tables)
@@ -295,8 +294,7 @@ def _carry_out(todo: Plan, snapshot: Snapshot, project: Project, only: str | Non
     exporting, connection = todo.exporting, None
     memory, done = machine.memory_for_data(project.memory), exporting.done
     if not all(has_a_file_per_run(each, exporting.layout) for each in todo.behind):
-        limit = machine.sql_memory_limit(memory)
-        connection, snapshot = catalog.connect_the_project(snapshot.lake, memory_limit=limit)
+        connection, snapshot = catalog.connect_the_project(snapshot.lake, memory)
         lock_settings(connection)
     if todo.behind and only not in (None, snapshot.results):
         done.is_overtaken = True

@@ -18,6 +18,7 @@ import polars as pl
 from gridlake.base.connection import Connection, querying
 from gridlake.base.dense import Array
 from gridlake.base.errors import GridlakeError, InputError, ModelError, UsageError
+from gridlake.base.progress import showing_progress
 from gridlake.base.text import quoted
 from gridlake.engine import arrays, inputs
 from gridlake.engine.inputs import Gone, Input
@@ -128,7 +129,11 @@ def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
         f"col::double as col, coalesce({value}::varchar, '') as value from {model.sql_name}"
     )
     try:
-        with loader.naming(model.path), querying(connection):
+        with (
+            loader.naming(model.path),
+            querying(connection),
+            showing_progress(model.full_name, connection),
+        ):
             reader: Any = connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
             yield from map(pl.DataFrame, reader)
     except OSError as error:  # how Arrow hands on an error that DuckDB meets part way

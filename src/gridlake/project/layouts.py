@@ -13,7 +13,7 @@ from gridlake.engine import published
 from gridlake.lake import parquet, result_files
 from gridlake.lake.model_index import Versions
 from gridlake.lake.parquet import Columns
-from gridlake.lake.records import Manifest, Stamp, digest
+from gridlake.lake.records import RunHead, Stamp, digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
@@ -32,7 +32,7 @@ class File:
     write: Callable[[dict[str, str], Path], None]  # with some more metadata
     is_by_duckdb: bool = False
     is_volatile: bool = False  # its rows may differ although its version does not
-    run: Manifest | None = None  # set if it holds the rows of this one alone
+    run: RunHead | None = None  # set if it holds the rows of this one alone
 
 
 def place_of(table: Model, layout: Layout) -> str:
@@ -73,10 +73,10 @@ class Layouts:
     def versions(self) -> Versions:
         return self.snapshot.versions(self.snapshot.models)
 
-    def _runs(self, table: Model) -> list[Manifest]:
+    def _runs(self, table: Model) -> list[RunHead]:
         return [run for run in self.snapshot.current if run.pipeline == table.schema]
 
-    def _frames(self, table: Model, runs: list[Manifest]) -> Iterator[tuple[Stamp, Columns]]:
+    def _frames(self, table: Model, runs: list[RunHead]) -> Iterator[tuple[Stamp, Columns]]:
         columns = [each.name for each in table.own_columns]
         pipeline = self.snapshot.pipelines[table.schema]
         for run in map(self.snapshot.lake.files, runs):
@@ -86,7 +86,7 @@ class Layouts:
                     yield run.stamp, frame
 
     def _write_runs(
-        self, table: Model, runs: list[Manifest], state: str, metadata: dict[str, str], path: Path
+        self, table: Model, runs: list[RunHead], state: str, metadata: dict[str, str], path: Path
     ) -> None:
         parquet.write(table, self._frames(table, runs), path, {STATE: state, **metadata})
 

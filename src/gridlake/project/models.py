@@ -3,15 +3,17 @@
 import logging
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gridlake.base import machine
-from gridlake.base.connection import Connection, lock_settings, new_connection, querying
+from gridlake.base.connection import Connection, Relation, lock_settings, new_connection, querying
 from gridlake.base.disk import checksum, files_matching, replacing
 from gridlake.base.errors import LakeError, ModelError, UsageError
+from gridlake.base.progress import showing_progress
 from gridlake.base.threads import interruptible
+from gridlake.engine.routes import Router
 from gridlake.lake import catalog, model_index, result_files, verify, views
 from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
@@ -29,7 +31,12 @@ class ModelBuilder:
     """Makes each model's view in a connection that shows the lake, after those that it reads."""
 
     def __init__(
-        self, connection: Connection, snapshot: Snapshot, project: Path, scratch: Path | None
+        self,
+        connection: Connection,
+        snapshot: Snapshot,
+        project: Path,
+        scratch: Path | None,
+        memory: int,
     ) -> None:
         """Paths start at the folder `project`. With no `scratch`, stored models stay views."""
         self.connection = connection
@@ -39,6 +46,7 @@ class ModelBuilder:
         self.before = snapshot.models
         self.project = project
         self.scratch = scratch
+        self.memory = memory
         self.built: dict[str, Published] = {}
         self.versions = snapshot.versions(self.built)
         self.waiting: dict[str, SqlFile] = {}
@@ -132,11 +140,22 @@ class ModelBuilder:
         path = model_index.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
         path.parent.mkdir(exist_ok=True)
         with replacing(path, scratch) as draft, loader.naming(model.path):
-            with querying(self.connection):
-                rows = self.connection.sql(f"from {model.sql_name}")
-                result_files.write_parquet(rows, draft, result_files.EXACT, {})
+            self._write(model, draft)
             self._check_key(model, draft)
         return Part(path.name, path.stat().st_size, checksum(path), version)
+
+    def _write(self, model: Model, path: Path) -> None:
+        def write(rows: Relation, is_final: bool) -> None:
+            result_files.write_parquet(rows, path, result_files.EXACT, {})
+
+        as_a_view = {**self.built, model.full_name: Published(model, model)}
+        with (
+            querying(self.connection),
+            showing_progress(model.full_name, self.connection) as progress,
+            closing(Router(self.connection, self.memory)) as router,
+        ):
+            lake = replace(self.snapshot, models=as_a_view)
+            router.answer(lake, f"from {model.sql_name}", write, progress)
 
     def _check_key(self, model: Model, part: Path) -> None:
         if not model.key:
@@ -218,14 +237,14 @@ def _changes(before: model_index.Index, after: model_index.Index) -> ModelChange
 def _builder(
     snapshot: Snapshot, folders: Folders, memory: int | None, scratch: Path | None
 ) -> Iterator[ModelBuilder]:
-    settings = {"memory_limit": machine.sql_memory_limit(machine.memory_for_data(memory))}
+    memory = machine.memory_for_data(memory)
+    settings = {"file_search_path": str(folders.project)}  # for a path that is computed
     if scratch:
         settings["temp_directory"] = str(scratch / "spill")
-    # DuckDB looks there for a path that is computed.
-    with new_connection(file_search_path=str(folders.project), **settings) as connection:
+    with new_connection(memory, **settings) as connection:
         catalog.show_in_memory(connection, replace(snapshot, models={}))
         lock_settings(connection)
-        yield ModelBuilder(connection, snapshot, folders.project, scratch)
+        yield ModelBuilder(connection, snapshot, folders.project, scratch, memory)
 
 
 def _build(
@@ -273,7 +292,7 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
             before, after = snapshot.models, _build(snapshot, folders, memory, scratch)
             if after != before:
                 model_index.write_index(lake, after, scratch)
-                catalog.refresh(lake)
+                catalog.refresh(lake, machine.memory_for_data(memory))
                 # The files of the last index stay for now, for the queries that are under way.
                 model_index.remove_parts(lake, keep=[*before.values(), *after.values()])
         return _changes(before, after)

@@ -7,6 +7,7 @@ from pathlib import Path
 from gridlake.base import machine
 from gridlake.base.connection import lock_settings, querying
 from gridlake.base.errors import CheckError, GridlakeError
+from gridlake.base.progress import showing_progress
 from gridlake.engine.checking import failing_rows
 from gridlake.lake import catalog, verify
 from gridlake.lake.store import Lake
@@ -32,10 +33,8 @@ def by_name(project: Project, lake: Lake) -> dict[str, Path]:
 def run_checks(project: Project, lake: Lake) -> Checked:
     assert project.config
     folder = project.config.parent
-    limit = machine.sql_memory_limit(machine.memory_for_data(project.memory))
-    connection, snapshot = catalog.connect_the_project(
-        lake, memory_limit=limit, file_search_path=str(folder)
-    )
+    memory = machine.memory_for_data(project.memory)
+    connection, snapshot = catalog.connect_the_project(lake, memory, file_search_path=str(folder))
     lock_settings(connection)
     tables, checked = snapshot.tables(), Checked(snapshot.results)
     with connection:
@@ -49,7 +48,7 @@ def run_checks(project: Project, lake: Lake) -> Checked:
                     tables, [tables[each] for each in check.reads if each in tables]
                 )
                 verify.require_sound(lake, snapshot.current, snapshot.models, read)
-                with querying(connection):
+                with querying(connection), showing_progress(f"the check {name}", connection):
                     rows = failing_rows(connection, check, hidden=["run_id"])
             except GridlakeError as error:
                 checked.errors[name] = CheckError(f"the check {name} could not be run: {error}")

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gridlake.base import machine
 from gridlake.base.errors import (
     GridlakeError,
     InputBusyError,
@@ -15,7 +16,7 @@ from gridlake.base.errors import (
 from gridlake.base.text import first_of
 from gridlake.engine.job import Job
 from gridlake.engine.results import Failure, Outcome
-from gridlake.lake import catalog, health, model_index
+from gridlake.lake import catalog, health, index, model_index
 from gridlake.lake.health import Kind, Record, Records
 from gridlake.lake.history import History
 from gridlake.lake.records import now
@@ -135,7 +136,7 @@ class Recorder:
 
     def parents_of(self, job: Job) -> str | None:
         """The runs whose rows a job is about to take."""
-        return health.state_of(job.after, History(self.lake).states()) if job.model else None
+        return health.state_of(job.after, index.states(History(self.lake))) if job.model else None
 
     def job(self, job: Job, outcomes: list[Outcome], parents: str | None) -> None:
         self.failures |= alerts.of_job(job.name, outcomes)
@@ -198,7 +199,7 @@ class Recorder:
         """Show the new health in the catalog, and send the alerts. Gives warnings about those."""
         if self.has_changed:
             with suppress(LakeError):  # the next query rebuilds it
-                catalog.refresh(self.lake)
+                catalog.refresh(self.lake, machine.memory_for_data(self.project.memory))
         return alerts.update(self.project.lake, self.project.notify, self.failures)
 
 

@@ -72,6 +72,11 @@ def lake_tables() -> dict[str, Model]:
         return _load()[0]
 
 
+def has_python(pipeline: str, name: str) -> bool:
+    """Whether there is a transforms/<pipeline>/<name>.py. It is not imported, which takes time."""
+    return pipeline in names() and (ROOT.with_name("transforms") / pipeline / f"{name}.py").exists()
+
+
 def with_tables_of(some: Iterable[Pipeline]) -> dict[str, Model]:
     """The tables of some pipelines and the lake's own, by their full names."""
     found = {name: table for each in some for name, table in each.by_full_name.items()}

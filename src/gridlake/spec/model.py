@@ -12,6 +12,7 @@ LAKE_SCHEMA = "main"  # of `runs` and the other tables about the lake itself
 PROJECT_SCHEMA = "models"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")  # of a pipeline, and of its tables
 NAME_RULE = "lower-case letters, digits and _, and start with a letter"
+_SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,16 @@ class Model(SqlFile):
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column not in STAMP)
+
+    @cached_property
+    def as_declared(self) -> str:
+        """Selects all columns from its parts, with a cast where Parquet may have another type."""
+        casts = [
+            f"{identifier(column.name)}::{column.type} as {identifier(column.name)}"
+            for column in self.columns
+            if column.type not in _SAME_IN_PARQUET
+        ]
+        return f"* replace ({', '.join(casts)})" if casts else "*"
 
     def no_rows(self, stamped: bool = True) -> str:
         """A query with this table's columns and types."""

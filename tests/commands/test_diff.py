@@ -1,0 +1,137 @@
+"""`gridlake diff`, and ages for --as-of."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from support import cli, project, records, write
+
+import gridlake
+from gridlake.base.connection import new_connection
+from gridlake.lake.comparing import CHANGES, Comparison
+from gridlake.lake.records import now
+
+
+def compared(before, after, key=()):
+    """Each change's rows, without the column `change`."""
+    for name, rows in (("before", before), ("after", after)):
+        rows.write_parquet(name)
+    with new_connection() as connection:
+        found = Comparison.of(connection, Path("before").absolute(), Path("after").absolute(), key)
+        return {each: [row[2:] for row in found.records(each).fetchall()] for each in CHANGES}
+
+
+def test_random_tables_with_nulls_and_repeats():
+    rng = np.random.default_rng(0)
+
+    def some_rows():
+        choices = ([None, 1, 2, 3], [None, "", "a"], [None, 0.5, 1e300])
+        return [tuple(each[rng.integers(len(each))] for each in choices) for _ in range(12)]
+
+    def frame(rows):
+        return pl.DataFrame(rows, {"k": pl.Int64, "t": pl.String, "x": pl.Float64}, orient="row")
+
+    for _ in range(10):
+        old, new = some_rows(), some_rows()
+        found = {name: Counter(rows) for name, rows in compared(frame(old), frame(new)).items()}
+        added, removed = Counter(new) - Counter(old), Counter(old) - Counter(new)
+        assert found == {"added": added, "removed": removed, "changed": Counter()}
+
+        old, new = ({row[:2]: row for row in rows} for rows in (old, new))
+        found = compared(frame(list(old.values())), frame(list(new.values())), ["k", "t"])
+        assert {name: set(rows) for name, rows in found.items()} == {
+            "added": {new[key] for key in new.keys() - old.keys()},
+            "removed": {old[key] for key in old.keys() - new.keys()},
+            "changed": {new[key] for key in new.keys() & old.keys() if new[key] != old[key]},
+        }
+
+
+def test_doubles_that_agree_to_twelve_digits_are_equal():
+    equal = [(0.1 + 0.2, 0.3), (0.0, -0.0), (np.nan, np.nan), (np.inf, np.inf)]
+    equal += [(1.0000000000049999, 1.0000000000050002)]  # these two round apart
+    unequal = [(9.99999999998, 9.99999999999), (0.0, 1e-300), (np.nan, 1.0), (np.inf, 1e308)]
+    old, new = (
+        pl.DataFrame({"x": side}).with_row_index() for side in zip(*equal, *unequal, strict=True)
+    )
+    for key, changes in ((["index"], ["changed"]), ([], ["added", "removed"])):
+        found = compared(old, new, key)
+        assert {name: [row[0] for row in rows] for name, rows in found.items() if rows} == {
+            change: [5, 6, 7, 8] for change in changes
+        }
+
+
+def test_a_key_that_repeats_pairs_the_equal_rows_first():
+    old, new = (pl.DataFrame({"k": 1, "v": values}) for values in ([2, 3, 4], [1, 2, 3]))
+    assert compared(old, new, ["k"]) == {"added": [], "removed": [], "changed": [(1, 1)]}
+
+
+def test_a_changed_a_new_and_a_retired_input():
+    for name in ("same", "edited", "retired"):
+        gridlake.regions(write(f"{name}.txt", "AAB\n"))
+    then = now()
+    assert "0 added, 0 removed, 0 changed" in cli("diff", "regions.cells", "--as-of", then).stdout
+    gridlake.regions("same.txt", force=True)
+    gridlake.batch("regions", [write("edited.txt", "ABB\n"), write("new.txt", "C\n")])
+    cli("forget", "retired.txt")
+
+    shown = cli("diff", "regions.cells", "--as-of", then, code=1).stdout
+    assert shown.startswith("regions.cells: 1 added, 3 removed, 1 changed\n")
+    assert "columns that changed: value (1 row)" in shown
+    assert shown.split()[-7:] == ["regions", "edited.txt", "0", "1", "A", "->", "B"]
+    rows = records("diff", "regions.cells", "--as-of", then, code=1)
+    assert [(row["change"], row["input"], row["value"], row["before"]) for row in rows] == [
+        ("added", "new.txt", "C", None),
+        *(("removed", "retired.txt", value, None) for value in "AAB"),
+        ("changed", "edited.txt", "B", {"value": "A"}),
+    ]
+    sides = records("diff", "sides", "--as-of", then, code=1)  # a view
+    assert {row["input"] for row in sides} == {"new.txt", "retired.txt", "edited.txt"}
+
+
+def test_what_an_edit_to_the_models_would_change():
+    rounds = "select run_id, round, removed from peel.rounds"
+    keyed, unkeyed = f"-- key: run_id, round\n{rounds}", "select removed from peel.rounds"
+    models = {"keyed": keyed, "unkeyed": unkeyed, "wider": unkeyed, "same": rounds}
+    project(models, grids={"a": "@@@\n" * 3})
+    cli("run")
+    edits = {
+        "keyed": keyed.replace("removed", "removed + (round = 2)::int as removed"),
+        "unkeyed": f"{unkeyed} where round > 1",
+        "wider": unkeyed.replace("removed", "removed, nullif(removed, 4) as change"),
+        "new": "select 1 as one",
+        "broken": "from nowhere",
+    }
+    for name, text in edits.items():
+        write(f"models/{name}.sql", text)
+    cli("run", "--trial", "--lake", "try", code=1)
+
+    def diff(model, code=1):
+        return records("diff", f"models.{model}", "--against", "try", code=code)
+
+    assert diff("same", code=0) == []
+    changed = {"change": "changed", "before": {"removed": 4}, "job": "peel", "input": "inbox/a.txt"}
+    assert diff("keyed") == [changed | {"round": 2, "removed": 5}]
+    assert diff("unkeyed") == [{"change": "removed", "before": None, "removed": 4}]
+    assert diff("wider") == [
+        {"change": "changed", "before": {"change": None}, "removed": 1, "change_1": 1}
+    ]
+    assert "new columns: change" in cli("diff", "wider", "--against", "try", code=1).stdout
+    assert diff("new") == [{"change": "added", "before": None, "one": 1}]
+    assert "has failed" in cli("diff", "broken", "--against", "try", code=1).stderr
+    assert "several tables" in cli("diff", "summary", "--against", "try", code=2).stderr
+    assert "give one of" in cli("diff", "keyed", code=2).stderr
+
+
+def test_as_of_takes_an_age():
+    gridlake.peel(write("a.txt", "@\n"))
+    time.sleep(0.01)
+    count = "select count(*) as n from peel.summary"
+    assert [records("sql", count, "--as-of", age) for age in ("1h", "0.001s")] == [
+        [{"n": 0}],
+        [{"n": 1}],
+    ]
+    assert gridlake.connect(as_of="2d").sql(count).fetchall() == [(0,)]
+    assert "1 added" in cli("diff", "peel.summary", "--as-of", "1w", code=1).stdout
+    assert "an age such as 1d" in cli("sql", count, "--as-of", "1y", code=2).stderr
