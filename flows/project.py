@@ -35,7 +35,7 @@ _REFRESH_SECONDS = 10
 
 
 def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
-    """Run every input, whatever becomes of the others, and bring the lake up to date."""
+    """Run every input, whatever becomes of the others, and tidy up."""
 
     def work(workspace: Path) -> list[Outcome]:
         history, observer = History(lake), executor.observer
@@ -54,7 +54,6 @@ def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[
             only = job.pipeline.name, job.name
             for error in prune(lake, older_than=job.settings.retain, only=only).errors:
                 observer.tell("note", f"{job.name}: older runs were kept, because {error}")
-        catalog.refresh(lake, attempts.memory)
         close_spares()
         return outcomes
 
@@ -112,11 +111,16 @@ def _run_stages(
     project: Project, lake: Lake, executor: Executor, recorder: Recorder
 ) -> list[Outcome]:
     outcomes: list[Outcome] = []
+    refresh = partial(catalog.refresh, lake, machine.memory_for_data(project.memory))
+    due = time.monotonic() + _REFRESH_SECONDS
     for job in project.jobs:
         parents = recorder.parents_of(job)
         own = executor.job(job, lake, partial(run_job, project, job, lake))
         recorder.job(job, own, parents)
         outcomes += own
+        if job is project.jobs[-1] or time.monotonic() > due:
+            interruptible(refresh)
+            due = time.monotonic() + _REFRESH_SECONDS
 
     if project.models:
         publish = partial(models.publish, lake, project.folders, project.memory)

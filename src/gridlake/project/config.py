@@ -15,7 +15,7 @@ from gridlake.engine import pipelines
 from gridlake.engine.job import Job
 from gridlake.lake import definitions
 from gridlake.lake.store import CONFIG_NAME, Lake, local_path, locate, path_or_url, read_config
-from gridlake.project import alerts, exports, finding
+from gridlake.project import alerts, exports, feeding
 from gridlake.project.cron import checked
 from gridlake.project.definition import AN_HOUR, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
@@ -338,5 +338,5 @@ def load(
     for job in project.jobs:
         if job.model:
             with _naming(f"{path}: job {job.name!r}"):
-                finding.check_model(project, job)
+                feeding.check_model(project, job)
     return project

@@ -1,0 +1,251 @@
+"""A model's rows as the inputs of a job that follows others.
+
+Each `input` in the model is one grid. Its rows come in any order, so they are put in place in a
+file of codes, which is then fingerprinted and read like any other input.
+"""
+
+import math
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from gridlake.base.connection import Connection, querying
+from gridlake.base.dense import Array
+from gridlake.base.errors import GridlakeError, InputError, ModelError, UsageError
+from gridlake.base.progress import showing_progress
+from gridlake.base.text import identifier, quoted
+from gridlake.engine import arrays
+from gridlake.engine.inputs import Input
+from gridlake.engine.job import Job
+from gridlake.geo.georeference import TRANSFORM, Extent, Georeference
+from gridlake.lake import verify
+from gridlake.lake.history import job_key
+from gridlake.lake.snapshot import Snapshot
+from gridlake.lake.store import Lake
+from gridlake.project import models
+from gridlake.project.definition import Project
+from gridlake.spec import lineage, loader
+from gridlake.spec.model import Model
+
+_COLUMNS = ("run_id", "input", "row", "col", "value")
+_OF_AN_EXTENT = ("run_id", "height", "width", "crs", "is_cut_out", *TRANSFORM)
+_ROWS_AT_ONCE = 1 << 19
+_CODE_BYTES = 4
+
+
+def _require_columns(model: Model) -> None:
+    names = {column.name.lower() for column in model.columns}
+    if lacking := [name for name in _COLUMNS if name not in names]:
+        raise UsageError(
+            f"{model.path}: it lacks the column {', '.join(lacking)}; "
+            f"a model that feeds a job needs {', '.join(_COLUMNS)}"
+        )
+
+
+def check_model(project: Project, job: Job) -> None:
+    """Refuse a model that lacks a column. Whatever else is wrong with it fails the job."""
+    assert job.model and project.folders
+    empty = Snapshot(Lake(project.lake, dry_run=True), [], [], [], {})
+    empty = empty.with_pipelines(project.pipelines.values())
+    with (
+        suppress(ModelError),
+        models.as_view(empty, project.folders, job.model, None) as (_, tables),
+    ):
+        _require_columns(tables[job.model])
+
+
+def _shown(coordinate: float) -> str:
+    return "null" if math.isnan(coordinate) else f"{coordinate:.15g}"
+
+
+@dataclass
+class _Grid:
+    """One input, while its rows come in. All grids have their codes in one file."""
+
+    most_values: int
+    extent: Extent | None = None
+    start: int = 0  # of its cells in that file
+    values: dict[str, int] = field(default_factory=dict)  # their codes count from 1; 0 is no row
+    cause: str | None = None  # why it fails
+
+    def _codes(self, texts: list[str], places: Array) -> Array:
+        distinct, at = np.unique(places, return_inverse=True)
+        codes = [self.values.setdefault(texts[each], len(self.values) + 1) for each in distinct]
+        if len(self.values) > self.most_values + 1:
+            raise InputError(f"over {self.most_values:,} different values; raise --max-values")
+        return np.array(codes, np.uint32)[at]
+
+    def add(self, codes: Array, row: Array, col: Array, texts: list[str], places: Array) -> None:
+        """Each row's value is given as its place among some `texts`."""
+        assert self.extent
+        height, width = self.extent.height, self.extent.width
+        is_on_the_grid = (row >= 0) & (row < height) & (col >= 0) & (col < width)
+        is_whole = (row == np.floor(row)) & (col == np.floor(col))
+        for at in np.flatnonzero(~(is_on_the_grid & is_whole))[:1]:
+            cell = f"row {_shown(row[at])}, col {_shown(col[at])}"
+            raise InputError(f"the cell ({cell}), which is off the grid of {height} x {width}")
+        cells, own = (row * width + col).astype(np.int64), codes[self.start :]
+        is_repeated, turns = own[cells] > 0, np.arange(len(cells), dtype=np.uint32)
+        own[cells] = turns  # of two rows for one cell, only one finds its turn there again
+        for at in cells[is_repeated | (own[cells] != turns)][:1]:
+            raise InputError(f"two rows for the cell (row {at // width}, col {at % width})")
+        own[cells] = self._codes(texts, places)
+
+    def saved(self, codes: BinaryIO, folder: Path) -> Path:
+        """With the values in order, so that the same cells always give the same bytes."""
+        assert self.extent
+        values = sorted({"", *self.values})
+        rank = {value: at for at, value in enumerate(values)}
+        recode = np.array([0, *map(rank.get, self.values)], np.min_scalar_type(len(values)))
+        height, width = shape = self.extent.height, self.extent.width
+
+        def bands() -> Iterator[Array]:
+            codes.seek(_CODE_BYTES * self.start)
+            for left in range(height * width, 0, -_ROWS_AT_ONCE):
+                data = codes.read(_CODE_BYTES * min(left, _ROWS_AT_ONCE))
+                yield recode[np.frombuffer(data, np.uint32)]
+
+        folder.mkdir()
+        return arrays.save_codes(bands(), shape, values, self.extent.georeference, folder)
+
+
+@dataclass
+class _Grids:
+    """All that a job takes from its model."""
+
+    job: Job
+    runs: Mapping[str, dict[str, Any]]  # the parameters of those that it may name, by id
+    codes: BinaryIO
+    by_name: dict[str, _Grid] = field(default_factory=dict)
+    cells: int = 0  # of them all
+
+    def _extent_of(self, run_id: str | None) -> Extent:
+        if run_id not in self.runs:
+            jobs = ", ".join(self.job.after)
+            raise InputError(f"the run_id {quoted(str(run_id))}, which is no current run of {jobs}")
+        parameters = self.runs[run_id]
+        if "crs" not in parameters:
+            raise InputError(f"the run_id of a {parameters['pipeline']} run, which has no grid")
+        if parameters.get("is_cut_out"):
+            raise InputError("the run_id of a run with --cut-out, whose rows are not the map's")
+        return Extent(
+            parameters["height"], parameters["width"], Georeference.of_columns(parameters)
+        )
+
+    @contextmanager
+    def _failing_alone(self, grid: _Grid) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            grid.cause = grid.cause or f"{self.job.model} gives {error.cause}"
+
+    def _grid(self, run_id: str | None, name: str) -> _Grid:
+        grid = self.by_name.setdefault(name, _Grid(self.job.settings.max_values))
+        with self._failing_alone(grid):
+            extent = self._extent_of(run_id)
+            if grid.extent is None:
+                grid.extent, grid.start = extent, self.cells
+                self.cells += extent.height * extent.width
+            elif grid.extent != extent:
+                raise InputError("rows of runs that are on different grids")
+        return grid
+
+    def add(self, rows: pl.DataFrame) -> None:
+        texts = rows["value"].unique()
+        rows = rows.with_columns(pl.col("value").cast(pl.Enum(texts)).to_physical())
+        groups = rows.group_by("run_id", "input", maintain_order=True).agg(pl.all(), count=pl.len())
+        grids = [self._grid(*each) for each in groups.select("run_id", "input").rows()]
+        row, col, places = (groups[name].explode().to_numpy() for name in ("row", "col", "value"))
+        ends, known = [0, *groups["count"].cum_sum()], texts.to_list()
+        self.codes.truncate(_CODE_BYTES * (self.cells + 1))
+        # Mapped anew each time, so that the pages of earlier rows leave the memory.
+        codes = np.asarray(np.memmap(self.codes, np.uint32, "r+"))
+        for grid, (start, stop) in zip(grids, pairwise(ends), strict=True):
+            if grid.cause is None:
+                with self._failing_alone(grid):
+                    grid.add(codes, row[start:stop], col[start:stop], known, places[start:stop])
+
+
+def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
+    is_boolean = any(
+        each.name.lower() == "value" and each.type == "boolean" for each in model.columns
+    )
+    value = "value::integer" if is_boolean else "value"
+    query = (
+        'select run_id::varchar as run_id, input::varchar as input, "row"::double as "row", '
+        f"col::double as col, coalesce({value}::varchar, '') as value from {model.sql_name}"
+    )
+    try:
+        with (
+            loader.naming(model.path),
+            querying(connection),
+            showing_progress(model.full_name, connection),
+        ):
+            reader: Any = connection.sql(query).to_arrow_reader(_ROWS_AT_ONCE)
+            waiting, count = [], 0  # each small file of the lake gives a batch of its own
+            for batch in reader:
+                waiting.append(batch)
+                if (count := count + len(batch)) >= _ROWS_AT_ONCE:
+                    yield pl.DataFrame(pa.Table.from_batches(waiting))
+                    waiting, count = [], 0
+            if count:
+                yield pl.DataFrame(pa.Table.from_batches(waiting))
+    except OSError as error:  # how Arrow hands on an error that DuckDB meets part way
+        raise ModelError(f"{model.path}: {error}") from error
+
+
+def _parameters_by_run(connection: Connection, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
+    found = {}
+    for name in {run.pipeline for run in snapshot.current}:
+        table = snapshot.pipelines[name].tables["parameters"]
+        wanted = [identifier(each) for each in table.names if each in _OF_AN_EXTENT]
+        with loader.naming(table.path):
+            rows = connection.sql(f"select {', '.join(wanted)} from {table.sql_name}").pl()
+        found |= {row["run_id"]: row | {"pipeline": name} for row in rows.iter_rows(named=True)}
+    return found
+
+
+def _grids(project: Project, job: Job, lake: Lake, codes: BinaryIO) -> dict[str, _Grid]:
+    assert job.model and project.folders
+    snapshot = Snapshot.of(lake).of_jobs(
+        {job_key(project.pipelines[name].name, name) for name in job.after}
+    )
+    as_view = models.as_view(snapshot, project.folders, job.model, job.settings.memory)
+    with as_view as (connection, tables):
+        model = tables[job.model]
+        _require_columns(model)
+        parameters = [each.tables["parameters"] for each in snapshot.pipelines.values()]
+        verify.require_sound(
+            lake, snapshot.current, {}, lineage.upstream(tables, [model, *parameters])
+        )
+        grids = _Grids(job, _parameters_by_run(connection, snapshot), codes)
+        for rows in _rows(connection, model):
+            if (rows["input"].fill_null("") == "").any():
+                raise ModelError(f"{model.path}: a row has no input")
+            grids.add(rows)
+    return grids.by_name
+
+
+def inputs_of(project: Project, job: Job, lake: Lake, workspace: Path) -> list[Input]:
+    """Each grid of the job's model. If the model fails, there is one input: the model, with why."""
+    assert job.model
+    with tempfile.TemporaryFile(dir=workspace) as codes:
+        try:
+            grids = _grids(project, job, lake, codes)
+        except GridlakeError as error:
+            cause = f"the job {job.name} cannot take the rows of {job.model}: {error}"
+            return [Input(job.model, workspace, error=ModelError(cause))]
+        return [
+            Input(name, workspace, error=InputError(grid.cause))
+            if grid.cause
+            else Input(name, grid.saved(codes, workspace / f"grid-{number}"))
+            for number, (name, grid) in enumerate(sorted(grids.items()))
+        ]
