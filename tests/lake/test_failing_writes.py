@@ -34,7 +34,7 @@ STATE = """
 def callers():
     """The innermost lines of gridlake that have led here."""
     lines = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None))
-    return tuple(each for each in lines if each[0].startswith(PACKAGE))[:4]
+    return tuple(each for each in lines if each[0].startswith(PACKAGE))[:3]
 
 
 class Disk:

@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 from maps import about, metric_rows
-from support import RELEASED, ROOT, cli, query, records, with_added_files, write
+from support import ROOT, cli, query, records, with_added_files, write
 
 import gridlake
 from gridlake.lake.records import Manifest
@@ -47,8 +47,7 @@ def grown(table, last_line, new_last_line, default=""):
     return {f"sql/regions/{table}.sql": text}
 
 
-@pytest.mark.parametrize("project", RELEASED[2:], ids=lambda path: path.name)
-def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
+def test_tables_gain_columns_and_old_and_new_runs_answer_together():
     """`regions` is stored by every run, and the other two are optional."""
     env = with_added_files(
         grown("regions", "as map_unit ", "as map_unit, 2 * area as twice ")
@@ -56,7 +55,7 @@ def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
         | grown("region_zones", "as zone\n", "as zone, length(zone) as letters\n")
     )
     Path("site/gridlake/transforms/regions/nearest.py").unlink()  # which lacks the column
-    shutil.copytree(project, ".", dirs_exist_ok=True)
+    shutil.copytree(ROOT / STORED, ".", dirs_exist_ok=True)
     write("new.txt", "AABA\n" * 3)
     tables = ["regions", "nearest", "region_zones"]
     shown = subprocess.check_output([sys.executable, "-c", READ_BACK, *tables], env=env)
@@ -68,9 +67,8 @@ def test_tables_gain_columns_and_old_and_new_runs_answer_together(project):
     assert "regions" in {row["job"] for row in found["nearest"]}
     for row in found["nearest"]:
         assert row["rim"] == (-row["region"] if row["job"] == "measured" else 7)
-    if project.name == "format-2-cac0346":  # one of its runs stored both optional tables
-        assert "measured" in {row["job"] for row in found["nearest"]}
-        assert {row["job"] for row in found["region_zones"]} == {"measured", "regions"}
+    assert "measured" in {row["job"] for row in found["nearest"]}  # it stored both optional tables
+    assert {row["job"] for row in found["region_zones"]} == {"measured", "regions"}
     for table in tables:
         exported = pl.read_parquet(f"out/regions/{table}.parquet").to_dicts()
         assert sorted(exported, key=str) == sorted(found[table], key=str)

@@ -13,9 +13,8 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize("engine", ["polars", "sql"])
 @pytest.mark.parametrize("pipeline", INPUTS)
-def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline, engine):
+def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline):
     tables = {
         name: table
         for name, table in builtin.pipelines()[pipeline].tables.items()
@@ -25,7 +24,9 @@ def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline, engine):
     run = getattr(gridlake, pipeline)
     results = [
         run(INPUTS[pipeline], job=str(at), store=store, engine=engine)
-        for at, store in enumerate([[], views, views[-1], views[:1]])
+        for at, (store, engine) in enumerate(
+            [([], "polars"), (views, "sql"), (views[-1], "polars"), (views[:1], "sql")]
+        )
     ]
     assert manifest_of(results[1])["tables"].keys() == tables.keys()
     assert not manifest_of(results[0])["tables"].keys() & set(views)

@@ -14,7 +14,7 @@ from typing import Any
 import duckdb
 import polars as pl
 
-from gridlake.base.connection import Connection, Relation, borrowed, closed_connection, use_schema
+from gridlake.base.connection import Connection, borrowed, closed_connection, use_schema
 from gridlake.base.errors import ModelError
 from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint, on_interrupt
@@ -70,8 +70,8 @@ def _frame(run: Run, table: Model, function: Function) -> pl.DataFrame:
 
 
 @contextmanager
-def _function_rows(run: Run, table: Model, function: Function) -> Iterator[Relation]:
-    """What the function returns, once it is known to fit the table's types and constraints."""
+def _filled_by(run: Run, table: Model, function: Function) -> Iterator[Connection]:
+    """A connection in which the table holds what the function returns, if that fits it."""
     frame, kinds = _frame(run, table, function), parquet.types(table)
     names = [column.name for column in table.own_columns]
     if sorted(frame.columns) != sorted(names):
@@ -88,7 +88,7 @@ def _function_rows(run: Run, table: Model, function: Function) -> Iterator[Relat
         connection.execute(create)
         connection.register("given rows", frame)
         connection.execute(f'insert into {table.sql_name} by name from "given rows"')
-        yield connection.table(table.sql_name)
+        yield connection
 
 
 @contextmanager
@@ -127,33 +127,30 @@ def blaming(pipeline: Pipeline, path: str) -> Iterator[None]:
         raise ModelError(f"{path}: {cause}") from error
 
 
-def _in_parts(run: Run, table: Model, rows: Relation) -> Iterator[pl.DataFrame]:
-    """There is always a part."""
+def _in_parts(
+    run: Run, table: Model, connection: Connection, source: str
+) -> Iterator[pl.DataFrame]:
+    """The table's own columns of some rows. There is always a part.
+
+    A built-in's are in the order of its key, by which twins and filters find their parts.
+    """
+    own = ", ".join(result_files.for_polars(connection, column) for column in table.own_columns)
+    key = ", ".join(identifier(name) for name in table.key if name != "run_id")
+    in_order = f" order by {key}" if key and run.pipeline.is_builtin else ""
     # A part is in memory several times over while it is written.
-    fitting = run.memory // (128 * len(table.columns))
-    reader: Any = result_files.with_stand_ins(rows, result_files.FOR_POLARS).to_arrow_reader(
-        min(max(fitting, 2048), _PART_ROWS)
-    )
+    rows = min(max(run.memory // (128 * len(table.columns)), 2048), _PART_ROWS)
+    # Not as a relation, which would be bound three times.
+    reader: Any = connection.execute(f"select {own} from {source}{in_order}").to_arrow_reader(rows)
     frames = map(pl.DataFrame, reader)
     yield next(frames, pl.DataFrame(schema=parquet.types(table)))
     yield from frames
-
-
-def _own_rows(run: Run, table: Model, connection: Connection, source: str) -> Relation:
-    """A built-in's are in the order of its key, by which twins and filters find their parts."""
-    own = ", ".join(identifier(column.name) for column in table.own_columns)
-    key = ", ".join(identifier(name) for name in table.key if name != "run_id")
-    in_order = f" order by {key}" if key and run.pipeline.is_builtin else ""
-    return connection.sql(f"select {own} from {source}{in_order}")
 
 
 def rows_in_parts(run: Run, name: str, views: Views, where: str = "true") -> Iterator[pl.DataFrame]:
     """The rows of a table's view."""
     table = run.pipeline.tables[name]
     views.provide([name])
-    return _in_parts(
-        run, table, _own_rows(run, table, views.connection, f"{table.sql_name} where {where}")
-    )
+    return _in_parts(run, table, views.connection, f"{table.sql_name} where {where}")
 
 
 def _follow(run: Run, connection: Connection, moves: Iterable[Move], done: Counter[Move]) -> None:
@@ -175,8 +172,7 @@ def _write_for_one_run(run: Run, table: Model) -> ManifestUpdate:
     with views_of([run], stamped=table.sees_stamp) as views:
         views.provide(table.reads)
         _follow(run, views.connection, table.loop, done)
-        rows = _own_rows(run, table, views.connection, f"({table.query}\n)")
-        run.write_parts(table.name, _in_parts(run, table, rows))
+        run.write_parts(table.name, _in_parts(run, table, views.connection, f"({table.query}\n)"))
         loops.drop_working_tables(views.connection, table.loop)
     return ManifestUpdate(work={f"{table.name}/{move.name}": count for move, count in done.items()})
 
@@ -185,8 +181,8 @@ def write_table(run: Run, table: Model) -> ManifestUpdate | None:
     """By its function, by its query and any loop, or by its view."""
     function = run.pipeline.functions.get(table.name)
     if function and not (table.query and run.settings.engine == "sql"):
-        with _function_rows(run, table, function) as rows:
-            run.write_parts(table.name, _in_parts(run, table, rows))
+        with _filled_by(run, table, function) as connection:
+            run.write_parts(table.name, _in_parts(run, table, connection, table.sql_name))
         return None
     with blaming(run.pipeline, table.path):
         if table.is_for_one_run and run.published is None:

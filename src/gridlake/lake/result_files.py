@@ -10,11 +10,12 @@ from typing import Any, Literal
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from gridlake.base.connection import Relation
+from gridlake.base.connection import Connection, Relation
 from gridlake.base.disk import replacing
 from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.base.text import guarded, identifier, literal
 from gridlake.lake.store import Lake, local_path
+from gridlake.spec.model import Column
 
 # DuckDB would write these as a double, in whole milliseconds, or without the offset. With these
 # stand-ins, a cast to the column's type gives every value back exactly.
@@ -44,6 +45,13 @@ def _with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
     if kind.id == "struct":
         return f"struct({', '.join(f'{identifier(name)} {each}' for name, each in inner.items())})"
     return f"{inner['child']}[]"
+
+
+def for_polars(connection: Connection, column: Column) -> str:
+    """Selects a column in a type that polars takes."""
+    name, kind = identifier(column.name), connection.sqltype(column.type)
+    stand_in = _with_stand_ins(kind, FOR_POLARS)
+    return name if stand_in == _with_stand_ins(kind, {}) else f"{name}::{stand_in} as {name}"
 
 
 def columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
