@@ -49,7 +49,8 @@ lint: setup
 	$(BIN)/sqlfluff lint sql examples src/gridlake/cli/template
 
 generate: setup
-	$(BIN)/python -m gridlake.spec.builtin > src/gridlake/spec/compiled.json
+	$(BIN)/python -m gridlake.spec.builtin > build/compiled.json
+	cat build/compiled.json > src/gridlake/spec/compiled.json
 	$(BIN)/python docs/generate.py
 
 bench: setup

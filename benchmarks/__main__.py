@@ -15,6 +15,7 @@ from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
 from benchmarks.queries import change, diff, filters, history, vast, views
 from benchmarks.release import release
+from benchmarks.windows import dates, sparse_windows, windows
 from benchmarks.workloads import PIPELINE
 
 Rows = Iterator[Sequence[object]]
@@ -152,6 +153,7 @@ SECTIONS = {
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
         *(views, filters, history, vast, change, diff),
         *(tables, memory, chain, shapes, landscape, places, awkward),
+        *(windows, sparse_windows, dates),
         *(folders, delivery, country, release),
     )
 }

@@ -18,9 +18,10 @@ if TYPE_CHECKING:
     apply_flow: Flow[..., Any]
     peel_flow: Flow[..., Any]
     regions_flow: Flow[..., Any]
+    windows_flow: Flow[..., Any]
     bingo_flow: Flow[..., Any]
 
-__all__ = ["apply_flow", "bingo_flow", "peel_flow", "project_flow", "regions_flow"]
+__all__ = ["apply_flow", "bingo_flow", "peel_flow", "project_flow", "regions_flow", "windows_flow"]
 
 
 def __getattr__(name: str) -> "Flow[..., Any]":

@@ -91,7 +91,7 @@ def _name(job: str, all_jobs: Collection[str]) -> str:
 def deploy(runner: Runner, project: Project, job: Job) -> UUID:
     deployed = runner.add_flow(
         flow_of(job.pipeline),
-        name=_name(job.name, project.schedules),
+        name=_name(project.declared_as[job.name], set(project.declared_as.values())),
         schedule=_schedule(project.schedules[job.name]),
         paused=False,
         parameters=deployed_parameters(project, job),
@@ -167,14 +167,22 @@ class _Runner(Runner):
             os._exit(0)  # the runs' processes have had the signal too
 
 
+def _served(project: Project) -> dict[str, Job]:
+    """By the name in the config. The jobs of a matrix share one deployment, and so one tick."""
+    served: dict[str, Job] = {}
+    for job in project.jobs:
+        served.setdefault(project.declared_as[job.name], job)
+    return served
+
+
 def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID]:
     """Make the deployments those of a config. Gives them by job."""
     before, by_job = set(runner.deployed), {}
     os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
     parameters.keep_as_last_good(content)  # first, since a job may tick as soon as it is deployed
-    for job in project.jobs:
-        by_job[job.name] = deploy(runner, project, job)
-        runner.deployed.add(by_job[job.name])
+    for name, job in _served(project).items():
+        by_job[name] = deploy(runner, project, job)
+        runner.deployed.add(by_job[name])
     runner.deployed = set(by_job.values())
     with get_client(sync_client=True) as client:
         if runner.own_server:
@@ -183,10 +191,13 @@ def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID
             for deployment in before - runner.deployed:
                 client.pause_deployment(deployment)
     Recorder(project).declare()
-    for job in project.jobs:
-        when = project.schedules[job.name]
-        shown = f"after {', '.join(job.after)}" if job.after and not when.is_set else when
-        print(f"Serving {job.name} ({job.pipeline.name}): {shown}", flush=True)
+    for name, job in _served(project).items():
+        when, parents = (
+            project.schedules[job.name],
+            dict.fromkeys(project.declared_as[each] for each in job.after),
+        )
+        shown = f"after {', '.join(parents)}" if parents and not when.is_set else when
+        print(f"Serving {name} ({job.pipeline.name}): {shown}", flush=True)
     return by_job
 
 
@@ -249,7 +260,8 @@ def main(config: Path, lake: Path, own_server: bool) -> None:
     runner = _Runner(own_server)
     signal.signal(signal.SIGTERM, runner.handle_sigterm)
     try:
-        missed = [job.name for job in project.jobs if _missed_a_tick(project, job.name)]
+        served = _served(project)
+        missed = [name for name, job in served.items() if _missed_a_tick(project, job.name)]
         by_job = _deploy(runner, project, content)
         with get_client(sync_client=True) as client:
             for deployment in by_job.values():

@@ -1,6 +1,7 @@
-"""Write the example's maps and districts: a town that grows into its forest and farmland."""
+"""Write the example's maps, districts and sites: a town that grows into its forest and farmland."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,18 @@ def write_districts() -> None:
     (HERE / "districts.geojson").write_text(json.dumps(collection) + "\n")
 
 
+def write_sites() -> None:
+    """A made-up survey, which finds more birds where there is more forest nearby."""
+    rng, lines = np.random.default_rng(5), ["site,x,y,birds"]
+    is_forest = np.isin(np.loadtxt(HERE / "maps" / "2021.asc", skiprows=5), (41, 42))
+    nearby = gaussian_filter(is_forest.astype(float), 3)
+    for number, (row, col) in enumerate(product((14, 40, 66), (13, 36, 60, 84, 107)), 1):
+        x, y = LEFT + CELL * (col + 0.5), BOTTOM + CELL * (HEIGHT - row - 0.5)
+        lines.append(f"s{number},{x:.0f},{y:.0f},{rng.poisson(2 + 20 * nearby[row, col])}")
+    (HERE / "sites.csv").write_text("\n".join(lines) + "\n")
+
+
 if __name__ == "__main__":
     write_maps()
     write_districts()
+    write_sites()

@@ -119,7 +119,8 @@ def _flat(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def deployed_parameters(project: Project, job: Job) -> dict[str, Any]:
-    parameters = parameters_of(job, project.lake)
+    """The first job of a matrix stands for all of it."""
+    parameters = parameters_of(job, project.lake) | {"job": project.declared_as[job.name]}
     defaults = {each.name: each.default for each in job.options.declared()}
     config = {
         "path": str(project.config),
@@ -148,12 +149,16 @@ def project_of(
     changed = {key: value for key, value in _flat(parameters).items() if value != deployed.get(key)}
     for key in ("job", "lake"):
         changed.pop(key, None)
-    own, *followers = project.jobs
-    if changed and own.pipeline.name == pipeline:
-        paths = changed.pop("inputs", own.paths)
-        paths = [paths] if isinstance(paths, str) else paths
-        job = job_of(own.pipeline, name, paths, own.keys | changed, project=path.parent)
-        project = replace(
-            project, jobs=[replace(job, after=own.after, model=own.model), *followers]
-        )
-    return project
+    if not changed:
+        return project
+    paths = changed.pop("inputs", None)
+    paths = [paths] if isinstance(paths, str) else paths
+
+    def with_changes(job: Job) -> Job:
+        if project.declared_as[job.name] != name or job.pipeline.name != pipeline:
+            return job  # it only follows
+        own = job.paths if paths is None else paths
+        new = job_of(job.pipeline, job.name, own, job.keys | changed, project=path.parent)
+        return replace(new, after=job.after, model=job.model)
+
+    return replace(project, jobs=list(map(with_changes, project.jobs)))

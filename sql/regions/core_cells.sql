@@ -31,6 +31,7 @@ margins as (
 reaches as (
     select
         margins.*,
+        has_border,
         region_rows.cell_area,
         edge_metres * (1 + 1e-9) as depth,  -- or rounding could put a centre out of reach
         coalesce((top_face + bottom_face) / 2, cell_width) as col_metres,
@@ -58,10 +59,15 @@ core as (
         col,
         cell_area
     from reaches
+    left join (select run_id, row, col, true as is_map_core from regions.map_cores)  -- noqa: LT09
+        using (run_id, row, col)
     window
         downward as (partition by run_id, region, col, post order by row),
         upward as (partition by run_id, region, col, post order by row desc)
-    qualify max(down_to) over downward < row and min(up_to) over upward > row
+    qualify case
+        when has_border then is_map_core
+        else max(down_to) over downward < row and min(up_to) over upward > row
+    end
 ),
 
 stretches as (

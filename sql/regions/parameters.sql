@@ -3,6 +3,7 @@
 -- default: edge_depth = 1
 -- default: is_cut_out = false
 -- default: is_planar = false
+-- default: has_border = false
 create table regions.parameters (
     run_id varchar,
     connectivity integer,  -- 4 or 8
@@ -26,5 +27,6 @@ create table regions.parameters (
     semi_major double,  -- the ellipsoid's, m
     eccentricity_squared double,
     is_planar boolean,  -- whether --planar chose the plane
-    refusal varchar  -- why the run has no metrics; null if it has
+    refusal varchar,  -- why the run has no metrics; null if it has
+    has_border boolean  -- whether --border had the cores judged on the whole map
 )

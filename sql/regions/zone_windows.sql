@@ -8,5 +8,6 @@ create table regions.zone_windows (
     radius double,
     full_cells bigint,  -- those that it would hold with no rim and no no-data
     row_offset integer,
-    col_offset integer
+    col_offset integer,
+    attributes varchar  -- JSON
 )

@@ -18,6 +18,7 @@ with facts as (
         full_cells,
         row_offset,
         col_offset,
+        attributes,
         0 as area
     from regions.zone_windows
 )
@@ -33,6 +34,7 @@ select
         else sum(area) / max(full_cells)
     end::double as coverage,  -- its share of the cells that it would hold with no rim or no-data
     coalesce(max(row_offset), 0)::integer as row_offset,  -- add it to a row to get the map's
-    coalesce(max(col_offset), 0)::integer as col_offset  -- both are 0 without --cut-out
+    coalesce(max(col_offset), 0)::integer as col_offset,  -- both are 0 without --cut-out
+    max(attributes)::varchar as attributes  -- the other columns of its row in --zones, as JSON
 from facts
 group by run_id, zone

@@ -17,7 +17,14 @@ from gridlake.base.errors import (
     ServiceError,
     UsageError,
 )
-from gridlake.engine.results import BingoSummary, Failure, PeelSummary, RegionsSummary, Result
+from gridlake.engine.results import (
+    BingoSummary,
+    Failure,
+    PeelSummary,
+    RegionsSummary,
+    Result,
+    WindowsSummary,
+)
 
 __version__ = VERSION
 __all__ = [
@@ -35,16 +42,18 @@ __all__ = [
     "Result",
     "ServiceError",
     "UsageError",
+    "WindowsSummary",
     "apply",
     "batch",
     "bingo",
     "connect",
     "peel",
     "regions",
+    "windows",
 ]
 
 if TYPE_CHECKING:
-    from gridlake.api import apply, batch, bingo, connect, peel, regions
+    from gridlake.api import apply, batch, bingo, connect, peel, regions, windows
 else:
 
     def __getattr__(name: str) -> object:

@@ -22,6 +22,7 @@ from gridlake.engine.results import (
     PeelSummary,
     RegionsSummary,
     Result,
+    WindowsSummary,
 )
 from gridlake.flows.launch import launch
 from gridlake.geo import systems
@@ -61,7 +62,7 @@ class Common(TypedDict, total=False):
 
 
 class CommonToGrids(Common, total=False):
-    """The further options of `peel` and `regions`. `name` and `transform` are for no file."""
+    """The further options of a grid. `name` and `transform` are for no file."""
 
     header: bool | None
     row_labels: bool | None
@@ -204,6 +205,7 @@ def regions(
     zone_layer: str | None = None,
     radius: float | str | Sequence[float] | None = None,
     cut_out: bool = False,
+    border: bool = False,
     planar: bool = False,
     all_classes: bool = False,
     **common: Unpack[CommonToGrids],
@@ -216,9 +218,33 @@ def regions(
     measuring = {"metrics": metrics, "edge_depth": edge_depth, "classes": classes}
     measuring |= {"planar": planar, "all_classes": all_classes}
     zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
-    places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out}
+    places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out, "border": border}
     found = pipelines.find("regions")
     return _one_grid(found, path, **own, **measuring, **zoning, **places, **common)
+
+
+def windows(
+    path: StrPath | InMemory,
+    *,
+    radius: float | str | Sequence[float] | None = None,
+    value: str | float | Sequence[str | float] | None = None,
+    step: int = 1,
+    square: bool = False,
+    nodata: str | float | Sequence[str | float] | None = None,
+    band: int | None = None,
+    classes: StrPath | Mapping[Any, Any] | None = None,
+    planar: bool = False,
+    all_classes: bool = False,
+    **common: Unpack[CommonToGrids],
+) -> Result[WindowsSummary]:
+    """Measure the landscape within each `radius`, in metres, of each cell.
+
+    `path` is given as for `regions`.
+    """
+    own = {"radius": radius, "value": value, "step": step, "square": square}
+    reading = {"nodata": nodata, "band": band, "classes": classes}
+    trusting = {"planar": planar, "all_classes": all_classes}
+    return _one_grid(pipelines.find("windows"), path, **own, **reading, **trusting, **common)
 
 
 def bingo(

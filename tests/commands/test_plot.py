@@ -5,6 +5,9 @@ import matplotlib.image
 import numpy as np
 import pytest
 import rasterio
+from maps import geotiff
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
 from support import WORKED_EXAMPLE, cli, random_grid, rows_of, write
 
 import gridlake
@@ -102,3 +105,83 @@ def test_what_cannot_be_plotted(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(gridlake.GridlakeError, match=r'pip install "\.\[plot\]"'):
         plot(result, "a.png")
+
+
+@pytest.mark.parametrize(
+    ("place", "shape", "bar"),
+    [
+        ((32617, 500_000, 3_700_000, 30, -60), 1, "200 m"),
+        ((4326, 20, 60.01, 0.001, -0.001), 1, "500 m"),  # a degree of longitude is half as long
+        ((32617, 500_000, 3_700_000, 30, 30), 0.5, "200 m"),
+    ],
+)
+def test_a_map_has_its_coordinates_its_proportions_and_a_scale_bar(place, shape, bar):
+    grid = np.ones((20, 40))
+    grid[0, -1] = 2
+    figure = gridlake.regions(geotiff("map.tif", grid, *place)).plot()
+    [axes], (_, left, top, width, height) = figure.axes, place
+    assert axes.get_xlim() == pytest.approx((left, left + 40 * width))
+    assert axes.get_ylim() == pytest.approx(sorted((top, top + 20 * height)))
+    assert axes.artists[0].txt_label.get_text() == bar
+    figure.savefig("map.png")
+    assert axes.bbox.height / axes.bbox.width == pytest.approx(shape, 0.01)
+    assert colour_at(axes, left + 39.5 * width, top + height / 2) == to_hex("tab:orange")
+    assert colour_at(axes, left + 30.5 * width, top + 10.5 * height) == to_hex("tab:blue")
+
+
+def colour_at(axes, x, y):
+    axes.figure.savefig("at.png")
+    across, up = axes.transData.transform((x, y))
+    return to_hex(matplotlib.image.imread("at.png")[-int(up) - 1, int(across)])
+
+
+def test_the_close_up_comes_only_on_request():
+    result = gridlake.regions(write("grid.txt", random_grid(500, 20, "AB")))
+    assert len(result.plot().axes) == 1
+    assert result.plot(close_up=True).axes[1].get_ylim() == (289.5, 209.5)
+
+
+def test_a_result_draws_on_given_axes_by_a_metric():
+    result = gridlake.regions(geotiff("map.tif", [[1, 2, 2, 2]] * 2, 32617, 5e5, 4e6, 100))
+    figure = Figure()
+    untouched, axes = figure.subplots(1, 2)
+    assert result.plot(ax=axes, by="area_ha") is figure
+    assert not untouched.images
+    assert figure.axes[-1].get_ylim() == pytest.approx((2, 6))
+    colours = [colour_at(axes, 5e5 + x, 4e6 - 50) for x in (50, 250)]
+    assert colours == ["#440154", "#fde724"]  # the two ends of viridis
+    assert "area_ha" in cli("plot", result.run_id, "-o", "a.png", "--by", "area_h", code=2).stderr
+
+
+def test_sites_are_drawn_on_their_map_for_as_long_as_it_is_there():
+    grid = np.repeat([[1] * 20 + [2] * 20], 20, axis=0)
+    write("sites.csv", "site,x,y\npond,500305,3999695\nwood,500605,3999695\n")
+    path = geotiff("map.tif", grid, 32617, 5e5, 4e6, 30)
+    result = gridlake.regions(path, zones="sites.csv", radius=100)
+    axes = result.plot().axes[0]
+    assert {text.get_text(): pytest.approx(text.xy, abs=15) for text in axes.texts} == {
+        "pond": (500305, 3999695),
+        "wood": (500605, 3999695),
+    }
+    assert axes.get_xlim() == (500_000, 501_200)
+    assert colour_at(axes, 500_650, 3_999_650) == to_hex("tab:orange")
+    assert colour_at(axes, 501_100, 3_999_650) == "#ffc592"  # the same, but pale
+    geotiff("map.tif", grid.T, 32617, 5e5, 4e6, 30)
+    assert result.plot().axes[0].get_xlim() == (500_210, 500_690)
+
+
+def test_windows_have_a_panel_for_each_radius_and_class():
+    path = geotiff("map.tif", [[1, 2, 2, 2]] * 2, 32617, 5e5, 4e6, 100)
+    result = gridlake.windows(path, radius=[100, 300], value=[1, 2])
+    shares = [axes.images[0].get_array()[0, 0] for axes in result.plot().axes[:4]]
+    assert shares == pytest.approx([200 / 3, 200 / 7, 100 / 3, 500 / 7])
+    [axes, _] = result.plot(by="cells_300").axes
+    assert axes.images[0].get_array()[0].tolist() == [7, 8, 8, 7]
+
+
+def test_a_notebook_shows_the_classes_of_a_run_with_metrics():
+    shown = gridlake.regions(
+        write("map.csv", "<b>,x\nx,x\n"), metrics=True, header=False
+    )._repr_html_()
+    assert "<tr><th>class</th><th>area ha</th>" in shown
+    assert "<tr><td>&lt;b&gt;</td><td>0.0001</td><td>25.0000</td>" in shown

@@ -9,9 +9,7 @@ import pytest
 from support import ROOT, WORKED_EXAMPLE, cli, contents, example_project, records, write
 
 import gridlake
-from gridlake.base.errors import QueryError
 from gridlake.base.text import literal
-from gridlake.cli.session import Session
 from gridlake.spec import builtin
 
 
@@ -43,9 +41,8 @@ def test_sql_as_a_table_as_json_and_from_standard_input():
         ("select now(), [1], {a: 1}, 1.5, null", "NULL"),
     ],
 )
-def test_the_ways_of_reading(text, shown, capsys):
-    Session(None).answer(text, "table")
-    assert shown.lower() in capsys.readouterr().out.lower()
+def test_the_ways_of_reading(text, shown):
+    assert shown.lower() in cli("sql", text).stdout.lower()
 
 
 def test_csv_keeps_text_as_text():
@@ -87,8 +84,7 @@ def test_sums_stay_exact_in_parquet():
 )
 def test_no_statement_alters_the_lake(text, result):
     before, part = contents("lake"), result.path / "cells" / "part-00000.parquet"
-    with pytest.raises(QueryError):
-        Session(None).answer(text.format(part=part, run=result.path), "table")
+    assert "error: " in cli("sql", text.format(part=part, run=result.path), code=1).stderr
     assert contents("lake") == before
 
 

@@ -10,12 +10,14 @@ from prefect import get_client
 from prefect.runner import Runner
 from prefect.settings import PREFECT_API_AUTH_STRING, PREFECT_API_URL, temporary_settings
 from prefect.states import Running
-from support import GRIDLAKE, ask, cli, contents, records, running, webhook, write
+from support import GRIDLAKE, ask, cli, contents, query, records, running, webhook, write
 
+from gridlake import flows
 from gridlake.flows import schedules
 from gridlake.flows.prefect import address, server
 from gridlake.lake.store import Lake
 from gridlake.project.config import load
+from gridlake.project.recording import record_stop
 
 PAGE = 3
 
@@ -36,6 +38,23 @@ def test_jobs_that_differ_by_py_are_apart(api):
     ids = set(map(str, deployed(config("x", "x.py", "x.py_"))))
     jobs = [each["parameters"]["job"] for each in ask(api, "deployments") if each["id"] in ids]
     assert sorted(jobs) == ["x", "x.py", "x.py_"]
+
+
+def test_the_jobs_of_a_matrix_share_a_deployment_and_its_changes(api):
+    write("inbox/a.txt", "@@\n")
+    entry = config("both").config.read_text()
+    project = load(write("gridlake.toml", f"{entry}settle = 0\nmatrix = {{threshold = [1, 2]}}"))
+    [job] = schedules._served(project).values()
+    deployment = str(schedules.deploy(Runner(), project, job))
+    [found] = [each for each in ask(api, "deployments") if each["id"] == deployment]
+    assert found["name"] == "both"
+    flows.peel_flow(**found["parameters"] | {"neighbours": 4})
+    rules = "select job, neighbours, removed from peel.summary join peel.parameters using (job)"
+    assert sorted(query(rules)) == [("both:threshold=1", 4, 0), ("both:threshold=2", 4, 2)]
+
+    record_stop(project, ["both"], "killed")
+    failing = query("select name from health where state = 'failing' order by 1")
+    assert failing == [("both:threshold=1",), ("both:threshold=2",)]
 
 
 def test_a_failed_start_pauses_what_it_had_deployed(api, monkeypatch):

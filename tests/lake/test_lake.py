@@ -69,6 +69,7 @@ def filled():
         gridlake.regions(CASES / "regions_nested.txt", engine=engine, job=engine)
         gridlake.bingo(CASES / "bingo_board_never_wins.txt", engine=engine, job=engine)
     gridlake.regions(CASES / "regions_notch.txt", band_rows=1)
+    gridlake.windows(CASES / "regions_notch.txt", radius=2)
     return Path("lake").absolute()
 
 
@@ -108,7 +109,7 @@ def rounded(rows):
     """A sum of decimals may differ in its last digits, with the order of its terms."""
     shown = (str(tuple(row)) for row in rows)
     return sorted(
-        re.sub(r"\d+\.\d{9,}(e-\d+)?", lambda n: f"{float(n[0]):.11g}", row) for row in shown
+        re.sub(r"\d+\.\d+(e-\d+)?", lambda n: f"{float(n[0]):.11g}", row) for row in shown
     )
 
 

@@ -135,7 +135,7 @@ def test_one_run_or_an_earlier_time_shows_in_every_table():
         assert lake.execute("select count(*) from peel.occupied").fetchall() == [(71,)]
     filtered = cli("sql", f"from peel.rounds where run_id = '{first['run_id']}'")
     assert f"give --run {first['run_id']}" in filtered.stderr
-    assert "must be a time" in cli("sql", rounds, "--as-of", "yesterday", code=2).stderr
+    assert "or a time such as" in cli("sql", rounds, "--as-of", "yesterday", code=2).stderr
 
     cli("prune")
     with pytest.raises(gridlake.LakeError, match="been pruned"):

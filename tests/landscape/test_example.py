@@ -1,7 +1,9 @@
 import shutil
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 
-import pyproj
+import rasterio
 from support import ROOT, cli, query, write
 
 import gridlake
@@ -21,15 +23,18 @@ def test_the_land_cover_project():
         assert cli("sql", command.strip('"')).stdout.strip() == shown.strip()
     with gridlake.connect() as lake:
         [(cells,)] = lake.execute("select max(area) from regions.summary").fetchall()
-    totals = "select from_year, to_year, sum(cells) from models.transitions group by all order by 1"
-    assert query(totals) == [(2001, 2011, cells), (2011, 2021, cells)]
+    totals = "select decade, sum(cells) from models.transitions group by all order by 1"
+    assert query(totals) == [("2001-2011", cells), ("2011-2021", cells)]
 
-    write("maps/2021.prj", pyproj.CRS(32617).to_wkt("WKT2_2019"))
-    cli("run")
-    assert query(totals) == [(2001, 2011, cells), (2011, 2021, cells)]
+    [(run_id,)] = query("select run_id from windows.summary")
+    cli("plot", run_id, "-o", "nearby.tif")
+    with rasterio.open("nearby.tif") as bands:
+        assert "pland_forest_450" in bands.descriptions
+    code, _, shown = page.partition("```python\n")[2].partition("\n```")
+    with redirect_stdout(StringIO()) as printed:
+        exec(code, {})
+    assert printed.getvalue().strip() in shown
 
     latest = Path("maps/2021.asc")
-    write(latest, latest.read_text().replace("xllcorner 500000", "xllcorner 500030"))
-    assert "maps_share_a_grid" in cli("run", code=1).stderr
-    assert query(totals) == [(2001, 2011, cells)]
-    assert query("select to_year from models.year_pairs where not is_on_one_grid") == [(2021,)]
+    write(latest, latest.read_text().replace("xllcorner 500000", "xllcorner 500010"))
+    assert "do not line up" in cli("run", "--job", "cover", code=1).stderr

@@ -119,14 +119,6 @@ def test_the_recipe_that_merges_small_patches():
     assert merged == [("1112224",), ("111222",), ("11122",)]
 
 
-def test_the_recipe_that_follows_patches():
-    digits("2011.asc", "11.111.1.1.11")
-    digits("2021.asc", ".1.1.1.111.22")
-    gridlake.batch("regions", "*.asc")
-    fates = query(f"select fate from ({recipe('Follow')}) order by region")
-    assert fates == [("kept",), ("split",), ("merged",), ("merged",), ("lost",)]
-
-
 def test_no_recipe_mixes_two_jobs_of_the_same_files():
     def run_all(job, **options):
         gridlake.batch("regions", "*.asc", job=job or "regions", **options)

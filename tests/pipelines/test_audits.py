@@ -32,6 +32,10 @@ SPOILERS = {
         "merged_sides_equal_counted_sides": "update regions.regions set sides = sides + 2",
         "regions_are_in_reading_order": "update regions.labels set region = 4 - region",
     },
+    "windows": {
+        "each_window_has_each_class": "delete from windows.class_metrics where row = 0",
+        "metrics_lie_within_their_bounds": "update windows.landscape_metrics set sidi = 2",
+    },
     "bingo": {
         "every_board_is_settled": "delete from bingo.wins where board = 3",
         "places_follow_turns": "update bingo.wins set place = 1 where place = 2",
@@ -54,8 +58,11 @@ def connection(tmp_path_factory):
     folder = tmp_path_factory.mktemp("audits")
     for pipeline, name in INPUTS.items():
         getattr(gridlake, pipeline)(CASES / name, lake=folder / "plain")
+    gridlake.windows(CASES / INPUTS["regions"], lake=folder / "plain", radius=2)
     source = geotiff(folder / "map.tif", [[1, 1, 1, 1, 1, 2, 1]] * 5, 4326, 10, 50, 0.01)
-    gridlake.regions(source, lake=folder / "measured", metrics=True, edge_depth=2, zone_size=9)
+    gridlake.regions(
+        source, lake=folder / "measured", metrics=True, edge_depth=2, zone_size=9, border=True
+    )
     with duckdb.connect() as opened:
         for lake in ("plain", "measured"):
             opened.execute(f"attach '{folder}/{lake}/catalog.duckdb' as {lake} (read_only)")

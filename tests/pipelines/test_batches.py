@@ -16,6 +16,7 @@ from gridlake.spec import builtin
 CONTENTS = {
     "peel": [random_grid(4 + seed, 6, "@@.", seed) for seed in range(4)] + ["..\n"],
     "regions": [random_grid(3 + seed, 5, "AAB", seed) for seed in range(5)],
+    "windows": [random_grid(3 + seed, 5, "AAB", seed) for seed in range(2)],
     "bingo": [path.read_text() for path in sorted(CASES.glob("bingo_*.txt"))[:5]],
 }
 
@@ -25,8 +26,9 @@ CONTENTS = {
 def test_a_batch_equals_its_inputs_run_alone(pipeline, engine):
     paths = [write(f"inbox/{at}.txt", text) for at, text in enumerate(CONTENTS[pipeline])]
     stored = [name for name, table in builtin.pipelines()[pipeline].tables.items() if table.stored]
-    for together, path in zip(gridlake.batch(pipeline, paths, engine=engine), paths, strict=True):
-        alone = solve(pipeline, path.read_text(), engine=engine)
+    options = {"engine": engine} | ({"radius": 2} if pipeline == "windows" else {})
+    for together, path in zip(gridlake.batch(pipeline, paths, **options), paths, strict=True):
+        alone = solve(pipeline, path.read_text(), **options)
         assert together.summary == alone.summary
         for table in stored:
             assert rows_of(together, table) == rows_of(alone, table), table

@@ -99,7 +99,7 @@ def test_every_released_config_key_still_works():
     assert (peeled["accessible"], labelled["area"], settled["first_score"]) == (2, 3, 14)
 
 
-@pytest.mark.parametrize("name", ["peel", "regions", "bingo"])
+@pytest.mark.parametrize("name", ["peel", "regions", "windows", "bingo"])
 def test_the_python_signatures_follow_the_declared_options(name):
     options = loader_of(find(name)).options
     defaults = {

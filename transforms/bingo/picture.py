@@ -1,19 +1,17 @@
 """The first board to win, as it stood then."""
 
 import polars as pl
-from matplotlib.figure import Figure
 from matplotlib.patches import Circle, Rectangle
 
-from gridlake.engine.published import StoredRun
-from gridlake.plots.pictures import INK, PAPER, add_legend, size_for_maps
+from gridlake.plots.pictures import INK, PAPER, Canvas
 
 _MARKED, _LINE = "#8fc1e8", "#ffd966"
 
 
-def paint(figure: Figure, run: StoredRun) -> str:
-    size_for_maps(figure, run)
-    figure.set_figwidth(10)
-    axes = figure.add_subplot()
+def paint(canvas: Canvas) -> str:
+    canvas.refuse_by()
+    run, (height, width) = canvas.run, canvas.run.tables.shape
+    [axes] = canvas.panels(1, 1, height / width)
     board = run.manifest.summary["first_board"] or 1
     tied = run.tables.scan("wins").filter(pl.col("place") == 1).sort("board").collect()
     win = tied.row(0, named=True) if tied.height else {}
@@ -33,9 +31,9 @@ def paint(figure: Figure, run: StoredRun) -> str:
         places = set(line.select("row", "col").rows()) - blank
         complete |= places if places <= marked and places & drawn else set()
 
-    height, width = run.tables.parameters["height"], run.tables.parameters["width"]
     digits = max(4, *(len(str(value)) for _, _, value, _ in rows))
-    size = 560 / max(height, width) / digits
+    pixels = min(axes.bbox.width / width, axes.bbox.height / height)  # of a cell
+    size = 72 * pixels / canvas.figure.dpi / digits
     for row, col, value, kind in rows:
         fill = _LINE if (row, col) in complete else "#e4e6ea" if kind == "blank" else PAPER
         axes.add_patch(Rectangle((col - 0.5, row - 0.5), 1, 1, facecolor=fill, edgecolor=INK))
@@ -46,7 +44,7 @@ def paint(figure: Figure, run: StoredRun) -> str:
             axes.text(col, row, text, ha="center", va="center", fontsize=size, color=INK)
     axes.set(xlim=(-0.52, width - 0.48), ylim=(height - 0.48, -0.52), aspect="equal")
     axes.set_axis_off()
-    add_legend(figure, {"marked": _MARKED, "complete line": _LINE})
+    canvas.add_legend({"marked": _MARKED, "complete line": _LINE})
     if not win:
         return "no board wins; board 1 after the last draw"
     tie = f", tied with {tied.height - 1:,} more" if tied.height > 1 else ""

@@ -55,8 +55,8 @@ def rounds_in(run: StoredRun, window: Window) -> Array:
     return np.where(removed == EMPTY, standing, removed)
 
 
-def _raster(run: StoredRun) -> Raster:
-    return Raster("round", "int32", EMPTY, partial(rounds_in, run))
+def _rasters(run: StoredRun) -> list[Raster]:
+    return [Raster("round", "int32", EMPTY, partial(rounds_in, run))]
 
 
 LOADER = Loader(
@@ -65,5 +65,5 @@ LOADER = Loader(
     grids.with_steps_in(__name__),
     grids.parameters,
     answers=("accessible", "removed"),
-    raster=_raster,
+    rasters=_rasters,
 )

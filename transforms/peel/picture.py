@@ -6,20 +6,19 @@ import matplotlib
 import numpy as np
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize, PowerNorm, to_rgb
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from gridlake.engine.published import StoredRun, Window
-from gridlake.plots.pictures import PAPER, add_legend, show_maps, size_for_maps
+from gridlake.engine.published import Window
+from gridlake.plots.pictures import PAPER, Canvas
 from gridlake.transforms.peel.loader import EMPTY, SURVIVOR, rounds_in
 
 _SURVIVED = "#1b3a5c"
 
 
-def paint(figure: Figure, run: StoredRun) -> str:
-    size_for_maps(figure, run)
-    summary = run.manifest.summary
+def paint(canvas: Canvas) -> str:
+    canvas.refuse_by()
+    run, summary = canvas.run, canvas.run.manifest.summary
     last = summary["rounds"] or 0
     # Most cells go early, so the early rounds get more of the scale.
     norm = PowerNorm(0.5, 1, last) if last > 20 else Normalize(0.5, max(last, 1) + 0.5)
@@ -32,9 +31,9 @@ def paint(figure: Figure, run: StoredRun) -> str:
         image[rounds == SURVIVOR], image[rounds == EMPTY] = to_rgb(_SURVIVED), to_rgb(PAPER)
         return image
 
-    show_maps(figure, run, image_of)
+    canvas.show_map(run.extent, run.window, image_of)
     if last:
         ticks = MaxNLocator(integer=True, min_n_ticks=1)
-        figure.colorbar(scale, ax=figure.axes, label="removed in round", ticks=ticks, shrink=0.8)
-    add_legend(figure, {"survives": _SURVIVED, "empty": PAPER})
+        canvas.add_colour_bar(scale, "removed in round", ticks=ticks)
+    canvas.add_legend({"survives": _SURVIVED, "empty": PAPER})
     return f"{summary['removed']:,} of {summary['occupied']:,} cells removed in {last:,} rounds"

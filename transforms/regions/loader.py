@@ -9,17 +9,16 @@ import polars as pl
 
 from gridlake.base import dense
 from gridlake.base.errors import InputError
+from gridlake.base.threads import in_threads
 from gridlake.engine import grids
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.querying import views_of
 from gridlake.engine.results import RegionsSummary
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
-from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
 from gridlake.lake import parquet
 from gridlake.lake.parquet import Columns
-from gridlake.readers import classes
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
@@ -50,6 +49,8 @@ def _stores(options: RegionsOptions) -> list[str]:
     tables = [*_METRICS, *_BEHIND_THE_METRICS] if options.metrics else []
     if options.is_zoned:
         tables += ["zone_cells", "region_zones", "zone_windows", "zones"]
+    if options.border:
+        tables.append("map_cores")
     return tables
 
 
@@ -76,22 +77,6 @@ def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
     return {"edge_depth": None, "edge_metres": depth}
 
 
-def _doubt_of_values(table: Classes) -> str | None:
-    if (doubt := classes.first_doubt(table.grid, "class", table.listing)) is None:
-        return None
-    value, cell = doubt
-    return (
-        f"{cell}. If it marks missing cells, give --nodata {value}. "
-        "If it is a class, list it in --classes, or give --all-classes"
-    )
-
-
-def _doubt_of_place(grid: Grid, reading: Reading) -> str | None:
-    if reading.lost_place and not grid.georeference.is_planar:
-        return f"{reading.lost_place}. The size of its cells is unknown; --planar takes it as 1 m"
-    return distortion.refusal(grid.extent, grid.cells_with_data)
-
-
 def _classified(
     run: Run, options: RegionsOptions, grid: Grid, entries: list[Entry], reading: Reading
 ) -> tuple[Grid, str | None]:
@@ -101,12 +86,12 @@ def _classified(
     """
     has_metrics = not run.stores.isdisjoint(_METRICS)
     table = Classes(grid, entries)
-    of_values = None if options.all_classes else _doubt_of_values(table)
+    of_values = None if options.all_classes else grids.doubt_of_values(table)
     if of_values and (has_metrics or options.is_zoned):
         raise InputError(of_values)
     if entries:
         grid = table.applied(reading.notes)
-    of_place = _doubt_of_place(grid, reading)
+    of_place = grids.doubt_of_place(grid, reading)
     if of_place and (has_metrics or options.radius or isinstance(options.edge_depth, str)):
         raise InputError(of_place)
     return grid, of_values or of_place
@@ -120,7 +105,18 @@ def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
         run.write(table, pl.DataFrame(schema=parquet.types(run.pipeline.tables[table])))
 
 
-@step(writes=["parameters", "row_sizes", "zone_windows"])
+def _write_map_cores(run: Run, grid: ZonedGrid, options: RegionsOptions) -> None:
+    from gridlake.zones.border import is_core
+
+    def write(band: Band) -> None:
+        cells = pl.DataFrame(dense.positions(band.top, band.rows, grid.width))
+        core = is_core(grid, options.edge_depth, band.top, band.bottom)
+        run.write("map_cores", cells.filter(core.ravel()), band.number)
+
+    list(in_threads(write, run.bands(grid.height, grid.width, BYTES_PER_CELL), run.threads))
+
+
+@step(writes=["parameters", "row_sizes", "zone_windows", "map_cores"])
 def load(
     run: Run, job: Job, options: RegionsOptions, source: Source
 ) -> tuple[Grid, ManifestUpdate]:
@@ -151,9 +147,14 @@ def load(
         connectivity=options.connectivity,
         is_cut_out=grid.is_cut_out,
         refusal=refusal,
+        has_border=options.border,
         **_edge(options, extent),
         **extent.measures(),
     )
+    if zoned and options.border:
+        _write_map_cores(run, zoned, options)
+    else:
+        _write_optional(run, "map_cores", None)
     if refusal:
         notes.append(f"it has no rows in the metrics' tables, because {refusal}")
     if options.metrics:
@@ -185,8 +186,8 @@ LOADER = Loader(
     RegionsSummary,
     grids.with_steps_in(__name__),
     _parameters,
-    _stores,
+    stores=_stores,
     answers=("perimeter_price", "sides_price"),
     report=report.show_classes,
-    raster=report.raster,
+    rasters=report.rasters,
 )

@@ -25,16 +25,16 @@ _CLASS_FIGURES = {
 }
 
 
+def _stored(result: Result[Any], table: str) -> list[str]:
+    return sorted(map(str, result.path.glob(f"{table}/*")))
+
+
 def _edge_depth(result: Result[Any]) -> str:
     """In cells and in metres. Where cells differ in size, it goes by the longest side."""
-
-    def stored(table: str) -> list[str]:
-        return sorted(map(str, result.path.glob(f"{table}/*")))
-
-    grid = parquet.only_row(stored("parameters"))
+    grid = parquet.only_row(_stored(result, "parameters"))
     if grid["measured_on"] == "ellipsoid":
         faces = pl.max_horizontal("top_face", "bottom_face", "side_face").max()
-        side = parquet.scan(stored("row_sizes")).select(faces).collect().item()
+        side = parquet.scan(_stored(result, "row_sizes")).select(faces).collect().item()
     else:
         side = Georeference.of_columns(grid).longest_side
     cells = grid["edge_depth"] or grid["edge_metres"] / side
@@ -42,23 +42,11 @@ def _edge_depth(result: Result[Any]) -> str:
     return f"{in_cells}, or {round(cells * side, 2):g} m" if side else in_cells
 
 
-def show_classes(job: Job, results: list[Result[Any]]) -> bool:
-    """With `--metrics`, in place of the puzzle's prices."""
-    if not job.keys.get("metrics"):
-        return False
-    first, connectivity = results[0], job.parameters["connectivity"]
-    if len(results) == 1:
-        print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
-    else:
-        print(printable(f"{first.job}: {len(results)} inputs"))
+def class_table(results: list[Result[Any]]) -> tuple[list[str], list[list[object]], list[str]]:
+    """Its header, its first rows, and what a reader should know of them."""
     shown = ["input", "zone", "number", "value", *_CLASS_FIGURES]
     # From the parts as they are, since an older run's newer columns would have to be computed.
-    tables = (
-        pl.scan_parquet(
-            sorted(each.path.glob("class_metrics/*")), glob=False, hive_partitioning=False
-        )
-        for each in results[: _MOST_CLASSES + 1]
-    )
+    tables = (parquet.scan(_stored(each, "class_metrics")) for each in results[: _MOST_CLASSES + 1])
     in_order = (
         each.select(shown).sort("zone", "number", "value", nulls_last=True) for each in tables
     )
@@ -72,15 +60,31 @@ def show_classes(job: Job, results: list[Result[Any]]) -> bool:
         [Decimal(f"{cell:.{digits}f}") if isinstance(cell, float) else cell for cell in row]
         for row in rows
     ]
-    show_table([*places, "class", *_CLASS_FIGURES.values()], rounded)
-    more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
+    connectivity = parquet.only_row(_stored(results[0], "parameters"))["connectivity"]
     joined = "by their sides and corners" if connectivity == 8 else "by their sides"
-    print(f"Patches are {connectivity}-connected: their cells join {joined}.")
-    if len(depths := {_edge_depth(each) for each in results[: _MOST_CLASSES + 1]}) == 1:
-        print(f"Core is what lies inside an edge of {depths.pop()}.")
+    depths = list(dict.fromkeys(_edge_depth(each) for each in results[: _MOST_CLASSES + 1]))
+    depth = depths[0] if len(depths) == 1 else f"{depths[0]} on the first map"
+    more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
+    remarks = [
+        f"Patches are {connectivity}-connected: their cells join {joined}.",
+        f"Core is what lies inside an edge of {depth}.",
+        f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.",
+    ]
+    return [*places, "class", *_CLASS_FIGURES.values()], rounded, remarks
+
+
+def show_classes(job: Job, results: list[Result[Any]]) -> bool:
+    """With `--metrics`, in place of the puzzle's prices."""
+    if not job.keys.get("metrics"):
+        return False
+    first = results[0]
+    if len(results) == 1:
+        print(printable(f"{first.job}: {first.input} ({first.status}, run {first.run_id})"))
     else:
-        print(f"Core is what lies inside an edge of {_edge_depth(first)} on the first map.")
-    print(f"{more} are in regions.patch_metrics, class_metrics and landscape_metrics.\n")
+        print(printable(f"{first.job}: {len(results)} inputs"))
+    header, rows, remarks = class_table(results)
+    show_table(header, rows)
+    print(*remarks, "", sep="\n")
     return True
 
 
@@ -89,6 +93,6 @@ def labels_in(run: StoredRun, window: Window) -> Array:
     return run.laid_out(run.tables.scan("labels"), pl.col("region"), window, 0)
 
 
-def raster(run: StoredRun) -> Raster:
+def rasters(run: StoredRun) -> list[Raster]:
     are_many = run.manifest.summary["regions"] >= 2**31
-    return Raster("region", "int64" if are_many else "int32", 0, partial(labels_in, run))
+    return [Raster("region", "int64" if are_many else "int32", 0, partial(labels_in, run))]

@@ -60,7 +60,9 @@ def _reach_of_band(run: Run, ruler: Ruler, saved: Saved[Patches]) -> _Reach:
 def _core(run: Run, ruler: Ruler, patches: Patches, of_others: _Reach | None) -> Array:
     """Each cell's patch if it is core, with a column of none on each side."""
     grid, band = patches.grid, patches.band
-    if of_others is None:
+    if run.tables.parameters.get("has_border"):
+        is_core = run.tables.grid("map_cores", pl.lit(True), band)[OWN, OWN]
+    elif of_others is None:
         is_core = np.logical_and.reduce([grid[OWN, OWN] == grid[each] for each in BEYOND.values()])
     else:
         reach, row = _reach_of_cells(run, ruler, patches), np.arange(band.top, band.bottom)[:, None]
@@ -125,7 +127,7 @@ def _write_band(
 
 def _reach_of_others(run: Run, layout: Layout) -> list[_Reach | None]:
     """For each band. An edge of one cell needs none, since the band's halo shows it."""
-    if run.tables.parameters["edge_depth"] == 1:
+    if run.tables.parameters["edge_depth"] == 1 or run.tables.parameters.get("has_border"):
         return [None] * len(layout.bands)
     own = run.each("edges", partial(_reach_of_band, run, layout.ruler), layout.patches)
     down = np.maximum.accumulate([np.full_like(own[0].down, -1), *(each.down for each in own)])

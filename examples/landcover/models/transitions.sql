@@ -1,18 +1,23 @@
--- One row per two successive years and two classes. Maps that are not on one grid are left out.
--- key: from_year, from_class, to_class
--- stored
+-- One row per decade and pair of classes, over both districts.
+-- key: decade, before, after
+with by_district as (
+    select
+        '2001-2011' as decade,
+        *
+    from regions.transitions('maps/2001.asc', 'maps/2011.asc', job := 'cover')
+    union all
+    select
+        '2011-2021' as decade,
+        *
+    from regions.transitions('maps/2011.asc', 'maps/2021.asc', job := 'cover')
+)
+
 select
-    from_year,
-    to_year,
-    earlier.value as from_class,
-    later.value as to_class,
-    count(*) as cells,
-    round(count(*) * cell_area, 2) as hectares
-from models.year_pairs
-inner join regions.cells as earlier on earlier.run_id = from_run
-inner join regions.cells as later
-    on later.run_id = to_run and later.row = earlier.row and later.col = earlier.col
-inner join regions.scale on scale.run_id = from_run
-where is_on_one_grid and earlier.value is not null and later.value is not null
-group by from_year, to_year, from_class, to_class, cell_area
-order by from_year, from_class, to_class
+    decade,
+    before,
+    after,
+    sum(cells)::bigint as cells,
+    round(sum(area_ha), 2) as hectares
+from by_district
+group by decade, before, after
+order by decade, before, after

@@ -1,13 +1,8 @@
--- One row per map, with the year that its file is named after, and its grid.
+-- One row per map, with the year that its file is named after.
 -- key: year
 -- stored
 select
     run_id,
-    parse_filename(input, true)::integer as year,
-    -- Unlike `crs`, `projection` has one spelling for each coordinate system.
-    (
-        height, width, origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row,
-        coalesce(projection, crs)
-    )::varchar as grid
+    parse_filename(input, true)::integer as year
 from regions.parameters
 where job = 'cover'

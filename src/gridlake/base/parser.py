@@ -111,6 +111,7 @@ def read_only_statements(connection: Connection, text: str) -> list[tuple[str, b
 class Query:
     text: str  # without its semicolon
     tables: tuple[str, ...]  # in lower case, each with its schema if the query names one
+    macro_schemas: tuple[str, ...]  # the pipelines whose table macros it calls
     reads_files: bool
     is_ordered: bool
     is_volatile: bool  # its rows may change while its tables do not
@@ -251,7 +252,7 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
     if len(statements) != 1:
         raise QueryError(_why_not_a_query(connection, text))
 
-    tables, reads_files = [], False
+    tables, macro_schemas, reads_files = [], [], False
     paths: list[tuple[int, str]] = []
     for node, ctes in nodes:
         if node["type"].endswith("_QUERY_NODE"):  # such as a COPY or DELETE inside a CTE
@@ -261,7 +262,9 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
             function = node["function"]["function_name"].lower()
             if runs_hidden_sql(function):
                 raise QueryError(f"it may only read, so {function}() is refused")
-            if function not in _PURE_FUNCTIONS:
+            if (schema := node["function"].get("schema", "main").lower()) not in ("main", "system"):
+                macro_schemas.append(schema)
+            elif function not in _PURE_FUNCTIONS:
                 reads_files = True
                 paths += [
                     path for first in _arguments(node["function"])[:1] for path in _paths(first)
@@ -280,6 +283,7 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
     return Query(
         text=without_semicolon(_anchored(text, paths, folder) if folder else text),
         tables=tuple(dict.fromkeys(tables)),
+        macro_schemas=tuple(macro_schemas),
         reads_files=reads_files,
         is_ordered=is_ordered,
         is_volatile=any(_is_volatile(node) for node, _ in nodes),

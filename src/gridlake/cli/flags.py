@@ -15,7 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 # Any other flag is one that most people need, and is shown first.
 _GROUPS = {
-    "Zones and sites": "zones zone_field zone_size zone_layer radius cut_out",
+    "Zones and sites": "zones zone_field zone_size zone_layer radius cut_out border",
     "If a file is refused or misread": "input_format encoding band header row_labels columns crs "
     "planar all_classes blank free card",
     "What is run and kept": "force audit checks store timeout settle on_missing retain",
@@ -31,7 +31,9 @@ class StrictCommand(click.Command):
         flags = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         shown = {each.name: each.get_help_record(ctx) for each in flags}
         # A command with few flags needs no groups.
-        groups = _GROUPS if len(shown) > 12 else {}
+        groups = dict(_GROUPS) if len(shown) > 12 else {}
+        if "zones" not in shown:  # then a radius is not that of a site
+            groups.pop("Zones and sites", None)
         sections = {
             title: [shown.pop(name) for name in names.split() if name in shown]
             for title, names in groups.items()

@@ -42,12 +42,14 @@ def export(
     DIR may be a bucket's URL. With no TABLE: all tables of each pipeline that has run, and the
     project's models. A pipeline's name means its tables. What they read is verified first.
     """
+    from gridlake.lake.history import jobs_named
     from gridlake.lake.snapshot import Snapshot
     from gridlake.lake.store import Lake, locate, path_or_url
     from gridlake.project import exports
 
     destination = path_or_url("the export folder", folder)
     snapshot = Snapshot.of(Lake(locate(lake)))
+    jobs = jobs_named(jobs, sorted({each.job for each in snapshot.inputs}))
     chosen = exports.named(snapshot, names) or exports.everything(snapshot, jobs)
     opened = Lake.open(snapshot.lake.root)
     done = exports.write(opened, destination, chosen, jobs, memory, layout)
@@ -86,12 +88,14 @@ def _write(writer: Callable[..., None], run_id: str, output: Path, lake: str | N
     required=True,
     help="A .png, .svg, .pdf or .tif.",
 )
+@click.option("--by", metavar="COLUMN", help="Colour by a metric of patches, zones or windows.")
+@click.option("--close-up", is_flag=True, help="Also show the middle, enlarged.")
 @flags.lake
-def plot(run_id: str, output: Path, lake: str | None) -> None:
-    """Draw a run, or write its label or round raster as .tif. The start of a RUN_ID is enough."""
+def plot(run_id: str, output: Path, by: str | None, close_up: bool, lake: str | None) -> None:
+    """Draw a run, or write its raster as .tif. The start of a RUN_ID is enough."""
     from gridlake import plots
 
-    _write(plots.plot, run_id, output, lake)
+    _write(partial(plots.plot, by=by, close_up=close_up), run_id, output, lake)
 
 
 @flags.command(epilog=flags.example("polygons 20260131T0915 -o patches.gpkg"))

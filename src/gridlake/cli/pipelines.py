@@ -8,7 +8,14 @@ import click
 
 from gridlake.base.errors import UsageError, unknown
 from gridlake.cli import flags
-from gridlake.spec.options import BingoOptions, GridOptions, Options, PeelOptions, RegionsOptions
+from gridlake.spec.options import (
+    BingoOptions,
+    GridOptions,
+    Options,
+    PeelOptions,
+    RegionsOptions,
+    WindowsOptions,
+)
 
 if TYPE_CHECKING:
     from gridlake.spec.model import Pipeline
@@ -111,6 +118,13 @@ COMMANDS = [
         "Label the regions of a grid and measure them.",
         "regions garden.txt",
         "regions cover.tif --connectivity 8 --metrics --zones counties.gpkg --zone-field name",
+    ),
+    _command(
+        "windows",
+        WindowsOptions,
+        "Measure the landscape in a moving window around each cell.",
+        "windows cover.tif --radius 500",
+        "windows cover.tif --classes classes.csv --radius 250,500 --value forest",
     ),
     _command(
         "bingo",

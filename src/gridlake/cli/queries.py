@@ -118,14 +118,19 @@ def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> N
 def runs(job: str | None, as_json: bool, lake: str | None) -> None:
     """Show the history of runs, failures included, oldest first."""
     from gridlake.cli.session import Session
+    from gridlake.lake.history import is_of
 
     brief = (
         "run_id, pipeline, job, input, status, if(is_current, 'yes', '') as current, "
         "round(epoch(finished_at - started_at), 2) as seconds, coalesce(error, '') as error"
     )
-    where = "" if job is None else f"where job = {literal(job)}"
+    session, where = Session(lake), ""
+    if job is not None:
+        known = session.connection.sql("select distinct job from runs").fetchall()
+        jobs = [job, *(name for (name,) in known if name and is_of(name, job))]
+        where = f"where job in ({', '.join(map(literal, jobs))})"
     query = f"select {'*' if as_json else brief} from runs {where} order by run_id"
-    Session(lake).answer(query, "json" if as_json else "table", most_rows=None)
+    session.answer(query, "json" if as_json else "table", most_rows=None)
 
 
 @flags.command(

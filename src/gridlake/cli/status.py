@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gridlake.base.errors import GridlakeError, LakeError, UsageError, unknown
+from gridlake.base.errors import GridlakeError, LakeError, UsageError
 from gridlake.base.text import literal, printable, show_table, tell
 from gridlake.base.threads import interruptible
 from gridlake.cli import flags
@@ -58,7 +58,7 @@ def _look_at_exports(lake: "Lake") -> list[str]:
     return [f"the export {name} is stale: {change}" for name, change in found.items() if change]
 
 
-def _pending(lake: "Lake", job: str | None) -> list["Intention"]:
+def _pending(lake: "Lake", jobs: list[str]) -> list["Intention"]:
     """What the next run would do, if the working folder has this lake's config."""
     from gridlake.lake.store import CONFIG_NAME, locate
     from gridlake.project.config import load
@@ -67,15 +67,20 @@ def _pending(lake: "Lake", job: str | None) -> list["Intention"]:
     if not Path(CONFIG_NAME).is_file() or locate(None) != lake.root:
         return []
     project = load(Path(CONFIG_NAME), lake=lake.root, alerting=False)
-    return [each for each in intentions(project) if not each.is_idle and job in (None, each.job)]
+    busy = (each for each in intentions(project) if not each.is_idle)
+    return [each for each in busy if each.job in jobs or not jobs]
 
 
-def _print_json(session: "Session", where: str, pending: list["Intention"]) -> None:
+def _only(column: str, jobs: list[str]) -> str:
+    return f"{column} in ({', '.join(map(literal, jobs))})" if jobs else "true"
+
+
+def _print_json(session: "Session", jobs: list[str], pending: list["Intention"]) -> None:
     """A line for each input, also for one that the lake has yet to see."""
     from gridlake.lake.result_files import json_lines
 
     would = {(each.pipeline, each.job, each.input): each.action for each in pending if each.input}
-    rows = session.connection.sql(f"from inputs {where} {_IN_ORDER}")
+    rows = session.connection.sql(f"from inputs where {_only('job', jobs)} {_IN_ORDER}")
     for line in (line for some in json_lines(rows) for line in some.split("\n") if line):
         row = json.loads(line)
         print(
@@ -91,16 +96,17 @@ def _print_json(session: "Session", where: str, pending: list["Intention"]) -> N
             tell("pending", f"{each.action} the {each.kind} {each.name}")
 
 
-def _print_tables(
-    session: "Session", job: str | None, where: str, pending: list["Intention"]
-) -> None:
+def _print_tables(session: "Session", jobs: list[str], pending: list["Intention"]) -> None:
     error = "coalesce(error, '') as error"
     things = f"state, kind, name, date_trunc('second', checked_at) as checked_at, {error}"
-    of_health = "" if job is None else f"where kind = 'job' and name = {literal(job)}"
+    of_health = f"where kind = 'job' and {_only('name', jobs)}" if jobs else ""
     session.answer(f"select {things} from health {of_health}", "table", most_rows=None)
     print()
     inputs = f"state, job, input, date_trunc('second', since) as since, {error}"
-    session.answer(f"select {inputs} from inputs {where} {_IN_ORDER}", "table", most_rows=None)
+    where = _only("job", jobs)
+    session.answer(
+        f"select {inputs} from inputs where {where} {_IN_ORDER}", "table", most_rows=None
+    )
     if pending:
         print()
         rows = [
@@ -123,6 +129,7 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
     Beside a gridlake.toml, it also lists what the next run would do, as pending.
     """
     from gridlake.cli.session import Session
+    from gridlake.lake.history import jobs_named
     from gridlake.lake.store import CONFIG_NAME, Lake
 
     seconds = None if max_age is None else DURATION.checked("--max-age", max_age)
@@ -134,27 +141,25 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
         raise
     errors = interruptible(lambda: _look_at_exports(opened)) if job is None else []
     session = Session(lake)
-    health = session.snapshot.health
+    health, jobs = session.snapshot.health, []
     if job is not None:
-        jobs = {each.name for each in health if each.kind == "job"}
-        if job not in (known := jobs | {each.job for each in session.snapshot.inputs}):
-            raise UsageError(unknown("job", job, sorted(known)))
-        health = [each for each in health if (each.kind, each.name) == ("job", job)]
+        known = {each.name for each in health if each.kind == "job"}
+        jobs = jobs_named([job], sorted(known | {each.job for each in session.snapshot.inputs}))
+        health = [each for each in health if each.kind == "job" and each.name in jobs]
     try:
-        pending = interruptible(lambda: _pending(opened, job))
+        pending = interruptible(lambda: _pending(opened, jobs))
     except UsageError as error:
         pending = []
         errors.append(f"the config is failing: {error}")
 
     not_ok = [each for each in health if each.state != "ok"]
-    where = "" if job is None else f"where job = {literal(job)}"
     if as_json:
-        _print_json(session, where, pending)
+        _print_json(session, jobs, pending)
         errors += [f"the {each.kind} {each.name} is {each.state}: {each.error}" for each in not_ok]
     else:
-        _print_tables(session, job, where, pending)
+        _print_tables(session, jobs, pending)
     overdue = {} if seconds is None else _overdue(opened, seconds)
-    errors += [message for name, message in overdue.items() if job in (None, name)]
+    errors += [message for name, message in overdue.items() if name in jobs or not jobs]
     for message in errors:
         print(printable(f"error: {message}"), file=sys.stderr)
     return 1 if not_ok or errors else 0

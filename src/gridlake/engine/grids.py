@@ -13,8 +13,9 @@ from gridlake.engine.job import Job, Loader
 from gridlake.engine.results import Figures
 from gridlake.engine.run import Band, ManifestUpdate, Run, Step, check_budget, step, steps_in
 from gridlake.engine.source import Source
+from gridlake.geo import distortion
 from gridlake.readers.builder import Check, Grid
-from gridlake.readers.classes import Classes, Entry, read_classes
+from gridlake.readers.classes import Classes, Entry, first_doubt, read_classes
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.spec.options import GridOptions
@@ -45,6 +46,22 @@ def read(
     if entries := entries_of(job):
         return Classes(grid, entries).applied(reading.notes)
     return grid
+
+
+def doubt_of_values(table: Classes) -> str | None:
+    if (doubt := first_doubt(table.grid, "class", table.listing)) is None:
+        return None
+    value, cell = doubt
+    return (
+        f"{cell}. If it marks missing cells, give --nodata {value}. "
+        "If it is a class, list it in --classes, or give --all-classes"
+    )
+
+
+def doubt_of_place(grid: Grid, reading: Reading) -> str | None:
+    if reading.lost_place and not grid.georeference.is_planar:
+        return f"{reading.lost_place}. The size of its cells is unknown; --planar takes it as 1 m"
+    return distortion.refusal(grid.extent, grid.cells_with_data)
 
 
 def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:

@@ -31,12 +31,13 @@ class Loader:
     summary: type[Summary]
     steps: Sequence[Step]  # that named `load` comes first, and alone reads the input
     parameters: Callable[[Any], dict[str, Any]]  # all that decides the result
+    needs: tuple[str, ...] = ()  # the options that have no default
     stores: Callable[[Any], Sequence[str]] = _nothing  # tables that the options call for
     answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
     remarks: Callable[[Result[Any]], Sequence[str]] = _nothing  # printed below the summary
     # Prints a job's results in place of their summaries, if it gives True.
     report: Callable[["Job", list[Result[Any]]], bool] | None = None
-    raster: Callable[[StoredRun], Raster] | None = None  # what `plot -o NAME.tif` writes
+    rasters: Callable[[StoredRun], list[Raster]] | None = None  # the bands of `plot -o NAME.tif`
 
 
 @dataclass(frozen=True)

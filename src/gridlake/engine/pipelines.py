@@ -175,6 +175,8 @@ def job_of(
     for path in paths:
         path_or_url("an input", path)
     given = {key: value for key, value in keys.items() if value is not None}
+    if lacking := [key for key in loader.needs if key not in given]:
+        raise UsageError(f"{pipeline.name} needs the option {lacking[0]}")
     options, settings = _picked(loader.options, given), _picked(Settings, given)
     try:
         parameters = loader.parameters(options)

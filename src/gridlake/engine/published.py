@@ -7,7 +7,7 @@ same twins and queries as in a new run. So they serve a run of any engine and an
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,11 +21,13 @@ from gridlake.base.errors import UsageError, unknown
 from gridlake.base.threads import interruptible
 from gridlake.engine.plan import Plan, Planner, build
 from gridlake.engine.run import Run, StoredTables, twin_of
+from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake import definitions, parquet
 from gridlake.lake.integrity import sound_run
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import RunFiles
+from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline
 
 
@@ -122,14 +124,30 @@ class StoredRun:
             )
         return grid
 
-    def laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: int) -> Array:
+    @property
+    def extent(self) -> Extent:
+        grid = self.tables.parameters
+        place = replace(Georeference.of_columns(grid), is_planar=bool(grid.get("is_planar")))
+        return Extent(*self.tables.shape, place)
+
+    @property
+    def window(self) -> Window:
+        """The cells that it has results for, which with the option `step` are not all."""
+        step = (
+            self.tables.parameters.get("step", 1)
+            if self.manifest.pipeline in builtin.names()
+            else 1
+        )
+        return Window(*(range(0, side, step) for side in self.tables.shape))
+
+    def laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: float) -> Array:
         """A long table as an array again."""
         for name, span in zip(("row", "col"), window, strict=True):
             offset = pl.col(name) - span.start
             inside = pl.col(name).is_between(span.start, span.stop - 1) & (offset % span.step == 0)
             cells = cells.filter(inside).with_columns(offset // span.step)
         down, across, values = cells.select("row", "col", value).collect().get_columns()
-        array = np.full((len(window.rows), len(window.cols)), fill, np.int64)
+        array = np.full((len(window.rows), len(window.cols)), fill)
         array[down.to_numpy(), across.to_numpy()] = values.to_numpy()
         return array
 

@@ -139,8 +139,7 @@ def _in_parts(
     in_order = f" order by {key}" if key and run.pipeline.is_builtin else ""
     # A part is in memory several times over while it is written.
     rows = min(max(run.memory // (128 * len(table.columns)), 2048), _PART_ROWS)
-    # Not as a relation, which would be bound three times.
-    reader: Any = connection.execute(f"select {own} from {source}{in_order}").to_arrow_reader(rows)
+    reader: Any = connection.sql(f"select {own} from {source}{in_order}").to_arrow_reader(rows)
     frames = map(pl.DataFrame, reader)
     yield next(frames, pl.DataFrame(schema=parquet.types(table)))
     yield from frames

@@ -1,11 +1,12 @@
 """What running a pipeline on an input gives back."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from gridlake.base.errors import GridlakeError
+from gridlake.base.errors import GridlakeError, UsageError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -43,6 +44,13 @@ class RegionsSummary(Summary):
     sides: int
     perimeter_price: int
     sides_price: int
+
+
+@dataclass(frozen=True, eq=False)
+class WindowsSummary(Summary):
+    windows: int
+    radii: int
+    classes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,11 +112,23 @@ class Result(Generic[SummaryT]):
 
         return read_table(self.path, name)
 
-    def plot(self) -> Any:
-        """The picture of `gridlake plot`, as a matplotlib figure. It needs the extra `plot`."""
+    def plot(self, ax: Any = None, by: str | None = None, close_up: bool = False) -> Any:
+        """The picture of `gridlake plot`, as a matplotlib figure. It needs the extra `plot`.
+
+        It is drawn on the axes `ax`, if those are given, and coloured `by` a metric.
+        """
         from gridlake import plots
 
-        return plots.figure(self.path)
+        return plots.figure(self.path, ax, by, close_up)
+
+    def sites(self) -> "pl.DataFrame":
+        """A row for each site: its own columns, and one for each metric, class and radius."""
+        from gridlake.engine.run import own_module
+
+        if (found := own_module(self.pipeline, "sites")) is None:
+            raise UsageError(f"a {self.pipeline} run has no sites")
+        frame: pl.DataFrame = found.frame_of(self)
+        return frame
 
     def polygons(self) -> Any:
         """The regions with their measures, as a GeoDataFrame. It needs geopandas."""
@@ -120,11 +140,22 @@ class Result(Generic[SummaryT]):
         """How a notebook shows it."""
         from html import escape
 
+        from gridlake.engine.run import own_module
+
+        def line(cells: Iterable[object], tags: Iterable[str]) -> str:
+            shown = (escape("" if cell is None else str(cell)) for cell in cells)
+            tagged = (f"<{tag}>{text}</{tag}>" for tag, text in zip(tags, shown, strict=False))
+            return f"<tr>{''.join(tagged)}</tr>"
+
+        lines = [line(pair, ("th", "td")) for pair in self.summary.items()]
+        remarks = [f"note: {note}" for note in self.notes]
+        if (report := own_module(self.pipeline, "report")) and any(self.path.glob("class_metrics")):
+            header, rows, more = report.class_table([self])
+            lines = [line(header, repeat("th")), *(line(row, repeat("td")) for row in rows)]
+            remarks = [*more, *remarks]
         title = escape(f"{self.job}: {self.input} ({self.status}, run {self.run_id})")
-        figures = ((escape(name), escape(str(value))) for name, value in self.summary.items())
-        rows = (f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in figures)
-        notes = (f"<p>note: {escape(note)}</p>" for note in self.notes)
-        return f"<table><caption>{title}</caption>{''.join(rows)}</table>{''.join(notes)}"
+        below = "".join(f"<p>{escape(each)}</p>" for each in remarks)
+        return f"<table><caption>{title}</caption>{''.join(lines)}</table>{below}"
 
 
 @dataclass(frozen=True)

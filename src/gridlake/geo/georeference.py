@@ -214,6 +214,15 @@ class Extent:
             "is_planar": place.is_planar and not graticule,
         }
 
+    @cached_property
+    def cell_sides(self) -> tuple[Array, Array]:
+        """The width and the height of the cells in each row, in metres."""
+        if self.graticule:
+            sizes = self.graticule.row_sizes(self.height)
+            return (sizes["top_face"] + sizes["bottom_face"]) / 2, sizes["side_face"]
+        along, down = self.georeference.steps * (self.georeference.metres_per_unit or 1)
+        return np.full(self.height, np.hypot(*along)), np.full(self.height, np.hypot(*down))
+
     def longest_side(self) -> float | None:
         """That of any cell, in metres. None unless the cells are rectangles of a known size."""
         if self.graticule:

@@ -164,7 +164,7 @@ def _fill(connection: Connection, snapshot: Snapshot) -> None:
     for name, pipeline in snapshot.pipelines.items():
         runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == name]
         shown = views.Views(connection, pipeline, runs, bind=True)
-        shown.provide(pipeline.tables, all_macros=bool(runs))
+        shown.provide(pipeline.tables, all_macros=True)
     connection.execute("commit")
     _copy_manifests(connection, snapshot)
     for pipeline in snapshot.pipelines.values():

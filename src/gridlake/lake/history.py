@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Literal
 
-from gridlake.base.errors import LakeError
+from gridlake.base.errors import LakeError, UsageError, unknown
 from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
 from gridlake.lake.records import (
     Entry,
@@ -230,6 +230,21 @@ def note_current(
     entry.modified_at = None if modified_at == run.modified_at else modified_at
     if confirmed_at and confirmed_at > entry.seen_at:
         entry.seen, entry.seen_at = "ok", confirmed_at
+
+
+def is_of(job: str, name: str) -> bool:
+    """Whether a job has some name, or is a combination in the matrix of that name."""
+    return job == name or (job.startswith(f"{name}:") and "=" in job.removeprefix(name))
+
+
+def jobs_named(names: Iterable[str], known: Iterable[str]) -> list[str]:
+    """The jobs that some names stand for."""
+    known, found = list(dict.fromkeys(known)), []
+    for name in names:
+        if not (own := [job for job in known if is_of(job, name)]):
+            raise UsageError(unknown("job", name, known))
+        found += own
+    return found
 
 
 def job_key(pipeline: str, job: str) -> str:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from gridlake._version import VERSION
-from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import definitions, health, index
 from gridlake.lake.health import Health
-from gridlake.lake.history import History, InputState, job_key, key_of_run
+from gridlake.lake.history import History, InputState, job_key, jobs_named, key_of_run
 from gridlake.lake.integrity import damage_message
 from gridlake.lake.model_index import Index, Versions, read_index
 from gridlake.lake.records import Moment, RunHead, digest
@@ -76,9 +75,7 @@ class Snapshot:
         now = replace(now, health=states, prunes=history.ledger.prunes)
         if not jobs and run is None and as_of is None:
             return now
-        known = sorted({each.job for each in inputs})
-        if wrong := set(jobs) - set(known):
-            raise UsageError(unknown("job", min(wrong), known))
+        jobs = jobs_named(jobs, sorted({each.job for each in inputs}))
         chosen = [each for each in chosen if each.job in jobs or not jobs]
         # The stored models' queries answer, over the chosen runs.
         return replace(

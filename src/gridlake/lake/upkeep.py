@@ -9,7 +9,7 @@ from pathlib import Path
 from gridlake.base.disk import flush, is_match
 from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import catalog, verify
-from gridlake.lake.history import History, InputHistory, ReadState
+from gridlake.lake.history import History, InputHistory, ReadState, jobs_named
 from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
 from gridlake.lake.records import Ledger, Moment, ago, start_of_run
 from gridlake.lake.store import Lake
@@ -47,10 +47,11 @@ def forget(
     history = History(lake)
     states = [each for each in history.states() if pipeline in (None, each.pipeline)]
     if job is not None:
-        jobs = sorted({each.job for each in states})
-        if job not in jobs:
-            raise UsageError(unknown("job", job, jobs))
-        states = [each for each in states if each.job == job]
+        jobs = jobs_named([job], sorted({each.job for each in states}))
+        # A job that has become a matrix is forgotten without the combinations that replace it.
+        if any(each.job == job and each.state != "retired" for each in states):
+            jobs = [job]
+        states = [each for each in states if each.job in jobs]
     if names:
         keys = {each.key for name in names for each in _named(lake, states, name)}
         states = [each for each in states if each.key in keys]

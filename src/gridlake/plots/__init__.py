@@ -12,20 +12,24 @@ from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
 
 
-def plot(lake: Lake, run: Manifest, target: Path) -> None:
+def plot(
+    lake: Lake, run: Manifest, target: Path, by: str | None = None, close_up: bool = False
+) -> None:
     stored, kind = StoredRun(lake, run), target.suffix.lower().lstrip(".")
     if kind not in ("png", "svg", "pdf", "tif", "tiff"):
         raise UsageError("-o needs a name that ends in .png, .svg, .pdf or .tif")
     if kind.startswith("tif"):
         from gridlake.plots.raster import write_raster
 
+        if by or close_up:
+            raise UsageError("--by and --close-up are for a picture; a .tif has all the bands")
         write_raster(stored, target)
         return
     optional("matplotlib", "plot", "Drawing a picture")
     from gridlake.plots.pictures import draw
 
     with replacing_output(target) as draft:
-        draw(stored, draft, kind)
+        draw(stored, draft, kind, by, close_up)
 
 
 def _tracer(run: Manifest) -> ModuleType:
@@ -42,12 +46,12 @@ def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None)
         _tracer(run).write_polygons(StoredRun(lake, run), draft, kind, memory)
 
 
-def figure(folder: Path) -> Any:
+def figure(folder: Path, ax: Any, by: str | None, close_up: bool) -> Any:
     """That of the run that is published in `folder`."""
     optional("matplotlib", "plot", "Drawing a picture")
     from gridlake.plots.pictures import figure_of
 
-    return figure_of(StoredRun.at(folder))
+    return figure_of(StoredRun.at(folder), ax, by, close_up)
 
 
 def geodataframe(folder: Path) -> Any:

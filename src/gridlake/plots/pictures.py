@@ -2,25 +2,28 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
-from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
+from matplotlib.patches import Patch
 
+from gridlake.base.dense import Array
 from gridlake.base.errors import UsageError
 from gridlake.base.text import printable
 from gridlake.engine.published import StoredRun, Window
 from gridlake.engine.run import own_module
+from gridlake.geo.georeference import Extent
+from gridlake.plots import maps
 
-PIXELS = 1100  # about the longer side of a map
-LEGIBLE, _DETAIL = 400, 80  # a map with a side over the first gets a close-up of the second
-INK, PAPER = "#1f2430", "#ffffff"
+INK, PAPER, NO_DATA = "#1f2430", "#ffffff", "#eceef2"
+_CLOSE_UP = 80  # cells to a side
 
 
 def shortened(text: str, most: int) -> str:
@@ -28,62 +31,89 @@ def shortened(text: str, most: int) -> str:
     return text if len(text) <= most else "…" + text[-most + 1 :]
 
 
-def _windows(run: StoredRun) -> list[Window]:
-    """The whole grid, thinned out if need be; and its middle, if the cells would be specks."""
-    sides = run.tables.parameters["height"], run.tables.parameters["width"]
-    whole = Window(*(range(0, side, -(-side // PIXELS)) for side in sides))
-    middle = (
-        range(max(0, side - _DETAIL) // 2, min(side, (side + _DETAIL) // 2)) for side in sides
-    )
-    return [whole, Window(*middle)] if max(sides) > LEGIBLE else [whole]
+@dataclass
+class Canvas:
+    """What is to be drawn, and where: on a figure of its own, or on the caller's axes."""
 
+    figure: Figure
+    run: StoredRun
+    given: Axes | None
+    by: str | None  # the column to colour by
+    close_up: bool
+    used: list[Axes] = field(default_factory=list)
 
-def size_for_maps(figure: Figure, run: StoredRun, least_height: float = 4.5) -> None:
-    shape = run.tables.parameters["height"] / run.tables.parameters["width"]
-    height = min(9.5, max(least_height, 8 * shape + 1.5))
-    figure.set_size_inches(2 + 8 * len(_windows(run)), height)
+    def panels(self, rows: int, cols: int, shape: float) -> list[Axes]:
+        """Row by row. `shape` is the height of each for a width of 1."""
+        if self.given:
+            if rows * cols > 1:
+                raise UsageError(f"this picture has {rows * cols} panels, and `ax` holds one")
+            self.used = [self.given]
+            return self.used
+        width = 8 if cols == 1 else 12 / cols
+        height = min(max(width * shape, 3.0), 1.15 * width)
+        self.figure.set_size_inches(
+            2.5 + cols * min(width, max(height / shape, 4)), 1.5 + rows * height
+        )
+        self.used = list(self.figure.subplots(rows, cols, squeeze=False).flat)
+        return self.used
 
-
-def show_maps(figure: Figure, run: StoredRun, paint: Callable[[Window], NDArray[Any]]) -> None:
-    windows = _windows(run)
-    for place, window in enumerate(windows, 1):
-        axes, (rows, cols) = figure.add_subplot(1, len(windows), place), window
-        height, width = rows.stop - rows.start, cols.stop - cols.start
-        aspect: Any = "auto" if max(height, width) > 8 * min(height, width) else "equal"
-        extent = (cols.start - 0.5, cols.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
-        axes.imshow(paint(window), extent=extent, interpolation="nearest", aspect=aspect)
-        axes.set(xlabel="col", ylabel="row")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-        if place == 2:
+    def show_map(self, extent: Extent, cells: Window, paint: Callable[[Window], Array]) -> Axes:
+        """Draw some cells, thinned out if need be. On request, their middle is shown enlarged."""
+        whole, *others = self.panels(1, 2 if self.close_up else 1, maps.shape_of(extent, cells))
+        thinned = maps.thinned(cells)
+        maps.show(whole, extent, thinned, paint(thinned))
+        for axes in others:
+            starts = (max(0, len(side) - _CLOSE_UP) // 2 for side in cells)
+            middle = Window(
+                *(side[at : at + _CLOSE_UP] for side, at in zip(cells, starts, strict=True))
+            )
+            maps.show(axes, extent, middle, paint(middle))
+            maps.frame(whole, extent, middle)
             axes.set_title("the middle, enlarged")
-            corner = extent[0], extent[3]
-            figure.axes[0].add_patch(Rectangle(corner, width, height, fill=False, linewidth=2))
-        elif (step := rows.step * cols.step) > 1:
-            axes.set_title(f"all of it, one cell in {step:,}")
+        return whole
 
+    def add_legend(self, entries: dict[str, Any], title: str | None = None) -> None:
+        """With a title it stands at the side, and without one below."""
+        patches = [Patch(facecolor=each, edgecolor=INK, linewidth=0.5) for each in entries.values()]
+        style: Any = {"ncols": 1 if title else 3, "title": title, "frameon": False}
+        if self.given:
+            style |= {"loc": "center left" if title else "upper center"}
+            style |= {"bbox_to_anchor": (1, 0.5) if title else (0.5, -0.12)}
+            self.given.legend(patches, list(entries), **style)
+        else:
+            style |= {"loc": "outside right center" if title else "outside lower center"}
+            self.figure.legend(patches, list(entries), **style)
 
-def add_legend(figure: Figure, entries: dict[str, Any], title: str | None = None) -> None:
-    patches = [Patch(facecolor=colour, edgecolor=INK, linewidth=0.5) for colour in entries.values()]
-    place: Any = "outside right center" if title else "outside lower center"
-    figure.legend(
-        patches, list(entries), loc=place, ncols=1 if title else 3, title=title, frameon=False
-    )
+    def add_colour_bar(
+        self, scale: ScalarMappable, label: str, beside: Sequence[Axes] = (), **style: Any
+    ) -> None:
+        self.figure.colorbar(scale, ax=list(beside or self.used), label=label, shrink=0.7, **style)
+
+    def refuse_by(self) -> None:
+        if self.by is not None:
+            raise UsageError(f"a {self.run.manifest.pipeline} run has no columns to colour by")
 
 
 def _style() -> AbstractContextManager[None]:
     warnings.filterwarnings("ignore", "Glyph .* missing from")
-    return matplotlib.rc_context({"text.parse_math": False, "font.size": 12})
+    return matplotlib.rc_context({"text.parse_math": False})
 
 
-def figure_of(run: StoredRun) -> Figure:
+def figure_of(
+    run: StoredRun, ax: Axes | None = None, by: str | None = None, close_up: bool = False
+) -> Figure:
     if (picture := own_module(run.manifest.pipeline, "picture")) is None:
         raise UsageError(f"a {run.manifest.pipeline} run has no picture; try `gridlake sql --grid`")
     with _style():
-        figure = _Picture(dpi=150, layout="constrained")
-        caption = picture.paint(figure, run)
-        figure.suptitle(f"{shortened(run.manifest.input, 70)}\n{caption}", fontsize=14)
-    return figure
+        figure: Any = ax.get_figure(root=True) if ax else _Picture(dpi=150, layout="constrained")
+        caption = picture.paint(Canvas(figure, run, ax, by, close_up))
+        title = f"{shortened(run.manifest.input, 70)}\n{caption}"
+        if ax:
+            ax.set_title(title)
+        else:
+            figure.suptitle(title, fontsize=13)
+    found: Figure = figure
+    return found
 
 
 class _Picture(Figure):
@@ -93,7 +123,7 @@ class _Picture(Figure):
         return picture.getvalue()
 
 
-def draw(run: StoredRun, path: Path, kind: str) -> None:
-    figure = figure_of(run)
+def draw(run: StoredRun, path: Path, kind: str, by: str | None, close_up: bool) -> None:
+    figure = figure_of(run, None, by, close_up)
     with _style():
         figure.savefig(path, format=kind)

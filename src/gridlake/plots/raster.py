@@ -3,8 +3,9 @@
 import math
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from gridlake.base.dense import Array
 from gridlake.base.errors import QueryError, UsageError, optional
 from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint
-from gridlake.engine.published import StoredRun, Window
+from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.run import own_module
 from gridlake.geo import systems
 from gridlake.lake.history import History
@@ -43,45 +44,40 @@ def _replacing_raster(target: Path) -> Iterator[Path]:
             new_side_file.unlink(missing_ok=True)
 
 
-def _write(
-    grid: dict[str, Any],
-    target: Path,
-    name: str,
-    kind: str,
-    nodata: float,
-    layer: Callable[[Window], Array],
-) -> None:
+def _write(grid: dict[str, Any], cells: Window, bands: list[Raster], target: Path) -> None:
+    """If `cells` are only some of the grid's, each becomes a larger cell with the same centre."""
     rasterio = optional("rasterio", "geo", "Writing GeoTIFF")
     warnings.filterwarnings("ignore", category=rasterio.errors.NotGeoreferencedWarning)
-    height, width = grid["height"], grid["width"]
-    profile = {
-        "driver": "GTiff",
-        "count": 1,
-        "dtype": kind,
-        "nodata": nodata,
-        "bigtiff": "if_safer",
-    }
-    profile |= {"height": height, "width": width, "tiled": True, "compress": "deflate"}
+    height, width, kind = len(cells.rows), len(cells.cols), bands[0].dtype
+    profile = {"driver": "GTiff", "count": len(bands), "dtype": kind, "nodata": bands[0].nodata}
+    profile |= {"height": height, "width": width, "bigtiff": "if_safer"}
+    profile |= {"tiled": True, "compress": "deflate", "interleave": "band"}
     if grid["origin_x"] is not None:
         order = ("x_per_col", "x_per_row", "origin_x", "y_per_col", "y_per_row", "origin_y")
-        profile["transform"] = rasterio.Affine(*(grid[key] for key in order))
+        size, corner = cells.cols.step, (1 - cells.cols.step) / 2
+        coarser = rasterio.Affine(size, 0, corner, 0, size, corner)
+        profile["transform"] = rasterio.Affine(*(grid[key] for key in order)) * coarser
     if grid["crs"]:
         profile["crs"] = systems.as_wkt(grid["crs"])
     step = max(1, _BAND_CELLS // width // _TILE) * _TILE
     windows = [((top, min(top + step, height)), (0, width)) for top in range(0, height, step)]
+    pieces = list(product(range(1, len(bands) + 1), windows))
     # GDAL reports no error that it meets as it closes a file, so the file is read back.
     with rasterio.Env(GDAL_CACHEMAX=64 << 20), _replacing_raster(target) as draft:
         written = []
         try:
             with rasterio.open(draft, "w", **profile) as raster:
-                raster.set_band_description(1, name)
-                for window in windows:
+                raster.descriptions = [each.name for each in bands]
+                for number, window in pieces:
                     checkpoint()
-                    cells = layer(Window(range(*window[0]), range(width))).astype(kind)
-                    raster.write(cells, 1, window=window)
-                    written.append(zlib.crc32(cells.data))
+                    own = cells._replace(rows=cells.rows[slice(*window[0])])
+                    values = bands[number - 1].cells(own).astype(kind)
+                    raster.write(values, number, window=window)
+                    written.append(zlib.crc32(values.data))
             with rasterio.open(draft) as raster:
-                found = [zlib.crc32(raster.read(1, window=window).data) for window in windows]
+                found = [
+                    zlib.crc32(raster.read(number, window=window).data) for number, window in pieces
+                ]
                 is_whole = found == written and bool(raster.crs) == bool(grid["crs"])
         except rasterio.errors.RasterioError as error:
             raise OSError(CUT_SHORT) from error
@@ -96,7 +92,7 @@ def write_raster(run: StoredRun, target: Path) -> None:
         raise UsageError(
             f"a {run.manifest.pipeline} run has no raster of its own; try `gridlake sql -o`"
         )
-    _write(grid, target, *loader.LOADER.raster(run))
+    _write(grid, run.window, loader.LOADER.rasters(run), target)
 
 
 def _value_column(rows: Relation) -> tuple[str, bool]:
@@ -187,4 +183,5 @@ def write_result(connection: Connection, lake: Lake, rows: Relation, target: Pat
         laid_out[down - top, across] = values
         return laid_out
 
-    _write(grid, target, name, kind, nodata, layer)
+    every_cell = Window(range(grid["height"]), range(grid["width"]))
+    _write(grid, every_cell, [Raster(name, kind, nodata, layer)], target)

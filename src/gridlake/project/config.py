@@ -14,8 +14,9 @@ from gridlake.base.errors import ModelError, UsageError, unknown
 from gridlake.engine import pipelines
 from gridlake.engine.job import Job
 from gridlake.lake import definitions
+from gridlake.lake.history import jobs_named
 from gridlake.lake.store import CONFIG_NAME, Lake, local_path, locate, path_or_url, read_config
-from gridlake.project import alerts, exports, feeding
+from gridlake.project import alerts, exports, feeding, matrix
 from gridlake.project.cron import checked
 from gridlake.project.definition import AN_HOUR, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
@@ -102,6 +103,7 @@ class _Entry(Options):
     cron: str | None = option(None, _TEXT)
     every: float | None = option(None, Kind("from 1 second to 366 days", _every, float))
     timezone: str | None = option(None, Kind("a time zone, such as Europe/Paris", _time_zone, str))
+    matrix: dict[str, Any] | None = option(None, Kind("a table of lists", _table, dict))
 
 
 _ENTRY_KEYS = [each.name for each in _Entry.declared()]
@@ -185,11 +187,6 @@ def _job(
 
 def _upstream_first(after: Mapping[str, Sequence[str]]) -> list[str]:
     """The jobs that follow none, in the file's order, and then their followers."""
-    for name, earlier in after.items():
-        if wrong := set(earlier) - after.keys():
-            raise UsageError(
-                f"job {name!r}: key 'after': {unknown('job', min(wrong), list(after))}"
-            )
     sorter = TopologicalSorter(dict.fromkeys(after, ()))
     for name, earlier in after.items():
         sorter.add(name, *earlier)
@@ -220,6 +217,23 @@ def _pipelines(entries: Mapping[str, _Entry], folder: Path) -> dict[str, Pipelin
             if first.folder != pipeline.folder:
                 raise UsageError(f"{pipeline.folder}: {first.folder} has the same name")
     return by_job
+
+
+def _entries(file: _File) -> tuple[dict[str, _Entry], dict[str, dict[str, Any]], dict[str, str]]:
+    """By job, with each matrix expanded: its entry, all its keys, and its name in the file."""
+    entries, keys, declared_as = {}, {}, {}
+    for name, given in file.jobs.items():
+        with _naming(f"job {name!r}"):
+            own = {key: value for key, value in given.items() if key in _ENTRY_KEYS}
+            entry = _validated(_Entry, own, "pipeline")
+            for job, its_keys in matrix.expanded(name, given, _ENTRY_KEYS).items():
+                if job in entries:
+                    raise UsageError(f"two jobs are named {job!r}")
+                entries[job], keys[job], declared_as[job] = entry, its_keys, name
+    for job, entry in entries.items():
+        with _naming(f"job {declared_as[job]!r}: key 'after'"):
+            entries[job] = replace(entry, after=jobs_named(entry.after, entries))
+    return entries, keys, declared_as
 
 
 def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
@@ -284,8 +298,8 @@ def load(
         own_lake = _own_lake(path, named_lake)
         root = locate(lake or own_lake)
         notify = list(map(alerts.expanded, file.notify)) if alerting and root == own_lake else []
-        if wrong := set(only) - file.jobs.keys():
-            raise UsageError(unknown("job", min(wrong), list(file.jobs)))
+        entries, keys, declared_as = _entries(file)
+        only = jobs_named(only, entries)
         if models and not models.is_dir():
             raise UsageError(f"key 'models': there is no folder {models}")
         with _naming("key 'checks'"):
@@ -293,12 +307,10 @@ def load(
                 [str(_from(folder, "checks", each)) for each in file.checks]
             )
 
-        entries, schedules = {}, {}
-        for name, keys in file.jobs.items():
-            with _naming(f"job {name!r}"):
-                own = {key: value for key, value in keys.items() if key in _ENTRY_KEYS}
-                entries[name] = _validated(_Entry, own, "pipeline")
-                schedules[name] = _schedule(entries[name])
+        schedules = {}
+        for name, entry in entries.items():
+            with _naming(f"job {declared_as[name]!r}"):
+                schedules[name] = _schedule(entry)
         found = _pipelines(entries, folder)
         if export:
             kept = definitions.of_runs(Lake(root), ()).values()
@@ -309,7 +321,7 @@ def load(
             is_chosen = not only or name in only or any(each in jobs for each in after[name])
             with _naming(f"job {name!r}"):
                 flags = (overrides or {}) if is_chosen else {}
-                job = _job(name, entries[name], file.jobs[name], found[name], folder, models, flags)
+                job = _job(name, entries[name], keys[name], found[name], folder, models, flags)
             if is_chosen:
                 jobs[name] = job
 
@@ -325,6 +337,7 @@ def load(
         pipelines=found,
         schedules=schedules,
         after=after,
+        declared_as=declared_as,
         own_lake=own_lake,
     )
     if export:

@@ -60,6 +60,7 @@ class Project:
     pipelines: Mapping[str, Pipeline] = field(default_factory=dict)
     schedules: Mapping[str, Schedule] = field(default_factory=dict)
     after: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    declared_as: Mapping[str, str] = field(default_factory=dict)  # its own name, or its matrix's
     flow: str | None = None  # with no config: the job of the flow that has made this project
     own_lake: Path | None = None  # that of the config, if no other is given
     notes: Sequence[str] = ()  # on what this run leaves out

@@ -128,7 +128,7 @@ class _Grids:
     cells: int = 0  # of them all
 
     def _extent_of(self, run_id: str | None) -> Extent:
-        if run_id not in self.runs:
+        if run_id is None or run_id not in self.runs:
             jobs = ", ".join(self.job.after)
             raise InputError(f"the run_id {quoted(str(run_id))}, which is no current run of {jobs}")
         parameters = self.runs[run_id]
@@ -203,7 +203,7 @@ def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
 
 
 def _parameters_by_run(connection: Connection, snapshot: Snapshot) -> dict[str, dict[str, Any]]:
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name in {run.pipeline for run in snapshot.current}:
         table = snapshot.pipelines[name].tables["parameters"]
         wanted = [identifier(each) for each in table.names if each in _OF_AN_EXTENT]

@@ -18,7 +18,7 @@ from gridlake.engine.job import Job
 from gridlake.engine.results import Failure, Outcome
 from gridlake.lake import catalog, health, index, model_index
 from gridlake.lake.health import Kind, Record, Records
-from gridlake.lake.history import History
+from gridlake.lake.history import History, is_of
 from gridlake.lake.records import now
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, models, project_checks
@@ -203,8 +203,11 @@ class Recorder:
         return alerts.update(self.project.lake, self.project.notify, self.failures)
 
 
-def record_stop(project: Project, jobs: Sequence[str], cause: object) -> list[str]:
-    """For jobs that could not start, or whose process was killed."""
+def record_stop(project: Project, names: Sequence[str], cause: object) -> list[str]:
+    """For jobs or matrices that could not start, or whose process was killed."""
     recorder = Recorder(project)
-    recorder.stopped(jobs, cause)
+    records = health.read(recorder.lake).values()
+    known = [each.name for each in records if each.kind == "job" and not each.is_removed]
+    for name in names:
+        recorder.stopped([job for job in known if is_of(job, name)] or [name], cause)
     return recorder.finish()

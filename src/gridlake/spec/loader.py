@@ -144,9 +144,14 @@ def parse(
     """
     with naming(file.path):
         query = parser.parse(connection, file.text, folder)
+    model = declared(file, query.text)
+    reads = {_resolve(file, name, known) for name in query.tables}
+    # A table macro may read any table of its pipeline, and is too slow to stand in a view.
+    reads |= {name for name in known if name.partition(".")[0] in query.macro_schemas}
     return replace(
-        declared(file, query.text),
-        reads=tuple(sorted({_resolve(file, name, known) for name in query.tables})),
+        model,
+        stored=model.stored or bool(query.macro_schemas),
+        reads=tuple(sorted(reads)),
         reads_files=query.reads_files,
         is_ordered=query.is_ordered,
         is_volatile=query.is_volatile,

@@ -306,7 +306,29 @@ class PeelOptions(GridOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegionsOptions(GridOptions):
+class MeasuringOptions(GridOptions):
+    """For a pipeline that gives metres, or shares of the landscape."""
+
+    planar: bool = option(False, SWITCH, "Measure on the map's plane, however that distorts.")
+    all_classes: bool = option(False, SWITCH, "Take every value for a class, also -9999 or 0.5.")
+
+    @property
+    def is_planar(self) -> bool:
+        return self.planar
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowsOptions(MeasuringOptions):
+    radius: Sequence[float] | None = option(None, LENGTHS, "The windows' radii, such as 250,500.")
+    value: str | Sequence[str] | None = option(
+        None, CELL_VALUES, "A class to give metrics of. Repeatable. Default: all."
+    )
+    step: int = option(1, whole(1), "Keep only every Nth row and column.")
+    square: bool = option(False, SWITCH, "Take the square around each circle.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegionsOptions(MeasuringOptions):
     connectivity: int = option(
         4, one_of(4, 8), "8 also joins cells that touch at a corner, as FRAGSTATS does by default."
     )
@@ -324,8 +346,7 @@ class RegionsOptions(GridOptions):
         None, LENGTHS, "Circles of these radii around the sites of --zones. Implies --cut-out."
     )
     cut_out: bool = option(False, SWITCH, "Measure each zone alone, so that zones may overlap.")
-    planar: bool = option(False, SWITCH, "Measure on the map's plane, however that distorts.")
-    all_classes: bool = option(False, SWITCH, "Take every value for a class, also -9999 or 0.5.")
+    border: bool = option(False, SWITCH, "Judge cores on the map beyond each zone's rim.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -334,14 +355,11 @@ class RegionsOptions(GridOptions):
         for name in ("zone_field", "zone_layer", "radius"):
             if getattr(self, name) and self.zones is None:
                 raise UsageError(f"{name} needs zones")
-        if self.cut_out and not self.is_zoned:
-            raise UsageError("cut_out needs zones")
+        for name in ("cut_out", "border"):
+            if getattr(self, name) and not self.is_zoned:
+                raise UsageError(f"{name} needs zones")
         if self.radius:
             object.__setattr__(self, "cut_out", True)
-
-    @property
-    def is_planar(self) -> bool:
-        return self.planar
 
     @property
     def is_zoned(self) -> bool:

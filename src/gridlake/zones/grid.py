@@ -33,6 +33,7 @@ class Window:
     cols: range  # those of a circle may go on past the rim, round the earth
     holds: Callable[[range], Array]  # for some of its rows, which cells are in the zone
     cells_beyond: int  # those that it would have past the map's rim
+    attributes: str | None = None  # JSON
     site: str | None = None
     radius: float | None = None
 
@@ -93,26 +94,40 @@ def _shelves(windows: list[Window], width: int) -> Iterator[list[tuple[int, int]
     yield shelf
 
 
-def fill_sheet(windows: list[Window], read: ReadCodes, cells: Spool, zones: Spool) -> Array:
-    """Write the sheet's cells and their zones. Gives each window's offsets in rows and columns."""
+def fill_sheet(
+    windows: list[Window], read: ReadCodes, cells: Spool, zones: Spool, frames: Spool | None
+) -> Array:
+    """Write the sheet's cells and their zones. Gives each window's offsets in rows and columns.
+
+    With `frames`, a window also keeps its cells outside the zone, and those tell whose they are.
+    """
     area = sum((len(each.rows) + 1) * (len(each.cols) + 1) for each in windows if each.rows)
     width = max(1, math.isqrt(area), *(len(each.cols) for each in windows if each.rows))
-    check_size(area // width, width, cells.limits)
+    try:
+        check_size(area // width, width, cells.limits)
+    except InputError as error:
+        radius = max(each.radius or 0 for each in windows)
+        what = f"circles of up to --radius {radius:.12g}" if radius else "zones"
+        cause = f"side by side, the {len(windows):,} {what} make too large a sheet: {error.cause}"
+        raise InputError(cause) from error
     offsets, step = np.zeros((len(windows), 2), np.int64), max(1, _BAND_CELLS // width)
     for shelf in _shelves(windows, width):
         height = len(windows[shelf[0][0]].rows) + 1 if shelf else 1
         for at, left in shelf:
             offsets[at] = windows[at].rows.start - cells.height, windows[at].cols.start - left
         for top in range(0, height, step):
-            codes, zone = np.zeros((2, min(step, height - top), width), np.uint32)
+            codes, zone, frame = np.zeros((3, min(step, height - top), width), np.uint32)
             for at, left in shelf:
                 window = windows[at]
                 if rows := window.rows[top : top + step]:
                     place = np.s_[: len(rows), left : left + len(window.cols)]
                     holds = window.holds(rows)
-                    codes[place], zone[place] = read(rows, window.cols) * holds, holds * (at + 1)
+                    codes[place] = read(rows, window.cols) * (holds | (frames is not None))
+                    zone[place], frame[place] = holds * (at + 1), at + 1
             cells.append(codes.astype(np.min_scalar_type(codes.max())))
             zones.append(zone.astype(np.min_scalar_type(len(windows))))
+            if frames:
+                frames.append(frame.astype(np.min_scalar_type(len(windows))))
     return offsets
 
 
@@ -130,7 +145,9 @@ class ZonedGrid(Grid):
     """A grid whose cells in no zone are no-data."""
 
     zones: Zones
-    windows: pl.DataFrame  # by code from 1: site, radius, cells_beyond, row_offset and col_offset
+    windows: pl.DataFrame  # by code from 1: cells_beyond, and most columns of `zone_windows`
+    has_border: bool  # the cells outside the zones count for the cores
+    frames: Zones | None = None  # of a sheet with a border: the window that each cell is in
     cut_from: Extent | None = None  # set if the grid is a sheet of zones, and not the map itself
 
     @property
@@ -143,7 +160,7 @@ class ZonedGrid(Grid):
 
     def on_the_map(self, cells: Array) -> Array:
         rows, cols = cells.T
-        zones = self.zones.codes(rows[0], rows[-1] + 1)[rows - rows[0], cols]
+        zones = (self.frames or self.zones).codes(rows[0], rows[-1] + 1)[rows - rows[0], cols]
         return np.asarray(
             cells + self.windows.select("row_offset", "col_offset").to_numpy()[zones - 1]
         )
@@ -151,6 +168,22 @@ class ZonedGrid(Grid):
     def codes(self, top: int, bottom: int) -> Array:
         codes: Array = super().codes(top, bottom) * (self.zones.codes(top, bottom) > 0)
         return codes
+
+    def map_rows(self, top: int, bottom: int) -> Array:
+        """The row on the map of each cell in some rows."""
+        rows = np.arange(top, bottom)[:, None]
+        if self.frames is None:
+            return rows
+        offsets = np.append(0, self.windows["row_offset"])
+        return np.asarray(rows + offsets[self.frames.codes(top, bottom)])
+
+    def codes_with_border(self, top: int, bottom: int) -> Array:
+        return super().codes(top, bottom)
+
+    def pieces(self) -> Iterator[tuple[int, Array]]:
+        """With a border, the cells outside the zones must be of known classes too."""
+        for top, codes in super().pieces():
+            yield top, self.codes_with_border(top, top + len(codes)) if self.has_border else codes
 
     def codes_with_zones(self, top: int, bottom: int) -> Array:
         """One number for each cell's zone and value, which `divmod` by the values takes apart."""
@@ -179,6 +212,12 @@ def survey(grid: ZonedGrid, notes: list[str]) -> pl.DataFrame:
         shown = ", ".join(quoted(names[at] or "") for at in empty[:_MOST_NAMED])
         more = ", ..." if len(empty) > _MOST_NAMED else ""
         notes.append(f"no cell with a value lies in {counted(len(empty), 'zone')}: {shown}{more}")
+    circles = grid.windows.drop_nulls("radius")
+    if cut_short := (circles["cells_beyond"] > 0).sum():
+        notes.append(
+            f"the map's rim cuts off {cut_short:,} of {counted(circles.height, 'circle')}; "
+            "regions.zones has the coverage of each"
+        )
     return grid.windows.with_columns(
         zone=pl.Series(names[1:], dtype=pl.String), full_cells=pl.col("cells_beyond") + cells[1:]
     )

@@ -5,6 +5,7 @@ only files that are known to be of a form that holds its shapes itself.
 """
 
 import json
+import math
 import re
 import shutil
 import tempfile
@@ -50,6 +51,7 @@ _NOT_READ = {
 _XML_ROOTS = {"OGRVRTDataSource": "a VRT", "FeatureCollection": "GML", "gpx": "GPX"}
 _ADVICE = "save the zones as GeoPackage, GeoJSON or a shapefile, or sites as CSV"
 Wanted = Literal["polygon", "point"]
+Attributes = dict[str, Any]
 
 _USUAL_SITE_FIELDS = ("site", "name", "site_id", "site_name", "plot", "id")
 _UNKNOWN_CODE_PAGES = (b"\0", b"\x57")  # in a .dbf's header: none, and that of its writer's system
@@ -136,6 +138,7 @@ class Features:
     names: list[str | None]
     field: str | None  # that of the names
     crs: str | None
+    rows: list[Attributes]  # the other fields
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,30 @@ def as_names(values: Sequence[object] | None, field: str | None, count: int) -> 
         else:
             names.append(plain_number(str(value)) if isinstance(value, float) else str(value))
     return names
+
+
+def as_json(rows: Sequence[Attributes]) -> str:
+    """What all the rows of one zone agree on. A field in which they differ is null."""
+    agreed = {
+        name: value if all(row[name] == value for row in rows) else None
+        for name, value in rows[0].items()
+    }
+    finite = {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in agreed.items()
+    }
+    return json.dumps(finite, ensure_ascii=False, default=str)
+
+
+def _features(
+    table: pa.Table, shapes: pa.Array, given: str | None, wanted: Wanted, crs: str | None
+) -> Features:
+    """`table` has the fields, but not the shapes."""
+    field = name_field(table.column_names, given, wanted)
+    names = as_names(table[field].to_pylist() if field else None, field, len(shapes))
+    rows = table.drop_columns(field or []).to_pylist() or [{}] * len(shapes)
+    drawn = geo("shapely").from_wkb(shapes.to_pylist(), on_invalid="fix")
+    return Features(drawn, names, field, crs, rows)
 
 
 def _unpacked(path: Path, folder: Path, reading: Reading) -> Path:
@@ -244,37 +271,29 @@ def _has_no_encoding(source: str) -> bool:
         return file.read(30)[29:] in _UNKNOWN_CODE_PAGES
 
 
-def _decoded(texts: list[str], notes: list[str]) -> list[str]:
-    """Texts that were read byte for byte, as Latin-1."""
-    if all(text.isascii() for text in texts):
-        return texts
-    from bs4.dammit import UnicodeDammit  # slow to import
-
-    data = "\0".join(texts).encode("latin-1")
-    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
-    if found.original_encoding != "utf-8":
+def _encoding(layer: _Layer, notes: list[str]) -> str | None:
+    """That of a shapefile which names none."""
+    if not _has_no_encoding(layer.source):
+        return None
+    try:
+        _, table = geo("pyogrio").raw.read_arrow(
+            layer.source, encoding="UTF-8", read_geometry=False
+        )
+        table.validate(full=True)
+        table.to_pydict()
+    except (UnicodeError, pa.ArrowException):
         notes.append("--zones: it has no .cpg file, so its names were read as Windows-1252")
-    return str(found.unicode_markup).split("\0")
+        return "CP1252"
+    return "UTF-8"
 
 
 def _read_layer(layer: _Layer, given: str | None, wanted: Wanted, notes: list[str]) -> Features:
-    pyogrio = geo("pyogrio")
-    encoding = "ISO-8859-1" if _has_no_encoding(layer.source) else None
-    which = {"layer": layer.name_in_source, "encoding": encoding}
-    about = pyogrio.read_info(layer.source, **which)
-    own_fields = list(about["fields"])
-    fields = _decoded(own_fields, []) if encoding else own_fields
-    field = name_field(fields, given, wanted)
-    at = [] if field is None else [fields.index(field)]
     # Through Arrow, or one null would turn 64-bit ids into floats.
-    meta, table = pyogrio.raw.read_arrow(
-        layer.source, columns=[own_fields[each] for each in at], **which
+    meta, table = geo("pyogrio").raw.read_arrow(
+        layer.source, layer=layer.name_in_source, encoding=_encoding(layer, notes)
     )
-    binary = table[meta["geometry_name"] or "wkb_geometry"].to_pylist()
-    names = as_names(table[own_fields[at[0]]].to_pylist() if at else None, field, len(binary))
-    if encoding:
-        names = [name or None for name in _decoded([name or "" for name in names], notes)]
-    return Features(geo("shapely").from_wkb(binary, on_invalid="fix"), names, field, about["crs"])
+    shapes = table[meta["geometry_name"] or "wkb_geometry"]
+    return _features(table.select(list(meta["fields"])), shapes, given, wanted, meta["crs"])
 
 
 def _read_geoparquet(path: Path, given: str | None, wanted: Wanted) -> Features | None:
@@ -287,11 +306,9 @@ def _read_geoparquet(path: Path, given: str | None, wanted: Wanted) -> Features 
                 raise InputError("its shapes are in GeoArrow's encoding; save them as WKB")
             others = (each for each in parquet.schema_arrow if each.name not in about["columns"])
             fields = [each.name for each in others if not pa.types.is_struct(each.type)]
-            field, table = name_field(fields, given, wanted), parquet.read()
-            shapes = geo("shapely").from_wkb(table[name].to_pylist(), on_invalid="fix")
-            names = as_names(table[field].to_pylist() if field else None, field, len(shapes))
-            crs = column.get("crs", "OGC:CRS84")
-            return Features(shapes, names, field, json.dumps(crs) if isinstance(crs, dict) else crs)
+            table, crs = parquet.read(), column.get("crs", "OGC:CRS84")
+            system = json.dumps(crs) if isinstance(crs, dict) else crs
+            return _features(table.select(fields), table[name], given, wanted, system)
     return None
 
 

@@ -5,6 +5,7 @@ far from the map is cut off first: it may have no place in the map's system, or 
 """
 
 import warnings
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -19,7 +20,7 @@ from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
 from gridlake.readers.reading import Spool
 from gridlake.zones.grid import Spooled, Window, within
-from gridlake.zones.layers import Features, geo
+from gridlake.zones.layers import Features, as_json, geo
 
 _LATTICE = 33  # points to a side
 _CELLS_TO_AN_EDGE = 4
@@ -177,6 +178,7 @@ class Polygons:
     shapes: Array  # those that reach the map, in col and row
     codes: Array  # by shape
     cells_beyond: list[int]  # by code
+    attributes: list[str | None]  # by code
 
     @classmethod
     def of(cls, features: Features, extent: Extent, notes: list[str]) -> "Polygons":
@@ -194,7 +196,11 @@ class Polygons:
         wholes = _by_zone(polygons, codes, len(code_of))
         pieces = _by_zone(shapes, on_the_map, len(code_of))
         beyond = [_cells_beyond(placing, *zone) for zone in zip(wholes, pieces, strict=True)]
-        return cls(extent, list(code_of), shapes, on_the_map, beyond[: len(code_of)])
+        rows = defaultdict(list)
+        for name, row in zip(features.names, features.rows, strict=True):
+            rows[name].append(row)
+        attributes = [name and as_json(rows[name]) for name in code_of]
+        return cls(extent, list(code_of), shapes, on_the_map, beyond[: len(code_of)], attributes)
 
     def windows(self) -> list[Window]:
         found, by_zone = [], _by_zone(self.shapes, self.codes, len(self.values))
@@ -205,7 +211,11 @@ class Polygons:
                 rows = within(top, bottom, self.extent.height)
                 cols = within(left, right, self.extent.width)
             holds = partial(_holds, shapes, cols)
-            found.append(Window(name or "", rows, cols, holds, self.cells_beyond[code]))
+            found.append(
+                Window(
+                    name or "", rows, cols, holds, self.cells_beyond[code], self.attributes[code]
+                )
+            )
         return found
 
     def _refuse_overlap(self, one: Array, other: Array, differs: Array, top: int) -> None:

@@ -1,7 +1,7 @@
 """Reading a map in zones: squares, those of a raster, polygons, or circles around sites."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +21,7 @@ from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading, Spool, faults_in
 from gridlake.spec.options import GridOptions, RegionsOptions
-from gridlake.zones import layers, sites
+from gridlake.zones import border, layers, sites
 from gridlake.zones.grid import Spooled, Squares, Window, ZonedGrid, fill_sheet, within
 from gridlake.zones.polygons import Polygons
 
@@ -159,9 +159,15 @@ def _read_raster(
     return raster
 
 
-def _windows_table(cells_beyond: list[int] | Array) -> pl.DataFrame:
+def _windows_table(
+    cells_beyond: list[int] | Array, attributes: Sequence[str | None] = ()
+) -> pl.DataFrame:
     return pl.DataFrame({"cells_beyond": pl.Series(cells_beyond, dtype=pl.Int64)}).with_columns(
-        site=pl.lit(None, pl.String), radius=pl.lit(None, pl.Float64), row_offset=0, col_offset=0
+        site=pl.lit(None, pl.String),
+        radius=pl.lit(None, pl.Float64),
+        row_offset=0,
+        col_offset=0,
+        attributes=pl.Series(attributes or [None] * len(cells_beyond), dtype=pl.String),
     )
 
 
@@ -213,19 +219,28 @@ class _ZonedReading:
                 return self._areas(path, extent).windows()
             return sites.circles_around(path, self.options, extent, self.reading)
 
-    def _spool(self) -> Spool:
-        return Spool(self.scratch / "zone-codes", self.reading.limits)
+    def _spool(self, name: str = "zone-codes") -> Spool:
+        return Spool(self.scratch / name, self.reading.limits)
 
     def cut_out(self) -> ZonedGrid:
-        cut: dict[str, Any] = {}
-        spool = self._spool()
+        cut: dict[str, Any] = {"has_border": self.options.border}
+        spool, frames = self._spool(), self._spool("frames") if self.options.border else None
 
         def cutter(extent: Extent, read: ReadCodes, cells: Spool) -> None:
             windows = self._windows(extent)
-            offsets = fill_sheet(windows, _round_the_earth(read, extent), cells, spool)
+            if frames:
+                windows = [
+                    border.widened(each, self.options.edge_depth, extent) for each in windows
+                ]
+            offsets = fill_sheet(windows, _round_the_earth(read, extent), cells, spool, frames)
             cut["cut_from"] = extent
             cut["zones"] = Spooled([None, *(each.name for each in windows)], spool)
-            cut["windows"] = _windows_table([each.cells_beyond for each in windows]).with_columns(
+            cut["frames"] = frames and Spooled(cut["zones"].values, frames)
+            beyond, attributes = (
+                [each.cells_beyond for each in windows],
+                [each.attributes for each in windows],
+            )
+            cut["windows"] = _windows_table(beyond, attributes).with_columns(
                 site=pl.Series([each.site for each in windows], dtype=pl.String),
                 radius=pl.Series([each.radius for each in windows], dtype=pl.Float64),
                 row_offset=offsets[:, 0],
@@ -237,6 +252,7 @@ class _ZonedReading:
 
     def in_place(self) -> ZonedGrid:
         grid = read_grid(self.reading, self.scratch, self.options)
+        zoned = partial(ZonedGrid, **vars(grid), has_border=self.options.border)
         if size := self.options.zone_size:
             count = math.ceil(grid.height / size) * math.ceil(grid.width / size)
             if count > self.reading.limits.max_values:
@@ -244,13 +260,12 @@ class _ZonedReading:
                     f"--zone-size {size} makes {count:,} zones; raise it, or --max-values"
                 )
             squares = Squares(size, grid.height, grid.width)
-            return ZonedGrid(
-                **vars(grid), zones=squares, windows=_windows_table(squares.cells_beyond)
-            )
+            return zoned(zones=squares, windows=_windows_table(squares.cells_beyond))
         with self._file() as path:
             areas = self._areas(path, grid.extent)
             zones = areas.burnt(self._spool()) if isinstance(areas, Polygons) else areas
-        return ZonedGrid(**vars(grid), zones=zones, windows=_windows_table(areas.cells_beyond[1:]))
+        attributes = areas.attributes[1:] if isinstance(areas, Polygons) else ()
+        return zoned(zones=zones, windows=_windows_table(areas.cells_beyond[1:], attributes))
 
 
 def read_zoned(

@@ -1,8 +1,6 @@
-"""Sites, from a layer of points or from a table, and the circles around them on a map.
+"""Sites, from a layer of points or from a table, and the circles around them on a map."""
 
-In each row, a circle holds the cells between two columns.
-"""
-
+import re
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,74 +11,23 @@ import polars as pl
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
-from gridlake.geo import systems
-from gridlake.geo.georeference import Extent, Graticule
+from gridlake.geo import circles, systems
+from gridlake.geo.georeference import Extent
 from gridlake.readers import small_tables
 from gridlake.readers.reading import Reading
 from gridlake.readers.tables import LATITUDES, LONGITUDES
-from gridlake.readers.text import NUMBER
+from gridlake.readers.text import MISSING, NUMBER
 from gridlake.spec.options import RegionsOptions
 from gridlake.zones import layers
 from gridlake.zones.grid import Window, within
 from gridlake.zones.polygons import Placing
 
-_MOST_ROWS = 20_000_000  # of all circles together
-_ON_THE_LINE = 1 + 1e-9  # a centre that lies just on the circle is in it, however it is rounded
+_CODE = re.compile(r"0\d|\d{19}")
 _AXES = (
     (LONGITUDES, LATITUDES),
     (("decimallongitude",), ("decimallatitude",)),  # as Darwin Core names them
     (("x", "easting"), ("y", "northing")),
 )
-
-
-def _rows_around(row: Array, reach: Array) -> tuple[Array, Array]:
-    """The rows within each circle's reach, and the circle of each."""
-    counts = 2 * np.ceil(reach) + 3
-    if counts.sum() > _MOST_ROWS:
-        raise InputError(f"the circles span over {_MOST_ROWS:,} rows; give fewer or smaller ones")
-    counts = counts.astype(np.int64)
-    circle = np.arange(len(row)).repeat(counts)
-    middles = counts.cumsum() - (counts + 1) // 2
-    return np.arange(len(circle)) - middles[circle] + np.floor(row)[circle].astype(np.int64), circle
-
-
-def _on_the_plane(extent: Extent, row: Array, radius: Array) -> tuple[Array, ...]:
-    """For each row of each circle: its middle from the site and half its length, in columns."""
-    if (metres := extent.georeference.metres_per_unit) is None:
-        raise InputError(
-            "the map is in degrees, but its rows are no parallels, so it has no metres; "
-            "give its true system with --crs, or reproject it with north up"
-        )
-    along, down = extent.georeference.steps * metres
-    width = np.hypot(*along)
-    height = abs(along[0] * down[1] - along[1] * down[0]) / width
-    rows, circle = _rows_around(row, radius / height)
-    below = rows + 0.5 - row[circle]
-    with np.errstate(invalid="ignore"):  # NaN, for a row that it does not reach
-        half = np.sqrt(radius[circle] ** 2 - (below * height) ** 2) / width
-    return rows, circle, -below * (along @ down) / width**2, half
-
-
-def _on_the_ellipsoid(graticule: Graticule, row: Array, radius: Array) -> tuple[Array, ...]:
-    distance, own = graticule.ellipsoid.distance, graticule.reduced_latitudes(row)
-    reach, meridian = np.ones(len(row)), np.zeros(len(row))
-    for side in (-1, 1):
-        while reach.max() < _MOST_ROWS:
-            end = row + side * reach
-            is_inside = distance(meridian, own, graticule.reduced_latitudes(end)) <= radius
-            if not (is_inside := is_inside & graticule.has_rows(end)).any():
-                break
-            reach[is_inside] *= 2
-    rows, circle = _rows_around(row, reach)
-    own, other, radius = own[circle], graticule.reduced_latitudes(rows + 0.5), radius[circle]
-    inside, outside = np.zeros(len(rows)), np.full(len(rows), np.pi)
-    is_reached = (distance(inside, own, other) <= radius) & graticule.has_rows(rows)
-    for _ in range(48):  # by halving, to a fraction of a micrometre
-        middle = (inside + outside) / 2
-        is_inside = distance(middle, own, other) <= radius
-        inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
-    half = np.where(is_reached, inside / graticule.radians_per_col, np.nan)
-    return rows, circle, np.zeros(len(rows)), half
 
 
 def copies_of_the_map(extent: Extent) -> list[tuple[int, int]]:
@@ -98,20 +45,14 @@ def _holds(top: int, spans: list[tuple[Array, Array]], cols: range, rows: range)
 
 
 def _circles(
-    names: list[str], places: Array, radii: Sequence[float], extent: Extent
+    sites: dict[str, str], places: Array, radii: Sequence[float], extent: Extent
 ) -> list[Window]:
-    """`places` are the sites' col and row."""
+    """`sites` are their attributes by name, and `places` their col and row."""
+    names = list(sites)
     is_placed = (abs(places) < 2**40).all(axis=1).repeat(len(radii))
     col, row = np.where(is_placed[:, None], places.repeat(len(radii), axis=0), 0).T
-    radius = np.tile(radii, len(names)) * _ON_THE_LINE
-    if graticule := extent.graticule:
-        rows, circle, middle, half = _on_the_ellipsoid(graticule, row, radius)
-    else:
-        rows, circle, middle, half = _on_the_plane(extent, row, radius)
-    middle = middle + col[circle] - 0.5
-    firsts, lasts = np.ceil(middle - half), np.floor(middle + half)
-    if graticule:  # around a pole, the two ends of a row meet
-        lasts = np.minimum(lasts, firsts + round(graticule.cols_around) - 1)
+    radius = np.tile(radii, len(names))
+    circle, rows, firsts, lasts = circles.spans(extent, col, row, radius)
 
     found = []
     ends = circle.searchsorted(np.arange(len(radius) + 1))
@@ -130,13 +71,14 @@ def _circles(
         beyond = int((last - first + 1)[is_held].sum() - (right - left + 1)[is_on].sum())
         site, metres = names[at // len(radii)], radii[at % len(radii)]
         holds = partial(_holds, row[0], spans, across)
-        found.append(Window(f"{site}_{metres:.12g}", down, across, holds, beyond, site, metres))
+        name = f"{site}_{metres:.12g}"
+        found.append(Window(name, down, across, holds, beyond, sites[site], site, metres))
     return found
 
 
 class _Sites:
-    def __init__(self, crs: str | None, is_in_degrees: bool) -> None:
-        self.crs, self.is_in_degrees = crs, is_in_degrees
+    def __init__(self, crs: str | None, is_in_degrees: bool, rows: list[layers.Attributes]) -> None:
+        self.crs, self.is_in_degrees, self.rows = crs, is_in_degrees, rows
         self.points: dict[str, tuple[float, float]] = {}
 
     def fault(self, name: str | None, x: float, y: float) -> str | None:
@@ -155,7 +97,7 @@ class _Sites:
 
 def _of_layer(features: layers.Features) -> _Sites:
     shapely, crs = layers.geo("shapely"), features.crs
-    sites = _Sites(crs, bool(crs and systems.require(crs).is_geographic))
+    sites = _Sites(crs, bool(crs and systems.require(crs).is_geographic), features.rows)
     for number, (shape, name) in enumerate(zip(features.shapes, features.names, strict=True), 1):
         points = shapely.get_coordinates(shape)
         if len(points) > 1:
@@ -176,18 +118,37 @@ def _axes(names: list[str]) -> list[int]:
     return []
 
 
-def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
-    rows: list[tuple[int | None, list[str]]]
+def _typed(texts: list[str]) -> Sequence[object]:
+    """A column of text as numbers, if all are. A code such as 007 is no number."""
+    given = [text for text in texts if not MISSING.fullmatch(text)]
+    if not given or not all(map(NUMBER.fullmatch, given)) or any(map(_CODE.match, given)):
+        return [text or None for text in texts]
+    kind = int if all(text.lstrip("+-").isdecimal() for text in given) else float
+    return [None if MISSING.fullmatch(text) else kind(text.replace(",", ".")) for text in texts]
+
+
+def _table(
+    path: Path,
+) -> tuple[list[str], list[tuple[int | None, list[str]]], list[layers.Attributes]]:
+    """Its columns' names; each row's line and its fields as text; and the rows with their types."""
     if layers.form_of(path) == "parquet":
         try:
-            frame = pl.read_parquet(path, glob=False).cast(pl.String).fill_null("")
+            frame = pl.read_parquet(path, glob=False)
+            texts = frame.cast(pl.String).fill_null("").rows()
         except pl.exceptions.PolarsError as error:
             raise InputError(f"cannot read it as a Parquet table: {error}") from error
-        names, rows = frame.columns, [(None, list(row)) for row in frame.rows()]
-    elif table := small_tables.find(small_tables.lines_of(path), _axes):
-        names, rows = table.names, [(line.number, fields) for line, fields in table.rows()]
-    else:
-        names, rows = [], []
+        return frame.columns, [(None, list(row)) for row in texts], frame.to_dicts()
+    if (table := small_tables.find(small_tables.lines_of(path), _axes)) is None:
+        return [], [], []
+    names = table.names
+    rows = [(line.number, fields + [""] * len(names)) for line, fields in table.rows()]
+    columns = {name: _typed([row[at] for _, row in rows]) for at, name in enumerate(names) if name}
+    typed = [{name: values[at] for name, values in columns.items()} for at in range(len(rows))]
+    return names, list(rows), typed
+
+
+def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
+    names, rows, typed = _table(path)
     if not (axes := _axes(names)):
         raise InputError("--radius needs points, or a table with lon and lat or with x and y")
     is_in_degrees = names[axes[0]].lower() not in _AXES[-1][0]
@@ -197,9 +158,10 @@ def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
         )
     crs = systems.LONGITUDE_AND_LATITUDE if is_in_degrees else extent.georeference.crs
     others = [name for at, name in enumerate(names) if name and at not in axes]
-    field, sites = layers.name_field(others, given_field, "point"), _Sites(crs, is_in_degrees)
+    field = layers.name_field(others, given_field, "point")
+    attributes = [{name: row[name] for name in row if name != field} for row in typed]
+    sites = _Sites(crs, is_in_degrees, attributes)
     for number, (line, fields) in enumerate(rows, 1):
-        fields += [""] * len(names)
         name = fields[names.index(field)] or None if field else str(number)
         for text in (fields[at] for at in axes):
             if text and not NUMBER.fullmatch(text):
@@ -254,7 +216,10 @@ def circles_around(
         raise InputError("it holds no site")
     points = np.array(list(sites.points.values()))
     places = _places(points, sites.crs, extent, reading.notes)
-    windows = _circles(list(sites.points), places, options.radius or (), extent)
+    attributes = {
+        name: layers.as_json([row]) for name, row in zip(sites.points, sites.rows, strict=True)
+    }
+    windows = _circles(attributes, places, options.radius or (), extent)
     if not any(each.rows for each in windows):
         if _any_on_the_map(places, extent):
             raise InputError("no circle holds the centre of a cell; give a larger --radius")

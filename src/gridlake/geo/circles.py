@@ -1,0 +1,89 @@
+"""Circles on a map. In each row, a circle holds the cells between two columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
+from gridlake.geo.georeference import Extent, Graticule
+
+MOST_ROWS = 20_000_000  # of all circles together
+_ON_THE_LINE = 1 + 1e-9  # a centre that lies just on the circle is in it, however it is rounded
+
+
+class Spans(NamedTuple):
+    """Some rows around each of some circles. Rows and columns go on past the map's rim."""
+
+    circle: Array
+    row: Array
+    first: Array  # NaN, or past `last`, in a row that the circle does not reach
+    last: Array
+
+
+def too_many_rows(radius: float) -> InputError:
+    cause = f"circles of --radius {radius:.12g} span over {MOST_ROWS:,} rows"
+    return InputError(f"{cause}; give fewer or smaller ones")
+
+
+def _rows_around(row: Array, reach: Array, radius: Array) -> tuple[Array, Array]:
+    """The rows within each circle's reach, and the circle of each."""
+    counts = 2 * np.ceil(reach) + 3
+    if counts.sum() > MOST_ROWS:
+        raise too_many_rows(radius.max() / _ON_THE_LINE)
+    counts = counts.astype(np.int64)
+    circle = np.arange(len(row)).repeat(counts)
+    middles = counts.cumsum() - (counts + 1) // 2
+    return np.arange(len(circle)) - middles[circle] + np.floor(row)[circle].astype(np.int64), circle
+
+
+def _on_the_plane(extent: Extent, row: Array, radius: Array) -> tuple[Array, ...]:
+    """For each row of each circle: its middle from the site and half its length, in columns."""
+    if (metres := extent.georeference.metres_per_unit) is None:
+        raise InputError(
+            "the map is in degrees, but its rows are no parallels, so it has no metres; "
+            "give its true system with --crs, or reproject it with north up"
+        )
+    along, down = extent.georeference.steps * metres
+    width = np.hypot(*along)
+    height = abs(along[0] * down[1] - along[1] * down[0]) / width
+    rows, circle = _rows_around(row, radius / height, radius)
+    below = rows + 0.5 - row[circle]
+    with np.errstate(invalid="ignore"):  # NaN, for a row that it does not reach
+        half = np.sqrt(radius[circle] ** 2 - (below * height) ** 2) / width
+    return rows, circle, -below * (along @ down) / width**2, half
+
+
+def _on_the_ellipsoid(graticule: Graticule, row: Array, radius: Array) -> tuple[Array, ...]:
+    distance, own = graticule.ellipsoid.distance, graticule.reduced_latitudes(row)
+    reach, meridian = np.ones(len(row)), np.zeros(len(row))
+    for side in (-1, 1):
+        while reach.max() < MOST_ROWS:
+            end = row + side * reach
+            is_inside = distance(meridian, own, graticule.reduced_latitudes(end)) <= radius
+            if not (is_inside := is_inside & graticule.has_rows(end)).any():
+                break
+            reach[is_inside] *= 2
+    rows, circle = _rows_around(row, reach, radius)
+    own, other, radius = own[circle], graticule.reduced_latitudes(rows + 0.5), radius[circle]
+    inside, outside = np.zeros(len(rows)), np.full(len(rows), np.pi)
+    is_reached = (distance(inside, own, other) <= radius) & graticule.has_rows(rows)
+    for _ in range(48):  # by halving, to a fraction of a micrometre
+        middle = (inside + outside) / 2
+        is_inside = distance(middle, own, other) <= radius
+        inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+    half = np.where(is_reached, inside / graticule.radians_per_col, np.nan)
+    return rows, circle, np.zeros(len(rows)), half
+
+
+def spans(extent: Extent, col: Array, row: Array, radius: Array) -> Spans:
+    """For circles of some metres around some places. A cell's centre is at the halves."""
+    if graticule := extent.graticule:
+        rows, circle, middle, half = _on_the_ellipsoid(graticule, row, radius * _ON_THE_LINE)
+    else:
+        rows, circle, middle, half = _on_the_plane(extent, row, radius * _ON_THE_LINE)
+    middle = middle + col[circle] - 0.5
+    first, last = np.ceil(middle - half), np.floor(middle + half)
+    if graticule:  # around a pole, the two ends of a row meet
+        last = np.minimum(last, first + round(graticule.cols_around) - 1)
+    return Spans(circle, rows, first, last)

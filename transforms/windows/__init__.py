@@ -1,0 +1,1 @@
+"""The twin of the queries in sql/windows/."""

@@ -1,0 +1,143 @@
+"""windows: measure the landscape in a moving window around each cell."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from gridlake.base.dense import Array
+from gridlake.base.errors import InputError
+from gridlake.base.text import quoted
+from gridlake.engine import grids
+from gridlake.engine.job import Job, Loader
+from gridlake.engine.results import WindowsSummary
+from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
+from gridlake.engine.source import Source
+from gridlake.geo import circles
+from gridlake.geo.georeference import Extent
+from gridlake.readers.builder import Grid
+from gridlake.readers.classes import Classes
+from gridlake.readers.grid import read_grid
+from gridlake.readers.reading import Reading
+from gridlake.spec.options import WindowsOptions
+from gridlake.transforms.windows.figures import rasters
+from gridlake.transforms.windows.landscape_metrics import BYTES_PER_WINDOW
+
+
+def _classified(run: Run, job: Job, options: WindowsOptions, reading: Reading) -> Grid:
+    grid = read_grid(reading, run.folder, options)
+    reading.notes += grids.unused_nodata(grid)
+    table = Classes(grid, grids.entries_of(job))
+    if not options.all_classes and (doubt := grids.doubt_of_values(table)):
+        raise InputError(doubt)
+    if table.entries:
+        grid = table.applied(reading.notes)
+    if doubt := grids.doubt_of_place(grid, reading):
+        raise InputError(doubt)
+    if grid.georeference.unit is None:
+        reading.notes.append("the grid has no unit, so the metrics take it to be in metres")
+    return grid
+
+
+def _survey(grid: Grid, step: int) -> tuple[list[str], int]:
+    """The classes that some cell has, and the cells that get windows."""
+    is_present, centres = np.zeros(len(grid.values), bool), 0
+    for top, codes in grid.pieces():
+        is_present[codes.ravel()] = True
+        centres += int(np.count_nonzero(codes[-top % step :: step, ::step]))
+    return sorted(str(grid.values[code]) for code in np.flatnonzero(is_present) if code), centres
+
+
+def _chosen(options: WindowsOptions, grid: Grid, present: list[str], notes: list[str]) -> list[str]:
+    if options.value is None:
+        return present
+    given = [options.value] if isinstance(options.value, str) else options.value
+    chosen = sorted(set(given if options.classes else map(grid.spelling, given)))
+    notes += [f"no cell has the class {quoted(each)}" for each in chosen if each not in present]
+    return chosen
+
+
+def _shapes(extent: Extent, rows: Array, radius: float, is_square: bool) -> pl.DataFrame:
+    """The spans of the windows in some rows. On the plane they are the same in each."""
+    centres = rows if extent.graticule else rows[:1]
+    alike = np.ones(len(centres))
+    found = circles.spans(extent, alike / 2, centres + 0.5, alike * radius)
+    own, is_held = centres[found.circle], found.first <= found.last
+    columns = {"row": own, "down": found.row - own, "west": found.first, "east": found.last}
+    spans = pl.DataFrame(columns).filter(is_held).cast(pl.Int32)
+    if is_square:
+        spans = spans.with_columns(pl.min("west").over("row"), pl.max("east").over("row"))
+    if not extent.graticule:
+        if len(rows) * spans.height > circles.MOST_ROWS:
+            raise circles.too_many_rows(radius)
+        every_row = pl.DataFrame({"row": rows}).cast(pl.Int32)
+        spans = every_row.join(spans.drop("row"), how="cross", maintain_order="left_right")
+    return spans.with_columns(radius=radius)
+
+
+def _row_sizes(extent: Extent, most_cells: int) -> pl.DataFrame:
+    """The weights of a window's cells add up within 64 bits."""
+    if extent.graticule:
+        sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height))
+        share = pl.col("cell_area") / pl.max("cell_area")
+        return sizes.with_columns(weight=(share * (2**62 // most_cells)).ceil().cast(pl.Int64))
+    along, down = extent.georeference.steps * (extent.georeference.metres_per_unit or 1)
+    return pl.DataFrame({"row": np.arange(extent.height)}).with_columns(
+        cell_area=abs(along[0] * down[1] - along[1] * down[0]),
+        weight=1,
+        bottom_face=np.hypot(*along),
+        side_face=np.hypot(*down),
+    )
+
+
+def _refuse_too_many(centres: int, radii: Sequence[float], classes: int, most: int) -> None:
+    if (rows := centres * len(radii) * (1 + classes)) > most:
+        raise InputError(
+            f"it would write {rows:,} rows, which is over the limit of {most:,}; give --step N for "
+            "every Nth row and column, or --value for fewer classes, or raise --max-cells"
+        )
+
+
+@step(writes=["parameters", "classes", "row_sizes", "spans"])
+def load(
+    run: Run, job: Job, options: WindowsOptions, source: Source
+) -> tuple[Grid, ManifestUpdate]:
+    reading, radii = source.reading(run.settings), options.radius or ()
+    grid, notes = _classified(run, job, options, reading), reading.notes
+    present, centres = _survey(grid, options.step)
+    chosen, extent = _chosen(options, grid, present, notes), grid.extent
+    _refuse_too_many(centres, radii, len(chosen), run.settings.max_cells)
+
+    rows = np.arange(0, grid.height, options.step)
+    spans = pl.concat(_shapes(extent, rows, radius, options.square) for radius in radii)
+    sizes = spans.group_by("radius", "row").agg(
+        cells=(pl.col("east").cast(pl.Int64) - pl.col("west") + 1).sum(), rows=pl.len()
+    )
+    for radius in sizes.group_by("radius").max().filter(cells=1)["radius"].sort():
+        notes.append(
+            f"a window of --radius {radius:.12g} holds only its own cell; radii are metres"
+        )
+    most_cells, most_rows = sizes.select(pl.max("cells", "rows")).row(0)
+    notes += check_budget(
+        run.settings.memory, grid.height, grid.width, BYTES_PER_WINDOW // 8, most_rows
+    )
+    run.write("spans", spans)
+    run.write("row_sizes", _row_sizes(extent, most_cells))
+    run.write("classes", {"value": pl.Series(chosen, dtype=pl.String)})
+    cols_around = round(extent.graticule.cols_around) if extent.graticule else None
+    grids.write_parameters(
+        run, grid, step=options.step, square=options.square, cols_around=cols_around
+    )
+    if grid.palette:
+        reading.form["palette"] = grid.palette
+    return grid, ManifestUpdate(form=reading.form, notes=notes)
+
+
+LOADER = Loader(
+    WindowsOptions,
+    WindowsSummary,
+    grids.with_steps_in(__name__),
+    grids.parameters,
+    needs=("radius",),
+    rasters=rasters,
+)
