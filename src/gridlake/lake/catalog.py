@@ -152,10 +152,11 @@ def model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: P
     return parser.with_schemas(connection, rows, schemas)
 
 
-def _fill(connection: Connection, snapshot: Snapshot) -> None:
+def _fill(connection: Connection, snapshot: Snapshot, all_macros: bool) -> None:
     """Fill the connection's default database, which must be empty.
 
-    What it can, it takes from the last catalog, if that is attached as `earlier`.
+    What it can, it takes from the last catalog, if that is attached as `earlier`. Macros take
+    time to make, so without `all_macros` only a pipeline that has runs gets its own.
     """
     schemas = map(identifier, ("internal", *snapshot.pipelines, PROJECT_SCHEMA))
     manifests = (ROOT / "internal" / "manifests.sql").read_text("utf-8")
@@ -164,7 +165,7 @@ def _fill(connection: Connection, snapshot: Snapshot) -> None:
     for name, pipeline in snapshot.pipelines.items():
         runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == name]
         shown = views.Views(connection, pipeline, runs, bind=True)
-        shown.provide(pipeline.tables, all_macros=True)
+        shown.provide(pipeline.tables, all_macros or bool(runs))
     connection.execute("commit")
     _copy_manifests(connection, snapshot)
     for pipeline in snapshot.pipelines.values():
@@ -185,7 +186,7 @@ def show_in_memory(connection: Connection, snapshot: Snapshot) -> None:
     """Make the views the connection's default database, without touching the catalog."""
     _attach(connection, snapshot.lake, "earlier")
     connection.execute("attach ':memory:' as lake; use lake")
-    _fill(connection, snapshot)
+    _fill(connection, snapshot, all_macros=True)
     connection.execute("detach database if exists earlier")
 
 
@@ -215,7 +216,7 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
         built = os.path.join(outside, CATALOG)
         try:
             connection.execute(f"attach {literal(built)} as lake ({_CATALOG_OPTIONS}); use lake")
-            _fill(connection, snapshot)
+            _fill(connection, snapshot, all_macros=False)
             connection.execute("checkpoint")
         finally:
             _detach(connection)
