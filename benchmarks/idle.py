@@ -16,9 +16,13 @@ jobs.peel = { pipeline = "peel", inputs = ["inbox"], settle = 0 }
 """
 _TICK = """
 import contextlib, sys
+from pathlib import Path
 from gridlake.flows import peel_flow
+from gridlake.flows.prefect.parameters import deployed_parameters
+from gridlake.project.config import load
+project = load(Path(sys.argv[1], "gridlake.toml"))
 with contextlib.redirect_stdout(sys.stderr):
-    peel_flow("{0}/inbox", "{0}/lake", unattended=True, export={{"to": "{0}/out"}})
+    peel_flow(**deployed_parameters(project, project.jobs[0]))
 """
 
 
@@ -44,12 +48,9 @@ def idle(scratch: Path) -> Iterator[Sequence[object]]:
     if not (before := exported()):
         raise SystemExit("nothing was exported")
     with server.started(Lake.create(scratch / "server"), 0, serving=False) as own:
-        settings = (
-            f"PREFECT_API_URL={own.address}/api",
-            "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL=ERROR",
-        )
-        python = "env", *settings, sys.executable, "-c"
-        ticks = [partial(timed, *python, _TICK.format(folder)) for folder in folders]
+        settings = own.settings | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
+        python = "env", *map("=".join, settings.items()), sys.executable, "-c"
+        ticks = [partial(timed, *python, _TICK, folder) for folder in folders]
         for name, (many, one) in {"`run`": runs, "a tick": ticks}.items():
             ours, theirs, ratio = race(many, one, same_answers=False)
             yield name, ours.seconds, theirs.seconds, ratio, len(exported() - before)

@@ -11,11 +11,12 @@ from gridlake.engine.run import Band, Run, step
 from gridlake.transforms.bingo.marks import NEVER, marked_cells
 
 
-def completing_turn(turn_at: Array, line: Sequence[int]) -> Array:
+def find_completing_turns(turn_at: Array, line: Sequence[int], out: Array) -> None:
     """`turn_at` has a row for each place. A line with no number is never complete."""
-    turn: Array = turn_at[line].max(axis=0)
-    turn[turn == 0] = NEVER
-    return turn
+    out[:] = 0
+    for place in line:
+        np.maximum(out, turn_at[place], out=out)
+    out[out == 0] = NEVER
 
 
 def _write_band(run: Run, patterns: pl.DataFrame, band: Band) -> None:
@@ -23,8 +24,10 @@ def _write_band(run: Run, patterns: pl.DataFrame, band: Band) -> None:
     turn_at = np.empty((height * width, band.rows), np.int32)
     place = cells["row"] * width + cells["col"]
     turn_at[place.to_numpy(), cells["board"].to_numpy() - band.top - 1] = marked
-    turns = [completing_turn(turn_at, line) for line in patterns["places"].to_list()]
-    turn = pl.Series(np.column_stack(turns).ravel())
+    turns = np.empty((patterns.height, band.rows), np.int32)
+    for line, of_line in zip(patterns["places"].to_list(), turns, strict=True):
+        find_completing_turns(turn_at, line, out=of_line)
+    turn = pl.Series(turns.T.ravel())
     which = pl.Series(np.tile(np.arange(len(turns), dtype=np.uint32), band.rows))
     columns = {
         "board": pl.Series(np.arange(band.top + 1, band.bottom + 1).repeat(len(turns))),

@@ -16,7 +16,7 @@ import polars as pl
 from gridlake.base.dense import Array, as_text
 from gridlake.engine.run import Band, Run, Saved, step
 from gridlake.transforms.bingo.games import Game
-from gridlake.transforms.bingo.lines import completing_turn
+from gridlake.transforms.bingo.lines import find_completing_turns
 from gridlake.transforms.bingo.marks import NEVER, marking_turns
 
 BYTES_PER_CELL = 80
@@ -36,11 +36,18 @@ class Rules:
 
 def _winning_lines(turn_at: Array, lines: Sequence[Sequence[int]], need: int) -> Array:
     """Each board's turn times the number of lines, plus the line: one integer orders them."""
-    earliest = np.full((min(need, len(lines) + 1), turn_at.shape[1]), NEVER * len(lines))
+    boards = turn_at.shape[1]
+    earliest = np.full((min(need, len(lines) + 1), boards), NEVER * len(lines))
+    # These are used again for each line, since a new array is slow under a small budget.
+    turn, (new, later) = np.empty(boards, np.int32), np.empty((2, boards), np.int64)
     for order, line in enumerate(lines):
-        new = completing_turn(turn_at, line).astype(np.int64) * len(lines) + order
+        find_completing_turns(turn_at, line, out=turn)
+        np.multiply(turn, len(lines), out=new, dtype=np.int64)
+        new += order
         for kept in earliest:  # an insertion sort, so that only `need` lines are held at once
-            kept[:], new = np.minimum(kept, new), np.maximum(kept, new)
+            np.maximum(kept, new, out=later)
+            np.minimum(kept, new, out=kept)
+            new, later = later, new
     best: Array = earliest[-1]
     return best
 
