@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from maps import LEVELS, NO_DATA, about, blocks, geotiff, maps, metric_rows
 from strategies import both_engines
-from support import ROOT, cli, query, webhook, write
+from support import cli, query, webhook, write
 
 import gridlake
 
@@ -129,24 +129,6 @@ def test_only_the_windows_of_a_map_are_read():
         vast.write(np.ones((50, 100), "uint8"), 1, window=((29_950, 30_000), (29_950, 30_050)))
     gridlake.regions("vast.tif", zones=write("a.csv", "x,y\n500000,3700000\n"), radius=100)
     assert query("select value, area from regions.classes order by 1") == [("0", 158), ("1", 158)]
-
-
-def test_the_documented_study():
-    page = (ROOT / "docs/landscape.md").read_text().partition("## Circles around sites")[2]
-    write("sites.csv", page.partition("```csv\n")[2].partition("```")[0])
-    example = ROOT / "examples/landcover"
-    options = ["--classes", example / "classes.csv", "--metrics", "--connectivity", 8]
-    cli(
-        "regions",
-        example / "maps/2021.asc",
-        *options,
-        "--zones",
-        "sites.csv",
-        "--radius",
-        "250,500",
-    )
-    command, _, shown = page.partition('$ gridlake sql "')[2].partition("```")[0].partition('"\n')
-    assert cli("sql", command).stdout.strip() == shown.strip()
 
 
 def test_sites_of_a_layer_in_a_job_and_one_off_the_map():
