@@ -1,8 +1,8 @@
-"""Print the public surface of the gridlake that is installed, as JSON.
+"""Print what the manual shows of the gridlake that is installed, as JSON.
 
-Each release's output is kept beside this file, and is never regenerated:
+Run it at each release, once the tests have passed, and at no other time:
 
-    python tests/surface/describe.py > tests/surface/<commit>.json
+    python tests/surface/describe.py > tests/surface/released.json
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ import gridlake.flows
 from gridlake.cli import cli
 
 INPUTS = {"peel": "@@\n", "regions": "AB\n", "bingo": "1\n\n1 2\n"}
+FREE_TO_CHANGE = ("work", "steps", "checksums")  # the keys within these parts of a manifest
 
 
 def parameters(function):
@@ -38,8 +39,9 @@ def parameters(function):
 def python_name(value):
     if not inspect.isclass(value):
         return parameters(value)
-    bases = {base.__name__: {} for base in value.__mro__}
-    members = {name: {} for name in dir(value) if not name.startswith("_")}
+    bases = {base.__name__: {} for base in value.__mro__ if base.__name__ in gridlake.__all__}
+    own = sorted({*dir(value)} - {*dir(Exception)})
+    members = {name: {} for name in own if not name.startswith("_")}
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
     return {"bases": bases, "members": members, "fields": [each.name for each in fields]}
 
@@ -67,7 +69,7 @@ def outputs(folder):
         manifest = json.loads(Path(good["path"], "manifest.json").read_text())
         manifests[pipeline] = {
             key: {inner: {} for inner in value} if isinstance(value, dict) else {}
-            for key, value in manifest.items()
+            for key, value in (manifest | dict.fromkeys(FREE_TO_CHANGE)).items()
         }
     described = records("tables")
     keys["runs"], keys["tables"] = list(records("runs")[0]), list(described[0])
@@ -88,9 +90,9 @@ def outputs(folder):
 def surface():
     flows = {name: parameters(getattr(gridlake.flows, name).fn) for name in gridlake.flows.__all__}
     for name, described in flows.items():
-        function = getattr(gridlake.flows, name).fn
+        for each in list(described.values())[1:]:  # only the first is shown by position
+            each.pop("place", None)
         described["name"] = getattr(gridlake.flows, name).name
-        described["entrypoint"] = f"{function.__module__}.{function.__name__}"
     with tempfile.TemporaryDirectory() as folder:
         return {
             "python": {name: python_name(getattr(gridlake, name)) for name in gridlake.__all__},

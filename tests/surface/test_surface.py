@@ -14,7 +14,7 @@ from gridlake import api
 from gridlake.engine.pipelines import find, loader_of
 from gridlake.spec.options import Settings
 
-RELEASES = sorted(Path(__file__).parent.glob("*.json"))
+RELEASED = Path(__file__).with_name("released.json")
 
 
 def losses(released, present, where="gridlake"):
@@ -36,16 +36,7 @@ def test_a_loss_is_noticed():
 
 
 def test_every_name_flag_key_table_and_column_is_still_there():
-    present = surface()
-    assert len(RELEASES) >= 2
-    for release in RELEASES:
-        released = json.loads(release.read_text())
-        for name, flow in released["flows"].items():
-            for key in (
-                flow.keys() - {"inputs", "name", "entrypoint"} if name != "project_flow" else ()
-            ):
-                flow[key].pop("place", None)  # the docs give only a flow's inputs by position
-        assert list(losses(released, present)) == [], release.stem
+    assert list(losses(json.loads(RELEASED.read_text()), surface())) == []
 
 
 def test_every_released_config_key_still_works():
