@@ -266,6 +266,14 @@ def test_a_changed_type_or_another_folder_of_that_name_is_refused_and_loses_noth
         ({"found.toml": "steps = [{ until = 'a' }]"}, "found.toml: a step is"),
         ({"found.toml": "steps = ['cells = a']"}, "cannot have the name 'cells'"),
         ({"found.toml": "steps = ['a']", "found/a.sql": "select nope"}, "a.sql: Binder Error"),
+        (
+            {
+                "found.toml": "steps = [{ while = 'never', do = ['late = never'] }]",
+                "found/never.sql": "from cells where false",
+                "found.sql": "select row, col from late",
+            },
+            "found.sql: unknown table 'late'",
+        ),
     ],
 )
 def test_a_mistake_in_the_folder_is_refused_before_anything_is_written(files, message):
