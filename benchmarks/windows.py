@@ -37,13 +37,13 @@ def windows(scratch: Path) -> Rows:
     """`windows` with one --value on 16M cells of 15 classes."""
     yield "radius, cells", "s", "beside", "s", "ratio", "MB", "the other MB"
     cover = source(scratch, "cover", 4000, ".tif")
-    scipy = (
-        partial(timed, *module("scipy_windows", cover, cells * _CELL, _CLASS, scratch))
-        for cells in (5, 50)
-    )
+
+    def scipy(cells: int) -> Timing:
+        return timed(*module("scipy_windows", cover, cells * _CELL, _CLASS, scratch))
+
     for cells, name, other in (
-        (5, "SciPy", next(scipy)),
-        (50, "SciPy", next(scipy)),
+        (5, "SciPy", partial(scipy, 5)),
+        (50, "SciPy", partial(scipy, 50)),
         (50, "a radius of 5", partial(_windows, cover, 5)),
     ):
         ours, theirs, ratio = race(

@@ -177,10 +177,10 @@ def _served(project: Project) -> dict[str, Job]:
 
 def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID]:
     """Make the deployments those of a config. Gives them by job."""
-    before, by_job = set(runner.deployed), {}
+    served, before, by_job = _served(project), set(runner.deployed), {}
     os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
     parameters.keep_as_last_good(content)  # first, since a job may tick as soon as it is deployed
-    for name, job in _served(project).items():
+    for name, job in served.items():
         by_job[name] = deploy(runner, project, job)
         runner.deployed.add(by_job[name])
     runner.deployed = set(by_job.values())
@@ -191,11 +191,9 @@ def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID
             for deployment in before - runner.deployed:
                 client.pause_deployment(deployment)
     Recorder(project).declare()
-    for name, job in _served(project).items():
-        when, parents = (
-            project.schedules[job.name],
-            dict.fromkeys(project.declared_as[each] for each in job.after),
-        )
+    for name, job in served.items():
+        when = project.schedules[job.name]
+        parents = dict.fromkeys(project.declared_as[each] for each in job.after)
         shown = f"after {', '.join(parents)}" if parents and not when.is_set else when
         print(f"Serving {name} ({job.pipeline.name}): {shown}", flush=True)
     return by_job

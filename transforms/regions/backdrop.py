@@ -1,6 +1,5 @@
 """The map around zones that are cut out, for their picture. The run itself holds only the zones."""
 
-import hashlib
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridlake.base.dense import Array
+from gridlake.base.disk import checksum
 from gridlake.base.errors import InputError
 from gridlake.engine.published import StoredRun, Window
 from gridlake.geo.georeference import Extent
@@ -54,7 +54,7 @@ def _read(run: StoredRun, path: Path, chosen: Callable[[Extent], Window]) -> Bac
 def backdrop_of(run: StoredRun, chosen: Callable[[Extent], Window]) -> Backdrop | None:
     """Some cells of the run's input, if that is still the file that it was."""
     path = run.lake.input_path(run.manifest.input)
-    with suppress(OSError, InputError), path.open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() == run.manifest.content_hash:
+    with suppress(OSError, InputError):
+        if checksum(path) == run.manifest.content_hash:
             return _read(run, path, chosen)
     return None

@@ -223,12 +223,9 @@ def _frames(windows: _Windows, chosen: list[str]) -> Iterator[pl.DataFrame]:
     def of_centres(array: Array) -> Array:
         return array.ravel()[kept]
 
-    (weights, unit), names, diversity, of_class = (
-        windows.weights("cell_area"),
-        sorted(present),
-        None,
-        {},
-    )
+    weights, unit = windows.weights("cell_area")
+    names = sorted(present)
+    diversity, of_class = None, {}
     all_sums = map(of_centres, windows.sums((own == present[name] for name in names), weights))
     for rank, (name, areas) in enumerate(zip(names, all_sums, strict=True)):
         diversity = diversity or _Diversity(areas, len(names))
@@ -304,10 +301,8 @@ def landscape_metrics(run: Run, grid: Grid) -> None:
     sparseness = run.tables.parameters["step"] ** 2
     bytes_per_cell = BYTES_PER_WINDOW // 8 + (BYTES_PER_WINDOW + 8 * len(chosen)) // sparseness
     cells = max(CACHED_CELLS * min(sparseness, 4), 4 * halo * grid.width)
-    bands, parts = (
-        run.bands(grid.height, grid.width, bytes_per_cell, cells),
-        radii * (1 + len(chosen)),
-    )
+    bands = run.bands(grid.height, grid.width, bytes_per_cell, cells)
+    parts = radii * (1 + len(chosen))
     run.each("windows", partial(_write_band, run, grid, chosen, parts), bands)
     for name in ("landscape_metrics", "class_metrics"):
         if not (run.draft / name).exists():  # no cell has a value

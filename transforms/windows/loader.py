@@ -81,12 +81,9 @@ def _row_sizes(extent: Extent, most_cells: int) -> pl.DataFrame:
         sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height))
         share = pl.col("cell_area") / pl.max("cell_area")
         return sizes.with_columns(weight=(share * (2**62 // most_cells)).ceil().cast(pl.Int64))
-    along, down = extent.georeference.steps * (extent.georeference.metres_per_unit or 1)
+    widths, heights = extent.cell_sides
     return pl.DataFrame({"row": np.arange(extent.height)}).with_columns(
-        cell_area=abs(along[0] * down[1] - along[1] * down[0]),
-        weight=1,
-        bottom_face=np.hypot(*along),
-        side_face=np.hypot(*down),
+        cell_area=extent.georeference.cell_area, weight=1, bottom_face=widths, side_face=heights
     )
 
 

@@ -27,7 +27,6 @@ from gridlake.lake.integrity import sound_run
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import RunFiles
-from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline
 
 
@@ -133,11 +132,7 @@ class StoredRun:
     @property
     def window(self) -> Window:
         """The cells that it has results for, which with the option `step` are not all."""
-        step = (
-            self.tables.parameters.get("step", 1)
-            if self.manifest.pipeline in builtin.names()
-            else 1
-        )
+        step = self.tables.parameters.get("step", 1)
         return Window(*(range(0, side, step) for side in self.tables.shape))
 
     def laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: float) -> Array:

@@ -46,7 +46,7 @@ def _on_the_plane(extent: Extent, row: Array, radius: Array) -> tuple[Array, ...
         )
     along, down = extent.georeference.steps * metres
     width = np.hypot(*along)
-    height = abs(along[0] * down[1] - along[1] * down[0]) / width
+    height = extent.georeference.cell_area / width
     rows, circle = _rows_around(row, radius / height, radius)
     below = rows + 0.5 - row[circle]
     with np.errstate(invalid="ignore"):  # NaN, for a row that it does not reach

@@ -141,6 +141,12 @@ class Georeference:
         return np.reshape(self.transform[2:] if self.transform else (1.0, 0, 0, 1.0), (2, 2))
 
     @property
+    def cell_area(self) -> float:
+        """That of a cell on the plane, in square metres."""
+        along, down = self.steps * (self.metres_per_unit or 1)
+        return float(abs(along[0] * down[1] - along[1] * down[0]))
+
+    @property
     def longest_side(self) -> float | None:
         """That of a cell on the plane, in metres. None for angles, and for no rectangle."""
         along, down = self.steps

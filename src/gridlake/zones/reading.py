@@ -236,10 +236,8 @@ class _ZonedReading:
             cut["cut_from"] = extent
             cut["zones"] = Spooled([None, *(each.name for each in windows)], spool)
             cut["frames"] = frames and Spooled(cut["zones"].values, frames)
-            beyond, attributes = (
-                [each.cells_beyond for each in windows],
-                [each.attributes for each in windows],
-            )
+            beyond = [each.cells_beyond for each in windows]
+            attributes = [each.attributes for each in windows]
             cut["windows"] = _windows_table(beyond, attributes).with_columns(
                 site=pl.Series([each.site for each in windows], dtype=pl.String),
                 radius=pl.Series([each.radius for each in windows], dtype=pl.Float64),
