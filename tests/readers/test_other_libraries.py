@@ -94,10 +94,13 @@ def test_a_dict_of_classes_and_a_geodataframe_of_zones():
 def test_the_caller_keeps_pyproj_s_network():
     """Nothing is transformed here, so nothing is fetched."""
     script = """
+from concurrent.futures import ThreadPoolExecutor
 import pyproj, gridlake
 pyproj.network.set_network_enabled(True)
 gridlake.regions("map.tif")
 assert pyproj.network.is_network_enabled()
+# A thread keeps the setting that it started with, so only a new one shows the process's.
+assert ThreadPoolExecutor().submit(pyproj.network.is_network_enabled).result()
 """
     geotiff("map.tif", [[1]], 4326, 10, 50, 1)
     subprocess.run([sys.executable, "-c", script], check=True)
