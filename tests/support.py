@@ -1,5 +1,6 @@
 """What many tests need. Each test runs in a folder of its own, so the lake is ./lake."""
 
+import glob
 import io
 import json
 import os
@@ -10,7 +11,7 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -116,6 +117,11 @@ def eventually(condition, seconds=120, pause=0.05):
     return found
 
 
+def wait_for_file(pattern):
+    """Folders come and go while a command works, and `Path.glob` fails if one goes under it."""
+    eventually(lambda: glob.glob(pattern), pause=0.01)
+
+
 @contextmanager
 def running(*command, **how):
     """A process that is gone when the block ends, with all that it started."""
@@ -126,8 +132,9 @@ def running(*command, **how):
             if process.poll() is None:
                 family = psutil.Process(process.pid).children(recursive=True)
                 process.kill()
-                for member in alive(family):
-                    member.kill()
+                for member in family:
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
 
 
 def alive(processes):

@@ -1,3 +1,4 @@
+import glob
 import re
 import shlex
 import shutil
@@ -27,6 +28,7 @@ from support import (
     records,
     running,
     tasks_of,
+    wait_for_file,
     webhook,
     write,
 )
@@ -150,6 +152,13 @@ def strangers_are_refused(api):
             assert stranger.options(f"{api}/flow_runs/", headers=asking).status_code == status
 
 
+def has_a_workspace(process):
+    try:
+        return any(".work" in file.path for file in process.open_files())
+    except psutil.Error:  # it has ended since it was listed
+        return False
+
+
 def config_error():
     return "".join(
         error for (error,) in query("select error from health where kind = 'config'", LAKE)
@@ -237,9 +246,8 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
         a_changed_config_holds_and_a_broken_one_does_not(api, messages)
 
         write("inbox/long.txt", ("@" * 2_000_000 + "\n") * 2)
-        eventually(lambda: list(Path(LAKE).glob(".work/*/*/draft/cells/*")), pause=0.01)
-        family = psutil.Process(process.pid).children(recursive=True)
-        [busy] = [each for each in family if any(".work" in f.path for f in each.open_files())]
+        wait_for_file(f"{glob.escape(LAKE)}/.work/*/*/draft/cells/*")
+        [busy] = filter(has_a_workspace, psutil.Process(process.pid).children(recursive=True))
         busy.kill()
         eventually(lambda: "the whole job" in messages[-1]["message"])
         family = psutil.Process(process.pid).children(recursive=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 import duckdb
 import psutil
 import pytest
-from support import GRIDLAKE, WORKED_EXAMPLE, cli, eventually, query, random_grid, running, write
+from support import GRIDLAKE, WORKED_EXAMPLE, cli, query, random_grid, running, wait_for_file, write
 
 import gridlake
 from gridlake.base import disk
@@ -144,7 +144,7 @@ def test_a_copy_that_has_stalled():
 def test_a_file_that_grows_by_appending():
     grower = "import time\nwhile True:\n  open('grid.txt', 'a').write('@@\\n'); time.sleep(0.05)"
     with running(sys.executable, "-c", grower):
-        eventually(Path("grid.txt").exists)
+        wait_for_file("grid.txt")
         with pytest.raises(InputBusyError):
             gridlake.peel("grid.txt", settle=2)
 
@@ -153,7 +153,7 @@ def test_a_file_that_grows_by_appending():
 def test_ctrl_c_ends_a_run(engine):
     write("strip.txt", ("@" * 2_000_000 + "\n") * 2)  # a million rounds
     with running(GRIDLAKE, "peel", "strip.txt", "--engine", engine) as process:
-        eventually(lambda: list(Path("lake").glob(".work/*/*/draft/cells/*")))
+        wait_for_file("lake/.work/*/*/draft/cells/*")
         time.sleep(1)
         process.send_signal(signal.SIGINT)
         assert process.wait(20) == 130
@@ -164,7 +164,7 @@ def test_ctrl_c_ends_a_query():
     gridlake.peel(write("grid.txt", "@\n"))
     Path("lake/catalog.duckdb").unlink()
     with running(GRIDLAKE, "sql", "select sum(hash(range)) from range(10000000000000)") as process:
-        eventually(Path("lake/catalog.duckdb").exists)
+        wait_for_file("lake/catalog.duckdb")
         time.sleep(1)
         process.send_signal(signal.SIGINT)
         assert process.wait(20) == 130

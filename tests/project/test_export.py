@@ -9,14 +9,15 @@ from support import (
     ROOT,
     cli,
     decay_a_bit,
-    eventually,
     project,
     running,
+    wait_for_file,
     with_added_files,
     write,
 )
 
 import gridlake
+from gridlake.base.disk import DRAFTS
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Export, Project
 from gridlake.project.exports import keep_current
@@ -95,11 +96,11 @@ def test_a_changed_built_in_query_refreshes_the_export_and_the_stored_models():
 
 
 def test_a_killed_export_is_caught_up_and_its_draft_cleared():
-    slow = "select removed from peel.summary, range(20_000_000) t(n) where md5(n::text) = ''"
+    slow = "select removed from peel.summary, range(1e12::bigint) t(n) where md5(n::text) = ''"
     project({"slow": slow}, grids={"a": "@@\n"}, more='[export]\nto = "out"\ntables = ["slow"]')
     mine = write("out/models/.draft-of-mine", "")
     with running(GRIDLAKE, "run"):
-        eventually(lambda: len(files()) == 2, pause=0.005)
+        wait_for_file(f"out/models/{DRAFTS}")
     assert len(files()) == 2
     assert not Path("out/models/slow.parquet").exists()
     write("models/slow.sql", "select removed from peel.summary")

@@ -18,12 +18,12 @@ from support import (
     cli,
     contents,
     decay_a_bit,
-    eventually,
     last_attempt_at,
     project,
     query,
     records,
     running,
+    wait_for_file,
     webhook,
     write,
 )
@@ -172,7 +172,7 @@ def test_a_model_that_is_killed_while_it_runs_is_stale():
     cli("run")
     write("models/slow.sql", "-- stored\nselect max(md5(n::text)) from range(1e12::bigint) t(n)")
     with running(GRIDLAKE, "run"):
-        eventually(lambda: list(Path("lake/.work").glob("*/.draft-*")))
+        wait_for_file("lake/.work/*/.draft-*")
         assert set(health().values()) == {"ok"}
     assert health()["model", "models.slow"] == health()["export", "out"] == "stale"
     Path("models/slow.sql").unlink()
