@@ -1,6 +1,7 @@
 """Sites that are ready for a model: their own columns, every class, and cores beyond the rim."""
 
 import json
+from pathlib import Path
 
 import geopandas
 import numpy as np
@@ -78,6 +79,24 @@ def test_a_zone_has_the_fields_that_its_polygons_agree_on(name, cut_out):
         ("west", "Łąka", 100),
         ("east", "Łąka", 0),
     ]
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "CP1252"])
+@pytest.mark.parametrize(("field", "value"), [("name", "Vandœuvre"), ("année", "1999")])
+def test_a_shapefile_that_names_no_encoding(encoding, field, value):
+    box = shapely.box(500_000, 3_699_790, 500_150, 3_700_000)
+    zones = geopandas.GeoDataFrame({field: [value]}, geometry=[box], crs=32617)
+    zones.to_file("zones.shp", encoding=encoding)
+    Path("zones.cpg").unlink()
+    result = gridlake.regions(halves(), zones="zones.shp", zone_field=field)
+    assert query("select zone from regions.zones") == [(value,)]
+    assert ("Windows-1252" in "".join(result.notes)) == (encoding == "CP1252")
+
+
+@pytest.mark.parametrize("footer", ["Total;1000600;7399790;7", "MEAN:;500300;3699895"])
+def test_a_spreadsheet_s_footer_is_no_site(footer):
+    with pytest.raises(gridlake.InputError, match=r"line 4.* seems to sum up the sites"):
+        gridlake.regions(halves(), zones=write("sites.csv", SITES + footer), radius=30)
 
 
 def test_a_run_with_no_zones_has_no_sites():

@@ -27,6 +27,7 @@ from gridlake.lake.records import digest
 from gridlake.readers import formats, sidecars
 from gridlake.readers.builder import plain_number
 from gridlake.readers.reading import HEAD, Reading, faults_in
+from gridlake.readers.text import encoding_of
 from gridlake.spec.options import Limits, RegionsOptions
 
 BESIDE_A_SHAPEFILE = (".dbf", ".prj", ".cpg", ".shx")
@@ -263,28 +264,21 @@ def _chosen(layers: list[_Layer], given: str | None, wanted: Wanted) -> _Layer:
     return layers[0]
 
 
-def _has_no_encoding(source: str) -> bool:
-    table = Path(source).with_suffix(".dbf")
-    if not source.endswith(".shp") or not table.exists() or table.with_suffix(".cpg").exists():
-        return False
-    with table.open("rb") as file:
-        return file.read(30)[29:] in _UNKNOWN_CODE_PAGES
-
-
 def _encoding(layer: _Layer, notes: list[str]) -> str | None:
-    """That of a shapefile which names none."""
-    if not _has_no_encoding(layer.source):
+    """That of a shapefile which names none. Its fields' names and values are judged as text."""
+    table = Path(layer.source).with_suffix(".dbf")
+    if not layer.source.endswith(".shp") or table.with_suffix(".cpg").exists():
         return None
-    try:
-        _, table = geo("pyogrio").raw.read_arrow(
-            layer.source, encoding="UTF-8", read_geometry=False
-        )
-        table.validate(full=True)
-        table.to_pydict()
-    except (UnicodeError, pa.ArrowException):
-        notes.append("--zones: it has no .cpg file, so its names were read as Windows-1252")
-        return "CP1252"
-    return "UTF-8"
+    data = table.read_bytes() if table.exists() else b""
+    if data[29:30] not in _UNKNOWN_CODE_PAGES:
+        return None
+    # The header says where the rows start. Before them, each field has 32 bytes, its name first.
+    start = int.from_bytes(data[8:10], "little")
+    names = (data[at : at + 11].partition(b"\0")[0] for at in range(32, start - 1, 32))
+    if encoding_of(b" ".join([*names, data[start:]])) == "utf-8":
+        return "UTF-8"
+    notes.append("--zones: it has no .cpg file, so its names were read as Windows-1252")
+    return "CP1252"
 
 
 def _read_layer(layer: _Layer, given: str | None, wanted: Wanted, notes: list[str]) -> Features:

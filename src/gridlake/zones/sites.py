@@ -23,6 +23,7 @@ from gridlake.zones.grid import Window, within
 from gridlake.zones.polygons import Placing
 
 _CODE = re.compile(r"0\d|\d{19}")
+_FOOTER = re.compile(r"((grand )?totals?|sum|mean|average):?", re.I)
 _AXES = (
     (LONGITUDES, LATITUDES),
     (("decimallongitude",), ("decimallatitude",)),  # as Darwin Core names them
@@ -163,6 +164,9 @@ def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
     sites = _Sites(crs, is_in_degrees, attributes)
     for number, (line, fields) in enumerate(rows, 1):
         name = fields[names.index(field)] or None if field else str(number)
+        if number == len(rows) and _FOOTER.fullmatch(name or ""):
+            cause = f"the row {quoted(name or '')} seems to sum up the sites; delete or rename it"
+            raise InputError(cause, line)
         for text in (fields[at] for at in axes):
             if text and not NUMBER.fullmatch(text):
                 raise InputError(
