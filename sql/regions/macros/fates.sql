@@ -6,13 +6,14 @@ with maps as materialized (
     from regions.lined_up(earlier, later, job)
 ),
 
--- A cell's place is its number on the later map, in reading order.
+-- A cell's place is its number on the later map, in reading order. An inner join with `maps` would
+-- give the same rows, but DuckDB would then copy its one row for every cell.
 earlier_cells as (
     select
         (row + down)::bigint * later_cols + regions.round_to(col + across, turn) as place,
         region
     from maps
-    inner join regions.labels on run_id = earlier_id
+    cross join (from regions.labels semi join maps on run_id = earlier_id)
     where
         row + down between 0 and later_rows - 1
         and regions.round_to(col + across, turn) between 0 and later_cols - 1
@@ -23,7 +24,7 @@ later_cells as (
         row::bigint * later_cols + col as place,
         region as successor
     from maps
-    inner join regions.labels on run_id = later_id
+    cross join (from regions.labels semi join maps on run_id = later_id)
     where
         row - down between 0 and earlier_rows - 1
         and regions.round_to(col - across, turn) between 0 and earlier_cols - 1
