@@ -42,9 +42,15 @@ def read_with_time(path: str) -> tuple[bytes, int]:
         os.close(handle)
 
 
-def checksum(path: str | Path) -> str:
-    with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+def checksum(*paths: str | Path) -> str:
+    """The SHA-256 of some files, one after the other. Ctrl-C ends it, however large they are."""
+    digest = hashlib.sha256()
+    for path in paths:
+        with open(path, "rb", buffering=0) as file:
+            while block := file.read(1 << 18):
+                checkpoint()
+                digest.update(block)
+    return digest.hexdigest()
 
 
 def start_flushing(path: Path) -> None:

@@ -4,7 +4,6 @@ In a bucket the listing is the fingerprint, so only an object that must run is d
 """
 
 import fcntl
-import hashlib
 import os
 import re
 import shutil
@@ -18,13 +17,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from gridlake.base.buckets import Bucket, Listed, Listing
-from gridlake.base.disk import is_match
+from gridlake.base.disk import checksum, is_match
 from gridlake.base.errors import InputBusyError, InputError, ServiceError
 from gridlake.base.threads import checkpoint
 from gridlake.engine.job import Job
 from gridlake.lake.records import digest
 from gridlake.readers import formats, sidecars
-from gridlake.readers.reading import BLOCK, Reading, lasting_faults
+from gridlake.readers.reading import Reading, lasting_faults
 from gridlake.readers.sidecars import SIDE_FILES, is_passed_over
 from gridlake.spec.options import Limits
 
@@ -47,16 +46,6 @@ def _states(*paths: Path) -> list[_State]:
         _State(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         for status in map(Path.stat, paths)
     ]
-
-
-def _sha256(*paths: Path) -> str:
-    digest = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            while block := file.read(BLOCK):
-                checkpoint()
-                digest.update(block)
-    return digest.hexdigest()
 
 
 def _has_writer(path: Path) -> bool:
@@ -111,8 +100,8 @@ class Source:
                     "another program has the file open for writing; wait for it, or give --force"
                 )
             seen_at = time.time_ns()
-            sidecar_hash = _sha256(*beside) if beside else None
-            return cls(path, beside, states, seen_at, _sha256(path), sidecar_hash, is_raster)
+            sidecar_hash = checksum(*beside) if beside else None
+            return cls(path, beside, states, seen_at, checksum(path), sidecar_hash, is_raster)
 
     @classmethod
     def of_a_copy(cls, path: Path, input_format: str, content_hash: str) -> "Source":
@@ -140,7 +129,7 @@ class Source:
         racy = self.seen_at - self.states[0].changed_at < _COARSEST_CLOCK_NS
         with lasting_faults():
             if _states(self.path, *self.sidecars) != self.states or (
-                racy and _sha256(self.path) != self.content_hash
+                racy and checksum(self.path) != self.content_hash
             ):
                 raise InputBusyError("the file changed while it was being read")
 
