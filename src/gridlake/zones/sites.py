@@ -164,9 +164,8 @@ def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
     sites = _Sites(crs, is_in_degrees, attributes)
     for number, (line, fields) in enumerate(rows, 1):
         name = fields[names.index(field)] or None if field else str(number)
-        if number == len(rows) and _FOOTER.fullmatch(name or ""):
-            cause = f"the row {quoted(name or '')} seems to sum up the sites; delete or rename it"
-            raise InputError(cause, line)
+        if name and number == len(rows) and _FOOTER.fullmatch(name):
+            raise InputError(f"{quoted(name)} seems to sum up the sites; delete or rename it", line)
         for text in (fields[at] for at in axes):
             if text and not NUMBER.fullmatch(text):
                 raise InputError(
