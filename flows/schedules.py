@@ -38,7 +38,7 @@ from gridlake.flows.prefect.parameters import deployed_parameters
 from gridlake.flows.prefect.tasks import say
 from gridlake.lake import health
 from gridlake.lake.store import Lake
-from gridlake.project import alerts, definition
+from gridlake.project import alerts, cron, definition
 from gridlake.project.config import load
 from gridlake.project.definition import Project
 from gridlake.project.recording import Recorder
@@ -56,21 +56,23 @@ def _first_tick(when: definition.Schedule) -> datetime:
     return datetime(2020, 1, 1, tzinfo=ZoneInfo(when.timezone or "UTC"))
 
 
-def _schedule(when: definition.Schedule) -> Schedule | None:
+def _schedules(when: definition.Schedule) -> list[Schedule]:
     if when.cron:
-        return Cron(when.cron, timezone=when.timezone)
+        return [Cron(part, timezone=when.timezone) for part in cron.in_parts(when.cron)]
     if when.every:
         # Prefect would count from each deployment, so that every restart postponed the job.
-        return Interval(timedelta(seconds=when.every), _first_tick(when), when.timezone or "UTC")
-    return None
+        return [Interval(timedelta(seconds=when.every), _first_tick(when), when.timezone or "UTC")]
+    return []
 
 
 def has_ticked(when: definition.Schedule, since: datetime, until: datetime) -> bool:
     """Whether a schedule has a tick between two times."""
     if when.cron:
         # By Prefect's own reckoning, which differs from croniter's at a change of the clocks.
-        schedule = CronSchedule(cron=when.cron, timezone=when.timezone or "UTC")
-        ticks = asyncio.run(schedule.get_dates(n=2, start=since))
+        ticks = []
+        for part in cron.in_parts(when.cron):
+            schedule = CronSchedule(cron=part, timezone=when.timezone or "UTC")
+            ticks += asyncio.run(schedule.get_dates(n=2, start=since))
         return any(since < tick <= until for tick in ticks)
     if when.every:
         every, first = timedelta(seconds=when.every), _first_tick(when)
@@ -92,7 +94,7 @@ def deploy(runner: Runner, project: Project, job: Job) -> UUID:
     deployed = runner.add_flow(
         flow_of(job.pipeline),
         name=_name(project.declared_as[job.name], set(project.declared_as.values())),
-        schedule=_schedule(project.schedules[job.name]),
+        schedules=list(_schedules(project.schedules[job.name])),
         paused=False,
         parameters=deployed_parameters(project, job),
         # A tick that meets a run is dropped, so that none waits in a backlog.

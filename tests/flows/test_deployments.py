@@ -40,6 +40,18 @@ def test_jobs_that_differ_by_py_are_apart(api):
     assert sorted(jobs) == ["x", "x.py", "x.py_"]
 
 
+def test_a_deployment_has_the_parts_of_its_latest_schedule(api):
+    entry = config("parts").config.read_text().replace("every = 3600", "")
+    for line, parts in (
+        ('cron = "0 9 1,31 1-3 *"', ["0 9 1,31 1,3 *", "0 9 1,31 2 *"]),
+        ('cron = "0 9 1 * *"', ["0 9 1 * *"]),
+        ("", []),
+    ):
+        deployed(load(write("gridlake.toml", entry + line)))
+        [found] = ask(api, "deployments", deployments={"name": {"any_": ["parts"]}})
+        assert sorted(each["schedule"]["cron"] for each in found["schedules"]) == parts
+
+
 def test_the_jobs_of_a_matrix_share_a_deployment_and_its_changes(api):
     write("inbox/a.txt", "@@\n")
     entry = config("both").config.read_text()

@@ -12,14 +12,15 @@ from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
 from support import cli, write
 
-from gridlake.project.cron import checked
+from gridlake.project.cron import checked, in_parts
 
 START = datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)
 
 
 def times_by_prefect(cron):
-    schedule = CronSchedule(cron=checked(cron), timezone="UTC")
-    return asyncio.run(schedule.get_dates(n=12, start=START))
+    parts = (CronSchedule(cron=part, timezone="UTC") for part in in_parts(checked(cron)))
+    times = [each for part in parts for each in asyncio.run(part.get_dates(n=12, start=START))]
+    return sorted(times)[:12]
 
 
 def times_by_cronsim(cron):
@@ -44,6 +45,11 @@ def times_by_cronsim(cron):
 )
 def test_it_runs_as_written(cron, meaning):
     assert times_by_prefect(cron) == times_by_cronsim(meaning)
+
+
+@pytest.mark.parametrize("days", ["*/10 * *", "1,15,30 * *", "2,31 2,3 *", "1,31 2-3 1", "1,L * *"])
+def test_february_s_lack_of_a_day_costs_march_none(days):
+    assert times_by_prefect(f"0 9 {days}") == times_by_cronsim(f"0 9 {days}")
 
 
 def field(least, most):
@@ -85,6 +91,7 @@ def test_whatever_passes_the_check_prefect_takes(day, month, weekday):
     [
         *("0 0 1 * 1#2", "0 0 LW * *", "0 0 * * 1,5#3", "0 0 31 2 *", "R 0 * * *"),
         *("0 9 * * 1-5#2", "0 9 30 2 MON", "0 0 * * 6-1/2", "50-10/7 * * * *"),
+        *("0 9 30,L 2 *", "0 9 L,*/10 * *", "0 9 * * 1-6,0#5"),
     ],
 )
 def test_any_other_is_refused_with_the_config(cron):

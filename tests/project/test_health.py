@@ -126,6 +126,9 @@ def test_whether_a_tick_was_missed():
     ):
         assert has_ticked(schedule, noon, noon + hours_to_the_next * hour)
         assert not has_ticked(schedule, noon, noon + (hours_to_the_next - 0.5) * hour)
+    late_february = datetime(2027, 2, 22, tzinfo=UTC)
+    tenths = Schedule("0 9 */10 * *", None, None)
+    assert has_ticked(tenths, late_february, late_february + timedelta(days=8))
     assert not has_ticked(Schedule(None, None, None), noon, noon + 999 * hour)
 
 

@@ -51,17 +51,39 @@ def checked(cron: str) -> str:
         ",".join(_for_croniter(item, last_value) for item in field.split(","))
         for field, last_value in zip(fields, _LAST_VALUES, strict=True)
     ]
-    if re.search("[#L]", fields[4], re.I) and fields[2] not in ("*", "?"):
-        raise ValueError(f"{cron!r} has both a day and a weekday with # or L; use two jobs")
+    is_counted = [bool(re.search("[#L]", item, re.I)) for item in fields[4].split(",")]
+    if any(is_counted) and (fields[2] not in ("*", "?") or not all(is_counted)):
+        raise ValueError(f"{cron!r} has a weekday with # or L beside other days; use two jobs")
     if re.search(r"[-*/][^,]*#|#[^,]*[-/]", fields[4]):
         raise ValueError(f"{cron!r} has # on a range of weekdays; list them, as in 1#2,2#2")
     for first, last in re.findall(r"(\w+)-(\w+)/", " ".join(fields)):
         if (_number(first) or 0) > (_number(last) or 0):
             raise ValueError(f"{cron!r} has a step on a range that wraps; list its values")
     try:
+        days = croniter(" ".join(fields)).expanded[2]
+        if "l" in days and {29, 30, 31}.intersection(days):
+            raise ValueError("Prefect misses the last day if L stands beside one after the 28th")
         # Prefect needs the day to be in the month, even if a weekday would do as well.
         for weekday in (fields[4], "*"):
             croniter(" ".join([*fields[:4], weekday]), datetime.now()).get_next()
     except ValueError as error:
-        raise ValueError(f"{cron!r} names no time that Prefect can run ({error})") from error
+        raise ValueError(f"{cron!r} cannot be run as written ({error})") from error
     return " ".join(fields)
+
+
+def in_parts(cron: str) -> list[str]:
+    """Lines that together have the ticks of a checked one, and of which Prefect misses none.
+
+    On its way to the 30th or the 31st of February, Prefect passes over the first days of March.
+    So where those count, February has a line of its own.
+    """
+    from croniter import croniter
+
+    _, _, days, months, _ = croniter(cron).expanded
+    if months == ["*"]:
+        months = list(range(1, 13))
+    if not ({1, 2}.intersection(days) and {30, 31}.intersection(days) and {2, 3} <= set(months)):
+        return [cron]
+    minute, hour, day, _, weekday = cron.split()
+    others = ",".join(str(month) for month in months if month != 2)
+    return [f"{minute} {hour} {day} {own} {weekday}" for own in ("2", others)]
