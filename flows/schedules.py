@@ -94,7 +94,7 @@ def deploy(runner: Runner, project: Project, job: Job) -> UUID:
     deployed = runner.add_flow(
         flow_of(job.pipeline),
         name=_name(project.declared_as[job.name], set(project.declared_as.values())),
-        schedules=list(_schedules(project.schedules[job.name])),
+        schedules=_schedules(project.schedules[job.name]),
         paused=False,
         parameters=deployed_parameters(project, job),
         # A tick that meets a run is dropped, so that none waits in a backlog.

@@ -37,7 +37,7 @@ def _for_croniter(item: str, last_value: str) -> str:
 
 
 def checked(cron: str) -> str:
-    """The schedule as Prefect must be given it. Raises ValueError unless it runs as written."""
+    """The schedule in Prefect's spelling. Raises ValueError unless it runs as written."""
     from croniter import croniter  # slow to import, and many configs have no cron
 
     fields = _NICKNAMES.get(cron, cron).split()
