@@ -93,6 +93,16 @@ def test_a_shapefile_that_names_no_encoding(encoding, field, value):
     assert ("Windows-1252" in "".join(result.notes)) == (encoding == "CP1252")
 
 
+def test_a_shapefile_with_bytes_that_fit_neither_encoding_keeps_its_zones():
+    box = shapely.box(500_000, 3_699_790, 500_150, 3_700_000)
+    fields = {"name": ["west"], "town": ["Mühlau"]}
+    geopandas.GeoDataFrame(fields, geometry=[box], crs=32617).to_file("zones.shp", encoding="CP850")
+    Path("zones.cpg").unlink()
+    result = gridlake.regions(halves(), zones="zones.shp", zone_field="name")
+    assert query("select zone from regions.zones") == [("west",)]
+    assert "no .cpg file" in "".join(result.notes)
+
+
 @pytest.mark.parametrize("footer", ["Total;1000600;7399790;7", "MEAN:;500300;3699895"])
 def test_a_spreadsheet_s_footer_is_no_site(footer):
     with pytest.raises(gridlake.InputError, match=r"line 4.* seems to sum up the sites"):

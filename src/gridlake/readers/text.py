@@ -66,18 +66,19 @@ class Chunk(NamedTuple):
         return InputError(cause, line, len(before.decode(errors="replace")) + 1)
 
 
-def encoding_of(data: bytes) -> str:
+def encoding_of(data: bytes) -> str | None:
     from bs4.dammit import UnicodeDammit  # slow to import, and most files are ASCII
 
     # A byte order mark decides, or else the first of these that fits. Latin-1 fits anything.
     found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
-    return _ENCODINGS.get(found.detector.sniffed_encoding or found.original_encoding, "utf-8")
+    return found.detector.sniffed_encoding or found.original_encoding
 
 
 def _inferred_encoding(block: bytes, reading: Reading) -> str:
     if len(block) >= BLOCK:
         block = block.rstrip(_NOT_ASCII)  # it may stop within a character
-    if (encoding := encoding_of(block)) == "windows-1252":
+    encoding = _ENCODINGS.get(encoding_of(block), "utf-8")
+    if encoding == "windows-1252":
         reading.notes.append("it was read as Windows-1252; if its letters differ, give --encoding")
     return encoding
 

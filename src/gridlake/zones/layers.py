@@ -267,11 +267,13 @@ def _chosen(layers: list[_Layer], given: str | None, wanted: Wanted) -> _Layer:
 def _encoding(layer: _Layer, notes: list[str]) -> str | None:
     """That of a shapefile which names none. Its fields' names and values are judged as text."""
     table = Path(layer.source).with_suffix(".dbf")
-    if not layer.source.endswith(".shp") or table.with_suffix(".cpg").exists():
+    if not layer.source.endswith(".shp") or not table.exists():
         return None
-    data = table.read_bytes() if table.exists() else b""
-    if data[29:30] not in _UNKNOWN_CODE_PAGES:
-        return None
+    with table.open("rb") as file:
+        data = file.read(30)
+        if table.with_suffix(".cpg").exists() or data[29:] not in _UNKNOWN_CODE_PAGES:
+            return None
+        data += file.read()
     # The header says where the rows start. Before them, each field has 32 bytes, its name first.
     start = int.from_bytes(data[8:10], "little")
     names = (data[at : at + 11].partition(b"\0")[0] for at in range(32, start - 1, 32))
