@@ -51,7 +51,7 @@ def test_a_grid_s_labels_need_no_class():
         ("value,area\n41,7\n", "must name the columns value and class"),
         ("from,to,class\n0,41,a\n41,50,b\n", "row 0, col 0: the value '41' is in two ranges"),
         ("from,to,class\n5,1,a\n", "line 2, column 1: a range needs two numbers"),
-        ("", "must name the columns value and class"),
+        ("", "classes.csv: line 1, column 1: the file is empty"),
     ],
 )
 def test_what_is_refused(table, message):

@@ -103,6 +103,13 @@ def test_a_shapefile_with_bytes_that_fit_neither_encoding_keeps_its_zones():
     assert "no .cpg file" in "".join(result.notes)
 
 
+@pytest.mark.parametrize("form", ["{}", "Our plots:\n\n```csv\n{}```\n"])
+def test_a_site_keeps_a_note_of_several_paragraphs(form):
+    table = form.format('id,x,y,note\n1,500105,3699895,"wet\n\nin May"\n2,500495,3699895,dry\n')
+    result = gridlake.regions(halves(), zones=write("sites.csv", table), radius=30)
+    assert result.sites()["note"].to_list() == ["wet\n\nin May", "dry"]
+
+
 @pytest.mark.parametrize("footer", ["Total;1000600;7399790;7", "MEAN:;500300;3699895"])
 def test_a_spreadsheet_s_footer_is_no_site(footer):
     with pytest.raises(gridlake.InputError, match=r"line 4.* seems to sum up the sites"):

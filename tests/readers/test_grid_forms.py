@@ -81,6 +81,14 @@ SAME = {
         "long",
         LONG.select(VALUE="value", Col="col", Row="row").write_csv(separator=";"),
     ),
+    "long, with line breaks in a note": (
+        "long",
+        LONG.with_columns(pl.lit('wet,\n\n# or "damp"').alias("field\nnote")).write_csv(),
+    ),
+    "long, with a note in the middle": (
+        "long",
+        LONG.select("row", "col", pl.lit("a\nb").alias("note"), "value", by=1).write_csv(),
+    ),
     "parquet": ("parquet", parquet(LONG.cast({"value": float}))),
     "gzipped parquet": ("parquet", gzip.compress(parquet(LONG))),
     "npy": ("npy", npy(ARRAY.astype("u1"))),
@@ -132,6 +140,14 @@ REFUSED = {
         "row,col,value\n0,0,A\n0,1,A\n0,0,B\n",
         r"line 4, .*\(row 0, col 0\) is repeated",
     ),
+    "ditto marks": (
+        'row,col,value,by\n0,0,A,Al\n0,1,A,"\n\n0,2,B,"\n',
+        "line 3, .* do not pair up",
+    ),
+    "open quote in a table": (
+        'row,col,value\n0,0,"A\n0,1,A\n',
+        "line 2, column 5: .* do not pair up",
+    ),
     "negative row": ("col,row,value\n0,-1,A\n", "line 2, column 3: row must be a whole number"),
     "no value column": ("row,col,region\n0,0,1\n", "it has no 'value'"),
     "pickle": (npy(np.array([[{}, 1]], object), allow_pickle=True), "nothing is unpickled"),
@@ -180,6 +196,14 @@ def test_refused_with_the_cause(name):
 def test_values(content, rows, options):
     expected = {(r, c, value) for r, row in enumerate(rows) for c, value in enumerate(row)}
     assert rows_of(solve("regions", content, **options), "cells") == expected
+
+
+def test_quoted_line_breaks_across_chunks():
+    note = '"' + "a long line of a note\n" * 50 + '"'
+    rows = [f"0,{col},{col % 2},{note}\n" for col in range(3000)]
+    assert solve("regions", "".join(["row,col,value,note\n", *rows])).summary.regions == 3000
+    with pytest.raises(gridlake.InputError, match="line 153002, column 3: col must be"):
+        solve("regions", "".join(["row,col,value,note\n", *rows, "0,x,1,\n"]))
 
 
 def test_a_stray_word_among_numbers_is_noted():

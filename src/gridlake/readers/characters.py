@@ -99,7 +99,7 @@ def read(text: Text, layout: Layout, builder: GridBuilder) -> None:
     reader = _Reader(layout, builder)
     for chunk in text.chunks_from(layout.rows[0].number):
         codes = reader.plain(chunk)
-        if codes is None and (lines := text.rows(chunk, " \t", layout.is_comment)):
+        if codes is None and (lines := text.rows(chunk.lines(), " \t", layout.is_comment)):
             codes = reader.general(lines)
         if codes is not None:
             builder.spool.append(codes.reshape(-1, reader.width))

@@ -101,7 +101,7 @@ def _entries(lines: list[Line]) -> list[Entry]:
         for form, start in _FOREIGN.items():
             if any(re.match(start, line.text.strip()) for line in lines[:10]):
                 cause = f"this file is {form}; save it as a table of value, class and colour"
-        raise InputError(cause, lines[0].number if lines else 1, 1)
+        raise InputError(cause, lines[0].number, 1)
     entries: dict[str, Entry] = {}
     classes: dict[str, str | None] = {}
     for line, fields in table.rows():

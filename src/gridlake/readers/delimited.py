@@ -198,7 +198,7 @@ def read(text: Text, layout: Layout, options: GridOptions, builder: GridBuilder)
     if len(found.names) == width:
         used[found.columns :] = [bool(name) for name in found.names[found.columns :]]
     for chunk in text.chunks_from(layout.rows[0].number):
-        if lines := text.rows(chunk, layout.padding, layout.is_comment):
+        if lines := text.rows(chunk.lines(), layout.padding, layout.is_comment):
             spacing.check([line.number for line in lines])
             fields = Fields.of(lines, layout.separator)
             fields.require(width, hint)

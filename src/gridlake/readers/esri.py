@@ -146,7 +146,7 @@ def _read_cells(
     line_count = whole_rows = 0
     odd: InputError | None = None  # the first line that is not one row
     for chunk in text.chunks_from(header.end):
-        if not (lines := text.rows(chunk, " \t", re.compile(COMMENT).match)):
+        if not (lines := text.rows(chunk.lines(), " \t", re.compile(COMMENT).match)):
             continue
         fields = Fields.of(lines, " ")
         lengths.update(np.unique(fields.counts).tolist())

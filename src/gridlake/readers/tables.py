@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,24 @@ from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import ErrorLocator, GridBuilder
 from gridlake.readers.layout import Layout
 from gridlake.readers.reading import check_size
-from gridlake.readers.text import COMMENT, NUMBER, PROSE, Fields, Line, Text, are_numbers, split
+from gridlake.readers.text import (
+    COMMENT,
+    NUMBER,
+    PROSE,
+    Fields,
+    Line,
+    Text,
+    are_numbers,
+    records,
+    split,
+)
 from gridlake.spec.options import GridOptions
 
 _BAND_CELLS = 1 << 24
 _POINT = np.dtype([("row", "f8"), ("col", "f8"), ("code", "u4"), ("line", "i8")])
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 1 << 25
+_BATCH_FIELDS = 1 << 18
 LONGITUDES, LATITUDES = ("lon", "long", "lng", "longitude"), ("lat", "latitude")
 _SYNONYMS = {
     "column": "col",
@@ -194,12 +206,16 @@ def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
         first, separator = layout.header or layout.rows[0], layout.separator or ","
     else:
         raise InputError("no header names the columns row, col and value", text.sample[0].number, 1)
+    coming = records(text.lines_from(first.number), separator)
+    first = next(coming)
     names = split(first, separator)
     places, is_map = _places(names, options.columns or (), first.number)
     builder.is_in_degrees = _are_degrees(names, places)
     has_header = options.header
     if has_header is None:
         has_header = not are_numbers(names[place] for place in places[:2])
+    if not has_header:
+        coming = chain([first], coming)
     points, width = Points(builder, is_map, lambda value: unguarded(value.strip())), len(names)
 
     def is_comment(line: str) -> bool:
@@ -209,8 +225,8 @@ def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
     def locate(fields: Fields, column: int, cause: str, at: int) -> InputError:
         return fields.error(cause, at * width + places[column])
 
-    for chunk in text.chunks_from(first.number + has_header):
-        if lines := text.rows(chunk, f' \t"{separator}', is_comment):
+    while batch := list(islice(coming, _BATCH_FIELDS // width + 1)):
+        if lines := text.rows(batch, f' \t"{separator}', is_comment):
             fields = Fields.of(lines, separator)
             fields.require(width)
             columns = [fields.values.gather_every(width, place) for place in places]
@@ -247,8 +263,8 @@ def read_parquet(path: Path, options: GridOptions, builder: GridBuilder) -> None
         step = min(_BATCH_ROWS, int(_BATCH_BYTES / to_a_row) + 1)
         for first in range(1, count + 1, step):
             batch = table.slice(first - 1, step).collect()
-            records = range(first, first + len(batch))
-            points.add(batch.get_columns(), records, partial(locate, first))
+            numbers = range(first, first + len(batch))
+            points.add(batch.get_columns(), numbers, partial(locate, first))
     except (PolarsError, PanicException, duckdb.Error, ValueError) as error:
         raise InputError(f"cannot read it as a Parquet table: {error}".splitlines()[0]) from error
     points.finish(lambda cause, record: locate(record, 0, cause, 0))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from io import BytesIO
-from itertools import chain
+from itertools import chain, islice, tee
 from typing import NamedTuple
 
 import numpy as np
@@ -170,6 +170,33 @@ def split(line: Line, separator: str) -> list[str]:
     return [field.strip() for field in fields]
 
 
+def _joined(lines: Iterator[Line], separator: str, width: int) -> list[Line]:
+    """The next record as one line. Lines that make none stay apart, and `split` refuses them."""
+    lines, again = tee(lines)
+    texts = (line.text for line in lines)
+    reader = csv.reader(texts, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        next(reader)
+    except csv.Error:
+        return list(islice(again, reader.line_num))
+    taken = list(islice(again, reader.line_num))
+    # In two lines that are each as wide as a row, the quotes may be ditto marks or cells.
+    if taken[0].text.count(separator) == taken[-1].text.count(separator) == width - 1:
+        return taken
+    return [Line(taken[0].number, "\n".join(line.text for line in taken))]
+
+
+def records(lines: Iterator[Line], separator: str) -> Iterator[Line]:
+    """A table's lines, header first, with those joined between which a quoted field goes on."""
+    yield from (header := _joined(lines, separator, 0))
+    width = header[0].text.count(separator) + 1
+    for line in lines:
+        if '"' in line.text and line.text.count('"') % 2 and not PROSE.match(line.text):
+            yield from _joined(chain([line], lines), separator, width)
+        else:
+            yield line
+
+
 def column_of(line: Line, separator: str, field: int) -> int:
     """Where a line's field (from 0) starts; just past its end if it has too few."""
     pattern = r'"[^"]*"|\S+' if separator == " " else rf'(?:^|(?<=[{separator}])) *("[^"]*")?'
@@ -289,11 +316,14 @@ class Text:
                         cause = "text follows the Markdown fence; keep one block"
                         raise after.error(cause, more.start())
 
-    def rows(self, chunk: Chunk, padding: str, is_comment: Callable[[str], object]) -> list[Line]:
-        """A chunk's lines, without its comments and those that hold only padding."""
-        lines = [line for line in chunk.lines() if line.text.strip(padding)]
-        if b"#" not in chunk.data:
-            return lines
-        comments = {line for line in lines if is_comment(line.text)}
+    def lines_from(self, number: int) -> Iterator[Line]:
+        return chain.from_iterable(chunk.lines() for chunk in self.chunks_from(number))
+
+    def rows(
+        self, lines: list[Line], padding: str, is_comment: Callable[[str], object]
+    ) -> list[Line]:
+        """The lines without their comments, and without those that hold only padding."""
+        lines = [line for line in lines if line.text.strip(padding)]
+        comments = {line for line in lines if "#" in line.text and is_comment(line.text)}
         self.note_skipped(sorted(comments))
-        return [line for line in lines if line not in comments]
+        return [line for line in lines if line not in comments] if comments else lines
