@@ -99,7 +99,8 @@ def require_sound(
         return finding(run.pipeline, run.run_id, run, damage) if damage else None
 
     wanted = (run for run in runs if run.pipeline in by_schema)
-    found = [each for each in in_threads(read, wanted, machine.cores()) if each]
+    # In one thread, since most parts are small, and threads would fight over the GIL.
+    found = [each for each in map(read, wanted) if each]
     findings = still_there(lake, found) if found else []
     problems = [
         f"{each.input or each.name}: {damage_message(each.run_id, str(each.error))}"
