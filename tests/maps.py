@@ -27,10 +27,10 @@ def esri(grid, width=30, height=30, left=0):
     return f"{shape}dx {width}\ndy {height}\nnodata_value {NO_DATA}\n{rows}"
 
 
-def geotiff(name, grid, crs, left, top, width, height=None):
+def geotiff(name, grid, crs, left, top, width, height=None, shear=0):
     """`height` is negative for a map with north up."""
     grid = np.asarray(grid, "uint8")
-    place = rasterio.Affine(width, 0, left, 0, height or -width, top)
+    place = rasterio.Affine(width, shear, left, 0, height or -width, top)
     shape = {"height": len(grid), "width": len(grid[0]), "count": 1, "dtype": "uint8"}
     with rasterio.open(name, "w", crs=crs, transform=place, nodata=NO_DATA, **shape) as raster:
         raster.write(grid, 1)

@@ -112,18 +112,16 @@ def test_each_window_equals_the_reference(place, seed):
         (PLACES["oblong"], (7, 8), 100),
         (PLACES["degrees"], (7, 8), 100),
         ((4326, -180, 90, 30, -10), (5, 12), 2_400_000),  # over the pole, and round the earth
+        ((32617, 500_000, 3_700_000, 30, -20, 45), (7, 8), 45),  # its rows touch only at corners
     ],
-    ids=["oblong", "degrees", "earth"],
+    ids=["oblong", "degrees", "earth", "sheared"],
 )
 def test_each_window_is_the_circle_that_regions_cuts(place, shape, radius):
-    grid, (_, left, top, width, height) = random_map(1, *shape), place
-    source = geotiff("map.tif", grid, *place)
+    source = geotiff("map.tif", random_map(1, *shape), *place)
     landscapes, classes = by_every_route(source, radius=radius)
     cells = landscapes.select("row", "col").rows()
-    sites = [
-        f"{at:03},{left + (col + 0.5) * width},{top + (row + 0.5) * height}"
-        for at, (row, col) in enumerate(cells)
-    ]
+    with rasterio.open(source) as raster:
+        sites = ["{:03},{},{}".format(at, *raster.xy(*cell)) for at, cell in enumerate(cells)]
     write("sites.csv", "\n".join(["site,x,y", *sites]))
     circles = gridlake.regions(source, zones="sites.csv", radius=radius, metrics=True)
     whole = circles.table("zones").join(circles.table("landscape_metrics"), "zone").sort("zone")
@@ -132,6 +130,15 @@ def test_each_window_is_the_circle_that_regions_cuts(place, shape, radius):
     figures = classes.drop(PLACE)
     by_class = circles.table("zone_classes").sort("zone", "value").select(figures.columns)
     assert figures.to_dicts() == about(by_class.collect().to_dicts())
+
+
+def test_a_square_has_the_rows_that_its_circle_skips():
+    # The circle holds its own cell, and those two rows up and down. The rows between are shifted.
+    source = geotiff(
+        "map.tif", np.indices((5, 3)).sum(0) % 2, 32617, 500_000, 3_700_000, 30, -5, 15
+    )
+    landscapes, _ = by_every_route(source, radius=12, square=True)
+    assert landscapes.filter(row=2, col=1).select("cells", "coverage").rows() == [(15, 1)]
 
 
 def test_many_classes_and_windows_of_over_65535_cells():

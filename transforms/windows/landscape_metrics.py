@@ -3,14 +3,15 @@
 Each figure comes from sums, over the window, of some *layers*: the cells of a class, or the faces
 that are edge. A layer's summed-area table has, for each place, the sum of all that lies above and
 left of it. A rectangle's sum is then that of its four corners, two added and two taken away. A
-circle is a staircase of rectangles, so it costs as many additions as its outline has corners, and
-each is one shifted slice for all windows at once.
+circle is a staircase of rectangles, so its sum is that of its outline's corners, and each of those
+is one shifted slice for all windows at once. The corners in a column are added up first, because
+its mirror image has them in the same rows.
 
 The sums are of whole numbers, and so are exact. A table may wrap round past its type's greatest
 number, since the sums that are taken from it wrap back.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -27,7 +28,13 @@ from gridlake.readers.builder import Grid
 
 BYTES_PER_WINDOW = 320
 _MOST_LAYERS = 16  # summed at once
-_TILE_BYTES = 1 << 19  # of sums, so that they stay in the processor's cache
+_TILE_BYTES = 1 << 21  # of sums, so that they stay in the processor's cache
+_BUFFER = 256  # NumPy copies rows that are shorter than its buffer, which doubles the time
+_BY_SIGN = {1: np.add, -1: np.subtract}
+
+_Term = tuple[int, int]  # an offset and a sign
+# By the rows of a column's corners, of which the first is added: the columns that have just those.
+_Corners = dict[tuple[_Term, ...], list[_Term]]
 
 
 class _Shape(NamedTuple):
@@ -51,15 +58,23 @@ class _Shape(NamedTuple):
     def cells(self) -> int:
         return int((self.east - self.west + 1).sum(dtype=np.int64))
 
-    def corners(self, rows: int, cols: int) -> list[tuple[int, int, int]]:
-        """Each with its sign, as far as the window lies within so many rows and columns."""
-        signs: Counter[tuple[int, int]] = Counter()
+    def corners(self, rows: int, cols: int) -> _Corners:
+        """As far as the window lies within so many rows and columns."""
+        signs: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by column and row
         within = (self.down, np.maximum(self.west, -cols), np.minimum(self.east, cols) + 1)
         for down, start, stop in np.column_stack(within).tolist():
             if abs(down) <= rows and start < stop:
-                signs.update([(down, start), (down + 1, stop)])
-                signs.subtract([(down, stop), (down + 1, start)])
-        return [(down, across, sign) for (down, across), sign in signs.items() if sign]
+                signs[start].update({down: 1, down + 1: -1})
+                signs[stop].update({down: -1, down + 1: 1})
+        corners: _Corners = defaultdict(list)
+        for across, by_row in signs.items():
+            # On a sheared grid two spans may touch at a corner, which then counts twice.
+            added = [(down, 1) for down in by_row.elements()]
+            taken = [(down, -1) for down in (-by_row).elements()]
+            if own := sorted(added + taken):
+                _, first = own[0]
+                corners[tuple((down, sign * first) for down, sign in own)].append((across, first))
+        return corners
 
 
 @dataclass
@@ -135,6 +150,21 @@ class _Windows:
             tables[:, row] += tables[:, row - 1]
         return tables
 
+    def _add_corners(self, tile: Array, tables: Array, corners: _Corners) -> None:
+        """The `tables` start with the halo of the tile's first row."""
+        (layers, height, width), step = tile.shape, self.cols.step
+        scratch = np.empty((layers, height, tables.shape[2]), tile.dtype)
+        with np.errstate():  # which puts the buffer's size back
+            np.setbufsize(_BUFFER)
+            for downs, acrosses in corners.items():
+                rows = [tables[:, self.halo[0] + down :: step][:, :height] for down, _ in downs]
+                column = rows[0]
+                for row, (_, sign) in zip(rows[1:], downs[1:], strict=True):
+                    column = _BY_SIGN[sign](column, row, out=scratch)
+                for across, sign in acrosses:
+                    shifted = column[:, :, self.halo[1] + across :: step][:, :, :width]
+                    _BY_SIGN[sign](tile, shifted, out=tile)
+
     def sums(
         self,
         layers: Iterable[Array],
@@ -149,17 +179,12 @@ class _Windows:
         while some := list(islice(coming, min(max(fitting, 1), _MOST_LAYERS))):
             tables = self._summed_areas(some, weights, kind)
             sums = np.zeros((len(some), len(self.rows), len(self.cols)), kind)
-            tile_rows = max(1, _TILE_BYTES // sums[:, 0].nbytes)
+            tile_rows = max(1, _TILE_BYTES // tables[:, 0].nbytes)
             for (places, _), own in zip(self.shapes, corners, strict=True):
                 for start in places[::tile_rows]:
                     checkpoint()
                     tile = sums[:, start : min(start + tile_rows, places.stop)]
-                    for down, across, sign in own:
-                        top, left = self.halo[0] + start * step + down, self.halo[1] + across
-                        shifted = tables[:, top::step, left::step][
-                            :, : tile.shape[1], : tile.shape[2]
-                        ]
-                        (np.add if sign > 0 else np.subtract)(tile, shifted, out=tile)
+                    self._add_corners(tile, tables[:, start * step :], own)
             yield from sums
 
     def edges(self, codes: list[int | None]) -> Iterator[Array]:

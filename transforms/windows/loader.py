@@ -66,7 +66,9 @@ def _shapes(extent: Extent, rows: Array, radius: float, is_square: bool) -> pl.D
     columns = {"row": own, "down": found.row - own, "west": found.first, "east": found.last}
     spans = pl.DataFrame(columns).filter(is_held).cast(pl.Int32)
     if is_square:
-        spans = spans.with_columns(pl.min("west").over("row"), pl.max("east").over("row"))
+        downs = pl.int_range(pl.min("down"), pl.max("down") + 1, dtype=pl.Int32)
+        squares = spans.group_by("row", maintain_order=True)
+        spans = squares.agg(downs.alias("down"), pl.min("west"), pl.max("east")).explode("down")
     if not extent.graticule:
         if len(rows) * spans.height > circles.MOST_ROWS:
             raise circles.too_many_rows(radius)
