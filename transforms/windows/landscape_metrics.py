@@ -28,7 +28,7 @@ from gridlake.readers.builder import Grid
 
 BYTES_PER_WINDOW = 320
 _MOST_LAYERS = 16  # summed at once
-_TILE_BYTES = 1 << 21  # of sums, so that they stay in the processor's cache
+_TILE_BYTES = 1 << 21  # of rows summed at once, so that they stay in the processor's cache
 _BUFFER = 256  # NumPy copies rows that are shorter than its buffer, which doubles the time
 _BY_SIGN = {1: np.add, -1: np.subtract}
 

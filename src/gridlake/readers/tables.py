@@ -2,9 +2,9 @@
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from gridlake.base.text import path_list, quoted, unguarded
 from gridlake.geo.georeference import Georeference
 from gridlake.readers.builder import ErrorLocator, GridBuilder
 from gridlake.readers.layout import Layout
-from gridlake.readers.reading import check_size
+from gridlake.readers.reading import BLOCK, check_size
 from gridlake.readers.text import (
     COMMENT,
     NUMBER,
@@ -38,7 +38,6 @@ _BAND_CELLS = 1 << 24
 _POINT = np.dtype([("row", "f8"), ("col", "f8"), ("code", "u4"), ("line", "i8")])
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 1 << 25
-_BATCH_FIELDS = 1 << 18
 LONGITUDES, LATITUDES = ("lon", "long", "lng", "longitude"), ("lat", "latitude")
 _SYNONYMS = {
     "column": "col",
@@ -197,6 +196,16 @@ def find_header(sample: list[Line]) -> tuple[Line, str] | None:
     return None
 
 
+def _in_blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
+    block, size = [], 0
+    for line in lines:
+        block.append(line)
+        if (size := size + len(line.text)) >= BLOCK:
+            yield block
+            block, size = [], 0
+    yield block
+
+
 def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
     if found := find_header(text.sample):
         first, separator = found
@@ -225,7 +234,7 @@ def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
     def locate(fields: Fields, column: int, cause: str, at: int) -> InputError:
         return fields.error(cause, at * width + places[column])
 
-    while batch := list(islice(coming, _BATCH_FIELDS // width + 1)):
+    for batch in _in_blocks(coming):
         if lines := text.rows(batch, f' \t"{separator}', is_comment):
             fields = Fields.of(lines, separator)
             fields.require(width)
