@@ -200,7 +200,8 @@ def _in_blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
     block, size = [], 0
     for line in lines:
         block.append(line)
-        if (size := size + len(line.text)) >= BLOCK:
+        size += len(line.text) + 1  # with its newline, so that blank lines fill a block too
+        if size >= BLOCK:
             yield block
             block, size = [], 0
     yield block
