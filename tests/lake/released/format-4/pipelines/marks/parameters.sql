@@ -1,0 +1,3 @@
+create table parameters (
+    wanted varchar default '@'  -- the value to find
+)

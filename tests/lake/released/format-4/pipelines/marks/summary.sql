@@ -1,0 +1,1 @@
+select count(*) as found, count(*) / 2 as half from found

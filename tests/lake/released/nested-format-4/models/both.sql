@@ -1,0 +1,1 @@
+select input, removed, found from peel.summary join marks.summary using (input)

@@ -1,0 +1,2 @@
+-- stored
+select job, sum(removed) as removed from peel.summary group by job
