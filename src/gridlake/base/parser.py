@@ -1,21 +1,19 @@
 """What DuckDB's own parser says of some SQL: whether it only reads, and which tables."""
 
 import glob
-import json
 import math
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import duckdb
 
+from gridlake.base import syntax
 from gridlake.base.connection import Connection
 from gridlake.base.errors import QueryError
-from gridlake.base.text import literal
+from gridlake.base.syntax import Node
 
 # These reach temporary objects only: the lake is attached read-only.
 _CHANGING = {"CREATE", "DROP", "INSERT"}
@@ -24,11 +22,9 @@ _EXPLAIN_OPTIONS = {
     *("analyze", "analyse", "verbose", "format"),
     *("json", "text", "html", "graphviz", "yaml", ""),
 }
-Node = dict[str, Any]
 
 # The rows of any other table function, such as read_csv, may change while the SQL does not.
 _PURE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
-_QUALIFIER = rb'(?:"[^"]*"|\w+)(?:\s|/\*.*?\*/|--.*)*\.'  # a schema's name, up to its dot
 # Whether each comparison gives its column a least value, and a greatest.
 _BOUNDING = {
     **dict.fromkeys(("COMPARE_EQUAL", "COMPARE_IN", "COMPARE_BETWEEN"), (True, True)),
@@ -118,25 +114,6 @@ class Query:
     bounds: Mapping[str, tuple[float, float]]  # by column; a guess at the values that it keeps
 
 
-def _nodes(tree: Any, ctes: frozenset[str]) -> Iterator[tuple[Node, frozenset[str]]]:
-    """Every typed node of a syntax tree, with the names of the CTEs that it can see."""
-    if isinstance(tree, list):
-        for item in tree:
-            yield from _nodes(item, ctes)
-    elif isinstance(tree, dict):
-        # A CTE sees those before it, and itself only in the second half of a recursive union.
-        for cte in tree.get("cte_map", {}).get("map", []):
-            yield from _nodes(cte["value"], ctes)
-            ctes |= {cte["key"].lower()}
-        if isinstance(tree.get("type"), str):
-            yield tree, ctes
-        for key, child in tree.items():
-            if key == "right" and "cte_name" in tree:
-                yield from _nodes(child, ctes | {tree["cte_name"].lower()})
-            elif key != "cte_map" and isinstance(child, dict | list):
-                yield from _nodes(child, ctes)
-
-
 def _why_not_a_query(connection: Connection, text: str) -> str:
     try:
         kinds = [statement.type.name for statement in connection.extract_statements(text)]
@@ -156,7 +133,7 @@ def _is_volatile(node: Node) -> bool:
         return name in VOLATILE and name.startswith(("current_", "local"))
     name = node.get("function_name", "").lower()
     is_age_until_now = name == "age" and len(_arguments(node)) == 1
-    is_sampled = node.get("sample", {}).get("seed", -1) == -1 and "sample" in node
+    is_sampled = bool(node.get("sample")) and node["sample"]["seed"] == -1
     return name in VOLATILE or is_age_until_now or is_sampled
 
 
@@ -179,64 +156,62 @@ def _bounds(nodes: Iterable[Node]) -> dict[str, tuple[float, float]]:
     return bounds
 
 
-def _paths(argument: Node) -> Iterator[tuple[int, str]]:
-    """Where each path in a table function's argument stands, and a pattern for its files."""
+def _paths(argument: Node) -> Iterator[tuple[Node, str]]:
+    """Each constant that starts a path in a function's argument, and a pattern for its files."""
     name, inner = argument.get("function_name"), _arguments(argument)
     if argument["type"] == "VALUE_CONSTANT":
-        yield argument["query_location"], str(argument.get("literal", {}).get("text", ""))
+        yield argument, argument["literal"]["text"]
     elif name == "list_value":
-        for each in inner:
-            yield from _paths(each)
+        for item in inner:
+            yield from _paths(item)
     elif name in ("||", "concat") and inner:  # only its start is known
-        yield from ((at, f"{start}*") for at, start in _paths(inner[0]))
+        yield from ((constant, f"{start}*") for constant, start in _paths(inner[0]))
 
 
-def _anchored(text: str, paths: list[tuple[int, str]], folder: Path) -> str:
-    """The query with `folder` before each relative path that has files there.
+def _has_files_in(folder: Path, path: str) -> bool:
+    is_relative = bool(path) and not os.path.isabs(path) and not path.startswith("~")
+    return is_relative and bool(glob.glob(path, root_dir=folder, recursive=True))
+
+
+def _anchored(connection: Connection, statement: Node, paths: list[Node], folder: Path) -> str:
+    """The statement's SQL with `folder` before some paths, which are tables or constants in it.
 
     DuckDB's own search path would be tried only after the working folder.
     """
-    data = text.encode()
-    for at, path in sorted(paths, reverse=True):
-        quote = data[at : at + 1]
-        is_relative = bool(path) and not os.path.isabs(path) and not path.startswith("~")
-        if (
-            quote in (b"'", b'"')
-            and is_relative
-            and glob.glob(path, root_dir=folder, recursive=True)
-        ):
-            start = os.fsencode(glob.escape(f"{folder}/")).replace(quote, 2 * quote)
-            data = data[: at + 1] + start + data[at + 1 :]
-    return data.decode(errors="replace")
-
-
-def _statements(connection: Connection, text: str) -> list[Node]:
-    serialize = f"select json_serialize_sql({literal(text)}, skip_null := true, skip_empty := true)"
-    [(serialized,)] = connection.execute(serialize).fetchall()
-    statements: list[Node] = json.loads(serialized).get("statements", [])
-    return statements
+    syntax.keep_column_names(connection, statement)
+    start = os.fsencode(glob.escape(f"{folder}/")).decode(errors="replace")
+    for path in paths:
+        if path["type"] == "BASE_TABLE":
+            syntax.rename_table(path, "", start + path["table_name"])
+        else:
+            path["literal"]["text"] = start + path["literal"]["text"]
+    return syntax.as_sql(connection, statement)
 
 
 def with_schemas(connection: Connection, text: str, schemas: Mapping[str, str]) -> str:
-    """A query that takes some tables from other schemas. They are named as in `Query.tables`."""
-    changes = set()
-    for node, ctes in _nodes(_statements(connection, text), frozenset()):
+    """A query that takes some tables from other schemas. They are named as in `Query.tables`.
+
+    Its columns keep their names. If it names none of those tables, its text is given as it is.
+    """
+    [statement] = syntax.statements(connection, text)
+    moved = []
+    for node, ctes in syntax.nodes(statement):
+        table = None
         if node["type"] == "BASE_TABLE":
-            names = [
-                node[key] for key in ("catalog_name", "schema_name", "table_name") if key in node
-            ]
+            table = syntax.table_name(node, ctes)
         elif node["type"] == "COLUMN_REF" and len(node["column_names"]) > 2:
-            names = node["column_names"][:2]  # as in peel.summary.removed
+            table = ".".join(node["column_names"][:2]).lower()  # as in peel.summary.removed
+        if table is not None and table in schemas:
+            moved.append((node, schemas[table].strip('"')))
+    if not moved:
+        return text
+    syntax.keep_column_names(connection, statement)
+    for node, schema in moved:
+        if node["type"] == "BASE_TABLE":
+            syntax.rename_table(node, schema, node["table_name"])
         else:
-            continue
-        table = ".".join(names[-2:]).lower()
-        if table in schemas and table not in ctes:
-            changes.add((node["query_location"], len(names) - 1, schemas[table]))
-    data = text.encode()
-    for at, qualifiers, schema in sorted(changes, reverse=True):
-        rest = re.sub(rb"\A(?:%b){%d}" % (_QUALIFIER, qualifiers), b"", data[at:])
-        data = data[:at] + f" {schema}.".encode() + rest
-    return data.decode()
+            node["column_names"][0] = schema
+    return syntax.as_sql(connection, statement)
 
 
 def parse(connection: Connection, text: str, folder: Path | None = None) -> Query:
@@ -245,15 +220,15 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
     The relative paths in it start at `folder`.
     """
     try:
-        statements = _statements(connection, text)
-        nodes = list(_nodes(statements, frozenset()))
+        statements = syntax.statements(connection, text)
+        nodes = list(syntax.nodes(statements))
     except RecursionError as error:
         raise QueryError("it is nested too deeply; split it into several") from error
     if len(statements) != 1:
         raise QueryError(_why_not_a_query(connection, text))
 
     tables, macro_schemas, reads_files = [], [], False
-    paths: list[tuple[int, str]] = []
+    paths: list[tuple[Node, str]] = []
     for node, ctes in nodes:
         if node["type"].endswith("_QUERY_NODE"):  # such as a COPY or DELETE inside a CTE
             kind = node["type"].removesuffix("_QUERY_NODE")
@@ -262,26 +237,25 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
             function = node["function"]["function_name"].lower()
             if runs_hidden_sql(function):
                 raise QueryError(f"it may only read, so {function}() is refused")
-            if (schema := node["function"].get("schema", "main").lower()) not in ("main", "system"):
+            if (schema := node["function"]["schema"].lower()) not in ("", "main", "system"):
                 macro_schemas.append(schema)
             elif function not in _PURE_FUNCTIONS:
                 reads_files = True
                 paths += [
                     path for first in _arguments(node["function"])[:1] for path in _paths(first)
                 ]
-        elif node["type"] == "BASE_TABLE":
-            name, schema = node["table_name"].lower(), node.get("schema_name", "").lower()
-            if not schema and "." in name and name not in ctes:  # from 'zones.csv'
+        elif node["type"] == "BASE_TABLE" and (name := syntax.table_name(node, ctes)):
+            if not node["schema_name"] and "." in name:  # from 'zones.csv'
                 reads_files = True
-                paths.append((node["query_location"], node["table_name"]))
-            elif schema in ("", "recurring") and name in ctes:
-                continue
+                paths.append((node, node["table_name"]))
             else:
-                tables.append(f"{schema}.{name}" if schema else name)
+                tables.append(name)
+    if folder and (relative := [node for node, path in paths if _has_files_in(folder, path)]):
+        text = _anchored(connection, statements[0], relative, folder)
     modifiers = statements[0]["node"].get("modifiers", [])
     is_ordered = any(modifier["type"] == "ORDER_MODIFIER" for modifier in modifiers)
     return Query(
-        text=without_semicolon(_anchored(text, paths, folder) if folder else text),
+        text=without_semicolon(text),
         tables=tuple(dict.fromkeys(tables)),
         macro_schemas=tuple(macro_schemas),
         reads_files=reads_files,
