@@ -69,11 +69,6 @@ def filters(scratch: Path) -> Rows:
         cases += [
             (view, "9 cells by `in`", "where input in ('patches-3.txt', 'other.txt')"),
             (view, "9 cells by `like`", "where input like '%-3.%'"),
-            (
-                view,
-                "9 cells by a join",
-                "semi join (from regions.summary where area = 9) using (run_id)",
-            ),
         ]
     for view, name, chosen in cases:
         query = _sql(lake, f"{_all_of(view)} {chosen}")

@@ -41,9 +41,10 @@ def computed(monkeypatch):
 def routed(connection, snapshot, text):
     frames, router = [], routes.Router(connection, 10**9)
     progress = QueryProgress("", connection)
-    router.answer(snapshot, text, lambda rows, is_final: frames.append(rows.pl()), progress)
+    router.answer(snapshot, text, lambda rows: frames.append(rows.pl()), progress)
     router.close()
-    return frames[-1]
+    [frame] = frames
+    return frame
 
 
 @pytest.mark.parametrize("name", ["peel", "regions", "bingo"])
@@ -76,29 +77,38 @@ def three_maps(monkeypatch):
     gridlake.batch("regions", paths)
 
 
-def test_only_the_runs_that_a_query_reaches_are_computed(three_maps, computed):
+def test_only_the_runs_that_a_query_s_filters_leave_are_computed(three_maps, computed):
     small = "(from regions.summary where area = 9)"
     lake = gridlake.connect()
     for rest, needed in {
         "where input in ('small.txt', 'other.txt')": "",
         "where input like 'sm%'": "",
-        f"join {small} using (run_id)": "",
-        f"where run_id in (select run_id from {small})": "",
+        f"join {small} using (run_id) where sides.input = 'small.txt'": "",
+        "join regions.regions as r using (run_id) where sides.input like 'z%' and r.area > 0": "z",
+        "where (lower(INPUT) like 'z%' or job = 'none') and random() < 2": "z",
+        "where parse_filename(input) not in ('a_large.txt')": "z",
+        "limit 0": "",
         "where input = 'none'": "",
         "where row between 3 and 3 and col < 20": "",  # a corner comes by SQL
         "where input like 'z%' and row != col": "z",
         "where input like 'z%' and row > 1": "z",
         "where length is null or input = 'small.txt'": "az",
-        "semi join (from regions.regions where input like 'z%') using (run_id)": "z",
+        f"where run_id in (select run_id from {small})": "az",
     }.items():
         computed.clear()
         query = f"select count(*) as n, sum(sides.length) as length from regions.sides {rest}"
-        [found] = records("sql", query)
-        assert [tuple(found.values())] == lake.sql(query).fetchall(), rest
+        rows = records("sql", query)
+        assert [tuple(row.values()) for row in rows] == lake.sql(query).fetchall(), rest
         assert "".join(sorted(input[0] for _, input in computed)) == needed, rest
+    computed.clear()
+    assert len(records("sql", "describe regions.sides")) > 3
+    cli("sql", "select lenght from regions.sides", code=1)
+    assert computed == []
+    records("sql", "create temp table t as select 1; select count(*) from regions.sides")
+    assert len(computed) == 2
 
 
-def test_no_row_is_printed_twice_and_errors_are_those_of_the_catalog(three_maps):
+def test_rows_in_any_form_and_errors_are_those_of_the_catalog(three_maps):
     query = "select region from regions.labels union all select region from regions.sides"
     query += " where input like 'z%'"
     expected = sorted(str(region) for (region,) in gridlake.connect().sql(query).fetchall())

@@ -10,6 +10,7 @@ import gridlake
 from gridlake.base import parser, syntax
 
 QUERIES = [
+    pytest.param(f"select {' + '.join(['a'] * 250)} as total from old.t", id="a long sum"),
     "from s: old.t",
     "table old.t",
     "summarize old.t",

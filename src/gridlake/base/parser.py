@@ -24,7 +24,7 @@ _EXPLAIN_OPTIONS = {
 }
 
 # The rows of any other table function, such as read_csv, may change while the SQL does not.
-_PURE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
+PURE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 # Whether each comparison gives its column a least value, and a greatest.
 _BOUNDING = {
     **dict.fromkeys(("COMPARE_EQUAL", "COMPARE_IN", "COMPARE_BETWEEN"), (True, True)),
@@ -239,7 +239,7 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
                 raise QueryError(f"it may only read, so {function}() is refused")
             if (schema := node["function"]["schema"].lower()) not in ("", "main", "system"):
                 macro_schemas.append(schema)
-            elif function not in _PURE_FUNCTIONS:
+            elif function not in PURE_FUNCTIONS:
                 reads_files = True
                 paths += [
                     path for first in _arguments(node["function"])[:1] for path in _paths(first)

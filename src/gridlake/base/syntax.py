@@ -55,13 +55,9 @@ def rename_table(node: Node, schema: str, name: str) -> None:
     node["qualified_name"] = {"path": [schema, name] if schema else [name]}
 
 
-def _meaning(tree: Any) -> Any:
-    """A tree without the differences that writing it as SQL is known to make, and to no effect."""
-    if isinstance(tree, list):
-        return [_meaning(item) for item in tree]
-    if not isinstance(tree, dict):
-        return tree
-    node = {key: _meaning(child) for key, child in tree.items() if key not in _SPELLING}
+def _without_spelling(part: Node) -> Node:
+    """A part of a tree without the differences that writing it makes, which change no meaning."""
+    node = {key: child for key, child in part.items() if key not in _SPELLING}
     for key in node.keys() & _UNORDERED:
         node[key].sort(key=repr)
     if node.get("name") and "expression" in node:  # a named argument may have its name twice
@@ -78,10 +74,14 @@ def _meaning(tree: Any) -> Any:
         )
     if node.get("type") == "SUBQUERY" and node["alias"] == "valueslist":
         # VALUES gains a `select * from` each time that it is written.
-        rows = node["subquery"]["node"].get("from_table", {})
+        rows: Node = node["subquery"]["node"].get("from_table", {})
         if rows.get("type") == "EXPRESSION_LIST":
             return rows
     return node
+
+
+def _meaning(trees: list[Node]) -> object:
+    return json.loads(json.dumps(trees), object_hook=_without_spelling)
 
 
 def _written(connection: Connection, statement: Node) -> str:

@@ -66,7 +66,7 @@ def _query(table: Model, side: Session, shared: set[str]) -> str:
 
 
 def _save(side: Session, query: str, name: str, path: Path) -> None:
-    def write(rows: Relation, is_final: bool) -> None:
+    def write(rows: Relation) -> None:
         result_files.write_parquet(rows, path, result_files.EXACT, {})
 
     with querying(side.connection), showing_progress(name, side.connection) as progress:

@@ -1,7 +1,6 @@
 """Answering SQL: as a table, a grid of text, or a file."""
 
 import sys
-import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -80,6 +79,10 @@ def _lines(rows: Relation, form: str) -> Iterator[str]:
     return result_files.json_lines(rows) if form == "json" else result_files.csv_lines(rows)
 
 
+def _discard(rows: Relation) -> None:
+    rows.fetchall()
+
+
 @dataclass
 class _Printer:
     form: str
@@ -104,20 +107,15 @@ class _Printer:
                 self.progress.end()
             sys.stdout.write(some)
 
-    def print(self, rows: Relation, is_final: bool) -> None:
+    def print(self, rows: Relation) -> None:
         if self.form == "table":
             self._table(rows)
         elif self.form == "grid":
             cells = _cells(rows)
             self.progress.end()
             _draw(cells)
-        elif is_final:
+        else:
             self._text(_lines(rows, self.form))
-        else:  # nothing may be printed until the query is known to have ended well
-            with tempfile.TemporaryFile("w+", encoding="utf-8", newline="") as held:
-                held.writelines(_lines(rows, self.form))
-                held.seek(0)
-                self._text(held)
 
 
 class Session:
@@ -150,7 +148,7 @@ class Session:
                 advice = f"If it is superseded or retired, give --run {run_id}"
                 tell("note", f"the pipelines' tables do not hold the run {run_id}. {advice}")
 
-    def _save(self, form: str, target: Path, rows: Relation, is_final: bool) -> None:
+    def _save(self, form: str, target: Path, rows: Relation) -> None:
         if form == "parquet":
             result_files.save_parquet(rows, target)
         elif form == "tif":
@@ -171,14 +169,15 @@ class Session:
                 if target and (not statements or statements[-1][1]):
                     raise QueryError("the statement gives no rows to write")
                 for place, (statement, changes) in enumerate(statements, 1):
-                    if place < len(statements) and (changes or target):
-                        if changes:
-                            self.connection.execute(statement).fetchall()
+                    is_last = place == len(statements)
+                    if target and not is_last and not changes:
                         continue
                     name = shorten(statement, _LONGEST_NAME, placeholder=" ...")
                     with showing_progress(name, self.connection) as progress:
                         deliver: Deliver = _Printer(form, most_rows, progress).print
-                        if target:
+                        if changes and not is_last:
+                            deliver = _discard
+                        elif target:
                             deliver = partial(self._save, form, target)
                         self.router.answer(self.snapshot, statement, deliver, progress)
 

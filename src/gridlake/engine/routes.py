@@ -1,30 +1,30 @@
 """Answering a query from only the runs that it needs, each by the quickest route.
 
 A view in the catalog is one query over all runs, and DuckDB cannot take every filter to the bottom
-of that. So the query is first shown tables in which each run is only a *gate*: a row of its
-run_id, job and input, which fails with that run's id as soon as anything more is asked of it.
-DuckDB's own filters and joins then decide which gates are reached. Those runs get their rows in
-place of their gates, and the query is tried again. Once it reaches no gate, its result is that
-which the catalog's views would give.
+of that. So the query is run, as it was written, in a database whose views of the same names hold
+fewer runs. `references.py` has the rule for which those are. In any doubt the catalog answers.
 
 A large run's rows come from the table's twin, unless the query wants only a corner of them. The
-others come from the table's SQL or its parts, over just the runs that were reached.
+others come from the table's SQL or its parts.
 """
 
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 
 import duckdb
 
-from gridlake.base import parser
+from gridlake.base import parser, syntax
 from gridlake.base.connection import Connection, Relation, use_schema
 from gridlake.base.errors import QueryError
 from gridlake.base.progress import QueryProgress
-from gridlake.base.text import identifier, literal
+from gridlake.base.syntax import Node
+from gridlake.base.text import identifier
+from gridlake.engine.references import references_in
 from gridlake.lake import catalog, views
 from gridlake.lake.index import MANY_RUNS
 from gridlake.lake.records import RunHead, Stamp
@@ -32,59 +32,105 @@ from gridlake.lake.snapshot import Snapshot
 from gridlake.spec import builtin, lineage
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
 
-Deliver = Callable[[Relation, bool], None]
-"""Takes a query's rows, and whether this try is the last. Any other may yet fail at a gate."""
+Deliver = Callable[[Relation], None]
 
-_FRONT = "internal_front"  # the database of the tables with gates
-_MOST_TRIES = 8  # for one table, after which it gets all the runs that have no twin to wait for
+_FRONT = "internal_front"  # the database that the query runs in
+_FEW_RUNS = 8
 # The cells from which a twin is worth its start. The SQL of an optional table is far slower.
 _LARGE, _LARGE_IF_OPTIONAL = 400_000, 10_000
 _CORNER = 1 / 16  # of a run's rows, columns, boards or regions
-
-
-@dataclass
-class _Gated:
-    """One table of a pipeline. Each of its runs is behind a gate, or waiting, or shown."""
-
-    pipeline: Pipeline
-    table: Model
-    runs: dict[str, RunHead]  # by id
-    has_twin: bool
-    reached: set[str] = field(default_factory=set)
-    shown: set[str] = field(default_factory=set)
-    rows: list[str] = field(default_factory=list)  # queries for those of the shown runs
+_TEMPORARY_TABLE = re.compile(r"create (or replace )?temp(orary)? table ")
 
 
 def _has_twin(pipeline: Pipeline, table: Model) -> bool:
     """Whether a view, or one that it reads, has a twin."""
     reads = lineage.upstream(pipeline.by_full_name, [table])
-    return any(not each.stored and builtin.has_python(each.schema, each.name) for each in reads)
+    return any(not read.stored and builtin.has_python(read.schema, read.name) for read in reads)
 
 
-def _named(snapshot: Snapshot, names: Iterable[str]) -> list[Model]:
-    """Some tables, and those that the unstored models among them read."""
-    known = {name.lower(): table for name, table in snapshot.tables().items()}
-    found: dict[str, Model] = {}
-    waiting = [name.removeprefix(f"{LAKE_SCHEMA}.") for name in names]
-    while waiting:
-        if (table := known.get(waiting.pop().lower())) and table.full_name not in found:
-            found[table.full_name] = table
-            if table.schema == PROJECT_SCHEMA and not snapshot.models[table.full_name].part:
-                waiting += table.reads
-    return list(found.values())
+def _is_a_model(table: Model) -> bool:
+    return table.schema == PROJECT_SCHEMA
 
 
-def _worth_gates(snapshot: Snapshot, tables: list[Model]) -> Iterator[_Gated]:
-    """The catalog does as well for the parts of a few runs, and has its own copy of summaries."""
-    for table in tables:
-        if (pipeline := snapshot.pipelines.get(table.schema)) and table.name != "summary":
-            runs = {run.run_id: run for run in snapshot.current if run.pipeline == pipeline.name}
-            has_twin = _has_twin(pipeline, table)
-            if len(runs) < MANY_RUNS:
-                is_stored = all(snapshot.lake.files(run).selection(table) for run in runs.values())
-                if is_stored or (len(runs) == 1 and not has_twin):
-                    continue
-            yield _Gated(pipeline, table, runs, has_twin)
+def _runs_of(snapshot: Snapshot, table: Model) -> list[RunHead]:
+    return [run for run in snapshot.current if run.pipeline == table.schema]
+
+
+def _is_worth_routing(snapshot: Snapshot, table: Model) -> bool:
+    """Whether a table may be quicker here than in the catalog.
+
+    That does as well for the parts of a few runs, and has its own copy of the summaries.
+    """
+    if table.schema not in snapshot.pipelines or table.name == "summary":
+        return False
+    runs = _runs_of(snapshot, table)
+    if len(runs) >= MANY_RUNS:
+        return True
+    if all(snapshot.lake.files(run).selection(table) for run in runs):
+        return False
+    return len(runs) > 1 or _has_twin(snapshot.pipelines[table.schema], table)
+
+
+def _may_redefine_a_name(text: str) -> bool:
+    """Whether a statement makes or drops something, other than making a temporary table."""
+    tokens = [token.lower() for token in parser.without_comments(text)]
+    return bool({"create", "drop"} & set(tokens)) and not _TEMPORARY_TABLE.match(" ".join(tokens))
+
+
+@dataclass
+class _Needs:
+    """The tables that a query reads, itself or through view models, and the runs that it needs."""
+
+    connection: Connection
+    snapshot: Snapshot
+    tables: dict[str, Model] = field(default_factory=dict)  # by full name
+    # By a table's full name: the runs that each reference can see, and its conditions on them.
+    _filters: dict[str, list[tuple[Snapshot, list[Node]]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    _followed: set[tuple[str, bool]] = field(default_factory=set)
+
+    def add(self, text: str, model: Model | None = None, needs_rows: bool = True) -> bool:
+        """Take in a query, which may be a model's. Gives False if only the catalog may answer."""
+        [statement] = syntax.statements(self.connection, text)
+        if (references := references_in(statement)) is None:
+            return False
+        known = {name.lower(): table for name, table in self.snapshot.tables().items()}
+        if model:  # in which a bare name means a model first
+            reads = (known.get(name.lower()) for name in model.reads)
+            known |= {read.name.lower(): read for read in reads if read and _is_a_model(read)}
+        visible = self.snapshot.for_the_project if model else self.snapshot
+        for reference in references:
+            if not (table := known.get(reference.table.removeprefix(f"{LAKE_SCHEMA}."))):
+                return False
+            name, is_read = table.full_name, needs_rows and reference.needs_rows
+            self.tables[name] = table
+            if is_read:
+                self._filters[name].append((visible, reference.conditions))
+            is_a_view_model = _is_a_model(table) and not self.snapshot.models[name].part
+            if is_a_view_model and (name, is_read) not in self._followed:
+                self._followed.add((name, is_read))
+                if not (table.query and self.add(table.query, table, is_read)):
+                    return False
+        return True
+
+    def _passing(self, runs: list[RunHead], conditions: list[Node]) -> set[str]:
+        """The ids of the runs that meet all the conditions."""
+        if runs and conditions:
+            stamps = catalog.rows_of_text(Stamp._fields, [run.stamp for run in runs])
+            # A condition may fail for a run that the query never comes to. Then all runs count.
+            with suppress(duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError):
+                terms = (syntax.expression_as_sql(self.connection, term) for term in conditions)
+                passing = f"select run_id from ({stamps}) where ({') and ('.join(terms)})"
+                return {run_id for (run_id,) in self.connection.execute(passing).fetchall()}
+        return {run.run_id for run in runs}
+
+    def runs(self, table: Model) -> list[RunHead]:
+        """The runs that any of a table's references needs, in the catalog's order."""
+        needed: set[str] = set()
+        for visible, conditions in self._filters[table.full_name]:
+            needed |= self._passing(_runs_of(visible, table), conditions)
+        return [run for run in self.snapshot.current if run.run_id in needed]
 
 
 class Router:
@@ -94,6 +140,8 @@ class Router:
         self.connection, self.memory = connection, memory
         self._computed: dict[tuple[str, str], list[str]] = {}  # parts, by table and run
         self._scratch = ExitStack()
+        # A user's view or macro may read any table, and may take the name of one or of a function.
+        self._has_own_definitions = False
 
     def close(self) -> None:
         self._scratch.close()
@@ -101,6 +149,7 @@ class Router:
     def parts(
         self, snapshot: Snapshot, run: RunHead, table: Model, told: QueryProgress
     ) -> list[str]:
+        """Parquet files with a run's rows of a table, which its twin computes."""
         from gridlake.engine.published import parts_of  # imports the engines
 
         def on_step(name: str, share: float) -> None:
@@ -113,30 +162,36 @@ class Router:
             told.step = None
         return self._computed[key]
 
-    def answer(self, snapshot: Snapshot, text: str, deliver: Deliver, told: QueryProgress) -> None:
-        """Run one statement. `deliver` may be called several times, and the last call counts."""
+    @contextmanager
+    def _routed(self, snapshot: Snapshot, text: str, told: QueryProgress) -> Iterator[None]:
+        """For the block, the connection's database is the one in which to run a statement."""
         query = None
-        with suppress(QueryError):  # it is no SELECT
+        try:
             query = parser.parse(self.connection, text)
-        tables = _named(snapshot, query.tables if query else ())
-        if query and (gated := list(_worth_gates(snapshot, tables))):
-            # It may name what only the catalog has. If it is wrong, that says why.
-            with suppress(duckdb.CatalogException, duckdb.BinderException), ExitStack() as stack:
-                _Answering(self, snapshot, query, gated, told, stack).run(tables, deliver)
-                return
-        if (rows := self.connection.sql(text)) is not None:
-            deliver(rows, True)
+        except QueryError:  # it is no SELECT
+            self._has_own_definitions |= _may_redefine_a_name(text)
+        needs = _Needs(self.connection, snapshot)
+        with ExitStack() as stack:
+            if query and not self._has_own_definitions and needs.add(text):
+                _Front(self, snapshot, query, told, stack).show(needs)
+            yield
+
+    def answer(self, snapshot: Snapshot, text: str, deliver: Deliver, told: QueryProgress) -> None:
+        """Run one statement, and hand its rows to `deliver` if it gives any."""
+        with self._routed(snapshot, text, told):
+            if (rows := self.connection.sql(text)) is not None:
+                deliver(rows)
 
 
 @dataclass
-class _Answering:
+class _Front:
+    """The database that stands in front of the catalog for one query."""
+
     router: Router
     snapshot: Snapshot
     query: parser.Query
-    gated: list[_Gated]
     told: QueryProgress
     stack: ExitStack  # puts the connection back as it was
-    mark: str = field(default_factory=lambda: os.urandom(8).hex())  # of a gate's error
 
     def _execute(self, statements: str) -> Connection:
         return self.router.connection.execute(statements)
@@ -145,36 +200,6 @@ class _Answering:
         self._execute(f"attach ':memory:' as {name}; use {name}; create schema internal")
         self.stack.callback(self._execute, f"use lake; detach {name}")
 
-    def _show(self, number: int) -> None:
-        each = self.gated[number]
-        selects, table = list(each.rows), each.table
-        if len(each.reached) < len(each.runs):
-            kinds = ", ".join(f"{identifier(own.name)} {own.type}" for own in table.own_columns)
-            failing = f"('{self.mark} {number} ' || run_id)::struct({kinds})[]"
-            gates = f"select *, unnest({failing}) as own from internal.gates_{number}"
-            selects.insert(0, f"select {', '.join(Stamp._fields)}, own.* from ({gates})")
-            # A join filters only its larger side by the other. This has no rows, but seems vast.
-            nothing = f"select null from internal.gates_{number} where run_id = job"
-            nulls = table.no_rows().removesuffix(" where false")
-            selects.append(f"{nulls} from range(1000000000), ({nothing})")
-        rows = "\nunion all\n".join(selects) or table.no_rows()
-        self._execute(views.create(table, views.in_order(table, rows), bind=False))
-
-    def _set_up(self, tables: list[Model]) -> None:
-        self._new_database(_FRONT)
-        for table in tables:
-            self._execute(f"create schema if not exists {identifier(table.schema)}")
-        for table in tables:
-            rows = f"from lake.{table.sql_name}"
-            if table.schema == PROJECT_SCHEMA:
-                part = self.snapshot.models[table.full_name].part
-                rows = catalog.model_rows(self.router.connection, self.snapshot, table, part)
-            self._execute(views.create(table, rows, bind=False))
-        for number, each in enumerate(self.gated):
-            stamps = catalog.rows_of_text(Stamp._fields, [run.stamp for run in each.runs.values()])
-            self._execute(f"create table internal.gates_{number} as {stamps}")
-            self._show(number)
-
     def _is_a_corner(self, sizes: Mapping[str, float]) -> bool:
         return any(
             min(most, sizes[column]) - least < _CORNER * sizes[column]
@@ -182,16 +207,18 @@ class _Answering:
             if column in sizes
         )
 
-    def _by_twin(self, each: _Gated, ids: Iterable[str]) -> list[str]:
-        """Which of some runs are quicker by the twin."""
-        table, parameters = each.table, each.pipeline.tables["parameters"]
-        runs = [self.snapshot.lake.files(each.runs[run_id]) for run_id in ids if each.has_twin]
-        parts = [run.parts[parameters.name][0] for run in runs if not run.selection(table)]
+    def _quicker_by_twin(self, table: Model, runs: list[RunHead]) -> set[str]:
+        """The ids of those of some runs for which a table's twin is quicker than its SQL."""
+        pipeline = self.snapshot.pipelines[table.schema]
+        if not _has_twin(pipeline, table):
+            return set()
+        parameters, files = pipeline.tables["parameters"], map(self.snapshot.lake.files, runs)
+        parts = [run.parts[parameters.name][0] for run in files if not run.selection(table)]
         if not parts:
-            return []
+            return set()
         shape = "run_id, columns('^(height|width|boards)$')"
         rows = self._execute(views.over_parts(parameters, parts, shape))
-        names, chosen = [name for name, *_ in rows.description[1:]], []
+        names, chosen = [name for name, *_ in rows.description[1:]], set()
         for run_id, *counts in rows.fetchall():
             cells, shape_of = math.prod(counts), dict(zip(names, counts, strict=True))
             if "boards" in shape_of:
@@ -202,65 +229,60 @@ class _Answering:
                 is_quicker = cells > _LARGE_IF_OPTIONAL
             else:
                 is_quicker = cells > _LARGE and not self._is_a_corner(sizes)
-            chosen += [run_id] if is_quicker else []
+            if is_quicker:
+                chosen.add(run_id)
         return chosen
 
-    def _open_gate(self, number: int, run_id: str) -> None:
-        each = self.gated[number]
-        each.reached.add(run_id)
-        if len(each.reached) == _MOST_TRIES:
-            each.reached |= each.runs.keys() - set(self._by_twin(each, each.runs))
-        opened = f"select unnest(string_split({literal(' '.join(each.reached))}, ' '))"
-        self._execute(f"delete from internal.gates_{number} where run_id in ({opened})")
-
-    def _by_sql(self, each: _Gated, ids: list[str]) -> str:
-        """The table's view over some runs, in a database of their own."""
-        if len(ids) == len(each.runs) >= _MOST_TRIES:
-            return f"from lake.{each.table.sql_name}"
+    def _by_sql(self, table: Model, runs: list[RunHead]) -> str:
+        """A query for a table's view over some runs, which is made in a database of their own."""
+        if len(runs) == len(_runs_of(self.snapshot, table)) >= _FEW_RUNS:
+            return f"from lake.{table.sql_name}"
         self._new_database(database := f"internal_{os.urandom(8).hex()}")
-        runs = [self.snapshot.lake.files(each.runs[run_id]) for run_id in ids]
-        use_schema(self.router.connection, each.pipeline.name)
-        views.Views(self.router.connection, each.pipeline, runs).provide([each.table.name])
-        rows = each.table.sql_name
-        if each.table.optional and len(ids) < _MOST_TRIES:
+        connection, pipeline = self.router.connection, self.snapshot.pipelines[table.schema]
+        use_schema(connection, pipeline.name)
+        files = [self.snapshot.lake.files(run) for run in runs]
+        views.Views(connection, pipeline, files).provide([table.name])
+        rows = table.sql_name
+        if table.optional and len(runs) < _FEW_RUNS:
             # Its query takes longer to bind than to run, and a view would be bound three times.
             self._execute(f"create table internal.computed as from {rows}")
             rows = "internal.computed"
         self._execute(f"use {_FRONT}")
         return f"from {database}.{rows}"
 
-    def _show_the_reached(self) -> None:
-        for number, each in enumerate(self.gated):
-            waiting = sorted(each.reached - each.shown)
-            by_twin = self._by_twin(each, waiting)
-            for run_id in by_twin:
-                parts = self.router.parts(self.snapshot, each.runs[run_id], each.table, self.told)
-                each.rows.append(views.over_parts(each.table, parts))
-            if by_sql := sorted(set(waiting).difference(by_twin)):
-                each.rows.append(self._by_sql(each, by_sql))
-            each.shown |= each.reached
-            self._show(number)
+    def _rows(self, table: Model, runs: list[RunHead]) -> str:
+        """A query for a table's rows in some runs."""
+        by_twin = self._quicker_by_twin(table, runs)
+        selects = [
+            views.over_parts(table, self.router.parts(self.snapshot, run, table, self.told))
+            for run in runs
+            if run.run_id in by_twin
+        ]
+        if others := [run for run in runs if run.run_id not in by_twin]:
+            selects.append(self._by_sql(table, others))
+        return views.in_order(table, "\nunion all\n".join(selects) or table.no_rows())
 
-    def _passes(self, work: Callable[[Relation], object]) -> bool:
-        """Whether some work on the query's rows reaches no gate. One that it reaches is opened."""
+    def show(self, needs: _Needs) -> None:
+        """Make this the connection's database, unless the catalog had better answer."""
+        connection, tables = self.router.connection, needs.tables.values()
+        routed = [table for table in tables if _is_worth_routing(self.snapshot, table)]
+        if not routed:
+            return
+        self._new_database(_FRONT)
+        for schema in {table.schema for table in tables}:
+            self._execute(f"create schema if not exists {identifier(schema)}")
+        for table in tables:
+            if _is_a_model(table):
+                part = self.snapshot.models[table.full_name].part
+                rows = catalog.model_rows(connection, self.snapshot, table, part)
+            else:
+                rows = table.no_rows() if table in routed else f"from lake.{table.sql_name}"
+            self._execute(views.create(table, rows, bind=False))
         try:
-            work(self.router.connection.sql(self.query.text))
-        except Exception as error:  # of any kind, since Arrow and our writers hand it on
-            if not (gate := re.search(rf"{self.mark} (\d+) ([\w-]+)", str(error))):
-                raise
-            self._open_gate(int(gate[1]), gate[2])
-            return False
-        return True
-
-    @property
-    def _has_gates(self) -> bool:
-        return any(len(each.reached) < len(each.runs) for each in self.gated)
-
-    def run(self, tables: list[Model], deliver: Deliver) -> None:
-        self._set_up(tables)
-        while not self._passes(lambda rows: deliver(rows, not self._has_gates)):
-            # It is quickest to find the other gates now, while there are few rows behind them.
-            with suppress(duckdb.Error):  # which may be for want of those rows
-                while self._has_gates and not self._passes(lambda rows: rows.limit(1).fetchall()):
-                    pass
-            self._show_the_reached()
+            connection.sql(self.query.text)  # which only binds it, before any rows are computed
+        except (duckdb.CatalogException, duckdb.BinderException):
+            # It may name what only the catalog has. If it is wrong, the catalog says why.
+            self.stack.close()
+            return
+        for table in routed:
+            self._execute(views.create(table, self._rows(table, needs.runs(table)), bind=False))

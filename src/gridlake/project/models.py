@@ -145,7 +145,7 @@ class ModelBuilder:
         return Part(path.name, path.stat().st_size, checksum(path), version)
 
     def _write(self, model: Model, path: Path) -> None:
-        def write(rows: Relation, is_final: bool) -> None:
+        def write(rows: Relation) -> None:
             result_files.write_parquet(rows, path, result_files.EXACT, {})
 
         as_a_view = {**self.built, model.full_name: Published(model, model)}
