@@ -10,7 +10,7 @@ import gridlake
 from gridlake.base import parser, syntax
 
 QUERIES = [
-    pytest.param(f"select {' + '.join(['a'] * 250)} as total from old.t", id="a long sum"),
+    pytest.param(f"select {' + '.join(['a'] * 50)} as total from old.t", id="a long sum"),
     "from s: old.t",
     "table old.t",
     "summarize old.t",
@@ -69,6 +69,8 @@ def test_a_query_that_duckdb_would_write_with_another_meaning_is_refused(connect
     assert parser.with_schemas(connection, text, {"other.t": "moved"}) == text
     with pytest.raises(duckdb.Error, match="same meaning"):
         parser.with_schemas(connection, text, {"old.t": "moved"})
+    with pytest.raises(duckdb.Error, match="split it"):
+        parser.with_schemas(connection, f"select a{' + a' * 200} from old.t", {"old.t": "moved"})
 
 
 def test_every_query_of_the_repository_can_be_written_again(connection):

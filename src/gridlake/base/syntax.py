@@ -11,6 +11,7 @@ from gridlake.base.text import literal
 
 Node = dict[str, Any]
 
+_CANNOT_WRITE = "gridlake must point this query at its tables, but DuckDB cannot write it out again"
 _SPELLING = ("query_location", "query_location_length", "is_operator")
 _UNORDERED = ("exclude_list", "qualified_exclude_list", "replace_list", "rename_list")
 
@@ -86,7 +87,12 @@ def _meaning(trees: list[Node]) -> object:
 
 def _written(connection: Connection, statement: Node) -> str:
     serialized = literal(json.dumps({"error": False, "statements": [statement]}))
-    [(text,)] = connection.execute(f"select json_deserialize_sql({serialized})").fetchall()
+    try:
+        [(text,)] = connection.execute(f"select json_deserialize_sql({serialized})").fetchall()
+    except duckdb.SerializationException as error:  # as for a chain of some sixty operators
+        raise duckdb.NotImplementedException(
+            f"{_CANNOT_WRITE}. If an expression is very long, split it.\n{error}"
+        ) from error
     return str(text)
 
 
@@ -101,8 +107,8 @@ def as_sql(connection: Connection, statement: Node) -> str:
     text = _written(connection, statement)
     if _meaning(statements(connection, text)) != _meaning([statement]):
         raise duckdb.NotImplementedException(
-            "gridlake must point this query at its tables, but DuckDB cannot write it out again "
-            f"with the same meaning. Say in another way the part that differs here:\n{text}"
+            f"{_CANNOT_WRITE} with the same meaning. "
+            f"Say in another way the part that differs here:\n{text}"
         )
     return text
 

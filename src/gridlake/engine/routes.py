@@ -13,7 +13,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import duckdb
@@ -116,14 +116,18 @@ class _Needs:
 
     def _passing(self, runs: list[RunHead], conditions: list[Node]) -> set[str]:
         """The ids of the runs that meet all the conditions."""
-        if runs and conditions:
-            stamps = catalog.rows_of_text(Stamp._fields, [run.stamp for run in runs])
-            # A condition may fail for a run that the query never comes to. Then all runs count.
-            with suppress(duckdb.DataError, duckdb.ProgrammingError, duckdb.NotSupportedError):
-                terms = (syntax.expression_as_sql(self.connection, term) for term in conditions)
-                passing = f"select run_id from ({stamps}) where ({') and ('.join(terms)})"
-                return {run_id for (run_id,) in self.connection.execute(passing).fetchall()}
-        return {run.run_id for run in runs}
+        all_ids = {run.run_id for run in runs}
+        if not (runs and conditions):
+            return all_ids
+        stamps = catalog.rows_of_text(Stamp._fields, [run.stamp for run in runs])
+        try:
+            terms = (syntax.expression_as_sql(self.connection, term) for term in conditions)
+            passing = f"select run_id from ({stamps}) where ({') and ('.join(terms)})"
+            return {run_id for (run_id,) in self.connection.execute(passing).fetchall()}
+        except duckdb.InterruptException:
+            raise
+        except duckdb.Error:  # a condition may fail for a run that the query never comes to
+            return all_ids
 
     def runs(self, table: Model) -> list[RunHead]:
         """The runs that any of a table's references needs, in the catalog's order."""
