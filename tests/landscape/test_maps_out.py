@@ -151,3 +151,35 @@ def test_the_recipe_for_the_distance_to_the_edge():
             [30, 60, 90, 60, 30],
             [30] * 4 + [None],
         ]
+
+
+@pytest.mark.parametrize("command", ["plot", "sql"])
+def test_a_replaced_raster_shows_no_old_overviews_or_mask(command):
+    run = gridlake.regions(geotiff("map.tif", np.ones((8, 8)), *UTM))
+    geotiff("a.tif", np.zeros((8, 8)), *UTM)
+    beside = rasterio.Env(TIFF_USE_OVR=True, GDAL_TIFF_INTERNAL_MASK=False)
+    with beside, rasterio.open("a.tif", "r+") as old:
+        old.write_mask(np.zeros((8, 8), bool))
+        old.build_overviews([2])
+    assert Path("a.tif.ovr").exists()
+    what = run.run_id if command == "plot" else "select run_id, row, col, 1 from regions.cells"
+    cli(command, what, "-o", "a.tif")
+    with rasterio.open("a.tif") as new:
+        assert new.read(1, out_shape=(4, 4), masked=True).tolist() == [[1] * 4] * 4
+    assert list(Path().glob("a.*")) == [Path("a.tif")]
+
+
+@pytest.mark.parametrize(
+    ("stale", "kept"),
+    [
+        ("a.tif.OVR a.tif.vat.dbf a.tfw a.wld a.prj a.aux", "a.qml ab.tfw a.b.tif.ovr"),
+        ("a.tif.ovr a.tfw", "a.shp a.dbf a.prj a.png a.wld a.png.ovr"),
+        ("a.tif.ovr", "a.tiff a.tiff.ovr a.tfw"),
+    ],
+)
+def test_a_side_file_that_may_be_another_map_s_is_kept(stale, kept):
+    run = gridlake.regions(geotiff("map.tif", [[1]], *UTM))
+    for name in ["a.tif", *stale.split(), *kept.split()]:
+        write(f"out/{name}", "old")
+    cli("plot", run.run_id, "-o", "out/a.tif")
+    assert {path.name for path in Path("out").iterdir()} == {"a.tif", *kept.split()}

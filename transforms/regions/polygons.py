@@ -30,6 +30,7 @@ from gridlake.engine.run import CACHED_CELLS, StoredTables, evenly
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.lake.result_files import CUT_SHORT
+from gridlake.plots.geopackage import DESCRIPTION, LAYER
 from gridlake.spec.model import STAMP
 from gridlake.transforms.regions.outlines import as_wkb, trace, turned_round
 from gridlake.transforms.regions.patches import OWN, Spans, labels_of, with_offsets
@@ -168,12 +169,12 @@ def _write_with_gdal(batches: Any, crs: Any, path: Path, kind: str, memory: int)
         pyogrio.write_arrow(
             batches,
             path,
-            layer="regions",
+            layer=LAYER,
             driver="GPKG" if kind == "gpkg" else "GeoJSON",
             geometry_name="geometry",
             geometry_type="MultiPolygon",
             crs=crs.to_wkt() if crs else None,
-            layer_options=_IN_WGS_84 if kind == "geojson" else {},
+            layer_options=_IN_WGS_84 if kind == "geojson" else {"DESCRIPTION": DESCRIPTION},
         )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise OSError(str(error).replace(str(path), "it")) from error
@@ -189,7 +190,7 @@ def _is_whole(path: Path, kind: str, regions: int) -> bool:
         return features == regions and line == b"}\n"
     pyogrio = optional("pyogrio", "geo", "Writing polygons")
     with suppress(pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError):
-        about = pyogrio.read_info(path)
+        about = pyogrio.read_info(path, LAYER)
         has_its_index = about["capabilities"]["fast_spatial_filter"]
         return bool(about["features"] == regions and has_its_index)
     return False

@@ -10,6 +10,7 @@ from gridlake.engine.run import own_module
 from gridlake.lake.records import Manifest
 from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
+from gridlake.plots.geopackage import replacing_layer
 
 
 def plot(
@@ -42,7 +43,8 @@ def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None)
     kind = target.suffix.lower().lstrip(".").replace("geoparquet", "parquet")
     if kind not in ("gpkg", "geojson", "parquet"):
         raise UsageError("-o needs a name that ends in .gpkg, .geojson or .parquet")
-    with replacing_output(target) as draft:
+    replacing = replacing_layer if kind == "gpkg" else replacing_output
+    with replacing(target) as draft:
         _tracer(run).write_polygons(StoredRun(lake, run), draft, kind, memory)
 
 

@@ -22,24 +22,55 @@ from gridlake.geo import systems
 from gridlake.lake.history import History
 from gridlake.lake.result_files import CUT_SHORT, replacing_output
 from gridlake.lake.store import Lake
+from gridlake.readers.sidecars import is_passed_over
 
 _TILE = 256
 _BAND_CELLS = 1 << 23
 _PLACE = ("run_id", "row", "col")
+_TIFF = (".tif", ".tiff")
+# What follows a raster's whole name, as in a.tif.ovr: statistics, overviews, masks and classes.
+_AFTER_THE_NAME = (
+    *(".aux.xml", ".aux", ".ovr", ".ovr.aux.xml", ".msk", ".msk.ovr", ".msk.aux.xml"),
+    *(".vat.dbf", ".vat.cpg"),
+)
+# What follows only its stem, as in a.tfw. Another file with that stem may use these too.
+_OF_ANY_TIFF = (".tfw", ".tifw", ".tiffw")
+_OF_ANY_MAP = (".wld", ".prj", ".aux", ".rrd")
+
+
+def _side_files(raster: Path) -> list[Path]:
+    """The files that would be read with a raster of this name, and can belong to no other file."""
+    namesakes = [
+        path for path in raster.parent.iterdir() if path.name.startswith(f"{raster.stem}.")
+    ]
+    other_maps = [
+        path for path in namesakes if path != raster and not is_passed_over(path.name, "*")
+    ]
+    after_the_stem: list[str] = []
+    if not any(path.stem == raster.stem and path.suffix.lower() in _TIFF for path in other_maps):
+        after_the_stem += _OF_ANY_TIFF
+    if raster.exists() and not other_maps:
+        after_the_stem += _OF_ANY_MAP
+    return [
+        path
+        for path in namesakes
+        if path.name.removeprefix(raster.name).lower() in _AFTER_THE_NAME
+        or path.name.removeprefix(raster.stem).lower() in after_the_stem
+    ]
 
 
 @contextmanager
 def _replacing_raster(target: Path) -> Iterator[Path]:
-    """GDAL puts a system that GeoTIFF cannot hold in a side file, which overrules the raster."""
-    side_file = Path(f"{target}.aux.xml")
+    """Give a path to write to. It replaces the raster, whose side files are deleted."""
     with replacing_output(target) as draft:
+        # GDAL puts a system that GeoTIFF cannot hold in this file.
         new_side_file = Path(f"{draft}.aux.xml")
         try:
             yield draft
+            for stale in _side_files(target):
+                stale.unlink()
             if new_side_file.exists():
-                new_side_file.replace(side_file)
-            else:
-                side_file.unlink(missing_ok=True)  # it describes the raster that is replaced
+                new_side_file.replace(f"{target}.aux.xml")
         finally:
             new_side_file.unlink(missing_ok=True)
 
