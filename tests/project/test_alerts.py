@@ -1,5 +1,9 @@
+import re
+import socketserver
+import threading
 from pathlib import Path
 
+import apprise
 import pytest
 from support import cli, free_port, project, webhook, write
 
@@ -143,3 +147,58 @@ def test_what_an_earlier_release_has_sent_is_not_sent_again(hook):
     write("lake/.alerts/told.json", '{"1": {"job": ["a"]}}')
     alerts.update(Path("lake"), [url], {"job": {"a": "bad"}})
     assert messages == []
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "json://${NAME}:${PASSWORD}@${HOST}/hook",
+        "json://${BOTH}@${HOST}/hook",
+        "json://${HOST}/hook?user=${NAME}&pass=${PASSWORD}",
+        "json://${HOST}/hook?user=${NAME}&password=${PASSWORD}",
+    ],
+)
+def test_a_password_arrives_as_it_is(url, hook, monkeypatch):
+    name, password = "me@work", "p@ss/w#r?d%41 :&+é"
+    variables = {"NAME": name, "PASSWORD": password, "BOTH": f"{name}:{password}"}
+    for variable, value in (variables | {"HOST": hook[0].split("/")[2]}).items():
+        monkeypatch.setenv(variable, value)
+    service = apprise.Apprise.instantiate(alerts.expanded(url))
+    assert (service.user, service.password) == (name, password)
+    assert service.notify("hello")
+    assert len(hook[1]) == 1
+
+
+def test_a_variable_may_hold_several_parts_of_a_url(hook, monkeypatch):
+    url, _ = hook
+    monkeypatch.setenv("WHOLE", f"{url}?:a=b%20c")
+    monkeypatch.setenv("TOKEN", url.removeprefix("json://"))
+    assert alerts.expanded("${WHOLE}") == f"{url}?:a=b%20c"
+    assert alerts.expanded("json://${TOKEN}/@me") == f"{url}/@me"
+    assert alerts.expanded("json://bot@${TOKEN}") == url.replace("//", "//bot@")
+
+
+def test_the_template_s_mail_sends_no_password_unencrypted(monkeypatch):
+    heard = []
+
+    class MailWithoutEncryption(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"220 ready\r\n")
+            for line in self.rfile:
+                heard.append(command := line.split()[0].upper())
+                offer = b"250-here\r\n250 AUTH PLAIN\r\n"
+                self.wfile.write(offer if command == b"EHLO" else b"502 no\r\n")
+
+    cli("init", "p")
+    [url] = re.findall(r'notify = \["(.*?)"', Path("p/gridlake.toml").read_text())
+    monkeypatch.setenv("MAIL_USER", "me")
+    monkeypatch.setenv("MAIL_PASSWORD", "s3cret")
+    monkeypatch.setattr("socket.getfqdn", lambda: "localhost")
+    Path("lake").mkdir()
+    with socketserver.TCPServer(("127.0.0.1", 0), MailWithoutEncryption) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        url = f"{url.rpartition('@')[0]}@127.0.0.1:{server.server_address[1]}"
+        url += "?from=me@example.com&to=me@example.com"
+        alerts.update(Path("lake"), [alerts.expanded(url)], {"job": {"a": "bad"}})
+    assert b"EHLO" in heard
+    assert b"AUTH" not in heard

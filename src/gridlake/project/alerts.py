@@ -12,6 +12,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 from gridlake.base.disk import locked, replacing
 from gridlake.base.errors import InputBusyError, NoInputError, UsageError, without_credentials
@@ -31,13 +32,35 @@ _LONGEST_TITLE = 200
 _LONGEST_MESSAGE = 2000  # for a plain webhook too, which often leads to a chat
 
 
+def _escaped(value: str, before: str, after: str) -> str:
+    """A variable's value, as it must stand between two parts of a URL.
+
+    A user, a password and a parameter's value are escaped. Anywhere else the value may be several
+    parts of the URL, such as a host and its port, or a token with slashes, and stays as it is.
+    """
+    raw = os.fsencode(value)
+    if parameter := re.search(r"\?(?:.*&)?([^&=]+)=[^&]*$", before):
+        if parameter[1].lower() in ("user", "pass", "password"):  # Apprise unescapes these twice
+            return quote(quote(raw, safe=""))
+        return quote(raw, safe="")
+    credentials = re.fullmatch(r"[^/]*://([^/?]*)", before)
+    if not credentials or not re.match(r"[^/?]*@", after):
+        return value
+    if ":" in credentials[1]:
+        return quote(raw, safe="")
+    # It starts in the user's place, and may hold user:password.
+    return ":".join(quote(part, safe="") for part in raw.split(b":", 1))
+
+
 def expanded(url: str) -> str:
     """A URL with each ${NAME} read from the environment."""
 
-    def value(found: re.Match[str]) -> str:
-        if not os.environ.get(found[1]):
-            raise UsageError(f"key 'notify': the environment has no {found[1]}")
-        return os.environ[found[1]]
+    def value(variable: re.Match[str]) -> str:
+        name, before, after = variable[1], url[: variable.start()], url[variable.end() :]
+        if not os.environ.get(name):
+            raise UsageError(f"key 'notify': the environment has no {name}")
+        # A secret that was read from a file often ends in a line break.
+        return _escaped(os.environ[name].rstrip("\r\n"), before, after)
 
     url = re.sub(r"\$\{(\w+)\}", value, url).strip()
     if not re.fullmatch(r"\w+://.*", url):
