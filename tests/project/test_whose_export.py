@@ -119,6 +119,47 @@ def test_files_of_retired_inputs_and_dropped_tables_go_even_if_the_record_is_los
     cli("status")
 
 
+def users_parquet(path):
+    pl.DataFrame({"mine": [1]}).write_parquet(path)
+
+
+def users_text(path):
+    write(path, "mine\n1\n")
+
+
+@LAYOUTS
+@pytest.mark.parametrize("overwrite", [users_parquet, users_text])
+def test_a_file_of_the_user_s_in_a_dropped_table_s_place_is_not_deleted(layout, overwrite):
+    exporting(layout)
+    cli("run")
+    file = next(path for path in Path("out").rglob("*.parquet") if "rounds" in str(path))
+    overwrite(file)
+    mine = file.read_bytes()
+    edit(", 'peel.rounds'", "")
+    for _ in range(2):
+        cli("run")
+        assert file.read_bytes() == mine
+
+
+def test_an_unreadable_file_is_repaired_and_an_intact_one_of_the_user_s_is_not():
+    exporting()
+    cli("run")
+    users_parquet("out/peel/rounds.parquet")
+    os.truncate("out/peel/summary.parquet", 100)
+    assert "rounds.parquet is in the way" in cli("run", code=1).stderr
+    assert (pl.read_parquet("out/peel/rounds.parquet").columns, removed()) == (["mine"], [1, 2])
+
+
+def test_an_unreadable_file_of_a_retired_input_fails_its_table():
+    exporting("by_input")
+    cli("run")
+    for file in Path("out/peel/summary").iterdir():
+        users_text(file)
+    Path("inbox/a.txt").unlink()
+    assert "is in the way" in cli("run", code=1).stderr
+    assert len(os.listdir("out/peel/summary")) == 2
+
+
 def test_a_new_layout_replaces_the_old():
     exporting("by_input")
     cli("run")
@@ -147,6 +188,28 @@ def test_the_unsigned_export_of_a_released_lake_is_its_own_and_no_other_s():
     assert removed() == [5]
     assert pl.read_parquet("out/models/total").rows() == [("store", 5)]
     cli("status")
+
+
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_an_export_that_is_signed_with_the_plain_path_is_its_lake_s_and_no_copy_s(has_moved):
+    shutil.copytree(ROOT / "tests/lake/released/format-4", ".", dirs_exist_ok=True)
+    shutil.copytree("lake", "copy")
+    assert "another lake" in cli("export", "out", "peel.summary", "--lake", "copy", code=1).stderr
+    lake = Path("lake").rename("moved") if has_moved else "lake"
+    cli("export", "out", "peel.summary", "--lake", lake)
+
+
+@pytest.mark.xdist_group("buckets")
+def test_a_bucket_does_not_learn_the_lake_s_path_and_yet_knows_it_from_a_copy(bucket):
+    gridlake.peel(write("a.txt", "@\n"), lake="private")
+    export = "export", f"{bucket.url}/out", "peel.summary", "--lake"
+    cli(*export, "private")
+    assert b"private" not in bucket.read("out/peel/summary.parquet")
+    shutil.copytree("private", "copy")
+    assert "another lake" in cli(*export, "copy", code=1).stderr
+    os.rename("private", "moved")
+    cli(*export, "moved")
+    assert "another lake" in cli(*export, "copy", code=1).stderr
 
 
 @pytest.mark.xdist_group("buckets")

@@ -1,7 +1,8 @@
 """Where an export goes, which is a folder or a bucket, and whose files that holds.
 
-Each exported file is signed in its Parquet metadata, so its lake knows it whatever else is lost.
-The lake's record of an export only spares it from reading and writing those files again.
+Each exported file is signed in its Parquet metadata, so its lake knows it even if the lake's
+record of the export is lost. That record spares the lake from reading and writing those files
+again, and tells where a file that is now damaged was its own.
 """
 
 import json
@@ -9,9 +10,10 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from pyarrow.parquet import read_metadata
@@ -27,6 +29,7 @@ from gridlake.spec import builtin
 from gridlake.spec.model import PROJECT_SCHEMA
 
 Write = Callable[[Path], None]
+Metadata = Mapping[bytes, bytes]
 STATE, SIGNATURE = "gridlake_state", "gridlake_export"
 
 
@@ -39,11 +42,11 @@ def _table_folders(lake: Lake) -> list[str]:
     return [*_schemas(lake), *builtin.lake_tables()]
 
 
-def _metadata(source: Path | pa.BufferReader) -> Mapping[bytes, bytes]:
-    """What a Parquet file says of itself. Nothing, if it is damaged or of another kind."""
+def _metadata(source: Path | pa.BufferReader) -> Metadata | None:
+    """What a Parquet file says of itself. None if it is damaged or of another kind."""
     with suppress(OSError, pa.ArrowException):
         return read_metadata(source).metadata or {}
-    return {}
+    return None
 
 
 @dataclass
@@ -79,7 +82,7 @@ class Folder:
             found += [*folder.glob("*.parquet"), *folder.glob("*/*.parquet")]
         return [str(path).removeprefix(f"{self.root}/") for path in found if path.is_file()]
 
-    def metadata(self, file: str) -> Mapping[bytes, bytes]:
+    def metadata(self, file: str) -> Metadata | None:
         return _metadata(self.root / file)
 
     def mark(self, file: str) -> str | None:
@@ -145,11 +148,11 @@ class Prefix:
         found = (file for file in self._objects if file.endswith(".parquet"))
         return [file for file in found if "/" not in file or file.startswith(folders)]
 
-    def metadata(self, file: str) -> Mapping[bytes, bytes]:
+    def metadata(self, file: str) -> Metadata | None:
         """A Parquet file ends with its metadata, the length of that, and four more bytes."""
         listed = self._objects[file]
         if listed.size < 12 or not (end := self.bucket.tail(listed, 8)).endswith(b"PAR1"):
-            return {}
+            return None
         footer = self.bucket.tail(listed, int.from_bytes(end[:4], "little") + 12)
         return _metadata(pa.BufferReader(footer))
 
@@ -183,15 +186,30 @@ class ForeignExportError(GridlakeError):
 @dataclass(frozen=True)
 class Signature:
     lake: str  # its id
-    way_to_the_lake: str  # which tells the lake from a copy of it
     owner: str  # a digest of the config or flow whose export it is; empty for `gridlake export`
-    file: str = ""  # its own name, so that a copy of it is no part of the export
+    file: str  # its own name, so that a copy of it is no part of the export
+    # The way from the destination to the lake tells the lake from a copy of it. Readers of the
+    # export get only its digest, since it is a local path. Format 4 signed with the way itself.
+    way_digest: str = ""
+    way_to_the_lake: str = ""
 
 
-def _read_record(path: Path) -> dict[str, list[str]]:
+def _signature_in(metadata: Metadata) -> Signature | None:
+    with suppress(KeyError, ValueError, TypeError):
+        return Signature(**json.loads(metadata[SIGNATURE.encode()]))
+    return None
+
+
+def _read_record(path: Path) -> dict[str, Any]:
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(path.read_bytes()))
     return {}
+
+
+def _write_record(path: Path, record: Mapping[str, object]) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(record))
 
 
 @dataclass
@@ -203,29 +221,51 @@ class Holdings:
     own: set[str] = field(default_factory=set)  # written for this owner
     shared: set[str] = field(default_factory=set)  # written by this lake, for another
     strangers: set[str] = field(default_factory=set)
+    # Those of `own` that only the record vouches for. They are written again, but never deleted.
+    unreadable: set[str] = field(default_factory=set)
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(
-            self.to.lake.id, self.to.way_to_the_lake, digest(self.owner) if self.owner else ""
-        )
+        owner = digest(self.owner) if self.owner else ""
+        return Signature(self.to.lake.id, owner, "", digest(self.to.way_to_the_lake))
 
     def signed(self, file: str) -> str:
-        return json.dumps(vars(replace(self.signature, file=file)))
+        fields = vars(self.signature) | {"file": file}
+        del fields["way_to_the_lake"]
+        return json.dumps(fields)
 
     def _record_path(self, *key: str) -> Path:
         return self.to.lake.root / ".exports" / f"{digest(self.to.name, *key)}.json"
 
+    @property
+    def _record_key(self) -> str:
+        """It holds the way to the lake, so that a copy of the lake trusts no copied record."""
+        lake, way, owner = self.signature.lake, self.to.way_to_the_lake, self.signature.owner
+        return json.dumps({"lake": lake, "way_to_the_lake": way, "owner": owner, "file": ""})
+
     @cached_property
     def record(self) -> dict[str, list[str]]:
         """By file: its version and its mark. A table's folder has a version too."""
-        return _read_record(self._record_path(self.signed("")))
+        return _read_record(self._record_path(self._record_key))
 
     def save_record(self) -> None:
-        path = self._record_path(self.signed(""))
-        path.parent.mkdir(exist_ok=True)
-        with replacing(path) as draft:
-            draft.write_text(json.dumps(self.record))
+        _write_record(self._record_path(self._record_key), self.record)
+
+    @property
+    def _ways_path(self) -> Path:
+        return self.to.lake.root / ".exports" / "ways.json"
+
+    @cached_property
+    def _ways(self) -> dict[str, str]:
+        """Each way to the lake that it has signed with, by its digest."""
+        return _read_record(self._ways_path)
+
+    def save_the_way(self) -> None:
+        """Note where the lake lies, so that it knows the files that it signs after it has moved."""
+        if self.signature.way_digest not in self._ways:
+            self._ways[self.signature.way_digest] = self.to.way_to_the_lake
+            with suppress(OSError):  # a read-only lake can be exported too
+                _write_record(self._ways_path, self._ways)
 
     def holds(self, file: str, version: str) -> bool:
         own_version, mark = self.record.get(file, ("", ""))
@@ -234,10 +274,13 @@ class Holdings:
     def _is_of_this_lake(self, theirs: Signature) -> bool:
         if theirs.lake != self.signature.lake:
             return False
-        if theirs.way_to_the_lake == self.signature.way_to_the_lake:
+        if theirs.way_digest == self.signature.way_digest:
             return True
+        way = theirs.way_to_the_lake or self._ways.get(theirs.way_digest)
+        if way is None:  # this lake has never lain there, so a copy of it wrote the file
+            return False
         try:  # either the lake has moved, or this is a copy of it
-            there = self.to.lake_at(theirs.way_to_the_lake)
+            there = self.to.lake_at(way)
             return there.root == self.to.lake.root or there.ledger().id != theirs.lake
         except (LakeError, OSError):
             return True
@@ -250,22 +293,22 @@ class Holdings:
             if file in self.record and self.to.mark(file) == self.record[file][1]:
                 self.own.add(file)
                 continue
-            said, theirs = self.to.metadata(file), None
-            with suppress(KeyError, ValueError, TypeError):
-                theirs = Signature(**json.loads(said[SIGNATURE.encode()]))
+            metadata = self.to.metadata(file)
+            theirs = _signature_in(metadata or {})
+            has_a_state = STATE.encode() in (metadata or {})
             if theirs and theirs.file == file:
                 if not self._is_of_this_lake(theirs):
                     raise ForeignExportError(
-                        f"it is the export of another lake, which wrote {file} from "
-                        f"{self.to.lake_at(theirs.way_to_the_lake).root}. To take it over, "
+                        f"it is the export of another lake, which wrote {file}. To take it over, "
                         "delete or move its files"
                     )
                 is_own = theirs.owner == self.signature.owner or file in self.record
                 (self.own if is_own else self.shared).add(file)
-            elif file in self.record or (
-                not theirs and STATE.encode() in said and (file in unsigned or not self.owner)
-            ):  # it has been damaged
+            elif not theirs and has_a_state and (file in unsigned or not self.owner):
                 self.own.add(file)
+            elif metadata is None and file in self.record:
+                self.own.add(file)
+                self.unreadable.add(file)
             else:
                 self.strangers.add(file)
         return self

@@ -140,7 +140,9 @@ class _Exporting:
     def delete(self, files: Collection[str]) -> None:
         """Some files, as far as the lake has written them, and all record of them."""
         for file in sorted(files):
-            if file in self.holdings.own or file in self.holdings.shared:
+            if file in self.holdings.unreadable:
+                self.holdings.strangers.add(file)
+            elif file in self.holdings.own or file in self.holdings.shared:
                 self.to.delete(file)
                 self.done.deleted += 1
             self.record.pop(file, None)
@@ -179,6 +181,7 @@ class _Exporting:
         with tempfile.TemporaryDirectory() as scratch:
             layouts = Layouts(connection, snapshot, jobs, memory // at_once, Path(scratch))
             behind, wanted = self._behind(layouts, tables)
+            self.holdings.save_the_way()
             # One file is one thread's work, so several are written at once. DuckDB has its own.
             list(in_threads(self._put, [file for file in behind if not file.is_by_duckdb], at_once))
             for file in behind:
