@@ -267,3 +267,22 @@ def test_a_decayed_part_of_a_read_only_lake_spoils_only_its_run(runs, monkeypatc
     assert done.stdout.split()[1:] == ["b.txt,2"]
     assert "a.txt is left out of the tables" in done.stderr
     assert contents("lake") == before
+
+
+def test_a_sound_read_only_lake_with_a_stored_model_can_be_verified_and_read(monkeypatch):
+    def refuse(path, wait):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    project({"total": "-- stored\nselect sum(removed) as removed from peel.summary"})
+    cli("run")
+    monkeypatch.setattr("gridlake.lake.store.locked", refuse)  # root can write to any folder
+    assert "0 damaged" in cli("verify").stdout
+    for command in (
+        ["status"],
+        ["sql", "from models.total"],
+        ["export", "out"],
+        ["run", "--dry-run"],
+    ):
+        cli(*command)
+    decay_a_bit(next(Path("lake/_models").glob("*.parquet")))
+    assert "cannot write to the lake" in cli("verify", code=1).stderr

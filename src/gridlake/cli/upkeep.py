@@ -2,7 +2,6 @@
 
 import json
 import sys
-from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -92,9 +91,12 @@ def verify(as_json: bool, lake: str | None) -> int:
     damaged_models = model_index.remove_damaged(opened, model_index.read_index(opened))
     for name in damaged_models:
         print(printable(f"error: {name}: its file was damaged, and is rebuilt"), file=sys.stderr)
-    _update_models(opened)
-    with suppress(LakeError):  # a read-only lake can be verified too
+    try:
+        _update_models(opened)
         catalog.refresh(opened)
+    except LakeError:
+        if damaged_models:  # otherwise nothing needs repair, and the lake may be read-only
+            raise
     return 1 if damaged or damaged_models else 0
 
 
