@@ -1,9 +1,16 @@
+import shutil
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import pytest
+from support import cli, write
 
-from gridlake.base.connection import borrowed
+import gridlake
+from gridlake.base import machine
+from gridlake.base.connection import borrowed, new_connection
 
 SPILLING = "select count(*) from (select distinct range::varchar from range(6000000))"
 
@@ -33,3 +40,39 @@ def test_one_that_has_spilled_or_failed_is_not_lent_again():
         failed.execute("begin; from nope")
     with borrowed() as fresh:
         assert fresh is not failed
+
+
+@pytest.fixture
+def small_disk(monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=32 << 20))
+
+
+def test_connections_at_once_share_a_quarter_of_the_free_disk(small_disk, monkeypatch):
+    monkeypatch.setattr(machine, "cores", lambda: 4)
+    with borrowed(threads=1) as one_of_four, borrowed() as alone, new_connection() as new:
+        limits = [
+            setting(opened, "max_temp_directory_size") for opened in (one_of_four, alone, new)
+        ]
+    assert limits == ["2.0 MiB", "8.0 MiB", "8.0 MiB"]
+
+
+def test_a_query_that_spills_too_much_is_stopped_with_the_cause(small_disk):
+    cause = "a query was stopped after it spilled 8.0 MiB, which is its share of the free disk"
+    gridlake.peel(write("a.txt", "@\n"))
+    assert cause in cli("sql", SPILLING, "--memory", "300MB", code=1).stderr
+    write("big/summary.sql", f"select ({SPILLING}) as figure")
+    said = cli("apply", "big", "a.txt", "--memory", "300MB", code=1).stderr
+    assert f"summary.sql: {cause}" in said
+
+
+def test_a_notebook_needs_no_ipywidgets():
+    # This is all that DuckDB asks, to learn that it runs in a Jupyter kernel.
+    script = """
+import sys, types
+kernel = types.SimpleNamespace(config={"IPKernelApp": {}})
+sys.modules.update(IPython=types.SimpleNamespace(get_ipython=lambda: kernel), ipywidgets=None)
+from gridlake.base.connection import new_connection
+print(new_connection().execute("select current_setting('TimeZone')").fetchall())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "[('UTC',)]\n", done.stderr

@@ -4,6 +4,8 @@ A borrower may find the views of an earlier one, and so makes all that it reads.
 """
 
 import os
+import re
+import shutil
 import tempfile
 import threading
 from collections import defaultdict, deque
@@ -17,7 +19,8 @@ from pathlib import Path
 import duckdb
 
 from gridlake.base import machine
-from gridlake.base.errors import QueryError
+from gridlake.base.disk import folder_of
+from gridlake.base.errors import GridlakeError, QueryError
 from gridlake.base.text import identifier, literal
 from gridlake.base.threads import on_interrupt
 
@@ -25,6 +28,7 @@ Connection = duckdb.DuckDBPyConnection
 Relation = duckdb.DuckDBPyRelation
 
 _time_limit: ContextVar[float | None] = ContextVar("time_limit", default=None)
+_AT_THE_SPILL_LIMIT = re.compile(r"Out of Memory Error: failed to offload .*?/(.+?) used\)")
 
 
 def spill_folder(parent: Path | None = None) -> str:
@@ -32,19 +36,48 @@ def spill_folder(parent: Path | None = None) -> str:
     return os.path.join(parent or tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
 
 
+def _spill_limit(folder: str, threads: int) -> str:
+    """What one connection may spill: its part of a quarter of the disk's free space.
+
+    DuckDB would let each connection take nine tenths. Those that work at once share the cores, so
+    they share the quarter likewise. The rest is for the lake, and for other commands.
+    """
+    free = shutil.disk_usage(folder_of(Path(folder).absolute())).free
+    return f"{free // 4 * threads // max(threads, machine.cores())}B"
+
+
+@contextmanager
+def _explaining_the_spill_limit() -> Iterator[None]:
+    """DuckDB calls that a lack of memory, and advises a setting that users cannot change."""
+    try:
+        yield
+    except (duckdb.Error, OSError, GridlakeError) as error:
+        reached = _AT_THE_SPILL_LIMIT.search(str(error))
+        if not reached:
+            raise
+        place = str(error)[: reached.start()]  # such as the query's file
+        raise type(error)(
+            f"{place}a query was stopped after it spilled {reached[1]}, which is its share of the "
+            "free disk space. If it is no loop or recursion without an end, free some space or "
+            "raise --memory"
+        ) from error
+
+
 def new_connection(memory: int | None = None, **settings: str | int) -> Connection:
     """An in-memory DuckDB in UTC that downloads nothing, and spills not into the working folder.
 
     `memory` is the bytes that there are for data.
     """
-    spill = spill_folder()
+    spill = str(settings.setdefault("temp_directory", spill_folder()))
+    threads = int(settings.get("threads", machine.cores()))
+    settings["max_temp_directory_size"] = _spill_limit(spill, threads)
     if memory:
         settings["memory_limit"] = machine.sql_memory_limit(memory)
-    connection = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": spill, **settings}
-    )
-    # DuckDB keeps track of a query's progress, and `showing_progress` draws it.
-    connection.execute("set enable_progress_bar = true; set enable_progress_bar_print = false")
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, **settings})
+    # DuckDB keeps track of a query's progress, and `showing_progress` draws it. In a notebook
+    # without ipywidgets, DuckDB has no bar and refuses these settings.
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("set enable_progress_bar = true; set enable_progress_bar_print = false")
     connection.execute("set global TimeZone = 'UTC'")
     return connection
 
@@ -93,7 +126,7 @@ def querying(connection: Connection) -> Iterator[None]:
     if seconds:
         timer.start()
     try:
-        with on_interrupt(connection.interrupt):
+        with on_interrupt(connection.interrupt), _explaining_the_spill_limit():
             yield
     except (duckdb.Error, OSError) as error:  # Arrow hands on DuckDB's errors as OSError
         if is_over.is_set():
@@ -121,7 +154,8 @@ def _start() -> _Kept:
     connection.execute(
         "set allocator_flush_threshold = '16MB';"
         "set allocator_bulk_deallocation_flush_threshold = '16MB';"
-        "set allowed_configs = ['temp_directory', 'memory_limit', 'threads']"
+        "set allowed_configs = "
+        "['temp_directory', 'max_temp_directory_size', 'memory_limit', 'threads']"
     )
     lock_settings(connection)
     return _Kept(connection)
@@ -148,15 +182,16 @@ def borrowed(
 ) -> Iterator[Connection]:
     """A connection that spills below `scratch`. `memory` is the bytes that there are for data."""
     kept, spill = _take(), spill_folder(scratch)
-    connection = kept.connection
+    connection, threads = kept.connection, threads or machine.cores()
     connection.execute(
-        f"set temp_directory = {literal(spill)}; set threads = {threads or machine.cores()}"
+        f"set temp_directory = {literal(spill)}; set threads = {threads};"
+        f"set max_temp_directory_size = '{_spill_limit(spill, threads)}'"
     )
     limit = machine.sql_memory_limit(memory or machine.memory_for_data(None))
     if limit != kept.memory_limit:  # setting it gives back all free pages, which takes a while
         connection.execute(f"set memory_limit = '{limit}'")
         kept.memory_limit = limit
-    with on_interrupt(connection.interrupt):
+    with on_interrupt(connection.interrupt), _explaining_the_spill_limit():
         yield connection
     # After an error it is not kept. Nor is it once it has spilled, for it stays with that folder.
     if not os.path.exists(spill):

@@ -117,7 +117,9 @@ def audit(run: Run) -> list[str]:
 def _result(views: Views, check: Check) -> str | None:
     with ExitStack() as stack:
         if check.reads_files:  # DuckDB looks there for a path that is computed
-            connection = stack.enter_context(new_connection(file_search_path=str(check.folder)))
+            [(threads,)] = views.connection.execute("select current_setting('threads')").fetchall()
+            connection = new_connection(file_search_path=str(check.folder), threads=threads)
+            stack.enter_context(connection)
             lock_settings(connection)
             views = views_in(connection, views.pipeline, views.runs, alone=True)
         try:
