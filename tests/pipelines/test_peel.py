@@ -80,3 +80,10 @@ def test_classes_and_no_data():
     summary = solve("peel", "1,2,3\n", occupied="x", classes={1: "x", 2: "x", 3: "y"}).summary
     assert summary.occupied == 2
     assert rows_of(solve("peel", "@?\n", nodata="?"), "cells") == {(0, 0, "@"), (0, 1, None)}
+
+
+@pytest.mark.parametrize("engine", ["polars", "sql"])
+@pytest.mark.parametrize(("occupied", "removed"), [("01", 2), ("1", 1), ("1.0", 0)])
+def test_a_class_is_named_as_it_is_spelt_even_if_it_looks_like_a_number(engine, occupied, removed):
+    options = {"classes": {"5": "01", "6": "1"}, "occupied": occupied, "engine": engine}
+    assert solve("peel", "5,5\n6,\n", **options).summary.removed == removed

@@ -91,7 +91,7 @@ class BandResult(NamedTuple):
 
 
 def _peel_band(run: Run, options: PeelOptions, grid: Grid, window: Window) -> BandResult:
-    value = grid.spelling(options.occupied or "@")
+    value = run.tables.parameters["occupied"]
     code = grid.values.index(value) if value in grid.values else -1
     occupied, removed, spare, front = _peel_window(
         window,
