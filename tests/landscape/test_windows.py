@@ -205,3 +205,21 @@ def test_a_geotiff_has_a_named_band_for_each_radius_and_figure():
         assert bands[band][row // 2, col // 2].tolist() == value.to_list()
         assert np.isfinite(bands[band]).sum() == len(value) < 42
     assert set(np.unique(bands["majority_60 (1 field, 2 forest, 3 water)"])[:-1]) == {1, 2, 3}
+
+
+@pytest.mark.parametrize("place", ["square", "degrees"])
+def test_a_radius_whose_shapes_do_not_fit_the_budget_is_refused_with_one_that_would_do(place):
+    source = geotiff("map.tif", random_map(0, 40, 2), *PLACES[place])
+    large = "windows", source, "--radius", 100_000, "--memory"
+    said = cli(*large, "100MB", code=1).stderr
+    assert "--radius 100000 span" in said
+    assert records(*large, said.split()[-1])[0]["windows"] > 0
+
+
+def test_classes_that_are_the_same_number_stay_apart_in_a_raster():
+    source = geotiff("map.tif", [[1, 2]], *PLACES["square"])
+    run = gridlake.windows(source, radius=5, classes={"1": "01", "2": "1"})
+    cli("plot", run.run_id, "-o", "a.tif")
+    with rasterio.open("a.tif") as raster:
+        band = raster.descriptions.index("majority_5 (1 01, 2 1)") + 1
+        assert raster.read(band).tolist() == [[1, 2]]

@@ -31,10 +31,14 @@ def distinct(run: StoredRun, table: str, column: str) -> pl.Series:
 
 
 def rasters(run: StoredRun) -> list[Raster]:
-    """Classes that are not all numbers count from 1, and the name of `majority` lists them."""
+    """A raster for each radius and figure.
+
+    Unless the classes are distinct numbers, which 01 and 1 are not, `majority` counts them from 1
+    and its name lists them.
+    """
     leaders, legend = distinct(run, "landscape_metrics", "majority").to_list(), ""
     numbers = list(map(as_number, leaders))
-    if np.isnan(numbers).any():
+    if np.isnan(numbers).any() or len(set(numbers)) < len(numbers):
         numbers = [float(number) for number in range(1, len(leaders) + 1)]
         legend = f" ({', '.join(f'{at} {name}' for at, name in enumerate(leaders, 1))})"
     majority = pl.col("majority").replace_strict(

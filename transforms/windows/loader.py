@@ -20,6 +20,7 @@ from gridlake.readers.classes import Classes
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.spec.options import WindowsOptions
+from gridlake.transforms.windows.budget import require_spans_to_fit
 from gridlake.transforms.windows.figures import rasters
 from gridlake.transforms.windows.landscape_metrics import BYTES_PER_WINDOW
 
@@ -70,8 +71,6 @@ def _shapes(extent: Extent, rows: Array, radius: float, is_square: bool) -> pl.D
         squares = spans.group_by("row", maintain_order=True)
         spans = squares.agg(downs.alias("down"), pl.min("west"), pl.max("east")).explode("down")
     if not extent.graticule:
-        if len(rows) * spans.height > circles.MOST_ROWS:
-            raise circles.too_many_rows(radius)
         every_row = pl.DataFrame({"row": rows}).cast(pl.Int32)
         spans = every_row.join(spans.drop("row"), how="cross", maintain_order="left_right")
     return spans.with_columns(radius=radius)
@@ -108,6 +107,7 @@ def load(
     _refuse_too_many(centres, radii, len(chosen), run.settings.max_cells)
 
     rows = np.arange(0, grid.height, options.step)
+    require_spans_to_fit(run.settings.memory, extent, radii, len(rows))
     spans = pl.concat(_shapes(extent, rows, radius, options.square) for radius in radii)
     sizes = spans.group_by("radius", "row").agg(
         cells=(pl.col("east").cast(pl.Int64) - pl.col("west") + 1).sum(), rows=pl.len()

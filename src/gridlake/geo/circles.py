@@ -9,6 +9,7 @@ from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent, Graticule
 
 MOST_ROWS = 20_000_000  # of all circles together
+_POLE_TO_POLE = 20_004_000  # m
 _ON_THE_LINE = 1 + 1e-9  # a centre that lies just on the circle is in it, however it is rounded
 
 
@@ -24,6 +25,18 @@ class Spans(NamedTuple):
 def too_many_rows(radius: float) -> InputError:
     cause = f"circles of --radius {radius:.12g} span over {MOST_ROWS:,} rows"
     return InputError(f"{cause}; give fewer or smaller ones")
+
+
+def rows_spanned(extent: Extent, radius: float) -> int:
+    """About how many rows a circle of some metres spans, without working out its shape."""
+    if extent.graticule:
+        across, row_height = min(2 * radius, _POLE_TO_POLE), extent.cell_sides[1].min()
+    elif metres := extent.georeference.metres_per_unit:
+        along, _ = extent.georeference.steps * metres
+        across, row_height = 2 * radius, extent.georeference.cell_area / np.hypot(*along)
+    else:  # `spans` refuses such a map
+        return 1
+    return int(min(across / row_height, MOST_ROWS)) + 1
 
 
 def _rows_around(row: Array, reach: Array, radius: Array) -> tuple[Array, Array]:
