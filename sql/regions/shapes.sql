@@ -36,8 +36,8 @@ sides as (
     select
         run_id,
         region,
-        list((x, y)) filter (where side = -1) as west,
-        list((x, y)) filter (where side = 1) as east
+        list({'x': x, 'y': y}) filter (where side = -1) as west,
+        list({'x': x, 'y': y}) filter (where side = 1) as east
     from regions.outer_corners
     group by run_id, region
 ),
@@ -55,7 +55,7 @@ diameters as (
     select
         run_id,
         region,
-        max(regions.distance(one[1], one[2], other[1], other[2], semi_major, eccentricity_squared))
+        max(regions.distance(one.x, one.y, other.x, other.y, semi_major, eccentricity_squared))
             as diameter
     from pairs
     inner join regions.parameters using (run_id)

@@ -70,8 +70,9 @@ def test_duckdb_1_reads_the_catalog():
     cli("run")
     cli("regions", "inbox/a.txt")
     cli("bingo", write("game.txt", "1\n\n1 2\n"))
-    run(UV, "pip", "install", "-q", "--python", sys.executable, "--target", "old", "duckdb==1.5.6")
+    run(UV, "pip", "install", "-q", "--python", sys.executable, "--target", "old", "duckdb==1.5.0")
     cli("regions", write("more.txt", "AB\n"), "--store", "sides,classes")
+    cli("regions", write("measured.txt", "ABA\n"), "--metrics")
     names = [each["table"] for each in records("tables")]
     counts = ", ".join(f"(select count(*) from {name})" for name in names)
     script = (
@@ -80,4 +81,4 @@ def test_duckdb_1_reads_the_catalog():
         "print(duckdb.__version__, catalog.execute(sys.argv[1]).fetchall())"
     )
     shown = run(sys.executable, "-c", script, f"select {counts}", env={"PYTHONPATH": "old"})
-    assert shown == f"1.5.6 {query(f'select {counts}')}\n"
+    assert shown == f"1.5.0 {query(f'select {counts}')}\n"
