@@ -40,7 +40,7 @@ class _Line:
         changes = np.flatnonzero(is_first_of_its_kind(self.patch))
         lengths = np.diff(changes, append=len(self.patch))
         self.before = self.last[(changes - 1).clip(0)].repeat(lengths)
-        self.after = self.first[np.append(changes[1:], -1)].repeat(lengths)
+        self.after = self.first[np.concatenate((changes[1:], [-1]))].repeat(lengths)
 
     def gaps(self, first: Array, last: Array, own: Array, down: int) -> Array:
         """The columns from some spans to the closest foreign span `down` rows below each."""

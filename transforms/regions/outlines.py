@@ -129,7 +129,7 @@ def _rows_as_bytes(rows: Array) -> pa.Array:
 
 def _gathered(parts: pa.Array, counts: Array, start: bytes) -> pa.Array:
     """WKB writes a ring, a polygon and a multipolygon alike: a start, a count, and the parts."""
-    lists = pa.ListArray.from_arrays(np.append(0, counts.cumsum()), parts)
+    lists = pa.ListArray.from_arrays(np.concatenate(([0], counts.cumsum())), parts)
     count = _rows_as_bytes(counts.astype("<u4"))
     return pc.binary_join_element_wise(start, count, pc.binary_join(lists, b""), b"")
 

@@ -211,7 +211,7 @@ def paint(canvas: Canvas) -> str:
                 [colours.get(value or "", to_rgb(NO_DATA)) for value in backdrop.values]
             )
             image[labels == 0] = (0.55 + 0.45 * around)[backdrop.codes[labels == 0]]
-        zones = np.append(0, shown["zone"].rank("dense"))[at] * drawn.is_zoned
+        zones = np.concatenate(([0], shown["zone"].rank("dense")))[at] * drawn.is_zoned
         return _outlined(image, labels, zones, max(labels.shape) <= _LEGIBLE or not has_own_colours)
 
     extent, cells = drawn.place()

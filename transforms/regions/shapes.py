@@ -80,7 +80,7 @@ class _Axis:
 
 def _outer_corners(reach: Array, line: Array, patch: Array) -> Array:
     """Which corners of one side to keep, from how far each row reaches."""
-    reach = np.maximum(reach, np.append(_NOWHERE, reach[:-1])).astype(np.int64)
+    reach = np.maximum(reach, np.concatenate(([_NOWHERE], reach[:-1]))).astype(np.int64)
     is_on_the_stairs = np.zeros(len(reach), bool)
     for way in (1, -1):  # each patch is lifted above those before it, so one running maximum serves
         most = np.maximum.accumulate((reach + way * (patch << 32))[::way])

@@ -174,7 +174,7 @@ class ZonedGrid(Grid):
         rows = np.arange(top, bottom)[:, None]
         if self.frames is None:
             return rows
-        offsets = np.append(0, self.windows["row_offset"])
+        offsets = np.concatenate(([0], self.windows["row_offset"]))
         return np.asarray(rows + offsets[self.frames.codes(top, bottom)])
 
     def codes_with_border(self, top: int, bottom: int) -> Array:

@@ -240,7 +240,7 @@ class Polygons:
         """As a grid that lies over the whole map."""
         shapely, (height, width) = geo("shapely"), (self.extent.height, self.extent.width)
         shapely.prepare(self.shapes)
-        zone_of = np.append(0, self.codes).astype(np.min_scalar_type(len(self.values)))
+        zone_of = np.concatenate(([0], self.codes)).astype(np.min_scalar_type(len(self.values)))
         index, step = shapely.STRtree(self.shapes), max(1, _BAND_CELLS // width)
         for top in range(0, height, step):
             rows = range(top, min(top + step, height))
