@@ -34,7 +34,7 @@ beside as (
             lag(place) over by_row, lead(place) over by_row,
             lag(place) over by_col, lead(place) over by_col
         ]) as other
-    from (select *, {'region': region, 'x': x, 'y': y} as place from places) as named  -- noqa: LT09
+    from (select *, struct_pack(region, x, y) as place from places) as named  -- noqa: LT09
     window
         by_row as (partition by run_id, zone, value order by row, col),
         by_col as (partition by run_id, zone, value order by col, row)
@@ -46,10 +46,10 @@ reaches as (
         run_id,
         region,
         2 ** ceil(log2(greatest(1, min(
-            regions.distance(x, y, other.x, other.y, semi_major, eccentricity_squared)
+            regions.distance(x, y, other['x'], other['y'], semi_major, eccentricity_squared)
         )))) as reach
     from beside
-    where other.region != region
+    where other['region'] != region
     group by run_id, region
 ),
 

@@ -36,8 +36,8 @@ sides as (
     select
         run_id,
         region,
-        list({'x': x, 'y': y}) filter (where side = -1) as west,
-        list({'x': x, 'y': y}) filter (where side = 1) as east
+        list(struct_pack(x, y)) filter (where side = -1) as west,
+        list(struct_pack(x, y)) filter (where side = 1) as east
     from regions.outer_corners
     group by run_id, region
 ),
@@ -55,8 +55,9 @@ diameters as (
     select
         run_id,
         region,
-        max(regions.distance(one.x, one.y, other.x, other.y, semi_major, eccentricity_squared))
-            as diameter
+        max(regions.distance(
+            one['x'], one['y'], other['x'], other['y'], semi_major, eccentricity_squared
+        )) as diameter
     from pairs
     inner join regions.parameters using (run_id)
     group by run_id, region
