@@ -1,5 +1,6 @@
 """`gridlake sql` and stored models give what plain DuckDB gives on the catalog."""
 
+import re
 import shutil
 from collections import Counter
 from contextlib import chdir, closing
@@ -88,10 +89,7 @@ def condition(random, aliases, depth=2):
         form = random.choice(["{} and {}", "{} and {}", "({} or {})", "not ({} and {})"])
         return form.format(left, right)
     term = random.choice(ON_THE_STAMP if random.random() < 0.75 else OTHER_CONDITIONS)
-    return (
-        "".join(part + random.choice(aliases) for part in term.split("@")[:-1])
-        + (term.split("@")[-1])
-    )
+    return re.sub("@", lambda _: random.choice(aliases), term)
 
 
 def source(random, alias, depth):
@@ -188,7 +186,10 @@ def test_a_generated_query_gives_what_the_catalog_gives(plain, routed, large, ra
         "select count(*), current_database(), current_catalog from peel.occupied",
         "select count(*), (select count(*) from information_schema.schemata "
         "where catalog_name like 'internal%') from peel.occupied",
-        "select count(*) from peel.occupied where input = 'c.txt' and regexp_matches(job, job)",
+        # A condition that DuckDB cannot write out again.
+        pytest.param(
+            "select count(*) from peel.occupied where job = job" + " || ''" * 99, id="long"
+        ),
     ],
 )
 def test_a_query_that_only_seems_to_choose_runs_gives_what_the_catalog_gives(plain, routed, text):
