@@ -35,7 +35,7 @@ ON_THE_STAMP = [
     *("@input in ('c.txt', 'inbox/b.txt')", "@input not in ('c.txt', null)", "@input is null"),
     *("@job = 'once'", "@job = 'peel'", "upper(@job) between 'A' and 'P'", "@job < @input"),
     *("ends_with(@input, 'a.txt')", "@input is distinct from 'c.txt'", "@run_id is not null"),
-    "@run_id = 'RUN'",
+    *("@run_id = 'RUN'", "(@job is null or @job = 'once')", "@job is distinct from 'peel'"),
 ]
 OTHER_CONDITIONS = [
     *("@row < 2", "@col = 1", "@row + length(@input) > 11", "random() < 2", "true"),
@@ -174,6 +174,8 @@ def test_a_generated_query_gives_what_the_catalog_gives(plain, routed, large, ra
         "from (select 'x' as input)",
         # Rows that a condition drops have had a part in the answer.
         "select count(*) from peel.summary as s left join peel.occupied as o using (run_id) "
+        "where o.input is null",
+        "select count(*) from peel.occupied as o right join peel.summary as s using (run_id) "
         "where o.input is null",
         "select count(*) from (values ('z')) as v (name) asof join peel.occupied as o "
         "on v.name > o.input where o.input = 'c.txt'",

@@ -88,6 +88,8 @@ def test_only_the_runs_that_a_query_s_filters_leave_are_computed(three_maps, com
         "where (lower(INPUT) like 'z%' or job = 'none') and random() < 2": "z",
         "where parse_filename(input) not in ('a_large.txt')": "z",
         "limit 0": "",
+        "positional join range(9)": "",  # a twin's rows may come in another order
+        "tablesample reservoir(9999 rows) repeatable (1)": "",
         "where input = 'none'": "",
         "where row between 3 and 3 and col < 20": "",  # a corner comes by SQL
         "where input like 'z%' and row != col": "z",
