@@ -226,11 +226,11 @@ def test_a_user_s_own_view_or_macro_sees_all_runs(folder, plain, definition, cou
 def test_a_filter_by_chance_and_a_recursion_see_the_rows_in_a_query_and_in_a_stored_model():
     # Of 10,000 rows it keeps 100, and is outside these bounds less than once in 10**12 times.
     chance = "select count(*) between 30 and 200 as ok from peel.occupied where random() < 0.01"
-    # Without the view's rows, this would count on to its guard.
+    # Without the view's rows, this would count for ever.
     recursion = """
         with recursive counted (n) as (
             select 0 union all select n + 1 from counted
-            where n < 500 and n + 9990 not in (select count(*) from peel.occupied)
+            where n + 4990 != (select count(row) from peel.occupied where input like '%a.txt')
         )
         select max(n) = 10 as ok from counted
     """
@@ -239,6 +239,6 @@ def test_a_filter_by_chance_and_a_recursion_see_the_rows_in_a_query_and_in_a_sto
     project(
         {name: f"-- stored\n{text}" for name, text in queries.items()}, grids={"a": grid, "b": grid}
     )
-    cli("run")
+    cli("run", own_process=True)  # which has a time limit
     for name, text in queries.items():
         assert records("sql", text) == records("sql", f"from models.{name}") == [{"ok": True}]
