@@ -4,7 +4,7 @@ import atexit
 import gc
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from prefect import Flow, flow, runtime
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Completed
 
-from gridlake.base.errors import GridlakeError
+from gridlake.base.errors import GridlakeError, LakeError
 from gridlake.engine import pipelines
 from gridlake.engine.job import Job, Observer
 from gridlake.flows.prefect import parameters
@@ -26,10 +26,9 @@ from gridlake.lake.records import digest
 from gridlake.lake.store import Lake, locate
 from gridlake.project import alerts
 from gridlake.project.config import export_section, load
-from gridlake.project.definition import Project
+from gridlake.project.definition import ConfigJob, Project, one_off_name
 from gridlake.project.recording import record_stop
 from gridlake.spec import builtin
-from gridlake.spec.model import Pipeline
 from gridlake.spec.options import GridOptions
 
 
@@ -67,6 +66,9 @@ def _pipeline_flow(
     schema = Path(pipeline).absolute().name
     options |= options.pop("options", None) or {}  # those of a user's pipeline
     log, name = Logged(Observer(), unattended), job or schema
+    if not config:
+        with suppress(LakeError):  # the run itself reports what is wrong with the lake
+            name = one_off_name(locate(lake), schema, job)
     paths = [str(each) for each in ([inputs] if isinstance(inputs, str | Path) else inputs)]
 
     def project() -> Project:
@@ -75,7 +77,7 @@ def _pipeline_flow(
             found = parameters.project_of(schema, config, given | options, log)
         else:
             keys = options | (settings or {})
-            only_job = pipelines.job_of(pipelines.find(pipeline), job, paths, keys)
+            only_job = pipelines.job_of(pipelines.find(pipeline), name, paths, keys)
             found = _of_a_flow(lake, name, [only_job])
         return replace(
             found,
@@ -160,10 +162,10 @@ def _flow_named(name: str) -> Flow[..., Any]:
     )
 
 
-def flow_of(pipeline: Pipeline) -> Flow[..., Any]:
-    if pipeline.is_builtin:
-        return _flow_named(pipeline.name)
-    return _flow_named("apply").with_options(name=f"gridlake-{pipeline.name}")
+def flow_of(job: ConfigJob) -> Flow[..., Any]:
+    if job.pipeline in builtin.names():
+        return _flow_named(job.pipeline)
+    return _flow_named("apply").with_options(name=f"gridlake-{job.pipeline_name}")
 
 
 def __getattr__(name: str) -> Flow[..., Any]:

@@ -13,7 +13,7 @@ from gridlake.base.connection import close_spares, queries_limited_to
 from gridlake.base.errors import GridlakeError, LakeError
 from gridlake.base.text import counted
 from gridlake.base.threads import in_threads, interruptible
-from gridlake.engine import inputs
+from gridlake.engine import missing
 from gridlake.engine.attempts import CORRECTED, Attempt, Attempts
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
@@ -34,34 +34,54 @@ _SMALL_FILE = 1 << 20
 _REFRESH_SECONDS = 10
 
 
-def run_job(project: Project, job: Job, lake: Lake, executor: Executor) -> list[Outcome]:
-    """Run every input, whatever becomes of the others, and tidy up."""
+def _run_inputs(
+    project: Project, job: Job, lake: Lake, executor: Executor, workspace: Path
+) -> tuple[list[Outcome], list[str]]:
+    """Run every input, whatever becomes of the others. Also gives why the job is left stale."""
+    history, observer = History(lake), executor.observer
+    found, gone = finding.find(project, job, history, workspace)
+    missing.record_retired(history, gone)  # first, so that a moved input never counts twice
+    for note in missing.notes_on(gone):
+        observer.tell("note", f"{job.name}: {note}")
+    observer.found(len(found))
+    attempts = Attempts(job, history, workspace)
+    outcomes = _attempt_all([*found, *gone.kept_inputs], attempts, executor)
+    attempts.record_changes()
+    if gone.missing:
+        failed = {
+            outcome.input for outcome in outcomes if outcome.run_id and outcome.status == "failed"
+        }
+        still_there = [state for state in gone.missing if state.input not in failed]
+        missing.record_missing(History(lake), still_there)
+    if attempts.corrected:
+        again = counted(attempts.corrected, "input")
+        observer.tell("note", f"{job.name}: {again} ran again, because {CORRECTED}")
+    behind = [f"{name} has yet to follow a change of the job" for name in attempts.behind]
+    return outcomes, [*missing.why_stale(gone), *behind]
 
-    def work(workspace: Path) -> list[Outcome]:
-        history, observer = History(lake), executor.observer
-        found, gone = finding.find(project, job, history, workspace)
-        inputs.record_gone(history, gone)  # first, so that a renamed input never counts twice
-        for note in inputs.notes_on_gone(job.name, gone):
-            observer.tell("note", note)
-        observer.found(len(found))
-        attempts = Attempts(job, history, workspace)
-        outcomes = _attempt_all(found, attempts, executor)
-        attempts.record_changes()
-        if attempts.corrected:
-            again = counted(attempts.corrected, "input")
-            observer.tell("note", f"{job.name}: {again} ran again, because {CORRECTED}")
-        if job.settings.retain is not None:
-            only = job.pipeline.name, job.name
-            for error in prune(lake, older_than=job.settings.retain, only=only).errors:
-                observer.tell("note", f"{job.name}: older runs were kept, because {error}")
-        close_spares()
-        return outcomes
 
+def run_job(
+    project: Project, job: Job, lake: Lake, recorder: Recorder, executor: Executor
+) -> list[Outcome]:
+    """Run a job's inputs, prune its old runs, and record how it went."""
+    observer = executor.observer
     # Two ticks may lead to one follower. The later must not be undone by the earlier.
     turn = lake.lock(f"feed-{digest(job.pipeline.name, job.name)}") if job.model else nullcontext()
     with lake.workspace() as workspace, turn:
-        outcomes = interruptible(partial(work, workspace))
-    executor.observer.job_finished(job, outcomes)
+        parents = recorder.parents_of(job)
+        work = partial(_run_inputs, project, job, lake, executor, workspace)
+        outcomes, stale = interruptible(work)
+        if job.settings.retain is not None:
+            only = job.pipeline.name, job.name
+            pruned = interruptible(partial(prune, lake, older_than=job.settings.retain, only=only))
+            for cause in pruned.errors:
+                observer.tell("note", f"{job.name}: older runs were kept, because {cause}")
+        close_spares()
+        recorder.job(job, outcomes, parents, stale)
+    observer.job_finished(job, outcomes)
+    for why in stale:
+        recorder.errors.append(error := GridlakeError(f"the job {job.name} is stale: {why}"))
+        observer.tell("error", str(error))
     return outcomes
 
 
@@ -88,8 +108,11 @@ def _attempt(sharing: list[Input], attempts: Attempts, executor: Executor) -> It
     with closing(executor.in_batches(prepare, changed)) as prepared:
         to_the_lake = partial(publish, lake=attempts.lake, executor=executor)
         published = in_threads(to_the_lake, prepared, machine.cores())
-        for each in begun:
-            yield attempts.end(next(published)) if isinstance(each, Attempt) else each
+        for item, start in zip(sharing, begun, strict=True):
+            if isinstance(start, Attempt):
+                yield attempts.end(next(published))
+            elif not (item.kept and start.status == "unchanged"):  # a note has named those
+                yield start
 
 
 def _sharing_the_machine(found: list[Input]) -> Iterator[list[Input]]:
@@ -104,27 +127,37 @@ def _sharing_the_machine(found: list[Input]) -> Iterator[list[Input]]:
 @dataclass
 class ProjectResult:
     outcomes: list[Outcome]
-    errors: list[GridlakeError] = field(default_factory=list)  # of the stages after the jobs
+    errors: list[GridlakeError] = field(default_factory=list)  # all but those of single inputs
+    obstacle: str | None = None  # why the export waits, as for a job that has not run
 
 
-def _run_stages(
+def _run_jobs(
     project: Project, lake: Lake, executor: Executor, recorder: Recorder
 ) -> list[Outcome]:
+    for broken in project.broken:
+        assert broken.error
+        executor.observer.tell("error", str(broken.error))
+        recorder.errors.append(broken.error)
+        recorder.stopped([broken.name], broken.error)
     outcomes: list[Outcome] = []
     refresh = partial(catalog.refresh, lake, machine.memory_for_data(project.memory))
     due = time.monotonic() + _REFRESH_SECONDS
     for job in project.jobs:
-        parents = recorder.parents_of(job)
-        own = executor.job(job, lake, partial(run_job, project, job, lake))
-        recorder.job(job, own, parents)
-        outcomes += own
+        outcomes += executor.job(job, lake, partial(run_job, project, job, lake, recorder))
         if job is project.jobs[-1] or time.monotonic() > due:
             interruptible(refresh)
             due = time.monotonic() + _REFRESH_SECONDS
+    return outcomes
 
-    if project.models:
-        publish = partial(models.publish, lake, project.folders, project.memory)
-        recorder.models(executor.stage("models", f"{project.models.name}/", publish).errors)
+
+def _deliver(project: Project, lake: Lake, executor: Executor, recorder: Recorder) -> str | None:
+    """Do the models, the checks and the export. Gives why the export waits, if it does."""
+    if folders := project.folders_in(lake):
+        publish = partial(models.publish, lake, folders, project.memory)
+        built = executor.stage("models", f"{(folders.models or folders.project).name}/", publish)
+        recorder.models(built.errors)
+        if built.obstacle and not project.export:
+            executor.observer.tell("note", f"the models are out of date, because {built.obstacle}")
     else:
         models.follow_runs(lake, project.memory)
 
@@ -139,11 +172,14 @@ def _run_stages(
     elif project.export:
         export = partial(exports.keep_current, lake, project, checked.results if checked else None)
         exported = executor.stage("export", f"{Path(project.export.to).name}/", export)
+        if exported.obstacle:
+            recorder.export_left_out(exported.obstacle)
+            return f"the export waits, because {exported.obstacle}"
         if exported.is_overtaken:
             recorder.export_left_out()
         else:
             recorder.export(exported)
-    return outcomes
+    return None
 
 
 def run_project(project: Project, executor: Executor) -> ProjectResult:
@@ -153,14 +189,16 @@ def run_project(project: Project, executor: Executor) -> ProjectResult:
         observer.tell("note", note)
     try:
         lake = Lake.create(project.lake)
-        finding.admit_pipelines(project, lake)
+        for job in () if project.config else project.jobs:
+            finding.admit_one_off(job, lake)
         with lake.workspace() as sign_of_life, queries_limited_to(project.timeout):
             recorder.declare(sign_of_life)
-            outcomes = _run_stages(project, lake, executor, recorder)
+            outcomes = _run_jobs(project, lake, executor, recorder)
+            obstacle = _deliver(project, lake, executor, recorder)
     except Exception as error:
         recorder.stopped([job.name for job in project.jobs], error)
         raise
     finally:
         for warning in recorder.finish():
             observer.tell("warning", warning)
-    return ProjectResult(outcomes, recorder.errors)
+    return ProjectResult(outcomes, recorder.errors, obstacle)

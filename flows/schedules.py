@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -30,7 +30,6 @@ from prefect.states import Crashed
 from prefect.types.entrypoint import EntrypointType
 
 from gridlake.base.errors import GridlakeError
-from gridlake.engine.job import Job
 from gridlake.flows.pipelines import flow_of
 from gridlake.flows.prefect import parameters
 from gridlake.flows.prefect.client import refusal, require_server
@@ -40,7 +39,7 @@ from gridlake.lake import health
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, cron, definition
 from gridlake.project.config import load
-from gridlake.project.definition import Project
+from gridlake.project.definition import ConfigJob, Project
 from gridlake.project.recording import Recorder
 
 Item = TypeVar("Item")
@@ -49,6 +48,7 @@ TAG = "gridlake"
 _POLL_SECONDS = 2
 _WATCH_SECONDS = 0.5
 _RETRY_SECONDS = 10
+_START_AGAIN_SECONDS = 60
 _REFUSALS = (HTTPError, PrefectException, DeploymentApplyError)
 
 
@@ -90,11 +90,11 @@ def _name(job: str, all_jobs: Collection[str]) -> str:
     return name
 
 
-def deploy(runner: Runner, project: Project, job: Job) -> UUID:
+def deploy(runner: Runner, project: Project, job: ConfigJob) -> UUID:
     deployed = runner.add_flow(
-        flow_of(job.pipeline),
-        name=_name(project.declared_as[job.name], set(project.declared_as.values())),
-        schedules=_schedules(project.schedules[job.name]),
+        flow_of(job),
+        name=_name(job.declared_as, _served(project)),
+        schedules=_schedules(job.schedule),
         paused=False,
         parameters=deployed_parameters(project, job),
         # A tick that meets a run is dropped, so that none waits in a backlog.
@@ -169,11 +169,11 @@ class _Runner(Runner):
             os._exit(0)  # the runs' processes have had the signal too
 
 
-def _served(project: Project) -> dict[str, Job]:
+def _served(project: Project) -> dict[str, ConfigJob]:
     """By the name in the config. The jobs of a matrix share one deployment, and so one tick."""
-    served: dict[str, Job] = {}
-    for job in project.jobs:
-        served.setdefault(project.declared_as[job.name], job)
+    served: dict[str, ConfigJob] = {}
+    for job in project.config_jobs.values():
+        served.setdefault(job.declared_as, job)
     return served
 
 
@@ -194,19 +194,53 @@ def _deploy(runner: _Runner, project: Project, content: bytes) -> dict[str, UUID
                 client.pause_deployment(deployment)
     Recorder(project).declare()
     for name, job in served.items():
-        when = project.schedules[job.name]
-        parents = dict.fromkeys(project.declared_as[each] for each in job.after)
+        when = job.schedule
+        parents = dict.fromkeys(project.config_jobs[parent].declared_as for parent in job.after)
         shown = f"after {', '.join(parents)}" if parents and not when.is_set else when
-        print(f"Serving {name} ({job.pipeline.name}): {shown}", flush=True)
+        print(f"Serving {name} ({job.pipeline_name}): {shown}", flush=True)
     return by_job
 
 
-def _missed_a_tick(project: Project, job: str) -> bool:
-    record = health.read(Lake(project.lake)).get(health.key_of("job", job))
+def _missed_a_tick(project: Project, job: ConfigJob) -> bool:
+    record = health.read(Lake(project.lake)).get(health.key_of("job", job.name))
     last = record and (record.checked_at or record.declared_at)
     if not last:
         return False
-    return has_ticked(project.schedules[job], datetime.fromisoformat(last), datetime.now(UTC))
+    return has_ticked(job.schedule, datetime.fromisoformat(last), datetime.now(UTC))
+
+
+@dataclass
+class _Starter:
+    """Starts the jobs that should not wait for their next tick."""
+
+    project: Project
+    deployments: dict[str, UUID]  # by the job's name in the config
+    started_at: dict[tuple[str, str | None], float] = field(default_factory=dict)  # and by version
+
+    def start(self, name: str, why: str) -> None:
+        records = health.read(Lake(self.project.lake))
+        for job in self.project.config_jobs.values():
+            if job.declared_as == name and (record := records.get(health.key_of("job", job.name))):
+                self.started_at[job.name, record.version] = time.monotonic()
+        say(f"{name}: it {why}, and runs now")
+        with get_client(sync_client=True) as client:
+            client.create_flow_run_from_deployment(self.deployments[name])
+
+    def start_changed_jobs(self) -> None:
+        """The export waits for a job that is new or has changed, as any tick may have found."""
+        lake = Lake(self.project.lake)
+        records, on_their_way = health.read(lake), set[str]()
+        for job in self.project.config_jobs.values():
+            record = records.get(health.key_of("job", job.name))
+            if on_their_way.intersection(job.after):  # a job's tick runs its followers too
+                on_their_way.add(job.name)
+            elif record and record.must_run:
+                on_their_way.add(job.name)
+                started_at = self.started_at.get((job.name, record.version), -math.inf)
+                is_running = record.began and lake.is_at_work(record.began)
+                # A run that met another of its job was cancelled, and so is started again.
+                if not is_running and time.monotonic() > started_at + _START_AGAIN_SECONDS:
+                    self.start(job.declared_as, "is new or has changed")
 
 
 def _record_config(project: Project, error: Exception | None, other_lakes: set[Path]) -> None:
@@ -221,11 +255,14 @@ def _record_config(project: Project, error: Exception | None, other_lakes: set[P
         recorder.finish()
 
 
-def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> None:
+def _follow_the_config(runner: _Runner, starter: _Starter, deployed: bytes) -> None:
     """Deploy the config again whenever it has changed. While it does not load, nothing changes."""
+    project = starter.project
     assert project.config
     path, seen, retry_at, other_lakes = project.config, deployed, math.inf, set[Path]()
     while True:
+        with suppress(*_REFUSALS, OSError):  # it is tried again
+            starter.start_changed_jobs()
         time.sleep(_WATCH_SECONDS)
         content, failure = b"", None
         with suppress(OSError):
@@ -240,8 +277,9 @@ def _follow_the_config(runner: _Runner, project: Project, deployed: bytes) -> No
                 path, project.lake, project.own_lake, content=content or None
             )
             alerts.require_known(changed.notify)
-            _deploy(runner, changed, content)
-            project, retry_at = changed, math.inf
+            starter.deployments = _deploy(runner, changed, content)
+            starter.project = project = changed
+            retry_at = math.inf
         except Exception as error:  # whatever it is, the next change must be seen
             if content != seen:
                 say(f"error: the last good config holds, because {error}")
@@ -261,17 +299,16 @@ def main(config: Path, lake: Path, own_server: bool) -> None:
     signal.signal(signal.SIGTERM, runner.handle_sigterm)
     try:
         served = _served(project)
-        missed = [name for name, job in served.items() if _missed_a_tick(project, job.name)]
-        by_job = _deploy(runner, project, content)
+        missed = [name for name, job in served.items() if _missed_a_tick(project, job)]
+        starter = _Starter(project, _deploy(runner, project, content))
         with get_client(sync_client=True) as client:
-            for deployment in by_job.values():
+            for deployment in starter.deployments.values():
                 recover(client, deployment)
-            for name in missed:
-                say(f"{name}: it has missed a tick, and runs now")
-                client.create_flow_run_from_deployment(by_job[name])
+        for name in missed:
+            starter.start(name, "has missed a tick")
         alerts.update(project.lake, project.notify, {"serve": {}})
         _record_config(project, None, set())
-        Thread(target=_follow_the_config, args=(runner, project, content), daemon=True).start()
+        Thread(target=_follow_the_config, args=(runner, starter, content), daemon=True).start()
         asyncio.run(runner.start())
     finally:
         runner.pause()

@@ -15,11 +15,12 @@ from typing import Any
 
 from gridlake.base.errors import UsageError
 from gridlake.engine.job import Job, Observer, as_json
-from gridlake.engine.pipelines import job_of
+from gridlake.engine.pipelines import job_of, loader_of
 from gridlake.lake.store import locate
 from gridlake.project.config import load
-from gridlake.project.definition import Project
-from gridlake.spec.options import Options
+from gridlake.project.definition import ConfigJob, Project
+from gridlake.spec import builtin
+from gridlake.spec.options import GridOptions, Options
 
 Inputs = str | Path | list[str | Path]
 # The runs' processes inherit it. It is not a file in the lake, because a config may hold secrets.
@@ -103,9 +104,10 @@ def load_served(
     own_lake: Path | None,
     only: Sequence[str] = (),
     content: bytes | None = None,
+    was_good: bool = False,
 ) -> Project:
     """The config for a `serve` that runs in `lake`, and began when the config's was `own_lake`."""
-    project = load(path, only=only, lake=lake, content=content)
+    project = load(path, only=only, lake=lake, content=content, was_good=was_good)
     if lake == own_lake != project.own_lake:
         raise LakeChangedError(project)
     return project
@@ -118,10 +120,18 @@ def _flat(parameters: dict[str, Any]) -> dict[str, Any]:
     return as_json(flat)
 
 
-def deployed_parameters(project: Project, job: Job) -> dict[str, Any]:
-    """The first job of a matrix stands for all of it."""
-    parameters = parameters_of(job, project.lake) | {"job": project.declared_as[job.name]}
-    defaults = {each.name: each.default for each in job.options.declared()}
+def deployed_parameters(project: Project, declared: ConfigJob) -> dict[str, Any]:
+    """The first job of a matrix stands for all of it. One that is broken shows no options."""
+    parameters: dict[str, Any] = {"inputs": list(declared.inputs), "lake": str(project.lake)}
+    options: type[Options] = GridOptions
+    if declared.job:
+        parameters, options = parameters_of(declared.job, project.lake), type(declared.job.options)
+    elif declared.pipeline in builtin.names():
+        options = loader_of(builtin.pipelines()[declared.pipeline]).options
+    else:
+        parameters["pipeline"] = declared.pipeline
+    parameters["job"] = declared.declared_as
+    defaults = {option.name: option.default for option in options.declared()}
     config = {
         "path": str(project.config),
         "own_lake": str(project.own_lake),
@@ -143,7 +153,7 @@ def project_of(
             raise
         observer.tell("warning", f"{name}: the last good config holds, because {error}")
         content = zlib.decompress(base64.b64decode(os.environ[_LAST_GOOD]))
-        project = load_served(path, lake, own_lake, [name], content)
+        project = load_served(path, lake, own_lake, [name], content, was_good=True)
 
     deployed = config["deployed"]
     changed = {key: value for key, value in _flat(parameters).items() if value != deployed.get(key)}
@@ -155,10 +165,12 @@ def project_of(
     paths = [paths] if isinstance(paths, str) else paths
 
     def with_changes(job: Job) -> Job:
-        if project.declared_as[job.name] != name or job.pipeline.name != pipeline:
+        if project.config_jobs[job.name].declared_as != name or job.pipeline.name != pipeline:
             return job  # it only follows
         own = job.paths if paths is None else paths
         new = job_of(job.pipeline, job.name, own, job.keys | changed, project=path.parent)
-        return replace(new, after=job.after, model=job.model)
+        return replace(new, after=job.after, model=job.model, model_sql=job.model_sql)
 
-    return replace(project, jobs=list(map(with_changes, project.jobs)))
+    jobs = list(map(with_changes, project.jobs))
+    changed_jobs = {job.name: replace(project.config_jobs[job.name], job=job) for job in jobs}
+    return replace(project, jobs=jobs, config_jobs={**project.config_jobs, **changed_jobs})

@@ -46,7 +46,12 @@ def final_state(
             raise
         return Failed(message=str(error), data=error)
     of_an_input = first_error(result.outcomes, log.unattended) if raise_on_failure else None
-    if failure := of_an_input or next(iter(result.errors), None):
+    failure = of_an_input or next(iter(result.errors), None)
+    if result.obstacle:
+        log.log("note", result.obstacle)
+        if not (failure or log.unattended):  # a tick answers only for its own jobs
+            failure = GridlakeError(result.obstacle)
+    if failure:
         return Failed(message=f"{counts(result.outcomes, log.unattended)}. {failure}", data=failure)
     return result.outcomes
 

@@ -129,7 +129,7 @@ def _batch(
     lake, job = options.pop("lake", None), options.pop("job", None)
     listed = [paths] if isinstance(paths, str | os.PathLike) else paths
     root = locate(lake)
-    job = one_off_name(root, found.name) if job is None else job
+    job = one_off_name(root, found.name, job)
     with ExitStack() as stack:
         keys, notes = _as_keys(options, lake, stack), _Notes()
         only_job = pipelines.job_of(found, job, [os.fspath(path) for path in listed], keys)
@@ -142,7 +142,7 @@ def _one(pipeline: Pipeline, path: object, /, **options: Any) -> Result[Any]:
     if not isinstance(path, str | os.PathLike) or inputs.is_many(os.fspath(path)):
         called = pipeline.name if pipeline.is_builtin else "apply"
         raise UsageError(f"{called}() takes one file; for several, call gridlake.batch()")
-    [outcome] = _batch(pipeline, path, options)
+    outcome = _batch(pipeline, path, options)[0]  # any others are of inputs that the job keeps
     if isinstance(outcome, Failure):
         raise outcome.error
     return outcome

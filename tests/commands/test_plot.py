@@ -185,3 +185,20 @@ def test_a_notebook_shows_the_classes_of_a_run_with_metrics():
     )._repr_html_()
     assert "<tr><th>class</th><th>area ha</th>" in shown
     assert "<tr><td>&lt;b&gt;</td><td>0.0001</td><td>25.0000</td>" in shown
+
+
+def test_no_output_replaces_a_file_that_a_run_has_read():
+    cover = Path(geotiff("cover.tif", [[1, 2], [2, 2]], 32617, 5e5, 4e6, 30))
+    zones = geotiff("zones.tif", [[1, 1], [2, 2]], 32617, 5e5, 4e6, 30)
+    classes = write("classes.csv", "value,class\n1,a\n2,b\n")
+    run = gridlake.regions(cover, zones=zones, classes=classes).run_id
+    Path("link.tif").symlink_to(cover)
+    before = [Path(name).read_bytes() for name in (cover, zones, classes)]
+    for command in (
+        *(["plot", run, "-o", name] for name in (cover, zones, "link.tif")),
+        ["sql", "from regions.summary", "-o", classes],
+    ):
+        assert "was read by the run" in cli(*command, code=2).stderr
+    assert [Path(name).read_bytes() for name in (cover, zones, classes)] == before
+    for _ in range(2):
+        cli("plot", run, "-o", "labels.tif")

@@ -31,7 +31,7 @@ def config(*jobs):
 
 def deployed(project):
     runner = Runner()
-    return [schedules.deploy(runner, project, job) for job in project.jobs]
+    return [schedules.deploy(runner, project, job) for job in project.config_jobs.values()]
 
 
 def test_jobs_that_differ_by_py_are_apart(api):

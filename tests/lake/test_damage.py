@@ -72,7 +72,7 @@ HARMS = {
     "lost folder": shutil.rmtree,
     "misspelt key": lambda run: edit(run / "manifest.json", '"tables"', '"tablez"'),
     "changed figure": lambda run: edit(run / "manifest.json", '"removed": 43', '"removed": 42'),
-    "newer format": lambda run: edit(run / "manifest.json", '_version": 4', '_version": 5'),
+    "newer format": lambda run: edit(run / "manifest.json", '_version": 5', '_version": 6'),
     "no object": lambda run: write(run / "manifest.json", "[" * 100_000),
 }
 

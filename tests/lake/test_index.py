@@ -70,6 +70,14 @@ def test_damage_is_still_found(results):
     assert query(TOTAL) == [(7, 46)]
 
 
+def test_a_lost_definition_is_still_found(results):
+    write("toy/summary.sql", "select count(*) as cells from cells")
+    gridlake.batch("toy", "*.txt")
+    assert query("select count(*) from toy.summary") == [(10,)]
+    next(Path("lake/toy/.definitions").iterdir()).unlink()
+    assert query("select count(*) from inputs where state = 'failing'") == [(10,)]
+
+
 def test_what_verify_finds_leaves_the_tables_and_no_decayed_summary_is_copied(results):
     decay_a_bit(next(results[0].path.glob("cells/*")))
     assert query(TOTAL) == [(10, 55)]

@@ -136,10 +136,10 @@ def test_the_catalog_is_rebuilt(harm):
 
 def test_a_newer_format_is_refused():
     gridlake.peel(write("grid.txt", "@\n"))
-    write("lake/lake.json", '{"format_version": 5}')
+    write("lake/lake.json", '{"format_version": 6}')
     before = contents("lake")
     for command in (["sql", "from runs"], ["peel", "grid.txt"], ["verify"], ["prune"]):
-        assert "lake format 5, which is newer" in cli(*command, code=1).stderr
+        assert "lake format 6, which is newer" in cli(*command, code=1).stderr
     assert contents("lake") == before
 
 
@@ -256,7 +256,7 @@ def test_released_lakes_open_whole(project):
     assert statuses == ["ok" if is_corrected else "unchanged", "unchanged"]
     gridlake.regions("project/grid.txt", lake="project/lake")
     assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]
-    assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 4
+    assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 5
 
     cli("forget", "project/grid.txt", "--job", "peel", "--lake", "project/lake")
     assert query("from peel.cells where input = 'grid.txt'", "project/lake") == []

@@ -109,11 +109,6 @@ class Inbox(RuleBasedStateMachine):
         name = self.one_of(self.files, pick)
         self.files[new_name] = self.files.pop(name)
         os.rename(f"inbox/{name}", f"inbox/{new_name}")
-        # The lake sees a rename if a good run's file turns up under a name that is not in use.
-        target = self.inputs.get(new_name)
-        is_free = target is None or target.state in ("missing", "retired")
-        if is_free and name in self.inputs and self.inputs[name].state == "ok":
-            self.enter(self.inputs[name], "retired")
         self.tick()
 
     @precondition(lambda self: self.files)

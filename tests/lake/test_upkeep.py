@@ -25,10 +25,7 @@ def test_a_file_that_has_gone_is_reported_under_keep_and_leaves_under_retire():
     project({"total": f"-- stored\n{TOTAL}"})
     cli("run")
     os.rename("inbox/a.txt", "inbox/b.txt")
-    os.utime("inbox/b.txt", (0, 0))  # so that it is no rename
-    told = cli("run").stderr
-    assert "still hold 1 input (inbox/a.txt)" in told
-    assert "gridlake forget" in told
+    assert "keep 1 input (inbox/a.txt)" in cli("run", "--on-missing", "keep").stderr
     assert query(STATES) == [("inbox/a.txt", "missing"), ("inbox/b.txt", "ok")]
     add_key('on_missing = "retire"')
     assert [each["action"] for each in records("run", "--dry-run")] == ["retire", "skip", "build"]

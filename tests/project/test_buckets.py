@@ -257,7 +257,7 @@ def test_a_store_that_lists_no_etags(grids):
 
 def test_an_empty_listing_retires_nothing(grids):
     grids.spoil = lambda kind, path: "prefix=out" not in path and (b"Contents>", b"Other>")
-    assert "cannot be retired" in cli("run", code=1).stderr
+    assert "cannot retire them" in cli("run", code=1).stderr
     assert exported(grids) == [2, 3]
 
     grids.spoil = lambda kind, path: None

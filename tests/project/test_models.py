@@ -179,6 +179,7 @@ def test_the_lake_has_the_models_without_the_project():
     shutil.move("weights.csv", "p")
     write("p/models/weighted.sql", weighted)
     write("p/inbox/b.txt", "@\n")
+    shutil.copy("inbox/a.txt", "p/inbox")
     cli("run", "p")
     for folder in ("p", "models"):
         shutil.rmtree(folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 import duckdb
 import polars as pl
 import pytest
-from support import cli, project, query, records, write
+from support import cli, project, query, write
 
 import gridlake
 
@@ -57,25 +57,24 @@ def test_a_job_that_has_left_the_config_no_longer_counts():
     assert query("select name from health where state != 'ok'") == [("other",)]
 
 
-@pytest.mark.parametrize("is_touched", [False, True])
-def test_a_renamed_input_counts_once(is_touched):
-    project({"total": MODELS["plain"]}, grids={"a": "@@\n"})
+def test_another_config_s_jobs_do_not_count():
+    project(MODELS, grids={"a": "@@\n"}, more=MORE.partition("\n")[2])
+    write("other.toml", '[jobs.other]\npipeline = "peel"\ninputs = "other.txt"\nsettle = 0\n')
+    write("other.txt", "@@@@@\n")
+    cli("run", "other.toml")
     cli("run")
-    if is_touched:
-        os.utime("inbox/a.txt", (0, 1e9))
-        cli("run")
-    os.rename("inbox/a.txt", "inbox/b.txt")
-    assert records("run", "--dry-run")[0]["reason"] == "it is now named inbox/b.txt"
-    assert "found under another name" in cli("run").stderr
-    assert query("from models.total") == [(2,)]
+    assert totals() == {2}
+    write("other.txt", "x\n")
+    cli("run", "other.toml", code=1)
+    cli("status")
+    assert totals() == {2}
 
 
-@pytest.mark.parametrize(("content", "later"), [("@@\n", 1), ("@.@\n", 0)])
-def test_a_file_of_another_time_or_content_is_no_rename(content, later):
-    project({"total": MODELS["plain"]}, grids={"a": "@@\n"})
+def test_a_one_off_command_cannot_run_under_a_config_s_job():
+    project(job="store")
     cli("run")
-    time = os.stat("inbox/a.txt").st_mtime_ns + later * 10**9
-    os.unlink("inbox/a.txt")
-    os.utime(write("inbox/b.txt", content), ns=(time, time))
-    cli("run")
-    assert query("from models.total") == [(4,)]
+    for pipeline in ("peel", "regions"):
+        refused = cli(pipeline, "inbox/a.txt", "--job", "store", code=2)
+        assert "the job store belongs to" in refused.stderr
+    Path("gridlake.toml").unlink()
+    assert gridlake.peel("inbox/a.txt", job="store").status == "unchanged"

@@ -64,24 +64,14 @@ def test_the_environment_s_lake_is_refused_there(layout, is_a_copy, hook, monkey
     write("inbox/c.txt", "@@@\n")
     for command in (["run"], ["export", "out", "peel.cells"]):
         assert "another lake, which wrote peel/" in cli(*command, code=1).stderr
-    assert (contents("out"), messages) == (before, [])
+    assert contents("out") == before
+    assert [message["title"] for message in messages] == ["gridlake: export failing"]
 
     shutil.rmtree("out")
     cli("run")
     assert removed() == [1, 2, 3]
     monkeypatch.setenv("GRIDLAKE_LAKE", "real")
     assert "To take it over" in cli("run", code=1).stderr
-
-
-def test_with_no_export_the_environment_s_lake_alerts_nobody_either(hook, monkeypatch):
-    notify, messages = hook
-    project(more=notify)
-    edit('lake = "lake"', "")
-    cli("run")
-    write("inbox/bad.txt", "x\n")
-    monkeypatch.setenv("GRIDLAKE_LAKE", "other")
-    cli("run", code=1)
-    assert messages == []
 
 
 def test_a_lake_keeps_its_export_when_it_moves_and_when_the_project_is_copied(monkeypatch):

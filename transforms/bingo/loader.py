@@ -14,13 +14,22 @@ from gridlake.base.disk import checksum
 from gridlake.base.errors import InputBusyError, InputError
 from gridlake.base.text import quoted
 from gridlake.engine.job import Job, Loader
+from gridlake.engine.kept import KeptSource
 from gridlake.engine.results import BingoSummary, Result
-from gridlake.engine.run import Band, ManifestUpdate, Run, check_budget, step, steps_in
+from gridlake.engine.run import (
+    Band,
+    ManifestUpdate,
+    Run,
+    StoredTables,
+    check_budget,
+    step,
+    steps_in,
+)
 from gridlake.engine.source import Source
-from gridlake.readers.reading import Reading, faults_in
+from gridlake.readers.reading import Reading, Spool, faults_in
 from gridlake.readers.text import Line, chunks, ragged
 from gridlake.spec.options import BingoOptions, Limits
-from gridlake.transforms.bingo.games import Game, read_cards, read_draws, read_game
+from gridlake.transforms.bingo.games import BLANK, FREE, Game, read_cards, read_draws, read_game
 from gridlake.transforms.bingo.wins import BYTES_PER_CELL, Columns, Rules
 
 _BETWEEN_CELLS = str.maketrans("", "", ' \t,;"')
@@ -101,7 +110,22 @@ def _patterns(lines: dict[str, list[int]], width: int) -> Columns:
     return {"line": line, "line_order": order + 1, "row": row, "col": col}
 
 
+def _kept_game(run: Run, tables: StoredTables) -> Game:
+    """The game as an earlier run has stored it."""
+    boards, (height, width) = tables.parameters["boards"], tables.shape
+    spool = Spool(run.folder / "boards", run.settings)
+    no_number = pl.col("kind").replace_strict({"free": FREE, "blank": BLANK}, default=None)
+    for band in run.bands(boards, height * width, BYTES_PER_CELL):
+        cells = tables.between("cells", "board", band.top + 1, band.bottom)
+        values = cells.sort("board", "row", "col").select(pl.coalesce("value", no_number))
+        spool.append(values.collect().to_numpy().reshape(-1, width))
+    draws = tables.scan("draws").sort("turn").collect()["value"].to_numpy()
+    return Game(draws, spool, height)
+
+
 def _game(run: Run, job: Job, options: BingoOptions, source: Source, reading: Reading) -> Game:
+    if isinstance(source, KeptSource):
+        return _kept_game(run, source.tables)
     if options.cards is None:
         return read_game(reading, run.folder, options)
     if source.content_hash == job.parameters["cards"]:
@@ -183,6 +207,7 @@ LOADER = Loader(
     BingoSummary,
     steps_in(__name__),
     _parameters,
+    rules=lambda options: ("win", "masks", "need"),
     answers=("first_score", "last_score"),
     remarks=_winners,
 )

@@ -32,7 +32,7 @@ def load(run: Run, job: Job, options: PeelOptions, source: Source) -> tuple[Grid
     reading = source.reading(run.settings)
     is_a_puzzle = options.occupied is None
     check = partial(_rolls_only, options.nodata_values) if is_a_puzzle else None
-    grid = grids.read(run, job, options, reading, check)
+    grid = grids.read(run, job, options, source, reading, check)
     occupied = options.occupied or "@"
     if options.classes is None:
         occupied = grid.spelling(occupied)
@@ -64,6 +64,7 @@ LOADER = Loader(
     PeelSummary,
     grids.with_steps_in(__name__),
     grids.parameters,
+    rules=lambda options: ("occupied", "threshold", "neighbours"),
     answers=("accessible", "removed"),
     rasters=_rasters,
 )

@@ -53,7 +53,7 @@ def _read(run: StoredRun, path: Path, chosen: Callable[[Extent], Window]) -> Bac
 
 def backdrop_of(run: StoredRun, chosen: Callable[[Extent], Window]) -> Backdrop | None:
     """Some cells of the run's input, if that is still the file that it was."""
-    path = run.lake.input_path(run.manifest.input)
+    path = run.lake.paths_of(run.manifest, run.lake.ledger())[0]
     with suppress(OSError, InputError):
         if checksum(path) == run.manifest.content_hash:
             return _read(run, path, chosen)

@@ -12,21 +12,21 @@ from gridlake.base.errors import InputError
 from gridlake.base.threads import in_threads
 from gridlake.engine import grids
 from gridlake.engine.job import Job, Loader
+from gridlake.engine.kept import KeptSource
 from gridlake.engine.querying import views_of
 from gridlake.engine.results import RegionsSummary
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
 from gridlake.geo.georeference import Extent
-from gridlake.lake import parquet
 from gridlake.lake.parquet import Columns
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
-from gridlake.readers.reading import Reading
+from gridlake.readers.reading import Reading, Spool
 from gridlake.spec.options import RegionsOptions, metres
 from gridlake.transforms.regions import report
 from gridlake.transforms.regions.labels import BYTES_PER_CELL
-from gridlake.zones.grid import ZonedGrid, survey
+from gridlake.zones.grid import Spooled, ZonedGrid, survey
 
 _METRICS = ("patch_metrics", "class_metrics", "landscape_metrics", "common_metrics")
 _BEHIND_THE_METRICS = (
@@ -77,6 +77,19 @@ def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
     return {"edge_depth": None, "edge_metres": depth}
 
 
+def _rules(options: RegionsOptions) -> list[str]:
+    """With a border, the depth of the edge decides how much of the map is read."""
+    return ["connectivity"] if options.border else ["connectivity", "edge_depth"]
+
+
+def _has_metrics(run: Run) -> bool:
+    return not run.stores.isdisjoint(_METRICS)
+
+
+def _needs_metres(run: Run, options: RegionsOptions) -> bool:
+    return _has_metrics(run) or bool(options.radius) or isinstance(options.edge_depth, str)
+
+
 def _classified(
     run: Run, options: RegionsOptions, grid: Grid, entries: list[Entry], reading: Reading
 ) -> tuple[Grid, str | None]:
@@ -84,15 +97,14 @@ def _classified(
 
     That refuses a run which asks for metres or for shares. Any other only counts cells.
     """
-    has_metrics = not run.stores.isdisjoint(_METRICS)
     table = Classes(grid, entries)
     of_values = None if options.all_classes else grids.doubt_of_values(table)
-    if of_values and (has_metrics or options.is_zoned):
+    if of_values and (_has_metrics(run) or options.is_zoned):
         raise InputError(of_values)
     if entries:
         grid = table.applied(reading.notes)
     of_place = grids.doubt_of_place(grid, reading)
-    if of_place and (has_metrics or options.radius or isinstance(options.edge_depth, str)):
+    if of_place and _needs_metres(run, options):
         raise InputError(of_place)
     return grid, of_values or of_place
 
@@ -102,7 +114,7 @@ def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
     if rows is not None:
         run.write(table, rows)
     elif table in run.stores:
-        run.write(table, pl.DataFrame(schema=parquet.types(run.pipeline.tables[table])))
+        run.write_no_rows(table)
 
 
 def _write_map_cores(run: Run, grid: ZonedGrid, options: RegionsOptions) -> None:
@@ -116,27 +128,68 @@ def _write_map_cores(run: Run, grid: ZonedGrid, options: RegionsOptions) -> None
     list(in_threads(write, run.bands(grid.height, grid.width, BYTES_PER_CELL), run.threads))
 
 
-@step(writes=["parameters", "row_sizes", "zone_windows", "map_cores"])
-def load(
-    run: Run, job: Job, options: RegionsOptions, source: Source
-) -> tuple[Grid, ManifestUpdate]:
-    given, reading = job.parameters, source.reading(run.settings)
+def _read(run: Run, job: Job, options: RegionsOptions, reading: Reading) -> tuple[Grid, str | None]:
+    """Read the map and its zones. Also gives why it can have no metrics, if it cannot."""
     grid: Grid
     if options.is_zoned:
         from gridlake.zones.reading import read_zoned  # a plain run starts sooner without it
 
-        grid = read_zoned(reading, run.folder, options, given["zones"])
+        grid = read_zoned(reading, run.folder, options, job.parameters["zones"])
     else:
         grid = read_grid(reading, run.folder, options)
-    notes = reading.notes
-    notes += check_budget(
-        run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
-    )
+    _check_budget(run, grid, reading)
     if not options.zones:  # --nodata may be meant for a raster of zones
-        notes += grids.unused_nodata(grid)
+        reading.notes += grids.unused_nodata(grid)
     grid, refusal = _classified(run, options, grid, grids.entries_of(job), reading)
     zoned = grid if isinstance(grid, ZonedGrid) else None
-    _write_optional(run, "zone_windows", survey(zoned, notes) if zoned else None)
+    _write_optional(run, "zone_windows", survey(zoned, reading.notes) if zoned else None)
+    return grid, refusal
+
+
+def _check_budget(run: Run, grid: Grid, reading: Reading) -> None:
+    reading.notes += check_budget(
+        run.settings.memory, grid.height, grid.width, BYTES_PER_CELL, least_rows=5
+    )
+
+
+def _kept_zones(run: Run, grid: Grid, source: KeptSource) -> ZonedGrid:
+    tables, spool = source.tables, Spool(run.folder / "zone-codes", run.settings)
+    names = source.spooled("zone_cells", "zone", spool)
+    windows, cut_from = pl.DataFrame({"zone": names[1:]}, {"zone": pl.String}), None
+    if tables.parameters.get("is_cut_out"):
+        windows = windows.join(tables.scan("zone_windows").collect(), "zone", maintain_order="left")
+        # Of the map's own size, only its height still counts, and only on the ellipsoid.
+        rows = tables.scan("row_sizes").collect().height if "row_sizes" in tables.parts else 0
+        cut_from = Extent(rows or grid.height, grid.width, grid.georeference)
+    zones = Spooled(names, spool)
+    return ZonedGrid(
+        **vars(grid), zones=zones, windows=windows, has_border=False, cut_from=cut_from
+    )
+
+
+def _restore(
+    run: Run, options: RegionsOptions, source: KeptSource, reading: Reading
+) -> tuple[Grid, str | None]:
+    """Give what `_read` gave for an earlier run, from the tables of that run."""
+    refusal = source.tables.parameters.get("refusal")
+    if refusal and _needs_metres(run, options):
+        raise InputError(refusal)
+    grid = source.grid(run, options)
+    _check_budget(run, grid, reading)
+    source.copy("zone_windows", run)
+    return _kept_zones(run, grid, source) if options.is_zoned else grid, refusal
+
+
+@step(writes=["parameters", "row_sizes", "zone_windows", "map_cores"])
+def load(
+    run: Run, job: Job, options: RegionsOptions, source: Source
+) -> tuple[Grid, ManifestUpdate]:
+    reading = source.reading(run.settings)
+    notes = reading.notes
+    if isinstance(source, KeptSource):
+        grid, refusal = _restore(run, options, source, reading)
+    else:
+        grid, refusal = _read(run, job, options, reading)
 
     extent = grid.extent
     sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height)) if extent.graticule else None
@@ -151,8 +204,10 @@ def load(
         **_edge(options, extent),
         **extent.measures(),
     )
-    if zoned and options.border:
-        _write_map_cores(run, zoned, options)
+    if isinstance(source, KeptSource):
+        source.copy("map_cores", run)
+    elif isinstance(grid, ZonedGrid) and options.border:
+        _write_map_cores(run, grid, options)
     else:
         _write_optional(run, "map_cores", None)
     if refusal:
@@ -178,7 +233,7 @@ def zone_cells(run: Run, grid: Grid) -> None:
         bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, CACHED_CELLS)
         run.each("zone_cells", partial(_write_zone_cells, run, grid), bands)
     else:
-        run.write("zone_cells", pl.DataFrame(schema=["row", "col", "zone"]))
+        run.write_no_rows("zone_cells")
 
 
 LOADER = Loader(
@@ -186,6 +241,7 @@ LOADER = Loader(
     RegionsSummary,
     grids.with_steps_in(__name__),
     _parameters,
+    rules=_rules,
     stores=_stores,
     answers=("perimeter_price", "sides_price"),
     report=report.show_classes,

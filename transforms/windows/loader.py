@@ -10,6 +10,7 @@ from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.engine import grids
 from gridlake.engine.job import Job, Loader
+from gridlake.engine.kept import KeptSource
 from gridlake.engine.results import WindowsSummary
 from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
@@ -101,7 +102,11 @@ def load(
     run: Run, job: Job, options: WindowsOptions, source: Source
 ) -> tuple[Grid, ManifestUpdate]:
     reading, radii = source.reading(run.settings), options.radius or ()
-    grid, notes = _classified(run, job, options, reading), reading.notes
+    notes = reading.notes
+    if isinstance(source, KeptSource):
+        grid = source.grid(run, options)
+    else:
+        grid = _classified(run, job, options, reading)
     present, centres = _survey(grid, options.step)
     chosen, extent = _chosen(options, grid, present, notes), grid.extent
     _refuse_too_many(centres, radii, len(chosen), run.settings.max_cells)
@@ -138,5 +143,6 @@ LOADER = Loader(
     grids.with_steps_in(__name__),
     grids.parameters,
     needs=("radius",),
+    rules=lambda options: ("radius", "value", "step", "square"),
     rasters=rasters,
 )

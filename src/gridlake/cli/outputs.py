@@ -68,11 +68,11 @@ def export(
 
 def _write(writer: Callable[..., None], run_id: str, output: Path, lake: str | None) -> None:
     from gridlake.lake.history import History
-    from gridlake.lake.result_files import check_target
+    from gridlake.lake.result_files import check_output
     from gridlake.lake.store import Lake
 
     opened = Lake.open(lake)
-    run, target = History(opened).find(run_id), check_target(opened, output)
+    run, target = History(opened).find(run_id), check_output(opened, output)
     interruptible(lambda: writer(opened, run, target))
     print(output)
 

@@ -38,7 +38,7 @@ def _run(
     from gridlake.project.definition import Project, one_off_name
 
     root = locate(lake)
-    job = one_off_name(root, pipeline.name) if job is None else job
+    job = one_off_name(root, pipeline.name, job)
     return run_and_report(
         Project(root, [job_of(pipeline, job, paths, {**keys, **values})]), as_json
     )

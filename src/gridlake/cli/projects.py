@@ -76,6 +76,8 @@ def _dry_run(project: "Project", as_json: bool) -> bool:
     if as_json:
         sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
     else:
+        for broken in project.broken:
+            tell("error", broken.error)
         for job in project.jobs:
             print(printable(f"{job.name}: {job.pipeline.name}, by {', '.join(job.plan)}"))
             rows = [
@@ -96,13 +98,15 @@ def _trial(project: "Project", has_a_lake: bool, as_json: bool) -> int:
     project = replace(project, export=None, notify=(), notes=())
     if has_a_lake:
         return run_and_report(project, as_json)
-    # Beside the project's lake, so that the inputs have the names that they have there.
+    # Beside the project's lake, because the system's temporary folder may be too small.
     project.lake.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".gridlake-trial-", dir=project.lake.parent) as lake:
         return run_and_report(replace(project, lake=Path(lake)), as_json)
 
 
-@flags.command(epilog=flags.example("run examples/gridlake.toml --job garden", "run --trial"))
+@flags.command(
+    epilog=flags.example("run examples/gridlake.toml", "run --job garden", "run --trial")
+)
 @_config
 @click.option("--job", "names", metavar="NAME", multiple=True, help="Only this job. Repeatable.")
 @click.option("--dry-run", is_flag=True, help="Say what would run and why, and write nothing.")
@@ -134,6 +138,8 @@ def run(
         raise UsageError("give only one of --dry-run and --trial")
     overrides = {key: value for key, value in keys.items() if value is not None}
     project = load(config, overrides, names, lake, alerting=not trial)
+    if not project.jobs:
+        raise UsageError(f"{project.config}: {project.broken[0].error}")
     if dry_run:
         return 0 if _dry_run(project, as_json) else 1
     if trial:

@@ -138,4 +138,7 @@ def run_and_report(project: Project, as_json: bool) -> int:
         result = launch(project, report)
     finally:
         report.close_bar()
-    return 1 if result.errors or any(each.status == "failed" for each in result.outcomes) else 0
+    if result.obstacle:
+        tell("error", result.obstacle)
+    has_failed = any(outcome.status == "failed" for outcome in result.outcomes)
+    return 1 if has_failed or result.errors or result.obstacle else 0

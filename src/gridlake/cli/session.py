@@ -161,7 +161,7 @@ class Session:
     def answer(
         self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
     ) -> None:
-        target = output and result_files.check_target(self.lake, output)
+        target = output and result_files.check_output(self.lake, output)
 
         def work() -> None:
             with querying(self.connection):

@@ -17,6 +17,7 @@ from gridlake.spec.options import DURATION
 
 if TYPE_CHECKING:
     from gridlake.cli.session import Session
+    from gridlake.lake.health import Health
     from gridlake.lake.store import Lake
     from gridlake.project.dry_run import Intention
 
@@ -58,17 +59,33 @@ def _look_at_exports(lake: "Lake") -> list[str]:
     return [f"the export {name} is stale: {change}" for name, change in found.items() if change]
 
 
-def _pending(lake: "Lake", jobs: list[str]) -> list["Intention"]:
-    """What the next run would do, if the working folder has this lake's config."""
+def _is_beside_its_config(lake: "Lake") -> bool:
     from gridlake.lake.store import CONFIG_NAME, locate
+
+    return Path(CONFIG_NAME).is_file() and locate(None) == lake.root
+
+
+def _is_of_this_project(lake: "Lake", state: "Health") -> bool:
+    """Whether the working folder's config has a thing, and no one-off command or other config."""
+    from gridlake.lake.store import CONFIG_NAME
+
+    if state.owner is None:
+        return state.kind != "job"
+    return lake.input_path(state.owner).resolve() == Path(CONFIG_NAME).resolve()
+
+
+def _pending(lake: "Lake", jobs: list[str]) -> list["Intention"]:
+    """What the next run of the working folder's config would do."""
+    from gridlake.lake.store import CONFIG_NAME
     from gridlake.project.config import load
     from gridlake.project.dry_run import intentions
 
-    if not Path(CONFIG_NAME).is_file() or locate(None) != lake.root:
-        return []
     project = load(Path(CONFIG_NAME), lake=lake.root, alerting=False)
-    busy = (each for each in intentions(project) if not each.is_idle)
-    return [each for each in busy if each.job in jobs or not jobs]
+    for broken in project.broken:
+        if broken.name in jobs or not jobs:
+            raise UsageError(str(broken.error))
+    busy = (intention for intention in intentions(project) if not intention.is_idle)
+    return [intention for intention in busy if intention.job in jobs or not jobs]
 
 
 def _only(column: str, jobs: list[str]) -> str:
@@ -126,7 +143,8 @@ def _print_tables(session: "Session", jobs: list[str], pending: list["Intention"
 def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None) -> int:
     """Show how each job, model, check, export and input is doing. Exits 1 unless all are ok.
 
-    Beside a gridlake.toml, it also lists what the next run would do, as pending.
+    Beside a gridlake.toml, only that project counts for the exit code, and what its next
+    run would do is listed as pending.
     """
     from gridlake.cli.session import Session
     from gridlake.lake.history import jobs_named
@@ -146,10 +164,13 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
         known = {each.name for each in health if each.kind == "job"}
         jobs = jobs_named([job], sorted(known | {each.job for each in session.snapshot.inputs}))
         health = [each for each in health if each.kind == "job" and each.name in jobs]
+    pending = []
     try:
-        pending = interruptible(lambda: _pending(opened, jobs))
+        if _is_beside_its_config(opened):
+            if job is None:
+                health = [state for state in health if _is_of_this_project(opened, state)]
+            pending = interruptible(lambda: _pending(opened, jobs))
     except UsageError as error:
-        pending = []
         errors.append(f"the config is failing: {error}")
 
     not_ok = [each for each in health if each.state != "ok"]

@@ -55,12 +55,7 @@ def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
 
 
 def with_content(attempt: Manifest, source: Source) -> Manifest:
-    return replace(
-        attempt,
-        content_hash=source.content_hash,
-        sidecar_hash=source.sidecar_hash,
-        modified_at=source.modified_at,
-    )
+    return replace(attempt, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash)
 
 
 def _from_and_to(before: object, after: object) -> str:
@@ -69,12 +64,9 @@ def _from_and_to(before: object, after: object) -> str:
 
 
 def changed_options(job: Job, earlier: Manifest) -> str | None:
-    # A run from before an option existed had that option's default.
-    before, after = {**job.default_parameters, **earlier.parameters}, job.parameters
     changed = [
-        f"{name} has changed{_from_and_to(value, after[name])}"
-        for name, value in before.items()
-        if name in after and value != after[name]
+        f"{name} has changed{_from_and_to(value, job.parameters[name])}"
+        for name, value in job.changes_since(earlier.parameters).items()
     ]
     return ", and ".join(changed) or None
 
@@ -85,9 +77,13 @@ def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
         return "its content has changed"
     if attempt.sidecar_hash != earlier.sidecar_hash:
         return "its side files have changed"
-    if earlier.revision < attempt.revision:
+    return _change_of_job(job, earlier)
+
+
+def _change_of_job(job: Job, earlier: Manifest) -> str | None:
+    if earlier.revision < job.pipeline.revision:
         return CORRECTED
-    if not job.pipeline.is_builtin and attempt.definition != earlier.definition:
+    if not job.pipeline.is_builtin and job.pipeline.fingerprint != earlier.definition:
         return "its pipeline has changed"
     return changed_options(job, earlier)
 
@@ -188,8 +184,9 @@ class Attempts:
         self.workspace = workspace
         self.memory = machine.memory_for_data(job.settings.memory)
         self.corrected = 0  # inputs that run again for a release's correction
-        # For the ledger: current runs, with when the input recovered and its file was modified.
-        self.changes: list[tuple[Manifest, Moment | None, int | None]] = []
+        self.behind: list[str] = []  # inputs that could not be read, and whose job has changed
+        # For the ledger: current runs, each with when its input recovered, if it has.
+        self.changes: list[tuple[Manifest, Moment | None]] = []
 
     def begin(self, item: Input) -> Outcome | Attempt:
         """Fingerprint an input. Gives its outcome if it needs no run."""
@@ -204,23 +201,21 @@ class Attempts:
         state = history.state()
         current = state.current if state else None
         try:
-            source = with_retries(partial(item.source, job, job.settings.settle))
+            source = with_retries(partial(item.source, job, self.lake, job.settings.settle))
             manifest = with_content(manifest, source)
             if reason := reason_to_run(job, manifest, current):
                 self.corrected += reason == CORRECTED
+                manifest.files = self._files_read(item, source)
                 changed = changed_options(job, current) if current else None
                 return Attempt(job, source, manifest, self._new_run(manifest), changed)
             assert state and current
             result = self._result(current, "unchanged", self._check_results(current))
         except Exception as fault:
             return self._failure(manifest, explained(fault, item.name))
-        # Only a job that looks for missing files needs their times, to know a renamed one.
-        is_watched = job.settings.on_missing == "keep" and not job.model
-        modified_at = source.modified_at if is_watched else history.modified_at(current)
-        if state.state != "ok":
-            self.changes.append((current, start_of_run(manifest.run_id), modified_at))
-        elif modified_at != history.modified_at(current) or self._supersedes(current):
-            self.changes.append((current, None, modified_at))
+        if state.state != "ok" and not item.kept:
+            self.changes.append((current, start_of_run(manifest.run_id)))
+        elif self._supersedes(current):
+            self.changes.append((current, None))
         return result
 
     def end(self, attempt: Attempt) -> Outcome:
@@ -230,7 +225,7 @@ class Attempts:
             return self._failure(attempt.manifest, attempt.error)
         assert attempt.finished
         if self._supersedes(attempt.finished):
-            self.changes.append((attempt.finished, None, None))
+            self.changes.append((attempt.finished, None))
         result = self._result(attempt.finished, "ok", attempt.finished.checks)
         if changed := attempt.changed_options:
             note = f"it replaces the last run, and {changed}; to keep both, give each its own job"
@@ -246,6 +241,16 @@ class Attempts:
 
     def _history_of(self, input: str) -> InputHistory:
         return self.history.of(self.job.pipeline.name, self.job.name, input)
+
+    def _files_read(self, item: Input, source: Source) -> list[str]:
+        """The names of all files that a run reads. That of an input with no file stands first."""
+        if item.kept:
+            own = item.kept.files[:1] or [item.name]
+        elif item.in_bucket or source.path.is_relative_to(self.lake.root):
+            own = [item.name]
+        else:
+            own = [self.lake.input_name(path.resolve()) for path in (source.path, *source.sidecars)]
+        return [*own, *map(self.lake.input_name, self.job.files)]
 
     def _new_folder(self) -> Path:
         """A name in the workspace, which goes with the job at the latest."""
@@ -300,7 +305,11 @@ class Attempts:
 
     def _failure(self, attempt: Manifest, error: GridlakeError) -> Failure:
         run_id, path = None, None
-        if not isinstance(error, InputBusyError):
+        if isinstance(error, InputBusyError):
+            state = self._history_of(attempt.input).state()
+            if state and state.current and _change_of_job(self.job, state.current):
+                self.behind.append(attempt.input)
+        else:
             failed = replace(attempt, status="failed", error=str(error), finished_at=now())
             with suppress(OSError):  # the disk may be what failed
                 record = self._record(failed)

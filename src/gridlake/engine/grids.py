@@ -10,6 +10,7 @@ import polars as pl
 from gridlake.base import dense
 from gridlake.base.text import quoted
 from gridlake.engine.job import Job, Loader
+from gridlake.engine.kept import KeptSource
 from gridlake.engine.results import Figures
 from gridlake.engine.run import Band, ManifestUpdate, Run, Step, check_budget, step, steps_in
 from gridlake.engine.source import Source
@@ -38,9 +39,16 @@ def unused_nodata(grid: Grid) -> Sequence[str]:
 
 
 def read(
-    run: Run, job: Job, options: GridOptions, reading: Reading, check: Check | None = None
+    run: Run,
+    job: Job,
+    options: GridOptions,
+    source: Source,
+    reading: Reading,
+    check: Check | None = None,
 ) -> Grid:
     """The grid in its classes."""
+    if isinstance(source, KeptSource):
+        return source.grid(run, options, check)
     grid = read_grid(reading, run.folder, options, check=check)
     reading.notes += unused_nodata(grid)
     if entries := entries_of(job):
@@ -72,7 +80,7 @@ def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:
 @step(writes=["parameters"])
 def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid, ManifestUpdate]:
     reading = source.reading(run.settings)
-    grid = read(run, job, options, reading)
+    grid = read(run, job, options, source, reading)
     reading.notes += check_budget(run.settings.memory, grid.height, grid.width, _BYTES_PER_CELL)
     write_parameters(run, grid, **job.own_values)
     return grid, ManifestUpdate(form=reading.form, notes=reading.notes)

@@ -5,12 +5,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from pathlib import Path
 from typing import Any, Literal
 
 from gridlake.engine.plan import Plan
 from gridlake.engine.published import Raster, StoredRun
 from gridlake.engine.results import Outcome, Result, Summary
 from gridlake.engine.run import Step
+from gridlake.lake.records import digest
 from gridlake.spec.model import Check, Pipeline
 from gridlake.spec.options import Options, Settings
 
@@ -32,6 +34,8 @@ class Loader:
     steps: Sequence[Step]  # that named `load` comes first, and alone reads the input
     parameters: Callable[[Any], dict[str, Any]]  # all that decides the result
     needs: tuple[str, ...] = ()  # the options that have no default
+    # The options that play no part in reading a file, so that a kept input can follow them.
+    rules: Callable[[Any], Sequence[str]] = _nothing
     stores: Callable[[Any], Sequence[str]] = _nothing  # tables that the options call for
     answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
     remarks: Callable[[Result[Any]], Sequence[str]] = _nothing  # printed below the summary
@@ -57,6 +61,35 @@ class Job:
     keys: dict[str, Any]  # as they were given, to hand on to a flow
     after: tuple[str, ...] = ()  # the jobs that it follows
     model: str | None = None  # the full name of the model whose rows it takes, in place of files
+    model_sql: tuple[str, ...] = ()  # the text of that model, and of the models that it reads
+    folder: Path | None = None  # that of its config, at which its relative paths start
+
+    def changes_since(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The earlier value of each option that has changed since a run with some `parameters`."""
+        # A run from before an option existed had that option's default.
+        before = {**self.default_parameters, **parameters}
+        return {
+            name: value
+            for name, value in before.items()
+            if name in self.parameters and value != self.parameters[name]
+        }
+
+    @property
+    def files(self) -> list[Path]:
+        """Those that its options name."""
+        paths = (
+            vars(self.options)[own.name] for own in self.options.declared() if own.kind.is_path
+        )
+        return [Path(path).expanduser().resolve() for path in paths if isinstance(path, str)]
+
+    @property
+    def version(self) -> str:
+        """A name for all that decides which rows the job gives, apart from its inputs' content."""
+        pipeline, checks = self.pipeline, [check.query for check in self.checks]
+        definition = "" if pipeline.is_builtin else pipeline.fingerprint
+        rules = [pipeline.name, pipeline.revision, definition, self.parameters, checks]
+        inputs = [self.paths, self.settings.on_missing, self.after, self.model, self.model_sql]
+        return digest(json.dumps([rules, inputs], sort_keys=True))
 
 
 def _plain(value: object) -> object:

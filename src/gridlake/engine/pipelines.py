@@ -201,4 +201,5 @@ def job_of(
         parameters=as_json(parameters | own_values),
         default_parameters=as_json(loader.parameters(loader.options())),
         keys=as_json(given),
+        folder=project,
     )

@@ -234,6 +234,9 @@ class Run:
     def write_row(self, table: str, /, **values: object) -> None:
         self.write(table, {name: pl.Series([value]) for name, value in values.items()})
 
+    def write_no_rows(self, table: str) -> None:
+        self.write(table, pl.DataFrame(schema=parquet.types(self.pipeline.tables[table])))
+
     def write_parts(self, table: str, frames: Iterable[pl.DataFrame], first_part: int = 0) -> None:
         """Write a part for each frame that has rows. A table's first part may be empty."""
         for part, frame in enumerate(frames, first_part):

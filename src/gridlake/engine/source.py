@@ -116,10 +116,6 @@ class Source:
         """If not, it can be read only once it has been copied."""
         return True
 
-    @property
-    def modified_at(self) -> int | None:
-        return self.states[0].modified_at if self.states else None
-
     def reading(self, limits: Limits) -> Reading:
         return Reading(self.path, limits, self.sidecars)
 

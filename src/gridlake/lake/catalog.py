@@ -34,7 +34,7 @@ CATALOG = "catalog.duckdb"
 # DuckDB 1.x can open this. It is written aside, and so needs no log to recover from.
 _CATALOG_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode no_wal_writes"
 _COUNTED = "internal_"
-_NOT_IN_RUNS = ("tables", "columns", "checksums", "checks", "summary", "notes", "work")
+_NOT_IN_RUNS = ("tables", "files", "columns", "checksums", "checks", "summary", "notes", "work")
 
 
 def rows_of_text(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
@@ -106,6 +106,8 @@ def _copy_summaries(connection: Connection, snapshot: Snapshot, pipeline: Pipeli
     runs = {run.run_id: run for run in snapshot.current if run.pipeline == pipeline.name}
     if len(runs) < MANY_RUNS:
         return
+    if not pipeline.is_builtin and any(lake.files(run).other_types(table) for run in runs.values()):
+        return  # a value that the type of today cannot hold must fail only its own query
     copy = f"summary_{digest(pipeline.name, table.no_rows(), *map(str, table.defaults))}"
     connection.execute(f"create table internal.{copy} as {table.no_rows()}")
     known = _carry_over(connection, copy, "run_id", runs)
@@ -125,27 +127,52 @@ def _copy_summaries(connection: Connection, snapshot: Snapshot, pipeline: Pipeli
     connection.execute(views.create(table, f"from internal.{copy} order by run_id"))
 
 
-def _counted_views(snapshot: Snapshot, table: Model) -> Iterator[str]:
-    """Make a view of a table without the one-off runs, in a schema for such views."""
+def _filtered_view(table: Model, counted: Snapshot) -> str:
+    """A view of a table, in the schema for models, with only the jobs that the models count."""
     if table.schema == LAKE_SCHEMA:
-        tested, counted = "pipeline || '/' || job", list(snapshot.declared)
+        tested, jobs = "pipeline || '/' || job", {state.job_key for state in counted.inputs}
     else:
-        pairs = (each.partition("/") for each in snapshot.declared)
-        tested, counted = "job", [job for pipeline, _, job in pairs if pipeline == table.schema]
-    rows = f"from {table.sql_name} where {tested} in ({', '.join(map(literal, counted)) or 'null'})"
-    yield f"create schema if not exists {_COUNTED}{table.schema}"
-    yield views.create(replace(table, schema=_COUNTED + table.schema), rows, bind=False)
+        tested, jobs = "job", {run.job for run in counted.current if run.pipeline == table.schema}
+    listed = ", ".join(map(literal, sorted(jobs))) or "null"
+    rows = f"from {table.sql_name} where {tested} in ({listed})"
+    return views.create(replace(table, schema=_COUNTED + table.schema), rows, bind=False)
+
+
+def _in_schema_for_models(connection: Connection, pipeline: Pipeline) -> Pipeline:
+    """A copy of a pipeline, whose views can stand beside those of another of its definitions."""
+    schema = _COUNTED + pipeline.name
+    moved = dict.fromkeys(pipeline.by_full_name, schema)
+    tables = {}
+    for name, table in pipeline.tables.items():
+        reads = tuple(_COUNTED + read for read in table.reads)
+        tables[name] = replace(table, schema=schema, reads=reads)
+        if table.query and table.can_be_computed:
+            query = parser.with_schemas(connection, table.query, moved)
+            tables[name] = replace(tables[name], query=query)
+    return replace(pipeline, name=schema, tables=tables)
+
+
+def _show_to_models(connection: Connection, snapshot: Snapshot, table: Model) -> None:
+    """Make a view of a table as the models see it: with their config's jobs and definitions."""
+    counted = snapshot.for_models
+    connection.execute(f"create schema if not exists {_COUNTED}{table.schema}")
+    pipeline = counted.own_pipelines.get(table.schema)
+    if pipeline is None or pipeline == snapshot.own_pipelines.get(table.schema):
+        connection.execute(_filtered_view(table, counted))
+        return
+    runs = [counted.lake.files(run) for run in counted.current if run.pipeline == table.schema]
+    views.Views(connection, _in_schema_for_models(connection, pipeline), runs).provide([table.name])
 
 
 def model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: Part | None) -> str:
-    """The query behind a model's view, which counts only the jobs that a config declares."""
+    """The query behind a model's view, which counts only the jobs of the model's config."""
     rows = model_index.rows_of(snapshot.lake, model, part)
-    if part or not snapshot.has_one_offs:
+    if part or snapshot.for_models is snapshot:
         return rows
-    schemas, tables = {}, snapshot.tables(models={})
+    schemas, tables = {}, snapshot.for_models.tables(models={})
     for name in set(model.reads) & tables.keys() - {"health"}:
         table = tables[name]
-        connection.execute(";".join(_counted_views(snapshot, table)))
+        _show_to_models(connection, snapshot, table)
         schemas[f"{table.schema}.{table.name}"] = _COUNTED + table.schema
         if f"{PROJECT_SCHEMA}.{name}" not in model.reads:  # a bare name means a model first
             schemas[name] = _COUNTED + table.schema
@@ -299,11 +326,13 @@ def connect(
     return connection, attach(connection, snapshot, memory, attached)
 
 
-def connect_the_project(lake: Lake, memory: int, **settings: str) -> tuple[Connection, Snapshot]:
-    """A connection that shows only the jobs that a config declares."""
+def connect_the_project(
+    lake: Lake, owner: str | None, memory: int, **settings: str
+) -> tuple[Connection, Snapshot]:
+    """A connection that shows the lake as one config or flow sees it."""
     connection, snapshot = connect(lake, None, None, (), memory, **settings)
-    if snapshot.has_one_offs:
-        snapshot = _in_memory(connection, lambda: Snapshot.of(lake).for_the_project)
+    if snapshot.seen_by(owner) is not snapshot:
+        snapshot = _in_memory(connection, lambda: Snapshot.of(lake).seen_by(owner))
     return connection, snapshot
 
 

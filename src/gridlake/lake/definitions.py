@@ -1,14 +1,12 @@
 """The definitions of users' pipelines, which the lake keeps so that it opens without their folders.
 
-Each is a file that is named by its fingerprint. Some runs are shown by the definition of the newest
-of them, and the others are read by column name.
+Each is a file that is named by its fingerprint. The lake shows a pipeline by the definition of its
+newest run, and a project sees it by that of its config. Other runs are read by column name.
 """
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 from gridlake.base.disk import flush, replacing
@@ -19,37 +17,23 @@ from gridlake.spec import builtin
 from gridlake.spec.model import Pipeline
 
 
-def _path(lake: Lake, pipeline: str, fingerprint: str) -> Path:
-    return lake.root / pipeline / DEFINITIONS / f"{fingerprint}.json"
-
-
-@lru_cache(maxsize=32)
-def _parsed(data: bytes) -> Pipeline:
-    return Pipeline.from_json(unseal(data)["pipeline"])
-
-
-def _read(path: Path) -> Pipeline | None:
-    with suppress(OSError, ValueError):
-        return _parsed(path.read_bytes())
-    return None
-
-
 def kept(lake: Lake, name: str) -> list[Pipeline]:
     """All of one pipeline that can be read, the latest first."""
     paths = sorted((lake.root / name / DEFINITIONS).glob("*.json"), key=os.path.getmtime)
-    return [each for each in map(_read, reversed(paths)) if each]
+    readable = (lake.definition(name, path.stem) for path in reversed(paths))
+    return [pipeline for pipeline in readable if pipeline]
 
 
 def damage_of(lake: Lake, run: RunHead) -> str | None:
-    if run.pipeline in builtin.names() or _read(_path(lake, run.pipeline, run.definition)):
+    if run.pipeline in builtin.names() or lake.definition(run.pipeline, run.definition):
         return None
-    return f"{_path(lake, run.pipeline, run.definition)} is missing or damaged"
+    return f"{lake.definition_path(run.pipeline, run.definition)} is missing or damaged"
 
 
 def of_run(lake: Lake, run: RunHead) -> Pipeline:
     if run.pipeline in builtin.names():
         return builtin.pipelines()[run.pipeline]
-    if found := _read(_path(lake, run.pipeline, run.definition)):
+    if found := lake.definition(run.pipeline, run.definition):
         return found
     raise LakeError(str(damage_of(lake, run)))
 
@@ -88,10 +72,10 @@ def conflict(lake: Lake, pipeline: Pipeline, earlier: Pipeline) -> UsageError | 
 
 def keep(lake: Lake, pipeline: Pipeline) -> None:
     """Before its first run is published. Comments may change under one fingerprint."""
-    path = _path(lake, pipeline.name, pipeline.fingerprint)
+    path = lake.definition_path(pipeline.name, pipeline.fingerprint)
     placed = replace(pipeline, folder=lake.input_name(Path(str(pipeline.folder)).resolve()))
     data = seal({"format_version": FORMAT_VERSION, "pipeline": placed.to_json()})
-    if kept(lake, pipeline.name)[:1] != [_parsed(data)]:
+    if kept(lake, pipeline.name)[:1] != [Pipeline.from_json(unseal(data)["pipeline"])]:
         with lake.workspace() as folder, lake.writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, folder) as draft:

@@ -5,18 +5,17 @@ the lake as it is now, so that a later change, such as damage or `forget`, shows
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import chain
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from gridlake.base.disk import replacing
-from gridlake.base.text import first_of
+from gridlake.base.text import counted, first_of
 from gridlake.lake.history import InputState
-from gridlake.lake.model_index import Versions
-from gridlake.lake.records import digest
+from gridlake.lake.model_index import Index, Versions
+from gridlake.lake.records import FLOW, Declaration, digest
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA
 
@@ -31,16 +30,24 @@ class Record:
     declared_at: str | None = None
     checked_at: str | None = None
     error: str | None = None
+    stale: str | None = None  # why its last attempt has left it out of date
     after: list[str] = field(default_factory=list)  # the jobs that a job follows
     is_scheduled: bool = False
-    is_removed: bool = False  # a job that has left its config
+    version: str | None = None  # of a job, as its config now has it
+    attempted_version: str | None = None  # the same, at its last attempt
     tables: dict[str, str] = field(default_factory=dict)  # those that it read, with their versions
     began: str | None = None  # the workspace of a run that has yet to finish it
     followed: str | None = None  # of a job that takes a model's rows: the `state_of` its parents
     altered: str | None = None  # what `status` has found wrong with an export's files
 
+    @property
+    def must_run(self) -> bool:
+        """Whether a job is new, or has changed since its last attempt."""
+        return self.version != self.attempted_version
+
 
 Records = dict[str, Record]
+_FIELDS = {declared.name for declared in fields(Record)}
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,12 @@ class Health:
     name: str
     state: Literal["ok", "failing", "stale"]
     error: str | None
+    owner: str | None = None
+    # Why its rows are not those that a new lake would have. An input that has never given any
+    # rows makes its job fail, and is no such reason.
+    obstacle: str | None = None
+    pipelines: tuple[str, ...] = ()  # those whose tables a job fills
+    has_kept_inputs: bool = False  # set for a job that has left its config with some
 
 
 def key_of(kind: str, name: str) -> str:
@@ -61,7 +74,10 @@ def path_of(lake: Lake) -> Path:
 
 def read(lake: Lake) -> Records:
     try:
-        return {key: Record(**each) for key, each in json.loads(path_of(lake).read_bytes()).items()}
+        return {
+            key: Record(**{name: value for name, value in record.items() if name in _FIELDS})
+            for key, record in json.loads(path_of(lake).read_bytes()).items()
+        }
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, TypeError, AttributeError):
@@ -75,125 +91,217 @@ def changing(lake: Lake) -> Iterator[Records]:
         records = read(lake)
         yield records
         with replacing(path_of(lake), lake.root / ".locks") as draft:
-            draft.write_text(json.dumps({key: vars(each) for key, each in records.items()}))
+            draft.write_text(json.dumps({key: vars(record) for key, record in records.items()}))
 
 
-def state_of(jobs: Collection[str], inputs: Iterable[InputState]) -> str:
-    """A name for the current runs of some jobs, which is empty if they have none."""
-    runs = sorted(each.current.run_id for each in inputs if each.current and each.job in jobs)
+def state_of(inputs: Iterable[InputState]) -> str:
+    """A name for the current runs of some inputs, which is empty if they have none."""
+    runs = sorted(state.current.run_id for state in inputs if state.current)
     return digest(*runs) if runs else ""
+
+
+def sources_of(
+    tables: Collection[str], states: Iterable[Health], owner: str | None
+) -> list[Health]:
+    """The models among some tables, and the jobs that fill the others for a config or a flow."""
+    states = list(states)
+    jobs = [health for health in states if health.pipelines]  # not those that have left
+    if owner and not owner.startswith(FLOW):  # a flow sees every job
+        jobs = [job for job in jobs if job.owner == owner]
+    schemas = {table.partition(".")[0] for table in tables if "." in table} - {PROJECT_SCHEMA}
+    reads_the_lake = any("." not in table for table in tables)  # as `current_runs` does
+    return [
+        *(health for health in states if health.kind == "model" and health.name in tables),
+        *(job for job in jobs if reads_the_lake or schemas.intersection(job.pipelines)),
+    ]
+
+
+def obstacle_to(tables: Collection[str], states: Collection[Health], owner: str) -> str | None:
+    """Why some tables of a config are not those that a new lake would have, if they are not."""
+    left = [job for job in states if job.has_kept_inputs and job.owner == owner]
+    return _first_obstacle([*left, *sources_of(tables, states, owner)])
+
+
+def _first_obstacle(states: Iterable[Health]) -> str | None:
+    return next((health.obstacle for health in states if health.obstacle), None)
 
 
 def _ended_runs(lake: Lake, records: Records) -> set[str]:
     """The workspaces of the runs that have left something unfinished."""
-    ended = {
-        each.began for each in records.values() if each.began and not lake.is_at_work(each.began)
-    }
+    begun = {record.began for record in records.values() if record.began}
+    ended = {workspace for workspace in begun if not lake.is_at_work(workspace)}
     # One may have finished all just after its records were read.
-    return ended & {each.began for each in read(lake).values()} if ended else ended
+    return ended & {record.began for record in read(lake).values()} if ended else ended
+
+
+def _error_of(state: InputState) -> str:
+    error = str(state.error)
+    return error if error.startswith(state.input) else f"{state.input}: {error}"
 
 
 class _Assessment:
     """Each kind of thing needs only those before it: jobs, then models, checks and exports."""
 
-    def __init__(self, lake: Lake, inputs: list[InputState], counted: list[InputState]) -> None:
+    def __init__(
+        self, lake: Lake, inputs: list[InputState], declared: Mapping[str, Declaration]
+    ) -> None:
         self.records = read(lake)
         self.ended = _ended_runs(lake, self.records)
-        self.counted = {
-            (each.pipeline, each.job): None for each in counted if each.state != "retired"
-        }
+        self.declared: dict[str, dict[str, Declaration]] = {}  # by job, and then by pipeline
+        for key, declaration in declared.items():
+            pipeline, _, job = key.partition("/")
+            self.declared.setdefault(job, {})[pipeline] = declaration
         self.inputs: dict[str, list[InputState]] = {}  # by job
-        for each in inputs:
-            if each.state != "retired":
-                self.inputs.setdefault(each.job, []).append(each)
+        for state in inputs:
+            if state.state != "retired":
+                self.inputs.setdefault(state.job, []).append(state)
         self.found: dict[tuple[Kind, str], Health] = {}
         self.causes: dict[Health, str] = {}  # for all that needs it, if it is not ok
 
     def of_kind(self, kind: Kind) -> list[Record]:
-        return [each for each in self.records.values() if each.kind == kind]
+        return [record for record in self.records.values() if record.kind == kind]
 
     def add(
-        self, kind: Kind, name: str, error: str | None, needs: Iterable[Health], behind: str | None
+        self,
+        record: Record,
+        needs: Collection[Health] = (),
+        error: str | None = None,
+        behind: str | None = None,
+        harmless: Collection[str | None] = (),
+        **of_a_job: Any,
     ) -> Health:
-        """It is failing by its own `error`, and stale by what it `needs` or if it is `behind`."""
-        if (record := self.records.get(key_of(kind, name))) and record.began in self.ended:
+        """Judge a thing. It is failing by an `error`, and stale by its `needs` or if `behind`.
+
+        Neither of those is an obstacle if it is among the `harmless` ones.
+        """
+        kind, name = record.kind, record.name
+        if record.began in self.ended:
             behind = "a run began and was stopped before it had finished this"
-        cause = next((self.causes[each] for each in needs if each.state != "ok"), None)
+        cause = next((self.causes[need] for need in needs if need.state != "ok"), None)
+        state: Literal["ok", "failing", "stale"] = "ok"
         if error:
-            health = Health(kind, name, "failing", error)
-        else:
-            health = Health(kind, name, "stale" if cause or behind else "ok", cause or behind)
+            state = "failing"
+        elif cause or behind:
+            state = "stale"
+        obstacle = _first_obstacle(needs)
+        if own := [reason for reason in (error, behind) if reason and reason not in harmless]:
+            obstacle = f"the {kind} {name} is {state}: {own[0]}"
+        why = error or cause or behind
+        health = Health(kind, name, state, why, record.owner, obstacle, **of_a_job)
         self.found[kind, name] = health
-        self.causes[health] = (not error and cause) or f"the {kind} {name} is {health.state}"
+        self.causes[health] = (not error and cause) or f"the {kind} {name} is {state}"
         return health
+
+    def pipelines_of(self, job: str) -> list[str]:
+        """That which a config gives a job, or else all that have run under its name."""
+        if job in self.declared:
+            return [name for name, declared in self.declared[job].items() if not declared.has_left]
+        return sorted({state.pipeline for state in self.inputs.get(job, ())})
+
+    def inputs_of(self, job: str) -> list[InputState]:
+        pipelines = self.pipelines_of(job)
+        return [state for state in self.inputs.get(job, ()) if state.pipeline in pipelines]
+
+    def _why_behind(self, record: Record) -> str | None:
+        if record.must_run:
+            what = "has changed since it last ran" if record.attempted_version else "has yet to run"
+            return f"it {what}"
+        if record.followed is not None:
+            parents = (state for parent in record.after for state in self.inputs_of(parent))
+            if record.followed != state_of(parents):
+                return f"it is behind {', '.join(record.after)}; the next run catches up"
+        return record.stale
+
+    def _why_left(self, job: str) -> tuple[str | None, bool]:
+        """What to do if a job has left its config, or its pipeline; and if it has kept inputs."""
+        for pipeline, declared in self.declared.get(job, {}).items():
+            inputs = [state for state in self.inputs.get(job, ()) if state.pipeline == pipeline]
+            if declared.has_left and inputs:
+                forget = f"`gridlake forget --job {job} --pipeline {pipeline}`"
+                why = f"it is no longer in {declared.config}; retire it with {forget}"
+                kept = sum(bool(state.current) for state in inputs if state.state == "missing")
+                if kept and declared.keeps_inputs:
+                    return f"{why}, or bring it back for its {counted(kept, 'kept input')}", True
+                return why, False
+        return None, False
 
     def job(self, name: str) -> Health:
         if known := self.found.get(("job", name)):
             return known
         record = self.records.get(key_of("job", name)) or Record("job", name)
-        self.add("job", name, None, (), None)  # in case two configs have recorded a circle
-        errors = [
-            each.error if each.error.startswith(each.input) else f"{each.input}: {each.error}"
-            for each in self.inputs.get(name, ())
-            if each.error
-        ]
-        error = record.error or first_of(errors)
-        behind = None
-        if record.is_removed:
-            behind = f"it is no longer in {record.owner}; retire it with `gridlake forget --job`"
-        elif record.followed is not None:
-            parents = (each for parent in record.after for each in self.inputs.get(parent, ()))
-            if record.followed != state_of(record.after, parents):
-                behind = f"it is behind {', '.join(record.after)}; the next run catches up"
-        return self.add("job", name, error, map(self.job, record.after), behind)
+        for declared in self.declared.get(name, {}).values():
+            record.owner = declared.config
+        self.add(record)  # in case two configs have recorded a circle
 
-    def sources_of(self, tables: Iterable[str]) -> Iterator[Health]:
-        """The models among some tables, and the jobs that fill the others."""
-        for table in tables:
-            if model := self.found.get(("model", table)):
-                yield model
-            elif "." in table and not table.startswith(f"{PROJECT_SCHEMA}."):
-                for pipeline, name in self.counted:
-                    if table.startswith(f"{pipeline}."):
-                        yield self.job(name)
+        failing = [state for state in self.inputs_of(name) if state.error]
+        with_old_rows = [state for state in failing if state.current or state.damaged]
+        error = record.error or first_of(list(map(_error_of, with_old_rows or failing)))
+        left, has_kept_inputs = self._why_left(name)
+        behind = left if has_kept_inputs else self._why_behind(record) or left
+        harmless = [] if has_kept_inputs else [left]
+        if not (record.error or with_old_rows):
+            harmless.append(error)
+        needs = list(map(self.job, record.after))
+        pipelines = tuple(self.pipelines_of(name))
+        return self.add(
+            record,
+            needs,
+            error,
+            behind,
+            harmless,
+            pipelines=pipelines,
+            has_kept_inputs=has_kept_inputs,
+        )
+
+    def sources_of(self, tables: Collection[str], owner: str | None) -> list[Health]:
+        return sources_of(tables, self.found.values(), owner)
 
 
 def assess(
     lake: Lake,
     inputs: list[InputState],
-    counted: list[InputState],
-    versions: Versions,
+    declared: Mapping[str, Declaration],
+    models: Index,
     outdated: Mapping[str, str],
+    versions_for: Callable[[str | None], Versions],
 ) -> list[Health]:
-    """`counted` are the inputs of the project's own jobs.
+    """Judge all that the lake knows of, each after what it needs.
 
     `outdated` are the models that are not as their files and the current runs say, with why.
+    `versions_for` gives the versions of the tables as a config or a flow sees them.
     """
-    assessment = _Assessment(lake, inputs, counted)
-    for each in assessment.of_kind("config"):
-        assessment.add("config", each.name, each.error, (), None)
-    declared = [
-        each.name for each in assessment.of_kind("job") if each.owner and not each.is_removed
-    ]
-    for name in (*declared, *assessment.inputs):
+    assessment = _Assessment(lake, inputs, declared)
+    for record in assessment.of_kind("config"):
+        assessment.add(record, error=record.error)
+    jobs = assessment.of_kind("job")
+    of_flows = [record.name for record in jobs if record.owner and record.owner.startswith(FLOW)]
+    for name in (*assessment.declared, *of_flows, *assessment.inputs):
         assessment.job(name)
-    for name, entry in versions.index.items():
-        needs = assessment.sources_of(entry.model.reads if entry.model else ())
-        assessment.add("model", name, entry.error, needs, outdated.get(name))
-    for each in assessment.of_kind("model"):
-        if each.name not in versions.index and each.began in assessment.ended:
-            assessment.add("model", each.name, None, (), None)
+
+    records = {record.name: record for record in assessment.of_kind("model")}
+    for name, entry in models.items():
+        record = records.pop(name, Record("model", name))
+        record.owner = entry.owner
+        needs = assessment.sources_of(entry.model.reads if entry.model else (), entry.owner)
+        assessment.add(record, needs, entry.error, outdated.get(name))
+    for record in records.values():
+        if record.began in assessment.ended:  # it was never published
+            assessment.add(record)
+
     failing_checks: dict[str | None, list[Health]] = {}  # by owner
-    for each in assessment.of_kind("check"):
-        needs = assessment.sources_of(each.tables)
-        check = assessment.add("check", each.name, each.error, needs, None)
-        if each.error:
-            failing_checks.setdefault(each.owner, []).append(check)
-    for each in assessment.of_kind("export"):
-        needs = chain(failing_checks.get(each.owner, ()), assessment.sources_of(each.tables))
-        is_current = each.checked_at and all(
-            versions.of_table(table) == version for table, version in each.tables.items()
+    for record in assessment.of_kind("check"):
+        needs = assessment.sources_of(record.tables, record.owner)
+        check = assessment.add(record, needs, record.error)
+        if record.error:
+            failing_checks.setdefault(record.owner, []).append(check)
+
+    for record in assessment.of_kind("export"):
+        needs = assessment.sources_of(record.tables, record.owner)
+        versions = versions_for(record.owner)
+        is_current = record.checked_at and all(
+            versions.of_table(table) == version for table, version in record.tables.items()
         )
-        behind = each.altered if is_current else "it is behind the lake; the next run writes it"
-        assessment.add("export", each.name, each.error, needs, behind)
+        behind = record.altered if is_current else "it is behind the lake; the next run writes it"
+        needs = [*failing_checks.get(record.owner, ()), *needs]
+        assessment.add(record, needs, record.error, record.stale or behind)
     return list(assessment.found.values())

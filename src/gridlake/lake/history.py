@@ -8,6 +8,7 @@ place of one that is retired or damaged.
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
 from typing import Literal
 
 from gridlake.base.errors import LakeError, UsageError, unknown
@@ -20,6 +21,7 @@ from gridlake.lake.records import (
     RunHead,
     as_iso,
     digest,
+    job_key,
     now_but_after,
     start_of_run,
 )
@@ -39,6 +41,10 @@ class InputState:
     current: RunHead | None = None
     error: str | None = None
     damaged: RunFolder | None = None  # the run that would be current
+
+    @property
+    def job_key(self) -> str:
+        return job_key(self.pipeline, self.job)
 
 
 @dataclass
@@ -65,10 +71,6 @@ class InputHistory:
     def last_moment(self) -> Moment:
         newest = start_of_run(self.run_ids[0]) if self.run_ids else ""
         return max(newest, self.entry.seen_at, *self.entry.retired_at)
-
-    def modified_at(self, current: Manifest) -> int | None:
-        """When its file had last been changed, as the latest attempt found it."""
-        return self.entry.modified_at or current.modified_at
 
     @property
     def is_noted_missing(self) -> bool:
@@ -144,7 +146,7 @@ class History:
 
     def __init__(self, lake: Lake) -> None:
         self.lake = lake
-        # The ledger and the folders must be of one moment, or a renamed input could count twice.
+        # The ledger and the folders must be of one moment, or a retired input could seem current.
         data, unchanged = lake.ledger_bytes(), False
         while not unchanged:
             listed = {pipeline: lake.run_ids(pipeline) for pipeline in lake.pipeline_names()}
@@ -172,6 +174,15 @@ class History:
 
     def states(self) -> list[ReadState]:
         return [state for history in self.inputs.values() if (state := history.state())]
+
+    def paths_of(self, state: InputState) -> list[Path]:
+        """Where an input's file may be, the likeliest place first."""
+        own = self.inputs[state.key]
+        for run_id in own.run_ids:
+            run = read_run(self.lake, own.pipeline, run_id)
+            if run and run.manifest:
+                return self.lake.paths_of(run.manifest, self.ledger)
+        return [self.lake.input_path(state.input)]
 
     def runs(self) -> list[tuple[InputHistory, str]]:
         """Every run's id, with the history of its input."""
@@ -219,15 +230,12 @@ class History:
             entry.seen, entry.seen_at = "missing", self._now(entry, each.key)
 
 
-def note_current(
-    ledger: Ledger, run: Manifest, confirmed_at: Moment | None, modified_at: int | None
-) -> None:
+def note_current(ledger: Ledger, run: Manifest, confirmed_at: Moment | None) -> None:
     """Name an input's current run, and when an attempt found it still right, if it had not been."""
     entry = ledger.entry(key_of(run.pipeline, run.job, run.input), run.job, run.input)
     if run.run_id < max(entry.retired_at, default=""):  # it was retired during the attempt
         return
     entry.latest_run = max(run.run_id, entry.latest_run or "")
-    entry.modified_at = None if modified_at == run.modified_at else modified_at
     if confirmed_at and confirmed_at > entry.seen_at:
         entry.seen, entry.seen_at = "ok", confirmed_at
 
@@ -245,10 +253,6 @@ def jobs_named(names: Iterable[str], known: Iterable[str]) -> list[str]:
             raise UsageError(unknown("job", name, known))
         found += own
     return found
-
-
-def job_key(pipeline: str, job: str) -> str:
-    return f"{pipeline}/{job}"
 
 
 def key_of(pipeline: str, job: str, input: str) -> str:

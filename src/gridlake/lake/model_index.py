@@ -33,6 +33,7 @@ class Published:
     part: Part | None = None
     error: str | None = None  # why `model` is not what `source` says
     project: str | None = None  # the folder at which its paths start, named as an input would be
+    owner: str | None = None  # the config or flow that has published it; unknown before format 5
 
 
 Index = Mapping[str, Published]
@@ -47,7 +48,13 @@ def folder(lake: Lake) -> Path:
 def _published(entry: dict[str, Any]) -> Published:
     model = Model.from_json(entry["model"]) if entry["model"] else None
     part = Part(**entry["part"]) if entry["part"] else None
-    return Published(SqlFile(**entry["source"]), model, part, entry["error"], entry.get("project"))
+    source = SqlFile(**entry["source"])
+    return Published(source, model, part, entry["error"], entry.get("project"), entry.get("owner"))
+
+
+def owner_of(index: Index) -> str | None:
+    """The config or flow whose models these are. They are all published together."""
+    return next((entry.owner for entry in index.values()), None)
 
 
 def read_index(lake: Lake) -> Index:
@@ -108,8 +115,13 @@ class Versions:
         own_pipelines: Mapping[str, Pipeline],
         history: Callable[[], str],
         index: Index,
+        for_models: "Versions | None" = None,
     ) -> None:
-        """`history` gives a name for the state of the lake's own tables, such as `runs`."""
+        """`history` gives a name for the state of the lake's own tables, such as `runs`.
+
+        `for_models` are the versions of the tables as the models see them, if those differ.
+        """
+        self.for_models = for_models or self
         self.lake = lake
         self.current = current
         self.own_pipelines = own_pipelines
@@ -132,7 +144,7 @@ class Versions:
         return digest(self.of_definition(pipeline), *run_ids)
 
     def of_query(self, model: Model) -> str:
-        return digest(model.query or "", *model.key, *map(self.of_table, model.reads))
+        return digest(model.query or "", *model.key, *map(self.for_models.of_table, model.reads))
 
     def is_volatile(self, name: str) -> bool:
         """Whether a table's rows may differ at every run, although its version does not."""

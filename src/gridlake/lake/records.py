@@ -7,6 +7,7 @@ whole, so a change to many inputs is one atomic step.
 import base64
 import hashlib
 import json
+import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields
@@ -25,12 +26,13 @@ Moment = str
 
 _FORMAT = "%Y%m%dT%H%M%S%f"
 _PUNCTUATION = str.maketrans("", "", "-:.")
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _SEAL = b',\n  "checksum": "'
 _END = b'"\n}\n'
 MANIFEST = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
 LEDGER = "lake.json"
+FLOW = "the flow of "  # with a job's name, it stands for a config where a flow has none
 
 
 def moment_of(time: datetime) -> Moment:
@@ -113,6 +115,10 @@ def digest(*parts: str) -> str:
     return base64.b32encode(hashed[:10]).decode().lower()[:13]
 
 
+def job_key(pipeline: str, job: str) -> str:
+    return f"{pipeline}/{job}"
+
+
 def new_run_id(job: str, input: str, after: Moment) -> str:
     """An id that sorts after all that has happened to this input, whatever the clock says."""
     return f"{now_but_after(after)}-{digest(job, input)}"
@@ -167,7 +173,7 @@ class Manifest(RunHead):
 
     content_hash: str | None = None
     sidecar_hash: str | None = None
-    modified_at: int | None = None  # the file's, in nanoseconds
+    files: list[str] = field(default_factory=list)  # all that it has read, its input's first
     revision: int = 0
     engine: str
     version: str = VERSION
@@ -196,8 +202,8 @@ class Manifest(RunHead):
             _check_format_1(body)
         body.setdefault("revision", body["format_version"])  # until 4, each release had its own
         try:
-            return cls(**(body if body.keys() <= _KEYS else {key: body[key] for key in _KEYS}))
-        except (KeyError, TypeError) as error:
+            return cls(**{key: value for key, value in body.items() if key in _KEYS})
+        except TypeError as error:
             raise ValueError("lacks a key") from error
 
 
@@ -258,7 +264,17 @@ class Entry:
     seen: Literal["ok", "missing"] | None = None  # what an attempt that left no run found
     seen_at: Moment = ""
     latest_run: str | None = None  # so that no older run takes its place if its folder is deleted
-    modified_at: int | None = None  # its file's, if that has been touched since its run
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the ledger knows of a job that a config declares."""
+
+    config: str  # its path from the lake's parent folder
+    definition: str = ""  # the fingerprint of the job's pipeline, as the config last had it
+    keeps_inputs: bool = True  # else it retires those that it no longer finds
+    has_left: bool = False  # the config no longer has the job, which has yet to be forgotten
+    former_folder: str | None = None  # the config's, if format 4 knew it by an absolute path
 
 
 @dataclass
@@ -270,7 +286,7 @@ class Ledger:
     pruned: list[list[Moment]] = field(default_factory=list)  # when a dropped run was current
     prunes: int = 0  # tells a reader that runs may have gone while it read
     id: str = ""  # by which an export knows its lake
-    declared: dict[str, str] = field(default_factory=dict)  # the config, by `pipeline/job`
+    declared: dict[str, Declaration] = field(default_factory=dict)  # by `pipeline/job`
 
     def entry(self, key: str, job: str, input: str) -> Entry:
         """An input's entry, which is added if it has none."""
@@ -278,8 +294,10 @@ class Ledger:
 
     def as_bytes(self) -> bytes:
         inputs = {key: vars(entry) for key, entry in self.inputs.items()}
-        body = {**vars(self), "format_version": FORMAT_VERSION, "inputs": inputs}
-        return seal(body)
+        declared = {key: vars(job) for key, job in self.declared.items()}
+        return seal(
+            {**vars(self), "format_version": FORMAT_VERSION, "inputs": inputs, "declared": declared}
+        )
 
     @classmethod
     def parse(cls, data: bytes) -> "Ledger":
@@ -287,5 +305,22 @@ class Ledger:
         body = unseal(data)
         if body["format_version"] == 1:
             return cls(format_version=1)
+        if body["format_version"] == 4:
+            _migrate_format_4(body)
         inputs = {key: Entry(**entry) for key, entry in body.pop("inputs").items()}
-        return cls(inputs=inputs, **body)
+        declared = {key: Declaration(**job) for key, job in body.pop("declared", {}).items()}
+        return cls(inputs=inputs, declared=declared, **body)
+
+
+def _migrate_format_4(ledger: dict[str, Any]) -> None:
+    """It kept the times of files, and of a declared job only the name of its config or flow."""
+    for entry in ledger["inputs"].values():
+        del entry["modified_at"]
+    ledger["declared"] = {
+        key: {
+            "config": config,
+            "former_folder": os.path.dirname(config) if os.path.isabs(config) else None,
+        }
+        for key, config in ledger["declared"].items()
+        if not config.startswith(FLOW)
+    }

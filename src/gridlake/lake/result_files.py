@@ -14,6 +14,8 @@ from gridlake.base.connection import Connection, Relation
 from gridlake.base.disk import replacing
 from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.base.text import guarded, identifier, literal
+from gridlake.lake.history import History
+from gridlake.lake.integrity import read_run
 from gridlake.lake.store import Lake, local_path
 from gridlake.spec.model import Column
 
@@ -126,6 +128,25 @@ def check_target(lake: Lake, path: Path) -> Path:
     target = local_path("the output", path).expanduser().resolve()
     if target.is_relative_to(lake.root):
         raise UsageError(f"{path} is inside the lake; choose a place outside {lake.root}")
+    return target
+
+
+def check_output(lake: Lake, path: Path) -> Path:
+    """Resolve the file that `-o` names, unless it lies in the lake or a run has read it."""
+    target = check_target(lake, path)
+    if not target.exists():
+        return target
+    history = History(lake)
+    for own, run_id in history.runs():
+        run = read_run(lake, own.pipeline, run_id)
+        if run and run.manifest:
+            read = lake.paths_of(run.manifest, history.ledger)
+            read += map(lake.input_path, run.manifest.files[1:])
+            if any(file.exists() and file.samefile(target) for file in read):
+                raise UsageError(
+                    f"{path} was read by the run {run_id}, and gridlake does not overwrite its "
+                    "inputs; choose another name"
+                )
     return target
 
 

@@ -7,15 +7,15 @@ from functools import cached_property
 from gridlake._version import VERSION
 from gridlake.lake import definitions, health, index
 from gridlake.lake.health import Health
-from gridlake.lake.history import History, InputState, job_key, jobs_named, key_of_run
+from gridlake.lake.history import History, InputState, jobs_named, key_of_run
 from gridlake.lake.integrity import damage_message
-from gridlake.lake.model_index import Index, Versions, read_index
-from gridlake.lake.records import Moment, RunHead, digest
+from gridlake.lake.model_index import Index, Versions, owner_of, read_index
+from gridlake.lake.records import Declaration, Moment, RunHead, digest, job_key
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline
 
-_LAYOUT = 8  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 9  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
 def _in_order(runs: Iterable[RunHead]) -> list[RunHead]:
@@ -31,7 +31,7 @@ class Snapshot:
     models: Index
     health: Sequence[Health] = ()
     prunes: int = 0  # the ledger's count at the time
-    declared: Collection[str] = ()  # the jobs that count for a project; if there are none, all do
+    declared: Mapping[str, Declaration] = field(default_factory=dict)  # by `pipeline/job`
     own_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)  # those of users
 
     @classmethod
@@ -62,15 +62,16 @@ class Snapshot:
             inputs,
             runs,
             read_index(lake),
-            declared=sorted(history.ledger.declared),
+            declared=history.ledger.declared,
             own_pipelines=definitions.of_runs(lake, current),
         )
         states = health.assess(
             lake,
             inputs,
-            now.for_the_project.inputs,
-            now.versions(now.models),
+            now.declared,
+            now.models,
             now.outdated_models(),
+            lambda owner: now.seen_by(owner).versions(now.models),
         )
         now = replace(now, health=states, prunes=history.ledger.prunes)
         if not jobs and run is None and as_of is None:
@@ -83,7 +84,7 @@ class Snapshot:
             current=_in_order(chosen),
             own_pipelines=definitions.of_runs(lake, chosen),
             models={name: replace(entry, part=None) for name, entry in now.models.items()},
-            declared=now.declared if as_of else (),  # a run or a job that is asked for counts
+            declared=now.declared if as_of else {},  # a run or a job that is asked for counts
         )
 
     @property
@@ -103,35 +104,56 @@ class Snapshot:
 
     def of_jobs(self, jobs: Collection[str]) -> "Snapshot":
         """As if the lake had no other jobs. Each is given by its `job_key`."""
-        inputs = [each for each in self.inputs if job_key(each.pipeline, each.job) in jobs]
+        inputs = [each for each in self.inputs if each.job_key in jobs]
         keys = {each.key for each in inputs}
         return replace(
             self,
             current=[run for run in self.current if job_key(run.pipeline, run.job) in jobs],
             inputs=inputs,
             runs=[name for name in self.runs if key_of_run(name) in keys],
-            declared=(),
+            declared={},
         )
 
-    @cached_property
-    def has_one_offs(self) -> bool:
-        """Whether there are jobs that no config declares, beside some that one does."""
-        jobs = {job_key(each.pipeline, each.job) for each in self.inputs}
-        return bool(self.declared) and not jobs.issubset(self.declared)
+    def _only(self, jobs: Mapping[str, Declaration]) -> "Snapshot":
+        """With just some declared jobs, and their pipelines as the config defines them."""
+        pipelines = {}
+        for key, job in jobs.items():
+            name = key.partition("/")[0]
+            if name not in pipelines and name not in builtin.names():
+                # Format 4 does not say which definition a config has.
+                own_runs = (run for run in self.current if job_key(run.pipeline, run.job) in jobs)
+                pipelines[name] = self.lake.definition(name, job.definition) or (
+                    definitions.of_runs(self.lake, own_runs).get(name)
+                )
+        own = {name: pipeline for name, pipeline in pipelines.items() if pipeline}
+        if own == self.own_pipelines and all(state.job_key in jobs for state in self.inputs):
+            return self
+        return replace(self.of_jobs(jobs), own_pipelines=own)
+
+    def seen_by(self, owner: str | None) -> "Snapshot":
+        """What the models, checks and export of a config see. A flow's see the whole lake."""
+        jobs = {
+            key: job
+            for key, job in self.declared.items()
+            if job.config == owner and not job.has_left
+        }
+        if not jobs:
+            return self
+        if owner_of(self.models) in (owner, None):
+            return self._only(jobs)
+        return replace(self._only(jobs), models={})
 
     @cached_property
-    def _without_one_offs(self) -> "Snapshot":
-        return self.of_jobs(set(self.declared))
-
-    @property
-    def for_the_project(self) -> "Snapshot":
-        """What a project's models, checks and export see."""
-        return self._without_one_offs if self.has_one_offs else self
+    def for_models(self) -> "Snapshot":
+        """What the lake's models see. Those of format 4 saw the jobs of every config."""
+        if self.models and self.declared and owner_of(self.models) is None:
+            return self._only(self.declared)
+        return self.seen_by(owner_of(self.models))
 
     @property
     def results(self) -> str:
-        """Changes whenever the project's runs, or the rows of a stored model, may have."""
-        return digest(repr(self.models), *(run.run_id for run in self.for_the_project.current))
+        """Changes whenever the runs, or the rows of a stored model, may have."""
+        return digest(repr(self.models), *(run.run_id for run in self.current))
 
     @cached_property
     def _history_digest(self) -> str:
@@ -147,16 +169,21 @@ class Snapshot:
             program,
             str(self.lake.root),
             self._history_digest,
-            repr((self.models, self.health, self.has_one_offs and self.declared)),
+            repr((self.models, self.health, self.declared)),
             *(each.fingerprint for each in self.own_pipelines.values()),
             *run_ids,
         )
 
     def versions(self, models: Index) -> Versions:
-        """Those of the tables as the project sees them."""
-        counted = self.for_the_project
+        """Names for the states of its tables, and of some models."""
+        for_models = None if self.for_models is self else self.for_models.versions(models)
         return Versions(
-            self.lake, counted.current, self.own_pipelines, lambda: counted._history_digest, models
+            self.lake,
+            self.current,
+            self.own_pipelines,
+            lambda: self._history_digest,
+            models,
+            for_models,
         )
 
     def outdated_models(self) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -22,9 +22,12 @@ from gridlake.lake.records import (
     NewerFormatError,
     RunHead,
     digest,
+    job_key,
+    unseal,
 )
 from gridlake.lake.views import RunFiles
 from gridlake.spec import builtin
+from gridlake.spec.model import Model, Pipeline
 from gridlake.spec.options import StrPath
 
 CONFIG_NAME = "gridlake.toml"
@@ -36,10 +39,20 @@ DEFINITIONS = ".definitions"  # in the folder of a user's pipeline, beside its r
 _parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger several times
 
 
+@lru_cache(maxsize=32)
+def _parsed_definition(data: bytes) -> Pipeline:
+    return Pipeline.from_json(unseal(data)["pipeline"])
+
+
 def local_path(what: str, given: StrPath) -> Path:
     """Refuse a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
     refuse_url(what, given)
     return Path(given)
+
+
+def as_name(path: StrPath) -> str:
+    """A path as text that any table can hold, although its bytes may not be UTF-8."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
@@ -87,6 +100,9 @@ class Lake:
     # By `pipeline/run_id`: what has been found, and could not be written to a read-only ledger.
     unrecorded_damage: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     _warnings: set[str] = field(default_factory=set, compare=False, repr=False)
+    _tables: dict[tuple[str, str], Mapping[str, Model]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
 
     @classmethod
     def open(cls, given: StrPath | None) -> "Lake":
@@ -118,9 +134,24 @@ class Lake:
         return self.ledger().id or digest(str(self.root))
 
     def pipeline_names(self) -> list[str]:
-        """The built-in pipelines, and those whose definitions it keeps."""
-        kept = (path.parent.name for path in self.root.glob(f"[a-z]*/{DEFINITIONS}"))
-        return sorted({*builtin.names(), *kept})
+        """The built-in pipelines, and those of which it has a definition or a run."""
+        folders = {path.name for path in self.root.glob("[a-z]*/")}.difference(builtin.names())
+        own = (
+            name
+            for name in folders
+            if os.access(self.root / name, os.R_OK)
+            if os.path.isdir(self.root / name / DEFINITIONS) or self.run_ids(name)
+        )
+        return sorted({*builtin.names(), *own})
+
+    def definition_path(self, pipeline: str, fingerprint: str) -> Path:
+        return self.root / pipeline / DEFINITIONS / f"{fingerprint}.json"
+
+    def definition(self, pipeline: str, fingerprint: str) -> Pipeline | None:
+        """Read one definition of a user's pipeline. Gives None if it is missing or damaged."""
+        with suppress(OSError, ValueError):
+            return _parsed_definition(self.definition_path(pipeline, fingerprint).read_bytes())
+        return None
 
     def _has_runs(self) -> bool:
         return any(map(self.run_ids, self.pipeline_names()))
@@ -208,13 +239,31 @@ class Lake:
         return is_in_use(self.root / ".work" / workspace)
 
     def input_name(self, path: Path) -> str:
-        """One name for a file, however it was typed and wherever the project folder moves."""
+        """Name a file by its path from the lake's parent folder, if it lies below that."""
         if path.is_relative_to(self.root.parent):
             path = path.relative_to(self.root.parent)
-        return os.fsencode(path).decode(errors="backslashreplace")
+        return as_name(path)
 
     def input_path(self, name: str) -> Path:
         return self.root.parent / name
+
+    def config_name(self, config: Path) -> str:
+        """Name a config by the way to it, which stays the same when a whole project moves."""
+        return as_name(os.path.relpath(config.parent.resolve() / config.name, self.root.parent))
+
+    def paths_of(self, run: Manifest, ledger: Ledger) -> list[Path]:
+        """Where the file of a run's input may be, the likeliest place first.
+
+        That is where its name now leads from its config, and where the run found it.
+        """
+        paths = [self.input_path(run.files[0] if run.files else run.input)]
+        if job := ledger.declared.get(job_key(run.pipeline, run.job)):
+            folder = self.input_path(job.config).parent
+            if run.format_version >= 5:
+                paths.insert(0, folder / run.input)
+            if job.former_folder and Path(run.input).is_relative_to(job.former_folder):
+                paths.insert(0, folder / Path(run.input).relative_to(job.former_folder))
+        return [Path(os.path.realpath(path)) for path in paths]
 
     def folder(self, run: RunHead) -> Path:
         return self.root / run.pipeline / run.run_id
@@ -225,7 +274,17 @@ class Lake:
             table: [f"{folder}/{table}/{name}" for name in names]
             for table, names in run.tables.items()
         }
-        return RunFiles(run.stamp, parts, run.column_names, run.parameters)
+        return RunFiles(run.stamp, parts, run.column_names, run.parameters, self._tables_of(run))
+
+    def _tables_of(self, run: RunHead) -> Mapping[str, Model]:
+        """The tables as a run of a user's pipeline had them. A built-in's types never change."""
+        if run.pipeline in builtin.names():
+            return {}
+        if (key := (run.pipeline, run.definition)) not in self._tables:
+            if (pipeline := self.definition(*key)) is None:
+                return {}
+            self._tables[key] = pipeline.tables
+        return self._tables[key]
 
     def check_results_path(self, run_id: str) -> Path:
         """Where to keep what checks have found in a run since it was published."""

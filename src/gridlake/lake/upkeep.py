@@ -1,7 +1,7 @@
 """Retiring inputs, and dropping the runs that are superseded, retired or past failures."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from gridlake.base.disk import flush, is_match
 from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import catalog, verify
-from gridlake.lake.history import History, InputHistory, ReadState, jobs_named
+from gridlake.lake.history import History, InputHistory, InputState, ReadState, jobs_named
 from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
 from gridlake.lake.records import Ledger, Moment, ago, start_of_run
 from gridlake.lake.store import Lake
@@ -17,23 +17,39 @@ from gridlake.lake.store import Lake
 _FOR_EVER = "9" * 21
 
 
-def _named(lake: Lake, states: list[ReadState], given: str) -> list[ReadState]:
-    """The inputs at a path or with that name in the lake, or else those of a folder or pattern."""
-    at_path = lake.input_name(Path(os.path.realpath(os.path.expanduser(given))))
-    for name in (at_path, given):
-        if found := [each for each in states if each.input == name]:
+def _named(
+    lake: Lake, states: list[ReadState], paths: Mapping[str, str], given: str
+) -> list[ReadState]:
+    """The inputs at a path or with that name in the lake, or else those of a folder or pattern.
+
+    `paths` are those of their files, by key.
+    """
+    real_path = os.path.realpath(os.path.expanduser(given))
+    at_path = lake.input_name(Path(real_path))
+    names = {state.key: state.input for state in states}
+    spellings = ((paths, real_path), (names, given))
+    for known, wanted in spellings:
+        if found := [state for state in states if known[state.key] == wanted]:
             return found
-    for pattern in (at_path, given):
+    for known, pattern in spellings:
         if found := [
-            each
-            for each in states
-            if each.input.startswith(f"{pattern}/") or is_match(each.input, pattern)
+            state
+            for state in states
+            if known[state.key].startswith(f"{pattern}/") or is_match(known[state.key], pattern)
         ]:
             return found
     inputs = sorted({each.input for each in states})
     close = get_close_matches(at_path, inputs, n=1)
     hint = f"did you mean {close[0]!r}?" if close else "see `gridlake status`"
     raise UsageError(f"the lake has no input {given!r}; {hint}")
+
+
+def drop_forgotten_jobs(ledger: Ledger, states: Iterable[InputState]) -> None:
+    """Drop from the ledger each job that has left its config, once all its inputs are retired."""
+    with_inputs = {state.job_key for state in states if state.state != "retired"}
+    ledger.declared = {
+        key: job for key, job in ledger.declared.items() if key in with_inputs or not job.has_left
+    }
 
 
 def forget(
@@ -45,7 +61,8 @@ def forget(
     if pipeline not in (None, *lake.pipeline_names()):
         raise UsageError(unknown("pipeline", str(pipeline), lake.pipeline_names()))
     history = History(lake)
-    states = [each for each in history.states() if pipeline in (None, each.pipeline)]
+    every = history.states()
+    states = [each for each in every if pipeline in (None, each.pipeline)]
     if job is not None:
         jobs = jobs_named([job], sorted({each.job for each in states}))
         # A job that has become a matrix is forgotten without the combinations that replace it.
@@ -53,12 +70,15 @@ def forget(
             jobs = [job]
         states = [each for each in states if each.job in jobs]
     if names:
-        keys = {each.key for name in names for each in _named(lake, states, name)}
+        paths = {state.key: str(history.paths_of(state)[0]) for state in states}
+        keys = {each.key for name in names for each in _named(lake, states, paths, name)}
         states = [each for each in states if each.key in keys]
     chosen = [each for each in states if each.state != "retired"]
     if chosen and not lake.dry_run:
         with lake.changing() as ledger:
             history.retire(ledger, chosen)
+            retired = {state.key for state in chosen}
+            drop_forgotten_jobs(ledger, [state for state in every if state.key not in retired])
         catalog.refresh(lake)
     return sorted(chosen, key=lambda each: (each.job, each.input))
 

@@ -7,7 +7,7 @@ from typing import Literal
 from gridlake.base import machine
 from gridlake.base.errors import LakeError
 from gridlake.base.threads import in_threads
-from gridlake.lake import model_index
+from gridlake.lake import definitions, model_index
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import damage_message, full_damage, part_damage, read_run
 from gridlake.lake.records import RunHead
@@ -80,6 +80,11 @@ def record_if_possible(lake: Lake, findings: list[Finding]) -> None:
         record(lake, findings)
     except LakeError:
         lake.unrecorded_damage.update({each.name: each.error for each in findings if each.error})
+
+
+def require_whole(lake: Lake, run: RunHead) -> None:
+    """Read all of one run's files in full, as `require_sound` does."""
+    require_sound(lake, [run], {}, definitions.of_run(lake, run).tables.values())
 
 
 def require_sound(

@@ -15,6 +15,20 @@ from gridlake.lake.records import Stamp
 from gridlake.spec.model import STAMP, Column, Model, Pipeline, SqlFile
 
 
+def _converted(table: Model, column: Column, stored_type: str) -> str:
+    """SQL for a column that was stored as another type. It fails where a value would change."""
+    stored = f"{identifier(column.name)}::{stored_type}"
+    converted = f"try_cast({stored}::varchar as {column.type})"
+    cause = (
+        f"{table.full_name}.{column.name} is now {column.type}, which does not hold the "
+        f"{stored_type} of an earlier run; run its input again, or forget it: "
+    )
+    return (
+        f"case when try_cast({converted}::varchar as {stored_type}) is not distinct from {stored} "
+        f"then {converted} else error({literal(cause)} || job || ': ' || input) end"
+    )
+
+
 @dataclass(frozen=True)
 class RunFiles:
     """The Parquet files of one run, published or not."""
@@ -23,6 +37,19 @@ class RunFiles:
     parts: Mapping[str, list[str]]  # by table
     columns: Mapping[str, list[str]] = field(default_factory=dict)  # else a table has today's
     options: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, Model] = field(default_factory=dict)  # as a user's pipeline then had them
+
+    def other_types(self, table: Model) -> dict[str, str]:
+        """By the name that it has today, the type of each column that was stored as another."""
+        then = self.tables.get(table.name)
+        if then is None or then.columns == table.columns or table.name not in self.columns:
+            return {}
+        types = {column.name.lower(): column.type for column in then.columns}
+        return {
+            column.name: types[column.name.lower()]
+            for column in table.columns
+            if types.get(column.name.lower(), column.type) != column.type
+        }
 
     def _default(self, table: Model, column: Column) -> str | None:
         if table.name == "parameters" and self.options.get(column.name) is not None:
@@ -37,7 +64,8 @@ class RunFiles:
         """
         if table.name not in self.parts:
             return None
-        if self.columns.get(table.name, table.names) == table.names:
+        other_types = self.other_types(table)
+        if self.columns.get(table.name, table.names) == table.names and not other_types:
             return table.as_declared
         had, selected = {name.lower() for name in self.columns[table.name]}, []
         for column in table.columns:
@@ -45,6 +73,8 @@ class RunFiles:
             value = identifier(column.name) if is_stored else self._default(table, column)
             if value is None:
                 return None
+            if column.name in other_types:
+                value = _converted(table, column, other_types[column.name])
             selected.append(f"({value})::{column.type} as {identifier(column.name)}")
         return ", ".join(selected)
 
@@ -116,10 +146,11 @@ class Views:
         # first value, and its codes then count from 1, as the places of a list do.
         ids = literal(" ".join(["-", *(run.stamp.run_id for run in self.runs)]))
         values = f"select unnest(string_split({ids}, ' '))"
-        yield f"create type internal.{self.pipeline.name}_runs as enum ({values})"
+        yield f"create or replace type internal.{self.pipeline.name}_runs as enum ({values})"
         for name in ("job", "input"):
             lookup = self._by_run([getattr(run.stamp, name) for run in self.runs], "varchar")
-            yield f"create macro internal.{self.pipeline.name}_{name}(run_id) as {lookup}"
+            macro = f"internal.{self.pipeline.name}_{name}(run_id)"
+            yield f"create or replace macro {macro} as {lookup}"
 
     def _computed(self, table: Model, lacking: list[int]) -> str:
         """The table's own query, for the runs that `lacking` marks with 1."""

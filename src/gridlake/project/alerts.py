@@ -131,13 +131,15 @@ def _id_of(url: str) -> str:
     return hashed.hex()[:16]
 
 
-def of_job(job: str, outcomes: Sequence[Outcome]) -> dict[str, Failures]:
+def of_job(job: str, outcomes: Sequence[Outcome], why_stale: str | None) -> dict[str, Failures]:
     """An empty inbox is no failure, and a file that is still arriving is as it was."""
     failures = {
         each.input: None if isinstance(each.error, InputBusyError) else str(each.error)
         for each in outcomes
         if isinstance(each, Failure) and not isinstance(each.error, NoInputError)
     }
+    if why_stale:
+        failures[""] = f"the whole job is stale: {why_stale}"
     return {f"job {job}": failures}
 
 

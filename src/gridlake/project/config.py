@@ -1,10 +1,9 @@
 """gridlake.toml: jobs, their inputs and their schedules. All of it is checked before any runs."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,14 +12,13 @@ from zoneinfo import ZoneInfo
 from gridlake.base.errors import ModelError, UsageError, unknown
 from gridlake.engine import pipelines
 from gridlake.engine.job import Job
-from gridlake.lake import definitions
 from gridlake.lake.history import jobs_named
 from gridlake.lake.store import CONFIG_NAME, Lake, local_path, locate, path_or_url, read_config
-from gridlake.project import alerts, exports, feeding, matrix
+from gridlake.project import alerts, feeding, matrix
 from gridlake.project.cron import checked
-from gridlake.project.definition import AN_HOUR, Export, Layout, Project, Schedule
+from gridlake.project.definition import AN_HOUR, ConfigJob, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
-from gridlake.project.models import names_in
+from gridlake.project.models import names_in, sources_behind
 from gridlake.spec import builtin, loader
 from gridlake.spec.model import PROJECT_SCHEMA, Pipeline
 from gridlake.spec.options import (
@@ -35,7 +33,7 @@ from gridlake.spec.options import (
     text,
 )
 
-_JOB_DEFAULTS = {"settle": 2, "on_missing": "keep"}  # where they differ from a one-off command's
+_SETTLE = 2  # seconds for a job's files; a one-off command does not wait
 
 
 def _texts(value: Any) -> list[str] | None:
@@ -164,25 +162,71 @@ def _schedule(entry: _Entry) -> Schedule:
         raise UsageError(f"key 'cron': {error}") from error
 
 
-def _job(
-    name: str,
-    entry: _Entry,
-    given: Mapping[str, Any],
-    pipeline: Pipeline,
-    folder: Path,
-    models: Path | None,
-    overrides: Mapping[str, Any],
-) -> Job:
-    options = pipelines.loader_of(pipeline).options
-    model = _feeding_model(entry, options, models)
-    keys: dict[str, Any] = {} if model else dict(_JOB_DEFAULTS)
-    keys |= {key: value for key, value in given.items() if key not in _ENTRY_KEYS}
-    for each in (*options.declared(), *Settings.declared()):
-        if each.name in keys:
-            keys[each.name] = _anchored(folder, each, keys[each.name])
-    paths = [path_or_url("key 'inputs'", pattern, folder) for pattern in entry.inputs]
-    job = pipelines.job_of(pipeline, name, paths, {**keys, **overrides}, _ENTRY_KEYS, folder)
-    return replace(job, after=tuple(entry.after), model=model)
+class BrokenPipelineError(UsageError):
+    """A mistake in a pipeline's folder, which fails only the jobs that need that pipeline."""
+
+
+@dataclass
+class _Jobs:
+    """Makes the jobs of one config."""
+
+    folder: Path
+    models: Path | None
+    timeout: float
+    by_path: dict[Path, Pipeline] = field(default_factory=dict)  # each folder is read once
+
+    def place_of(self, pipeline: str) -> str:
+        """A built-in's name as it is, or the path of a folder."""
+        if pipeline in builtin.names():
+            return pipeline
+        return os.path.abspath(_from(self.folder, "pipeline", pipeline))
+
+    def _pipeline(self, given: str) -> Pipeline:
+        path = Path(self.place_of(given))
+        if given in builtin.names() or not path.is_dir():
+            return pipelines.find(given, self.folder)
+        for other in self.by_path:
+            if other.name == path.name and other != path:
+                raise UsageError(f"{path}: {other} has the same name")
+        if path not in self.by_path:
+            try:
+                self.by_path[path] = pipelines.in_folder(path)
+            except UsageError as error:
+                raise BrokenPipelineError(str(error)) from error
+        return self.by_path[path]
+
+    def job(
+        self, name: str, entry: _Entry, given: Mapping[str, Any], overrides: Mapping[str, Any]
+    ) -> Job:
+        pipeline = self._pipeline(entry.pipeline)
+        options = pipelines.loader_of(pipeline).options
+        model = _feeding_model(entry, options, self.models)
+        keys: dict[str, Any] = {} if model else {"settle": _SETTLE}
+        if not pipeline.is_builtin:  # a loop of the user's may have no end
+            keys["timeout"] = self.timeout
+        keys |= {key: value for key, value in given.items() if key not in _ENTRY_KEYS}
+        for declared in (*options.declared(), *Settings.declared()):
+            if declared.name in keys:
+                keys[declared.name] = _anchored(self.folder, declared, keys[declared.name])
+        paths = [path_or_url("key 'inputs'", pattern) for pattern in entry.inputs]
+        keys |= overrides
+        job = pipelines.job_of(pipeline, name, paths, keys, _ENTRY_KEYS, self.folder)
+        return replace(job, after=tuple(entry.after), model=model)
+
+    def following(self, job: Job, parents: Sequence[ConfigJob]) -> Job:
+        """Give a job the SQL of its model, once that is known to read only the jobs followed."""
+        for parent in parents:
+            if parent.error:
+                raise BrokenPipelineError(f"it follows {parent.name}, which cannot run")
+        if not (job.model and self.models):
+            return job
+        texts, schemas = sources_behind(self.models, job.model)
+        if others := schemas - {parent.pipeline_name for parent in parents}:
+            raise UsageError(
+                f"{job.model} reads the pipeline {min(others)}, which no job in its key 'after' "
+                "runs; add that job there"
+            )
+        return replace(job, model_sql=texts)
 
 
 def _upstream_first(after: Mapping[str, Sequence[str]]) -> list[str]:
@@ -202,21 +246,8 @@ def _naming(place: object) -> Iterator[None]:
     try:
         yield
     except (UsageError, ModelError) as error:
-        raise UsageError(f"{place}: {error}") from error
-
-
-def _pipelines(entries: Mapping[str, _Entry], folder: Path) -> dict[str, Pipeline]:
-    """By job. Each folder is read once."""
-    find = cache(partial(pipelines.find, start=folder))
-    by_job: dict[str, Pipeline] = {}
-    by_name: dict[str, Pipeline] = {}
-    for job, entry in entries.items():
-        with _naming(f"job {job!r}"):
-            pipeline = find(entry.pipeline)
-            by_job[job] = first = by_name.setdefault(pipeline.name, pipeline)
-            if first.folder != pipeline.folder:
-                raise UsageError(f"{pipeline.folder}: {first.folder} has the same name")
-    return by_job
+        kind = type(error) if isinstance(error, UsageError) else UsageError
+        raise kind(f"{place}: {error}") from error
 
 
 def _entries(file: _File) -> tuple[dict[str, _Entry], dict[str, dict[str, Any]], dict[str, str]]:
@@ -244,15 +275,18 @@ def export_section(given: dict[str, Any], folder: Path = Path()) -> Export:
         raise UsageError(f"[export]: {error}") from error
 
 
-def _check_exported_names(export: Export, models: Path | None, some: Iterable[Pipeline]) -> None:
+def _check_exported_names(export: Export, models: Path | None, jobs: Collection[ConfigJob]) -> None:
     own = names_in(models)
     known = [
         *own,
         *(f"{PROJECT_SCHEMA}.{name}" for name in own),
         *([PROJECT_SCHEMA] if own else []),
     ]
+    some = [declared.job.pipeline for declared in jobs if declared.job]
     for table in builtin.with_tables_of([*builtin.pipelines().values(), *some]).values():
         known += [table.full_name, table.schema, table.name]
+    if any(declared.error for declared in jobs):  # the tables of a broken pipeline are unknown
+        return
     if wrong := set(export.tables) - set(known):
         raise UsageError(f"[export]: {unknown('table', min(wrong), sorted(set(known)))}")
 
@@ -264,16 +298,6 @@ def _own_lake(config: Path, named: Path | None) -> Path:
     return locate(named)
 
 
-def _is_a_stand_in(project: Project) -> bool:
-    """Whether $GRIDLAKE_LAKE names the lake, and the project has run in another."""
-    if not os.environ.get("GRIDLAKE_LAKE"):
-        return False
-    usual = replace(project, lake=locate("lake"))
-    if usual.lake != project.lake and usual.owner in Lake(usual.lake).ledger().declared.values():
-        return True
-    return exports.belongs_to_another_lake(project)
-
-
 def load(
     path: Path,
     overrides: Mapping[str, Any] | None = None,
@@ -281,12 +305,16 @@ def load(
     lake: str | Path | None = None,
     content: bytes | None = None,
     alerting: bool = True,
+    was_good: bool = False,
 ) -> Project:
     """Read a config file, or the `content` that it had.
 
     If `only` names any jobs, they and their followers are to run, and the others are only checked.
     `overrides` and `lake` come from the command line, and overrule the file. In a lake other than
     its own, a project has no export and no alerts.
+
+    A mistake in a pipeline's folder breaks only its jobs and their followers. If the content
+    `was_good`, so does any other mistake in a job, since that must lie in a file that it names.
     """
     path = (path / CONFIG_NAME if path.is_dir() else path).absolute()
     folder, given = path.parent, read_config(path, content)
@@ -307,37 +335,43 @@ def load(
                 [str(_from(folder, "checks", each)) for each in file.checks]
             )
 
-        schedules = {}
-        for name, entry in entries.items():
+        maker = _Jobs(folder, models, file.timeout)
+        config_jobs: dict[str, ConfigJob] = {}
+        chosen: list[str] = []
+        for name in _upstream_first({name: entry.after for name, entry in entries.items()}):
+            entry, flags = entries[name], {}
+            if not only or name in only or set(chosen).intersection(entry.after):
+                chosen.append(name)
+                flags = dict(overrides or {})
             with _naming(f"job {declared_as[name]!r}"):
-                schedules[name] = _schedule(entry)
-        found = _pipelines(entries, folder)
+                place, schedule = maker.place_of(entry.pipeline), _schedule(entry)
+            declared = ConfigJob(
+                name, declared_as[name], place, entry.inputs, schedule, entry.after
+            )
+            try:
+                with _naming(f"job {name!r}"):
+                    job = maker.job(name, entry, keys[name], flags)
+                    job = maker.following(job, [config_jobs[parent] for parent in entry.after])
+                config_jobs[name] = replace(declared, job=job)
+            except UsageError as error:
+                if not (was_good or isinstance(error, BrokenPipelineError)):
+                    raise
+                config_jobs[name] = replace(declared, error=error)
         if export:
-            kept = definitions.of_runs(Lake(root), ()).values()
-            _check_exported_names(export, models, [*found.values(), *kept])
-        after = {name: entry.after for name, entry in entries.items()}
-        jobs: dict[str, Job] = {}
-        for name in _upstream_first(after):
-            is_chosen = not only or name in only or any(each in jobs for each in after[name])
-            with _naming(f"job {name!r}"):
-                flags = (overrides or {}) if is_chosen else {}
-                job = _job(name, entries[name], keys[name], found[name], folder, models, flags)
-            if is_chosen:
-                jobs[name] = job
+            _check_exported_names(export, models, config_jobs.values())
 
+    to_run = [config_jobs[name] for name in chosen]
     project = Project(
         lake=root,
-        jobs=list(jobs.values()),
+        jobs=[declared.job for declared in to_run if declared.job],
         models=models,
         checks=check_files,
         export=export,
         notify=notify,
         timeout=file.timeout,
         config=path,
-        pipelines=found,
-        schedules=schedules,
-        after=after,
-        declared_as=declared_as,
+        config_jobs=config_jobs,
+        broken=[declared for declared in to_run if declared.error],
         own_lake=own_lake,
     )
     if export:
@@ -345,11 +379,8 @@ def load(
     if root != own_lake and (export or file.notify):
         note = f"this is not the project's lake, {own_lake}, so there is no export and no alert"
         project = replace(project, export=None, notes=[note])
-    elif notify and not named_lake and _is_a_stand_in(project):
-        note = "the project has another lake than $GRIDLAKE_LAKE, so there is no alert"
-        project = replace(project, notify=(), notes=[note])
     for job in project.jobs:
-        if job.model:
+        if job.model and not was_good:
             with _naming(f"{path}: job {job.name!r}"):
                 feeding.check_model(project, job)
     return project

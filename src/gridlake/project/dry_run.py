@@ -55,7 +55,7 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     if item.problem or item.error:
         return "fail", item.problem or str(item.error)
     try:
-        source = item.source(job, settle=0)
+        source = item.source(job, history.lake, settle=0)
     except InputError as error:
         return "fail", error.cause
     attempt = attempts.with_content(attempts.new_attempt(job, item.name, ""), source)
@@ -87,12 +87,17 @@ def _intentions(
     items, gone = finding.find(project, job, history, workspace)
     for each in gone.retired:
         yield Intention(each.input, pipeline, job.name, "retire", "the job no longer finds it")
-    for name, each in gone.renamed.items():
-        yield Intention(each.input, pipeline, job.name, "retire", f"it is now named {name}")
-    for each in (*gone.kept, *gone.out_of_reach):
-        yield Intention(each.input, pipeline, job.name, "keep", "the job no longer finds it")
-    for item in items:
+    for why, states in gone.stale.items():
+        for state in states:
+            reason = f"the job no longer finds it, {why}"
+            yield Intention(state.input, pipeline, job.name, "fail", reason)
+    for state in gone.kept:
+        if state.current is None:
+            yield Intention(state.input, pipeline, job.name, "keep", "the job no longer finds it")
+    for item in (*gone.kept_inputs, *items):
         action, reason = _action(job, history.of(pipeline, job.name, item.name), item)
+        if item.kept and action == "skip":
+            action, reason = "keep", "the job no longer finds it"
         yield Intention(item.name, pipeline, job.name, action, reason)
 
 
@@ -125,7 +130,8 @@ def _of_the_export(
 def intentions(project: Project) -> Iterator[Intention]:
     """One for each input, and one for each model and exported table that would change."""
     lake = Lake(project.lake, dry_run=True)
-    finding.admit_pipelines(project, lake)
+    for broken in project.broken:
+        yield Intention(None, broken.pipeline_name, broken.name, "fail", str(broken.error))
     changing: dict[str, str] = {}  # each job's pipeline
     for job in project.jobs:
         for each in _of_job(project, job, lake, changing):
@@ -133,11 +139,11 @@ def intentions(project: Project) -> Iterator[Intention]:
                 changing[job.name] = job.pipeline.name
             yield each
 
-    snapshot = replace(Snapshot.of(lake), declared=project.declaring(lake.ledger().declared))
-    snapshot = snapshot.with_pipelines(job.pipeline for job in project.jobs)
-    changes, index, touched = models.preview(
-        snapshot.for_the_project, project.folders, changing.values()
-    )
+    snapshot = Snapshot.of(lake)
+    snapshot = replace(snapshot, declared=project.declaring(snapshot.declared))
+    snapshot = snapshot.seen_by(project.owner)
+    snapshot = snapshot.with_pipelines(job.pipeline for job in project.all_jobs)
+    changes, index, touched = models.preview(snapshot, project.folders_in(lake), changing.values())
     for name, what in changes.done.items():
         action: Action = "delete" if what == "removed" else "build"
         yield Intention(None, None, None, action, _MODEL_REASONS[what], "model", name)

@@ -6,7 +6,7 @@ that is missing, damaged or behind is simply written again.
 
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,7 +24,7 @@ from gridlake.base.threads import in_threads, interruptible
 from gridlake.lake import catalog, health, verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project.definition import Export, Layout, Project, StageResult
+from gridlake.project.definition import Layout, Project, StageResult
 from gridlake.project.destinations import SIGNATURE, ForeignExportError, Holdings, destination_of
 from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
 from gridlake.spec import lineage
@@ -96,9 +96,6 @@ class _Exporting:
     def _of(self, table: Model, files: Collection[str]) -> list[str]:
         place = place_of(table, self.layout)
         return sorted(file for file in files if file.startswith(place) and not file.endswith("/"))
-
-    def has_files_of(self, table: Model) -> bool:
-        return bool(self._of(table, self.holdings.own))
 
     def is_current(self, table: Model, version: str) -> bool:
         holdings, recorded = self.holdings, self._of(table, self.record)
@@ -248,18 +245,21 @@ class Plan:
     dropped: set[str]  # the files of the tables that it no longer has
 
 
-def _chosen(snapshot: Snapshot, wanted: Export, exporting: _Exporting) -> Iterator[Model]:
-    stored = {
-        (run.pipeline, table) for run in snapshot.for_the_project.current for table in run.tables
-    }
+def _chosen(snapshot: Snapshot, project: Project, exporting: _Exporting) -> Iterator[Model]:
+    """The tables that a project exports. With a config, no earlier state of it has a say."""
+    assert project.export
+    wanted = project.export
+    stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
+    asked = {(job.pipeline.name, name) for job in project.all_jobs for name in job.requested_tables}
 
     def is_stored(table: Model) -> bool:
-        """Or was, so that its last rows leave the export too."""
-        return (table.schema, table.name) in stored or exporting.has_files_of(table)
+        if project.config and table.query:  # a run may have it only because it once was asked for
+            return (table.schema, table.name) in asked
+        return (table.schema, table.name) in stored | asked
 
     if not wanted.tables:
-        declared = {job.partition("/")[0] for job in snapshot.declared}
-        schemas = declared or _pipelines_that_ran(snapshot)
+        schemas = [declared.pipeline_name for declared in project.config_jobs.values()]
+        schemas = schemas or _pipelines_that_ran(snapshot)
         for table in lineage.in_listing_order(snapshot.tables().values()):
             if table.schema in schemas and (table.stored or is_stored(table)):
                 yield table
@@ -271,13 +271,24 @@ def _chosen(snapshot: Snapshot, wanted: Export, exporting: _Exporting) -> Iterat
             exporting.done.errors[name] = error
 
 
+def _obstacle(snapshot: Snapshot, project: Project, tables: Iterable[Model]) -> str | None:
+    """Why the export of a config would not be that of a new lake, if it would not."""
+    if not (project.config and project.owner and project.export):
+        return None
+    names = {table.full_name for table in tables}
+    for name, entry in snapshot.models.items():  # one that has never been built is no table
+        if {PROJECT_SCHEMA, name, entry.source.name}.intersection(project.export.tables):
+            names.add(name)
+    return health.obstacle_to(names, snapshot.health, project.owner)
+
+
 def plan(snapshot: Snapshot, project: Project) -> Plan:
-    """Nothing is written."""
+    """Find what is to be written and deleted. `snapshot` is the lake as the project sees it."""
     assert project.export
     wanted, versions = project.export, snapshot.versions(snapshot.models)
     holdings = Holdings(destination_of(snapshot.lake, wanted.to), project.owner)
     exporting = _Exporting(holdings, wanted.layout)
-    tables = {place_of(each, wanted.layout): each for each in _chosen(snapshot, wanted, exporting)}
+    tables = {place_of(each, wanted.layout): each for each in _chosen(snapshot, project, exporting)}
     behind = [
         table
         for table in tables.values()
@@ -297,13 +308,16 @@ def _carry_out(todo: Plan, snapshot: Snapshot, project: Project, only: str | Non
     exporting, connection = todo.exporting, None
     memory, done = machine.memory_for_data(project.memory), exporting.done
     if not all(has_a_file_per_run(each, exporting.layout) for each in todo.behind):
-        connection, snapshot = catalog.connect_the_project(snapshot.lake, memory)
+        connection, snapshot = catalog.connect_the_project(snapshot.lake, project.owner, memory)
         lock_settings(connection)
+    done.obstacle = _obstacle(snapshot, project, todo.tables)
+    if done.obstacle:
+        return
     if todo.behind and only not in (None, snapshot.results):
         done.is_overtaken = True
         return
     if todo.behind:
-        exporting.write(connection, snapshot.for_the_project, todo.behind, (), memory)
+        exporting.write(connection, snapshot, todo.behind, (), memory)
     exporting.delete(todo.dropped)
     if todo.behind or todo.dropped:
         exporting.holdings.save_record()
@@ -323,7 +337,7 @@ def keep_current(lake: Lake, project: Project, only: str | None = None) -> Expor
     done = Exported(to)
     try:
         with lake.lock("export"):  # or an older state could be written over a newer one
-            snapshot = Snapshot.of(lake)
+            snapshot = Snapshot.of(lake).seen_by(project.owner)
             todo = plan(snapshot, project)
             done = todo.exporting.done
             todo.exporting.to.clear_drafts()
@@ -331,15 +345,6 @@ def keep_current(lake: Lake, project: Project, only: str | None = None) -> Expor
     except (GridlakeError, OSError) as error:
         done.errors[to] = LakeError(f"cannot export to {to}: {error}")
     return done
-
-
-def belongs_to_another_lake(project: Project) -> bool:
-    if project.export:
-        try:
-            Holdings(destination_of(Lake(project.lake), project.export.to), project.owner).survey()
-        except (GridlakeError, OSError) as error:  # the export itself reports any other
-            return isinstance(error, ForeignExportError)
-    return False
 
 
 def alterations(lake: Lake) -> dict[str, str | None]:

@@ -27,7 +27,6 @@ from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
 from gridlake.geo.georeference import TRANSFORM, Extent, Georeference
 from gridlake.lake import verify
-from gridlake.lake.history import job_key
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import models
@@ -54,7 +53,7 @@ def check_model(project: Project, job: Job) -> None:
     """Refuse a model that lacks a column. Whatever else is wrong with it fails the job."""
     assert job.model and project.folders
     empty = Snapshot(Lake(project.lake, dry_run=True), [], [], [], {})
-    empty = empty.with_pipelines(project.pipelines.values())
+    empty = empty.with_pipelines(other.pipeline for other in project.all_jobs)
     with (
         suppress(ModelError),
         models.as_view(empty, project.folders, job.model, None) as (_, tables),
@@ -215,9 +214,9 @@ def _parameters_by_run(connection: Connection, snapshot: Snapshot) -> dict[str, 
 
 def _grids(project: Project, job: Job, lake: Lake, codes: BinaryIO) -> dict[str, _Grid]:
     assert job.model and project.folders
-    snapshot = Snapshot.of(lake).of_jobs(
-        {job_key(project.pipelines[name].name, name) for name in job.after}
-    )
+    parents = {project.config_jobs[name].key for name in job.after}
+    snapshot = Snapshot.of(lake).of_jobs(parents)
+    snapshot = snapshot.with_pipelines(other.pipeline for other in project.all_jobs)
     as_view = models.as_view(snapshot, project.folders, job.model, job.settings.memory)
     with as_view as (connection, tables):
         model = tables[job.model]

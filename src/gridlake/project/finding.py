@@ -1,41 +1,62 @@
 """Before a job runs: whether the lake takes its pipeline, and which inputs it has and has lost."""
 
+import os
 from pathlib import Path
 
-from gridlake.engine import inputs
-from gridlake.engine.inputs import Gone, Input
+from gridlake.base import buckets
+from gridlake.engine import inputs, missing
+from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
+from gridlake.engine.missing import Gone
 from gridlake.lake import definitions
 from gridlake.lake.history import History
 from gridlake.lake.store import Lake
+from gridlake.lake.upkeep import drop_forgotten_jobs
 from gridlake.project import feeding
 from gridlake.project.definition import Project
 
 
 def find(project: Project, job: Job, history: History, workspace: Path) -> tuple[list[Input], Gone]:
+    """Find a job's inputs. A one-off command looks for those that have gone only if it is asked."""
     if job.model:
         found = feeding.inputs_of(project, job, history.lake, workspace)
-        return found, inputs.not_given(history, job, found)
-    found = inputs.expand(job.paths, history.lake, workspace)
-    if not job.settings.on_missing:
+        return found, missing.not_given(history, job, found)
+    found = inputs.expand(job, history.lake, workspace)
+    if not (project.config or job.settings.on_missing):
         return found, Gone()
-    found = inputs.without_the_gone(history, job, found)
-    return found, inputs.find_gone(history, job, found)
+    found = missing.without_the_gone(history, job, found)
+    return found, missing.find_gone(history, job, found)
 
 
-def admit_pipelines(project: Project, lake: Lake) -> None:
-    """Keep the definitions of a project's own pipelines, unless one would spoil current runs."""
-    running = {job.pipeline.name: job.pipeline for job in project.jobs}
-    for pipeline in (*running.values(), *project.pipelines.values()):
-        if pipeline.is_builtin:
-            continue
-        kept = definitions.kept(lake, pipeline.name)
-        if kept and running.get(pipeline.name) is not pipeline:  # models need only some definition
-            continue
-        errors = {each.fingerprint: definitions.conflict(lake, pipeline, each) for each in kept}
-        for state in History(lake).states() if any(errors.values()) else ():
-            run = state.current
-            if run and run.pipeline == pipeline.name and (error := errors.get(run.definition)):
-                raise error
-        if not lake.dry_run:
-            definitions.keep(lake, pipeline)
+def admit_one_off(job: Job, lake: Lake) -> None:
+    """Refuse a pipeline whose runs would not fit those of its name that the lake has."""
+    pipeline = job.pipeline
+    if pipeline.is_builtin:
+        return
+    kept = definitions.kept(lake, pipeline.name)
+    errors = {other.fingerprint: definitions.conflict(lake, pipeline, other) for other in kept}
+    for state in History(lake).states() if any(errors.values()) else ():
+        run = state.damaged.manifest if state.damaged else state.current
+        if run and run.pipeline == pipeline.name and (error := errors.get(run.definition)):
+            raise error
+
+
+def settle_left_jobs(lake: Lake) -> None:
+    """Drop the jobs that have left their config with no inputs, and note the others' lost files.
+
+    A file may go just as its job is renamed, and is then an input that only the old job keeps.
+    """
+    left = {key: job for key, job in lake.ledger().declared.items() if job.has_left}
+    if not left:
+        return
+    history = History(lake)
+    states = [state for state in history.states() if state.job_key in left]
+    lost = [
+        state
+        for state in states
+        if state.current and left[state.job_key].keeps_inputs and not buckets.is_url(state.input)
+        if not os.path.lexists(history.paths_of(state)[0])
+    ]
+    missing.record_missing(history, lost)
+    with lake.changing() as ledger:
+        drop_forgotten_jobs(ledger, states)

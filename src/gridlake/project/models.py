@@ -7,14 +7,21 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gridlake.base import machine
-from gridlake.base.connection import Connection, Relation, lock_settings, new_connection, querying
+from gridlake.base import machine, parser
+from gridlake.base.connection import (
+    Connection,
+    Relation,
+    borrowed,
+    lock_settings,
+    new_connection,
+    querying,
+)
 from gridlake.base.disk import checksum, files_matching, replacing
-from gridlake.base.errors import LakeError, ModelError, UsageError
+from gridlake.base.errors import LakeError, ModelError, QueryError, UsageError
 from gridlake.base.progress import showing_progress
 from gridlake.base.threads import interruptible
 from gridlake.engine.routes import Router
-from gridlake.lake import catalog, model_index, result_files, verify, views
+from gridlake.lake import catalog, health, model_index, result_files, verify, views
 from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -66,8 +73,7 @@ class ModelBuilder:
         self.errors |= loader.in_order(self.parsed.values())[1]
         for name in [only] if only else list(self.waiting):
             self._visit(name)
-        project = self.lake.input_name(self.project)
-        return {name: replace(entry, project=project) for name, entry in self.built.items()}
+        return self.built
 
     def _visit(self, name: str) -> None:
         """Build a model if it is still waiting, or else fall back on its last good form."""
@@ -183,6 +189,27 @@ def names_in(folder: Path | None) -> list[str]:
     return [path.stem for path in files_matching(folder.absolute(), _FILES)] if folder else []
 
 
+def sources_behind(folder: Path, name: str) -> tuple[tuple[str, ...], set[str]]:
+    """The text of a model and of the models that it reads, and the pipelines that those read.
+
+    A mistake in one of them is passed over here, and shows when the model is built.
+    """
+    paths = {path.stem.lower(): path for path in files_matching(folder.absolute(), _FILES)}
+    texts, schemas, waiting = [], set(), [name.lower()]
+    with borrowed() as connection:
+        while waiting:
+            schema, _, table = waiting.pop().rpartition(".")
+            if schema not in ("", PROJECT_SCHEMA, LAKE_SCHEMA):
+                schemas.add(schema)
+            elif schema != LAKE_SCHEMA and (path := paths.pop(table, None)):
+                with suppress(ModelError, QueryError):
+                    texts.append(loader.text_of(path, str(path)))
+                    query = parser.parse(connection, texts[-1])
+                    waiting += query.tables
+                    schemas.update(query.macro_schemas)
+    return tuple(texts), schemas
+
+
 def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, ModelError]]:
     """The folder's files, and the errors of those that cannot be read, by the model's name."""
     if not folder.is_dir():
@@ -201,11 +228,12 @@ def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, Mod
     return list(sources.values()), errors
 
 
-def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], project: Path) -> bool:
+def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], folders: Folders) -> bool:
     entries, versions = snapshot.models.values(), snapshot.versions(snapshot.models)
     return (
         {entry.source for entry in entries} == set(sources)
-        and all(entry.project == snapshot.lake.input_name(project) for entry in entries)
+        and all(entry.project == snapshot.lake.input_name(folders.project) for entry in entries)
+        and all(entry.owner == folders.owner for entry in entries)
         and all(entry.model and not entry.model.reads_files for entry in entries)
         and not any(
             entry.part and versions.is_volatile(entry.source.full_name) for entry in entries
@@ -250,19 +278,28 @@ def _builder(
 def _build(
     snapshot: Snapshot, folders: Folders | None, memory: int | None, scratch: Path | None
 ) -> model_index.Index:
+    """Build the models of some `folders`, or else those that the lake has."""
     lake = snapshot.lake
     sources = [entry.source for entry in snapshot.models.values()]
     unreadable: dict[str, ModelError] = {}
     if folders is None:
         recorded = (entry.project for entry in snapshot.models.values() if entry.project)
-        folders = Folders(None, lake.input_path(next(recorded, ".")))
+        owner = model_index.owner_of(snapshot.models)
+        folders = Folders(None, lake.input_path(next(recorded, ".")), owner)
     elif folders.models:
         sources, unreadable = _read_folder(lake, folders.models)
-    if not unreadable and _is_up_to_date(snapshot, sources, folders.project):
+    else:
+        sources = []
+    snapshot = replace(snapshot, declared={})  # it has only the jobs that count already
+    if not unreadable and _is_up_to_date(snapshot, sources, folders):
         return snapshot.models
     with _builder(snapshot, folders, memory, scratch) as builder:
         builder.errors |= unreadable
-        return builder.build(sources)
+        index = builder.build(sources)
+    project = lake.input_name(folders.project)
+    return {
+        name: replace(entry, project=project, owner=folders.owner) for name, entry in index.items()
+    }
 
 
 @contextmanager
@@ -288,14 +325,20 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
 
     def work() -> ModelChanges:
         with lake.workspace() as scratch, lake.writing(), lake.lock("models"):
-            snapshot = Snapshot.of(lake).for_the_project
-            before, after = snapshot.models, _build(snapshot, folders, memory, scratch)
+            whole = Snapshot.of(lake)
+            seen = whole.seen_by(folders.owner) if folders else whole.for_models
+            before, after = whole.models, _build(seen, folders, memory, scratch)
             if after != before:
                 model_index.write_index(lake, after, scratch)
                 catalog.refresh(lake, machine.memory_for_data(memory))
                 # The files of the last index stay for now, for the queries that are under way.
                 model_index.remove_parts(lake, keep=[*before.values(), *after.values()])
-        return _changes(before, after)
+        changes = _changes(before, after)
+        if after and folders and folders.owner:
+            read = {name for entry in after.values() if entry.model for name in entry.model.reads}
+            jobs = [state for state in whole.health if state.kind == "job"]
+            changes.obstacle = health.obstacle_to(read, jobs, folders.owner)
+        return changes
 
     return interruptible(work)
 
@@ -322,6 +365,9 @@ def preview(
 
 def follow_runs(lake: Lake, memory: int | None = None) -> None:
     """Rebuild the stored models that new runs have outdated, for a command with no project."""
-    if any(entry.part for entry in model_index.read_index(lake).values()):
+    if not any(entry.part for entry in model_index.read_index(lake).values()):
+        return
+    # Only then, because a model that reads a file or the time would differ from its export.
+    if Snapshot.of(lake).outdated_models():
         for error in publish(lake, None, memory).errors.values():
             log.warning("%s", error)

@@ -34,7 +34,9 @@ def run_checks(project: Project, lake: Lake) -> Checked:
     assert project.config
     folder = project.config.parent
     memory = machine.memory_for_data(project.memory)
-    connection, snapshot = catalog.connect_the_project(lake, memory, file_search_path=str(folder))
+    connection, snapshot = catalog.connect_the_project(
+        lake, project.owner, memory, file_search_path=str(folder)
+    )
     lock_settings(connection)
     tables, checked = snapshot.tables(), Checked(snapshot.results)
     with connection:

@@ -16,12 +16,13 @@ from gridlake.base.errors import (
 from gridlake.base.text import first_of
 from gridlake.engine.job import Job
 from gridlake.engine.results import Failure, Outcome
-from gridlake.lake import catalog, health, index, model_index
+from gridlake.lake import catalog, definitions, health, index, model_index
 from gridlake.lake.health import Kind, Record, Records
 from gridlake.lake.history import History, is_of
-from gridlake.lake.records import now
+from gridlake.lake.records import FLOW, now
+from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project import alerts, models, project_checks
+from gridlake.project import alerts, finding, models, project_checks
 from gridlake.project.definition import Project
 from gridlake.project.destinations import destination_of
 from gridlake.project.exports import Exported
@@ -34,7 +35,7 @@ class Recorder:
         self.project = project
         self.lake = Lake(project.lake)
         self.failures: dict[str, alerts.Failures] = {}  # by the subjects of the alerts
-        self.errors: list[GridlakeError] = []  # of the stages after the jobs
+        self.errors: list[GridlakeError] = []  # all but those of single inputs
         self.has_changed = False  # in more than its times
         self.owner = project.owner
 
@@ -59,7 +60,7 @@ class Recorder:
         record = self._record(records, kind, name)
         record.checked_at = now()
         if self.owner:  # nothing would ever clear the error of a one-off command
-            record.owner, record.began = record.owner or self.owner, None
+            record.owner, record.began, record.stale = record.owner or self.owner, None, None
             record.error = error and without_credentials(error)
         return record
 
@@ -72,7 +73,7 @@ class Recorder:
         project, export = self.project, self._export_name()
         for job in project.jobs:
             record = self._record(records, "job", job.name)
-            record.owner, record.began = record.owner or self.owner, workspace
+            record.owner, record.began = self.owner, workspace
         for record in records.values():
             if record.kind == "model":
                 record.began = workspace if project.models else None
@@ -80,42 +81,53 @@ class Recorder:
             self._record(records, "model", f"{PROJECT_SCHEMA}.{name}").began = workspace
         for name in project_checks.by_name(project, self.lake):
             record = self._record(records, "check", name)
-            record.owner, record.began = record.owner or self.owner, workspace
+            record.owner, record.began = self.owner, workspace
         if export:
             self._record(records, "export", export).began = workspace
+
+    def _drop_what_has_gone(self, records: Records) -> None:
+        """Drop what this project no longer has, and all of a config that no longer has a job."""
+        project, export = self.project, self._export_name()
+        configs = {declared.config for declared in self.lake.ledger().declared.values()}
+        for key, record in list(records.items()):
+            if record.owner != self.owner:
+                is_of_a_config = record.owner and not record.owner.startswith(FLOW)
+                is_gone = bool(project.config and is_of_a_config and record.owner not in configs)
+                is_gone &= record.kind != "job" or record.name not in project.config_jobs
+            else:
+                is_gone = {
+                    "job": bool(project.config) and record.name not in project.config_jobs,
+                    "model": False,
+                    "check": not project.checks,
+                    "export": record.name != export,
+                    "config": record.kind == "config" and not self._is_served(),
+                }[record.kind]
+            if is_gone:
+                del records[key]
 
     def declare(self, workspace: Path | None = None) -> None:
         """Record what the project consists of, and drop what it no longer has.
 
         A run gives a `workspace`, which it holds until it ends.
         """
+        project = self.project
+        for pipeline in {job.pipeline.name: job.pipeline for job in project.all_jobs}.values():
+            if not pipeline.is_builtin:
+                definitions.keep(self.lake, pipeline)
         if self.owner is None:
             return
-        project, export = self.project, self._export_name()
         if project.declaring(declared := self.lake.ledger().declared) != declared:
             with self.lake.changing() as ledger:
                 ledger.declared = project.declaring(ledger.declared)
             self.has_changed = True
+        finding.settle_left_jobs(self.lake)
         with self._records() as records:
-            for key, each in list(records.items()):
-                if each.owner != self.owner:
-                    continue
-                if each.kind == "job" and project.config and each.name not in project.pipelines:
-                    each.is_removed, each.is_scheduled, each.error = True, False, None
-                is_gone = each.name != export if each.kind == "export" else not project.checks
-                if each.kind in ("export", "check") and is_gone:
-                    del records[key]
-                if each.kind == "config" and not self._is_served():
-                    del records[key]
-            for name, schedule in project.schedules.items():
+            self._drop_what_has_gone(records)
+            for name, own in project.config_jobs.items():
                 record = self._record(records, "job", name)
-                record.owner, record.is_removed = self.owner, False
-                record.after = list(project.after[name])
-                record.is_scheduled = schedule.is_set
-            for job in project.jobs if project.config else ():
-                record = self._record(records, "job", job.name)
-                record.followed = (record.followed or "") if job.model else None
-            if export:
+                record.owner, record.version = self.owner, own.version
+                record.after, record.is_scheduled = list(own.after), own.schedule.is_set
+            if export := self._export_name():
                 self._record(records, "export", export).owner = self.owner
             if workspace:
                 self._begin(records, workspace.name)
@@ -135,22 +147,32 @@ class Recorder:
         self.failures["the config"] = {"": str(error)} if error else {}
 
     def parents_of(self, job: Job) -> str | None:
-        """The runs whose rows a job is about to take."""
-        return health.state_of(job.after, index.states(History(self.lake))) if job.model else None
+        """A name for the runs whose rows a job is about to take, if it takes a model's."""
+        if not job.model:
+            return None
+        parents = {self.project.config_jobs[name].key for name in job.after}
+        states = index.states(History(self.lake))
+        return health.state_of(state for state in states if state.job_key in parents)
 
-    def job(self, job: Job, outcomes: list[Outcome], parents: str | None) -> None:
-        self.failures |= alerts.of_job(job.name, outcomes)
+    def job(
+        self, job: Job, outcomes: list[Outcome], parents: str | None, stale: Sequence[str]
+    ) -> None:
+        """Record a job's attempt. `stale` are the reasons why that has left it out of date."""
+        why_stale = first_of(stale)
+        self.failures |= alerts.of_job(job.name, outcomes, why_stale)
         # A failure that has left a run shows through its input, for as long as that is failing.
         unrecorded = [
-            each.error
-            for each in outcomes
-            if isinstance(each, Failure) and each.run_id is None
-            if not isinstance(each.error, NoInputError | InputBusyError)
+            outcome.error
+            for outcome in outcomes
+            if isinstance(outcome, Failure) and outcome.run_id is None
+            if not isinstance(outcome.error, NoInputError | InputBusyError)
         ]
         with self._records() as records:
             record = self._attempted(records, "job", job.name, first_of(unrecorded))
-            if parents is not None:
-                record.followed = parents
+            if self.owner:
+                record.stale, record.followed = why_stale, parents
+            if self.project.config:
+                record.attempted_version = job.version
 
     def _stage(self, subject: str, errors: Mapping[str, GridlakeError]) -> None:
         self.errors += errors.values()
@@ -183,9 +205,14 @@ class Recorder:
             record = self._attempted(records, "export", self._export_name() or "", error)
             record.tables, record.altered = exported.versions, None
 
-    def export_left_out(self) -> None:
+    def export_left_out(self, obstacle: str | None = None) -> None:
+        # Any other job that the export waits for will run, or sends an alert of its own.
+        states = Snapshot.of(self.lake).health if obstacle else ()
+        if any(state.has_kept_inputs and state.owner == self.owner for state in states):
+            self.failures["export"] = {"": f"it waits, because {obstacle}"}
         with self._records() as records:
-            self._record(records, "export", self._export_name() or "").began = None
+            record = self._record(records, "export", self._export_name() or "")
+            record.began, record.stale = None, obstacle and f"it waits, because {obstacle}"
 
     def stopped(self, jobs: Sequence[str], cause: object) -> None:
         for job in jobs:
@@ -193,7 +220,8 @@ class Recorder:
         if self.owner and self.lake.ledger_bytes():
             with suppress(LakeError), self._records() as records:  # the lake may be what failed
                 for job in jobs:
-                    self._attempted(records, "job", job, str(cause))
+                    record = self._attempted(records, "job", job, str(cause))
+                    record.attempted_version = record.version
 
     def finish(self) -> list[str]:
         """Show the new health in the catalog, and send the alerts. Gives warnings about those."""
@@ -207,7 +235,7 @@ def record_stop(project: Project, names: Sequence[str], cause: object) -> list[s
     """For jobs or matrices that could not start, or whose process was killed."""
     recorder = Recorder(project)
     records = health.read(recorder.lake).values()
-    known = [each.name for each in records if each.kind == "job" and not each.is_removed]
+    known = [each.name for each in records if each.kind == "job"]
     for name in names:
         recorder.stopped([job for job in known if is_of(job, name)] or [name], cause)
     return recorder.finish()

@@ -432,7 +432,7 @@ class Settings(Limits):
     on_missing: Literal["keep", "retire"] | None = option(
         None,
         one_of("keep", "retire"),
-        "What to do with the job's inputs that it no longer finds. In a config: keep.",
+        "What to do with the job's inputs that it no longer finds.",
     )
     retain: float | None = option(
         None, DURATION, "Prune the job's runs that ended this long ago, such as 90d."
