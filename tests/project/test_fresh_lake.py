@@ -1,4 +1,4 @@
-"""A project gives what a new lake would. Where it cannot, its export stays and `status` says why."""
+"""A project gives what a new lake would, or else its export stays and `status` says why."""
 
 import os
 import shutil

@@ -35,7 +35,7 @@ MODELS = {
     ],
     "marked": [
         "select * exclude (run_id) from s: toy.summary",
-        "-- stored\nselect count(*) as runs, (select sum(found) from toy.summary) from current_runs",
+        "-- stored\nselect count(*) as n, (select sum(found) from toy.summary) from current_runs",
     ],
     "grid": [
         "select run_id, input, row, col, 1 as value from peel.occupied",

@@ -101,6 +101,8 @@ def in_folder(path: Path) -> Pipeline:
     check_name(path.name, path)
     try:
         pipeline = folder.load(path)
+        for table, function in pipeline.functions.items():
+            querying.load_function(table, function)
     except ModelError as error:
         raise UsageError(str(error)) from error
     ours = (each.name for each in (*GridOptions.declared(), *Settings.declared()))
@@ -182,8 +184,6 @@ def job_of(
         parameters = loader.parameters(options)
         own_values = _own_values(pipeline, options, given)
         checks = checking.load(pipeline, settings.checks, project)
-        for table, function in pipeline.functions.items():
-            querying.load_function(table, function)
     except (InputError, ModelError) as error:  # in a file that an option names
         raise UsageError(str(error)) from error
     requested = _requested_tables(pipeline, settings).union(loader.stores(options))
