@@ -99,7 +99,10 @@ class _Needs:
         if model:  # in which a bare name means a model first
             reads = (known.get(name.lower()) for name in model.reads)
             known |= {read.name.lower(): read for read in reads if read and _is_a_model(read)}
-        visible = self.snapshot.for_the_project if model else self.snapshot
+        visible = self.snapshot.for_models if model else self.snapshot
+        shown = self.snapshot.own_pipelines
+        if any(shown.get(name) != own for name, own in visible.own_pipelines.items()):
+            return False  # the model sees a pipeline by another definition than the query does
         for reference in references:
             if not (table := known.get(reference.table.removeprefix(f"{LAKE_SCHEMA}."))):
                 return False
