@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -175,6 +176,30 @@ def a_new_lake_is_not_taken_up(messages):
     messages.clear()
 
 
+def new_jobs_run_at_once(api):
+    """All three that follow no other, whatever their schedules. Only then is there an export."""
+    for job in ("warehouse", "garden", "nightly"):
+        logs(f"{job}: it is new or has changed, and runs now")
+        own = {"deployments": {"name": {"any_": [job]}}, "flow_runs": ENDED}
+        [run] = eventually(partial(ask, api, "flow_runs", **own), pause=0.5)
+        assert run["state_type"] == "COMPLETED"
+    assert exported("regions", "regions", "garden") == [2]
+    assert "rounds: it is new" not in Path("serve.log").read_text()
+
+
+def a_broken_pipeline_fails_no_other_job(api, messages):
+    summary = Path("erode/summary.sql").read_text()
+    write("erode/summary.sql", "selec 1")
+    assert tick(api, "garden")["state_type"] == "COMPLETED"
+    [message] = eventually(lambda: messages)
+    assert message["title"] == "gridlake: job again failing"
+    assert "summary.sql: Parser Error" in message["message"]
+    write("erode/summary.sql", summary)
+    assert tick(api, "again")["state_type"] == "COMPLETED"
+    assert messages[1]["title"] == "gridlake: job again recovered"
+    messages.clear()
+
+
 def a_chain_runs_in_one_tick(api):
     write("inbox/a.txt", WORKED_EXAMPLE)
     run = tick(api, "warehouse")
@@ -228,17 +253,16 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
     assert once["regions"] == 2
 
     with serving(port) as process:
-        of_regions = {"name": {"any_": ["gridlake-regions"]}}
-        [earlier] = ask(
-            api, "flow_runs", flows=of_regions, flow_runs=ENDED
-        )  # more may be scheduled
+        [earlier] = ask(api, "flow_runs", flow_runs={"name": {"like_": "regions 20"}})
         assert [task["state_type"] for task in tasks_of(api, earlier["id"])] == ["COMPLETED"] * 8
         assert httpx.get(
             f"http://127.0.0.1:{port}/", follow_redirects=True, trust_env=False
         ).is_success
         assert "another `gridlake serve`" in cli("serve", "--port", 0, code=1).stderr
         strangers_are_refused(api)
+        new_jobs_run_at_once(api)
         a_chain_runs_in_one_tick(api)
+        a_broken_pipeline_fails_no_other_job(api, messages)
         cli("regions", "garden.txt", "--prefect", "--force", "--lake", LAKE)  # on that server
         assert len(ask(api, "flow_runs", flow_runs={"name": {"like_": "regions 20"}})) == 2
         a_new_lake_is_not_taken_up(messages)

@@ -88,6 +88,8 @@ def test_a_one_off_run_leaves_the_exit_code_of_status(monkeypatch):
     write("models/time.sql", "-- stored\nselect now()::varchar as time")
     cli("run")
     cli("peel", write("bad.txt", "x\n"), code=1)
+    assert "from the export of gridlake.toml" in cli("export", "out", code=2).stderr
+    cli("export", "out", "peel.cells")
     assert "bad.txt" in cli("status").stdout
     cli("status", "--job", "peel", code=1)
     monkeypatch.chdir("inbox")

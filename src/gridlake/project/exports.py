@@ -25,7 +25,13 @@ from gridlake.lake import catalog, health, verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Layout, Project, StageResult
-from gridlake.project.destinations import SIGNATURE, ForeignExportError, Holdings, destination_of
+from gridlake.project.destinations import (
+    SIGNATURE,
+    Destination,
+    ForeignExportError,
+    Holdings,
+    destination_of,
+)
 from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
 from gridlake.spec import lineage
 from gridlake.spec.model import PROJECT_SCHEMA, Model
@@ -197,6 +203,17 @@ class _Exporting:
             self.record[place_of(table, self.layout)] = [version, ""]
 
 
+def _refuse_a_project_s_tables(to: Destination, tables: list[Model]) -> None:
+    """A one-off export has other rows than a project's, and so may not replace its files."""
+    record = health.read(to.lake).get(health.key_of("export", to.name))
+    for table in tables:
+        if record and table.full_name in record.tables:
+            raise UsageError(
+                f"{to.shown} has {table.full_name} from the export of {record.owner}, which its "
+                "runs keep current; give another folder"
+            )
+
+
 def write(
     lake: Lake,
     to: str | Path,
@@ -209,6 +226,7 @@ def write(
 
     def work() -> Exported:
         holdings, is_recorded = Holdings(destination_of(lake, to), None), False
+        _refuse_a_project_s_tables(holdings.to, tables)
         memory = machine.memory_for_data(allowed)
         with ExitStack() as stack:
             with suppress(LakeError, OSError):  # a read-only lake can be exported too
