@@ -4,7 +4,6 @@ A batch takes each step together, so that its runs can share a query. A large in
 one. A run that fails drops out, and the others go on.
 """
 
-import json
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +20,7 @@ from gridlake.base.threads import OutOfTimeError, checkpoint, interruptible
 from gridlake.engine import checking
 from gridlake.engine.attempts import Attempt, StepResult, explained, with_retries
 from gridlake.engine.checking import audits_of, can_be_shared
-from gridlake.engine.job import LOAD, as_json
+from gridlake.engine.job import LOAD
 from gridlake.engine.plan import Node, build
 from gridlake.engine.querying import views_of
 from gridlake.engine.run import ManifestUpdate, Run
@@ -195,7 +194,6 @@ def _manifest(attempt: Attempt) -> Manifest:
     run, tables = attempt.run, attempt.run.files().parts
     values = [value for result in attempt.steps.values() for value in result.values]
     updates = [value for value in values if isinstance(value, ManifestUpdate)]
-    figures = json.dumps(as_json(parquet.only_row(tables["summary"])))
     return replace(
         attempt.manifest,
         audited=run.settings.audit,
@@ -204,7 +202,7 @@ def _manifest(attempt: Attempt) -> Manifest:
         work={key: value for update in updates for key, value in update.work.items()},
         checks={key: value for update in updates for key, value in update.checks.items()},
         steps={name: result.seconds for name, result in attempt.steps.items()},
-        summary=json.loads(figures, parse_constant=lambda name: None),  # JSON has no NaN
+        summary=parquet.figures(run.pipeline.tables["summary"], tables["summary"]),
         tables={
             table: {os.path.basename(part): os.path.getsize(part) for part in parts}
             for table, parts in tables.items()

@@ -135,3 +135,39 @@ def test_as_of_takes_an_age():
     assert gridlake.connect(as_of="2d").sql(count).fetchall() == [(0,)]
     assert "1 added" in cli("diff", "peel.summary", "--as-of", "1w", code=1).stdout
     assert "an age such as 1d" in cli("sql", count, "--as-of", "1y", code=2).stderr
+
+
+def test_a_column_of_another_type_is_named_and_compared():
+    edits = {
+        "text": ("1 as a, 2 as b", "'1' as a, 'two' as b"),
+        "list": ("1 as a, 2 as b", "1 as a, [2] as b"),
+        "day": ("1 as a, date '2020-01-01' as b", "1 as a, 2 as b"),
+        "wide": (f"1 as a, {10**37}::hugeint as b", "1 as a, 0.55::decimal(38, 2) as b"),
+        "same": ("1 as a, 2 as b", "1 as a, 2.0 as b"),
+    }
+    for side, lake in enumerate(("lake", "try")):
+        project({name: f"-- key: a\nselect {texts[side]}" for name, texts in edits.items()})
+        cli("run", "--trial", "--lake", lake) if side else cli("run")
+    for name in edits:
+        shown = cli("diff", f"models.{name}", "--against", "try", code=1).stdout
+        assert f"0 added, 0 removed, {int(name != 'same')} changed" in shown
+        assert "columns of another type: " in shown
+    assert "b (integer -> decimal(2,1))" in shown
+    done = cli("diff", "models.list", "--against", "try", "--json", code=1)
+    assert done.stdout == '{"change":"changed","before":{"b":"2"},"a":1,"b":"[2]"}\n'
+    assert "b (integer -> integer[])" in done.stderr
+
+
+def test_a_run_in_both_states_is_compared_if_its_definition_has_changed():
+    view = "-- key: row\n-- keeps runs apart\nselect run_id, row, {} as n from cells"
+    write("toy/summary.sql", "select 1 as n")
+    write("toy/v.sql", view.format(1))
+    gridlake.apply("toy", write("a.txt", "A\n"))
+    then = now()
+    write("toy/v.sql", view.format(2))
+    gridlake.apply("toy", write("b.txt", "A\n"))
+    rows = records("diff", "toy.v", "--as-of", then, code=1)
+    assert [(row["change"], row["input"]) for row in rows] == [
+        ("added", "b.txt"),
+        ("changed", "a.txt"),
+    ]

@@ -167,7 +167,7 @@ def test_json_has_no_nan_at_any_depth():
     shown = cli("sql", "--json", text).stdout
     assert json.loads(shown, parse_constant=pytest.fail) == {
         "a": [None, 1],
-        "c": {"b": [None]},
+        "c": {"b": ["-Infinity"]},
         "text": 'NaN " Infinity',
     }
 

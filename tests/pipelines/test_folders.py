@@ -105,8 +105,8 @@ def test_a_copy_of_peel_gives_its_rows():
     for name, rows in expected.items():
         assert rows_of(result, name) == rows
         assert {row[3:] for row in query(f"from erode.{name} where input = 'in/a.txt'")} == rows
-    defaults = pipelines.job_of(pipelines.find("erode"), None, [], {}).own_values
-    assert defaults == {"occupied": "@", "threshold": 4, "neighbours": 8}
+    defaults = pipelines.job_of(pipelines.find("erode"), None, [], {}).parameters
+    assert defaults.items() >= {"occupied": "@", "threshold": 4, "neighbours": 8}.items()
     assert (PeelOptions().threshold, PeelOptions().neighbours) == (4, 8)
 
 
@@ -389,7 +389,7 @@ def test_a_function_beside_a_query_is_its_twin(engine, found):
 
 def test_every_type_comes_back_as_it_was():
     columns = (
-        "sum(row) as total, 1.25 as share, 'nan'::double as odd, max(day) as day, "
+        "sum(row) as total, 1.25 as share, 'inf'::double as odd, max(day) as day, "
         "max(list) as list, "
         "{'a': 1} as pair, interval 90 minute as span, 'x'::enum('x') as kind, null as nothing, "
         "'00000000-0000-0000-0000-000000000001'::uuid as id, '{}'::json as body, "
@@ -400,7 +400,7 @@ def test_every_type_comes_back_as_it_was():
         "summary.sql": f"select {columns} from cells, parameters",
     }
     result = gridlake.apply(toy(files), "a.txt", day=date(2020, 1, 2), list=[1, 2])
-    figures = [2, 1.25, None, "2020-01-02", [1, 2], {"a": 1}, "01:30:00", "x", None]
+    figures = [2, 1.25, np.inf, "2020-01-02", [1, 2], {"a": 1}, "01:30:00", "x", None]
     assert list(result.summary.values())[:9] == figures
     again = f"select {columns} from toy.cells, toy.parameters"
     stored = "select * exclude (run_id, job, input) from toy.summary"

@@ -7,7 +7,7 @@ from pathlib import Path
 from gridlake.base.connection import Relation, new_connection, querying
 from gridlake.base.errors import QueryError, UsageError
 from gridlake.base.progress import showing_progress
-from gridlake.base.text import counted, literal, printable, show_table
+from gridlake.base.text import counted, literal, printable, show_table, tell
 from gridlake.cli.session import Session
 from gridlake.lake import result_files
 from gridlake.lake.comparing import CHANGES, Comparison
@@ -15,6 +15,7 @@ from gridlake.spec import lineage
 from gridlake.spec.model import LAKE_SCHEMA, Model
 
 _FIRST_ROWS = 10
+_RETYPED = "columns of another type"
 
 
 def _full_name(name: str, sides: list[Session]) -> str:
@@ -67,19 +68,32 @@ def _query(table: Model, side: Session, shared: set[str]) -> str:
 
 def _save(side: Session, query: str, name: str, path: Path) -> None:
     def write(rows: Relation) -> None:
-        result_files.write_parquet(rows, path, result_files.EXACT, {})
+        result_files.write_parquet(rows, path)
 
     with querying(side.connection), showing_progress(name, side.connection) as progress:
         side.router.answer(side.snapshot, query, write, progress)
 
 
-def _show(comparison: Comparison, name: str, counts: dict[str, int]) -> None:
+def _changed_types(before: Model | None, after: Model | None) -> list[str]:
+    """Each column whose type differs between a table's two states, in words."""
+    if not (before and after):
+        return []
+    earlier = {column.name.lower(): column.type for column in before.columns}
+    return [
+        f"{column.name} ({earlier[column.name.lower()]} -> {column.type})"
+        for column in after.columns
+        if earlier.get(column.name.lower(), column.type) != column.type
+    ]
+
+
+def _show(comparison: Comparison, name: str, counts: dict[str, int], retyped: list[str]) -> None:
     print(printable(f"{name}: {', '.join(f'{counts[each]:,} {each}' for each in CHANGES)}"))
     names = comparison.names
     changed = comparison.changed_columns().items()
     for title, columns in {
         "new columns": [names[at] for at in comparison.new],
         "columns that have gone": [names[at] for at in comparison.gone],
+        _RETYPED: retyped,
         "columns that changed": [f"{names[at]} ({counted(rows, 'row')})" for at, rows in changed],
     }.items():
         if columns:
@@ -99,7 +113,7 @@ def show_differences(name: str, before: Session, after: Session, as_json: bool) 
     tables = [side.snapshot.tables().get(name) for side in sides]
     latest = tables[1] or tables[0]
     assert latest
-    shared = _shared_runs(latest, sides)
+    shared, retyped = _shared_runs(latest, sides), _changed_types(*tables)
     with tempfile.TemporaryDirectory() as scratch:
         paths = [Path(scratch, f"{state}.parquet") for state in ("before", "after")]
         for side, other, table, path in zip(sides, sides[::-1], tables, paths, strict=True):
@@ -115,8 +129,10 @@ def show_differences(name: str, before: Session, after: Session, as_json: bool) 
                 comparison = Comparison.of(connection, paths[0], paths[1], _key(latest))
             counts = {change: comparison.count(change) for change in CHANGES}
             if as_json:
+                if retyped:
+                    tell("note", f"{_RETYPED}: {', '.join(retyped)}")
                 for change in CHANGES:
                     sys.stdout.writelines(result_files.json_lines(comparison.records(change)))
             else:
-                _show(comparison, name, counts)
-    return any(counts.values()) or bool(comparison.new or comparison.gone)
+                _show(comparison, name, counts, retyped)
+    return any(counts.values()) or bool(comparison.new or comparison.gone or retyped)

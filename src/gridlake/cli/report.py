@@ -1,16 +1,18 @@
 """Telling people, or programs, how each input went."""
 
-import json
 import sys
 import threading
 import time
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any, TextIO
 
 from gridlake.base.progress import new_bar
+from gridlake.base.streams import printing_to_stderr
 from gridlake.base.text import printable, show_table, tell
 from gridlake.engine.job import Job, Level, Observer
 from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.flows.launch import launch
+from gridlake.lake import json_values
 from gridlake.project.definition import Project
 
 if TYPE_CHECKING:
@@ -57,8 +59,9 @@ def _show(job: Job, results: list[Result[Any]]) -> None:
 class Report(Observer):
     """Errors, notes and JSON go out as they come; people's tables after each job."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, as_json: bool, output: TextIO | None = None) -> None:
         self.as_json = as_json
+        self.output = output  # for the JSON, if that does not go to sys.stdout
         self.inputs = self.done = 0
         self.repeated = 0  # the job's inputs whose notes were shown at an earlier run or input
         self.last_notes: tuple[str, ...] = ()
@@ -115,7 +118,7 @@ class Report(Observer):
                 for note in outcome.notes:
                     tell("note", f"{outcome.input}: {note}")
         if self.as_json:
-            print(json.dumps(as_record(outcome)), flush=True)
+            print(json_values.dumps(as_record(outcome)), file=self.output, flush=True)
 
     def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
         self.close_bar()
@@ -133,11 +136,12 @@ class Report(Observer):
 
 def run_and_report(project: Project, as_json: bool) -> int:
     """Gives the exit code."""
-    report = Report(as_json)
-    try:
+    with ExitStack() as stack:
+        is_for_a_program = as_json and not sys.stdout.isatty()  # and a table's Python may print
+        output = stack.enter_context(printing_to_stderr()) if is_for_a_program else None
+        report = Report(as_json, output)
+        stack.callback(report.close_bar)
         result = launch(project, report)
-    finally:
-        report.close_bar()
     if result.obstacle:
         tell("error", result.obstacle)
     has_failed = any(outcome.status == "failed" for outcome in result.outcomes)

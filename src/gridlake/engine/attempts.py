@@ -103,6 +103,8 @@ def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str 
         return changed
     if any(each.name not in current.summary for each in job.pipeline.tables["summary"].own_columns):
         return "its run has a shorter summary than the pipeline now gives"
+    if job.pipeline.asks_for_time_or_chance(thorough=settings.audit):
+        return "its pipeline asks for the time or for chance"
     if settings.force:
         return "force is set"
     if settings.audit and not current.audited:

@@ -1,17 +1,18 @@
 """A job: a pipeline with its inputs and options, checked before anything runs."""
 
 import json
-import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+
+import polars as pl
 
 from gridlake.engine.plan import Plan
 from gridlake.engine.published import Raster, StoredRun
 from gridlake.engine.results import Outcome, Result, Summary
 from gridlake.engine.run import Step
+from gridlake.lake import json_values
 from gridlake.lake.records import digest
 from gridlake.spec.model import Check, Pipeline
 from gridlake.spec.options import Options, Settings
@@ -30,7 +31,7 @@ class Loader:
     """The Python behind a pipeline's folder: how it loads an input, and shows a run."""
 
     options: type[Options]
-    summary: type[Summary]
+    summary: Callable[..., Summary]  # from the figures in a manifest
     steps: Sequence[Step]  # that named `load` comes first, and alone reads the input
     parameters: Callable[[Any], dict[str, Any]]  # all that decides the result
     needs: tuple[str, ...] = ()  # the options that have no default
@@ -51,7 +52,8 @@ class Job:
     loader: Loader
     paths: Sequence[str]  # files, folders and patterns
     options: Options
-    own_values: dict[str, Any]  # of the options that only parameters.sql declares
+    # Of the options that only parameters.sql declares. Python has no type for some values.
+    own_values: dict[str, pl.Series] = field(compare=False)
     settings: Settings
     requested_tables: frozenset[str]  # those that the options call for, and that `--store` names
     plan: Plan
@@ -68,11 +70,13 @@ class Job:
         """The earlier value of each option that has changed since a run with some `parameters`."""
         # A run from before an option existed had that option's default.
         before = {**self.default_parameters, **parameters}
-        return {
-            name: value
-            for name, value in before.items()
-            if name in self.parameters and value != self.parameters[name]
-        }
+        return {name: value for name, value in before.items() if self._differs(name, value)}
+
+    def _differs(self, option: str, earlier: object) -> bool:
+        value = self.parameters.get(option, earlier)
+        if option in self.own_values:  # to Python 0.0 is -0.0, and a map's keys have no order
+            return repr(value) != repr(earlier)
+        return bool(value != earlier)
 
     @property
     def files(self) -> list[Path]:
@@ -92,14 +96,9 @@ class Job:
         return digest(json.dumps([rules, inputs], sort_keys=True))
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, Decimal):
-        return int(value) if value.as_tuple().exponent == 0 else float(value)
-    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
-
-
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    plain: dict[str, Any] = json.loads(json.dumps(values, default=_plain))
+    """The values as JSON gives them back, with text for those that it has no type for."""
+    plain: dict[str, Any] = json.loads(json.dumps(json_values.plain(values)))
     return plain
 
 

@@ -7,27 +7,31 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from decimal import Decimal
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import duckdb
 import polars as pl
+from duckdb.sqltypes import DuckDBPyType
 
-from gridlake.base.connection import Connection, closed_connection
+from gridlake.base.connection import Connection, borrowed, closed_connection
 from gridlake.base.errors import InputError, ModelError, UsageError, refuse_url, unknown
 from gridlake.base.text import identifier
 from gridlake.engine import checking, grids, querying
 from gridlake.engine.job import LOAD, Job, Loader, as_json
 from gridlake.engine.plan import Plan, Planner
+from gridlake.engine.results import Figures
 from gridlake.engine.run import own_module, twin_of
-from gridlake.lake import result_files
+from gridlake.lake import json_values, result_files
 from gridlake.lake.store import path_or_url
-from gridlake.spec import builtin
+from gridlake.spec import builtin, column_types
 from gridlake.spec.loader import naming
-from gridlake.spec.model import NAME, NAME_RULE, Column, Pipeline
+from gridlake.spec.model import NAME, NAME_RULE, Column, Model, Pipeline
 from gridlake.spec.options import GridOptions, Options, Settings
 
-_ROUNDING = re.compile(r"(\w*int|u?integer|decimal\(.*\))(\[\d*\])?")
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 # The schemas and databases that DuckDB and the lake have.
@@ -44,34 +48,55 @@ _TAKEN_OPTIONS = (
 
 def _as_text(value: object) -> str:
     """As --set would give it, so that an option has one value however it is given."""
-    if isinstance(value, bool | list | tuple | dict):
-        return json.dumps(value, default=str, ensure_ascii=False)
-    return str(value)
+    plain = json_values.plain(value)
+    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def _fits(connection: Connection, option: Column, text: str) -> bool:
-    test = f"try_cast($1 as {option.type}) is not null"
-    if rounding := _ROUNDING.fullmatch(option.type):  # a cast would take 1.5 for 2
-        exact = f"double{rounding[2] or ''}"
-        test = f"try_cast($1 as {option.type})::{exact} = try_cast($1 as {exact})"
-    return connection.execute(f"select {test}", [text]).fetchall() == [(True,)]
+def _with_floats(value: Any) -> Any:
+    """A config keeps all the digits of a long number, and gridlake's own options take floats."""
+    if isinstance(value, list):
+        return list(map(_with_floats, value))
+    return float(value) if isinstance(value, Decimal) else value
 
 
-def _own_values(pipeline: Pipeline, options: Options, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The value of each. There are none if they are among the `options` of a built-in's loader."""
+def _placeholder(connection: Connection, option: Column, value: object) -> str:
+    """SQL for the text of a value. A list or a dict is read as JSON, which also makes a map."""
+    is_nested = column_types.members(connection.sqltype(option.type))
+    return "?::json" if is_nested and isinstance(value, list | tuple | dict) else "?"
+
+
+def _fits(connection: Connection, option: Column, placeholder: str, text: str) -> bool:
+    is_rounded = column_types.is_rounded("given", connection.sqltype(option.type))
+    test = f"select given::{option.type} is not null and not {is_rounded}"
+    test += f" from (select {placeholder} as given)"
+    try:
+        return connection.execute(test, [text]).fetchall() == [(True,)]
+    except (duckdb.DataError, duckdb.InvalidInputException):
+        return False
+
+
+def _own_values(
+    pipeline: Pipeline, options: Options, given: Mapping[str, Any]
+) -> tuple[dict[str, pl.Series], dict[str, Any]]:
+    """The value of each option in parameters.sql: for the run's table, and for its manifest.
+
+    There are none if they are among the `options` of a built-in's loader.
+    """
     if {each.name for each in pipeline.options} <= vars(options).keys():
-        return {}
+        return {}, {}
     table = pipeline.tables["parameters"]
     texts = {
         each.name: _as_text(given[each.name]) for each in pipeline.options if each.name in given
     }
     with closed_connection(pipeline.name) as connection, naming(table.path):
         connection.execute(table.text)
-        for option in pipeline.options:
-            if option.name in texts and not _fits(connection, option, texts[option.name]):
+        placeholders = []
+        for option in (option for option in pipeline.options if option.name in texts):
+            placeholders.append(_placeholder(connection, option, given[option.name]))
+            if not _fits(connection, option, placeholders[-1], texts[option.name]):
                 wanted = f"{option.name} must be {option.type}"
                 raise ModelError(f"{table.path}: {wanted}, not {given[option.name]!r}")
-        names, marks = ", ".join(map(identifier, texts)), ", ".join("?" * len(texts))
+        names, marks = ", ".join(map(identifier, texts)), ", ".join(placeholders)
         row = f"({names}) values ({marks})" if texts else "default values"
         try:
             connection.execute(f"insert into parameters {row}", list(texts.values()))
@@ -81,8 +106,23 @@ def _own_values(pipeline: Pipeline, options: Options, given: Mapping[str, Any]) 
                 raise ModelError(f"{table.path}: the option {lacking[1]} needs a value") from error
             shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
             raise ModelError(f"{table.path}: {shown}: {cause}") from error
-        rows = result_files.with_stand_ins(connection.table("parameters"), result_files.FOR_POLARS)
-        return pl.DataFrame(rows).row(0, named=True)
+        rows = result_files.with_stand_ins(connection.table("parameters"))
+        as_kept = json_values.only_row(connection, "parameters", pipeline.options)
+        return pl.DataFrame(rows).to_dict(), as_kept
+
+
+def _figures(summary: Model, /, **figures: Any) -> Figures:
+    """A user's summary from a manifest, which has text for a decimal, NaN and an infinity."""
+    for column in summary.own_columns:
+        if column.type not in ("varchar", "integer", "bigint", "boolean"):
+            figures[column.name] = json_values.typed(figures[column.name], _parsed(column.type))
+    return Figures(**figures)
+
+
+@cache
+def _parsed(kind: str) -> DuckDBPyType:
+    with borrowed() as connection:
+        return connection.sqltype(kind)
 
 
 def check_name(name: str, path: Path) -> None:
@@ -124,8 +164,11 @@ def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
 
 
 def loader_of(pipeline: Pipeline) -> Loader:
-    found: Loader = (own_module(pipeline.name, "loader") or grids).LOADER
-    return found
+    """A built-in's own loader, or else that of any grid."""
+    if module := own_module(pipeline.name, "loader"):
+        own: Loader = module.LOADER
+        return own
+    return replace(grids.LOADER, summary=partial(_figures, pipeline.tables["summary"]))
 
 
 def _check_name(job: object) -> None:
@@ -176,13 +219,18 @@ def job_of(
         raise UsageError(unknown("key", min(wrong), list(dict.fromkeys([*others, *known]))))
     for path in paths:
         path_or_url("an input", path)
-    given = {key: value for key, value in keys.items() if value is not None}
+    ours = {option.name for option in (*loader.options.declared(), *Settings.declared())}
+    given = {
+        key: _with_floats(value) if key in ours else value
+        for key, value in keys.items()
+        if value is not None
+    }
     if lacking := [key for key in loader.needs if key not in given]:
         raise UsageError(f"{pipeline.name} needs the option {lacking[0]}")
     options, settings = _picked(loader.options, given), _picked(Settings, given)
     try:
         parameters = loader.parameters(options)
-        own_values = _own_values(pipeline, options, given)
+        own_values, own_parameters = _own_values(pipeline, options, given)
         checks = checking.load(pipeline, settings.checks, project)
     except (InputError, ModelError) as error:  # in a file that an option names
         raise UsageError(str(error)) from error
@@ -198,7 +246,7 @@ def job_of(
         requested_tables=requested,
         plan=_plan(pipeline, loader, requested, settings.engine),
         checks=checks,
-        parameters=as_json(parameters | own_values),
+        parameters=as_json(parameters | own_parameters),
         default_parameters=as_json(loader.parameters(loader.options())),
         keys=as_json(given),
         folder=project,

@@ -13,19 +13,22 @@ from typing import Any
 
 import duckdb
 import polars as pl
+from duckdb.sqltypes import DuckDBPyType
 
 from gridlake.base.connection import Connection, borrowed, closed_connection, use_schema
 from gridlake.base.errors import ModelError
-from gridlake.base.text import identifier
+from gridlake.base.streams import printing_to_stderr
+from gridlake.base.text import identifier, quoted
 from gridlake.base.threads import checkpoint, on_interrupt
 from gridlake.engine.run import ManifestUpdate, Run
-from gridlake.lake import parquet, result_files
+from gridlake.lake import parquet
 from gridlake.lake.records import Stamp, digest
 from gridlake.lake.views import RunFiles, Views
-from gridlake.spec import loader, loops
-from gridlake.spec.model import Function, Model, Move, Pipeline
+from gridlake.spec import column_types, loader, loops
+from gridlake.spec.model import Column, Function, Model, Move, Pipeline
 
 _PART_ROWS = 1 << 21
+_importing = threading.RLock()
 
 
 @contextmanager
@@ -51,7 +54,8 @@ def load_function(name: str, function: Function) -> Callable[..., Any]:
     """From the text that was fingerprinted, so a worker needs no file, and no edit slips in."""
     module = ModuleType(f"gridlake_table_{digest(function.path, function.source)}")
     sys.modules[module.__name__] = module  # where dataclasses and pickle look for it
-    with _running(function):
+    # A job is loaded before any command knows that its output is for a program.
+    with _importing, printing_to_stderr(), _running(function):
         exec(compile(function.source, function.path, "exec"), vars(module))
     found: Callable[..., Any] = getattr(module, name)
     return found
@@ -69,25 +73,47 @@ def _frame(run: Run, table: Model, function: Function) -> pl.DataFrame:
     raise ModelError(f"{function.path}: it must return a frame, not {type(returned).__name__}")
 
 
+def _fields(kind: DuckDBPyType) -> set[str]:
+    structs = (inner for inner in column_types.within(kind) if inner.id == "struct")
+    return {name.lower() for struct in structs for name, _ in struct.children}
+
+
+def _refuse_changes(connection: Connection, column: Column, function: Function) -> None:
+    """Raise ModelError if a column of "given rows" would not be the same in its declared type."""
+    name, declared = identifier(column.name), connection.sqltype(column.type)
+    [given] = connection.sql(f'select {name} from "given rows"').types
+    if given == declared:
+        return
+    if _fields(declared) and (dropped := _fields(given) - _fields(declared)):
+        raise ModelError(f"{function.path}: {column.name} has the undeclared field {min(dropped)}")
+    # Most values come back from the cast as they were, which is quick to see.
+    comes_back = f"try_cast({name}::{declared} as {given}) is not distinct from {name}"
+    is_changed = f"if({comes_back}, false, {column_types.is_rounded(name, declared)})"
+    first = f'select {name}::varchar from "given rows" where {is_changed} limit 1'
+    if changed := connection.execute(first).fetchall():
+        raise ModelError(
+            f"{function.path}: {column.name} has fractions that its type {column.type} "
+            f"would drop, as in {quoted(changed[0][0])}; round it, or declare another type"
+        )
+
+
 @contextmanager
 def _filled_by(run: Run, table: Model, function: Function) -> Iterator[Connection]:
     """A connection in which the table holds what the function returns, if that fits it."""
-    frame, kinds = _frame(run, table, function), parquet.types(table)
+    frame = _frame(run, table, function)
     names = [column.name for column in table.own_columns]
     if sorted(frame.columns) != sorted(names):
         raise ModelError(
             f"{function.path}: it gives the columns {', '.join(frame.columns)}, "
             f"and {table.name}.sql has {', '.join(names)}"
         )
-    for name in names:  # SQL would round them
-        may_have_fractions = frame[name].dtype.is_float() or frame[name].dtype.is_decimal()
-        if kinds[name].is_integer() and may_have_fractions and (frame[name] % 1 != 0).any():
-            raise ModelError(f"{function.path}: {name} has fractions, and is declared as whole")
     create = f"create table {table.sql_name} as {table.no_rows()}" if table.query else table.text
     with closed_connection(table.schema) as connection, loader.naming(function.path):
         connection.execute(create)
         connection.register("given rows", frame)
         connection.execute(f'insert into {table.sql_name} by name from "given rows"')
+        for column in table.own_columns:
+            _refuse_changes(connection, column, function)
         yield connection
 
 
@@ -134,7 +160,11 @@ def _in_parts(
 
     A built-in's are in the order of its key, by which twins and filters find their parts.
     """
-    own = ", ".join(result_files.for_polars(connection, column) for column in table.own_columns)
+    own = ", ".join(
+        f"{identifier(column.name)}::{column_types.stand_in(connection.sqltype(column.type))} "
+        f"as {identifier(column.name)}"
+        for column in table.own_columns
+    )
     key = ", ".join(identifier(name) for name in table.key if name != "run_id")
     in_order = f" order by {key}" if key and run.pipeline.is_builtin else ""
     # A part is in memory several times over while it is written.

@@ -232,7 +232,12 @@ class Run:
                 start_flushing(path)
 
     def write_row(self, table: str, /, **values: object) -> None:
-        self.write(table, {name: pl.Series([value]) for name, value in values.items()})
+        """Write a table of one row. A value may be a series of one."""
+        row = {
+            name: value if isinstance(value, pl.Series) else pl.Series([value])
+            for name, value in values.items()
+        }
+        self.write(table, row)
 
     def write_no_rows(self, table: str) -> None:
         self.write(table, pl.DataFrame(schema=parquet.types(self.pipeline.tables[table])))

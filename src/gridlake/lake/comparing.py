@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
+
 from gridlake.base.connection import Connection, Relation
 from gridlake.base.text import identifier, literal, path_list
 
@@ -27,6 +29,23 @@ def _differs(one: str, other: str, is_double: bool) -> str:
     )
 
 
+def _shared_type(connection: Connection, name: str, states: Sequence[str]) -> str:
+    """The type in which a column is compared: one that holds it in all the states, or else text."""
+    columns = [f"select {identifier(name)} as value {rows}" for rows in states]
+    kinds = [str(connection.sql(column).types[0]) for column in columns]
+    if len(set(kinds)) == 1:
+        return kinds[0]
+    try:
+        shared = str(connection.sql(" union all ".join(columns)).types[0])
+    except (duckdb.BinderException, duckdb.ConversionException):
+        return "VARCHAR"
+    for column, kind in zip(columns, kinds, strict=True):
+        is_lost = f"try_cast(try_cast(value as {shared}) as {kind}) is distinct from value"
+        if connection.execute(f"from ({column}) where {is_lost} limit 1").fetchall():
+            return "VARCHAR"
+    return shared
+
+
 @dataclass
 class Comparison:
     """Its queries know the columns as c0, c1 and so on, so that no name can clash with theirs."""
@@ -43,24 +62,34 @@ class Comparison:
         cls, connection: Connection, before: Path, after: Path, key: Sequence[str]
     ) -> "Comparison":
         """Makes the temporary table `differences`. A column that one state lacks is null there."""
-        old, new = (
-            f"from read_parquet({path_list([str(path)])}, hive_partitioning = false)"
-            for path in (before, after)
-        )
-        both = connection.sql(f"({new}) union all by name ({old})")
-        names, has = [name.lower() for name in both.columns], {}
-        for view, rows in (("before", old), ("after", new)):
-            has[view] = {name.lower() for name in connection.sql(rows).columns}
+        states = {
+            view: f"from read_parquet({path_list([str(path)])}, hive_partitioning = false)"
+            for view, path in (("after", after), ("before", before))
+        }
+        has: dict[str, set[str]] = {}
+        spelt: dict[str, str] = {}  # each column's name, by its lower case
+        for view, rows in states.items():
+            own = connection.sql(rows).columns
+            has[view] = {name.lower() for name in own}
+            spelt |= {name.lower(): name for name in own if name.lower() not in spelt}
+        names = list(spelt)
+        kinds = [
+            _shared_type(
+                connection, spelt[name], [states[view] for view in has if name in has[view]]
+            )
+            for name in names
+        ]
+        for view, rows in states.items():
             columns = (
-                f"{identifier(name) if name in has[view] else 'null'}::{kind} as c{at}"
-                for at, (name, kind) in enumerate(zip(names, both.types, strict=True))
+                f"{identifier(spelt[name]) if name in has[view] else 'null'}::{kind} as c{at}"
+                for at, (name, kind) in enumerate(zip(names, kinds, strict=True))
             )
             connection.execute(f"create temp view {view} as select {', '.join(columns)} {rows}")
         is_keyed = {name.lower() for name in key} <= has["before"] & has["after"]
         comparison = cls(
             connection,
-            both.columns,
-            doubles={at for at, kind in enumerate(both.types) if kind.id in ("double", "float")},
+            list(spelt.values()),
+            doubles={at for at, kind in enumerate(kinds) if kind in ("DOUBLE", "FLOAT")},
             key=[names.index(name.lower()) for name in key] if is_keyed else [],
             new=[at for at, name in enumerate(names) if name not in has["before"]],
             gone=[at for at, name in enumerate(names) if name not in has["after"]],

@@ -34,6 +34,7 @@ class Published:
     error: str | None = None  # why `model` is not what `source` says
     project: str | None = None  # the folder at which its paths start, named as an input would be
     owner: str | None = None  # the config or flow that has published it; unknown before format 5
+    key_checked: str | None = None  # the version of a view in which its key was found to hold
 
 
 Index = Mapping[str, Published]
@@ -49,7 +50,8 @@ def _published(entry: dict[str, Any]) -> Published:
     model = Model.from_json(entry["model"]) if entry["model"] else None
     part = Part(**entry["part"]) if entry["part"] else None
     source = SqlFile(**entry["source"])
-    return Published(source, model, part, entry["error"], entry.get("project"), entry.get("owner"))
+    later = {key: entry.get(key) for key in ("project", "owner", "key_checked")}
+    return Published(source, model, part, entry["error"], **later)
 
 
 def owner_of(index: Index) -> str | None:

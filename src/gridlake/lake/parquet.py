@@ -18,7 +18,8 @@ from pyarrow.parquet import ParquetFile, ParquetWriter
 
 from gridlake.base.connection import borrowed
 from gridlake.base.errors import ModelError
-from gridlake.lake import result_files
+from gridlake.base.text import path_list
+from gridlake.lake import json_values, result_files
 from gridlake.lake.records import Stamp
 from gridlake.spec import builtin
 from gridlake.spec.model import STAMP, Model
@@ -39,13 +40,17 @@ _STAMP_TEXT = pa.dictionary(pa.int8(), pa.large_string())
 _TEXT = pa.dictionary(pa.uint32(), pa.large_string())
 
 
+def has_usual_types(table: Model) -> bool:
+    """Whether Python, JSON and Parquet all have its columns' types."""
+    return all(column.type in _USUAL_TYPES for column in table.columns)
+
+
 @cache
 def types(table: Model) -> pl.Schema:
-    if all(column.type in _USUAL_TYPES for column in table.columns):
+    if has_usual_types(table):
         return pl.Schema({column.name: _USUAL_TYPES[column.type] for column in table.columns})
     with borrowed() as connection:  # it knows every type, but may have to start
-        rows = result_files.with_stand_ins(connection.sql(table.no_rows()), result_files.FOR_POLARS)
-        return pl.DataFrame(rows).schema
+        return pl.DataFrame(result_files.with_stand_ins(connection.sql(table.no_rows()))).schema
 
 
 @cache
@@ -165,6 +170,15 @@ def only_row(parts: list[str]) -> dict[str, Any]:
     for column in STAMP:
         del row[column.name]
     return row
+
+
+def figures(summary: Model, parts: list[str]) -> dict[str, Any]:
+    """A run's summary as its manifest holds it."""
+    if has_usual_types(summary):  # which spares a query
+        return {name: json_values.plain(value) for name, value in only_row(parts).items()}
+    with borrowed() as connection:
+        rows = f"read_parquet({path_list(parts)}, hive_partitioning = false)"
+        return json_values.only_row(connection, rows, summary.own_columns)
 
 
 def extent(part: str, column: str) -> tuple[float, float]:

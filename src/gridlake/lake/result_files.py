@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -10,50 +10,18 @@ from typing import Any, Literal
 import duckdb
 from duckdb.sqltypes import DuckDBPyType
 
-from gridlake.base.connection import Connection, Relation
+from gridlake.base.connection import Relation
 from gridlake.base.disk import replacing
 from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.base.text import guarded, identifier, literal
 from gridlake.lake.history import History
 from gridlake.lake.integrity import read_run
 from gridlake.lake.store import Lake, local_path
-from gridlake.spec.model import Column
+from gridlake.spec.column_types import STAND_INS, stand_in
 
-# DuckDB would write these as a double, in whole milliseconds, or without the offset. With these
-# stand-ins, a cast to the column's type gives every value back exactly.
-EXACT = {
-    "hugeint": "decimal(38, 0)",
-    "uhugeint": "decimal(38, 0)",
-    "interval": "varchar",
-    "time with time zone": "varchar",
-}
-# And polars would not take these as they are.
-FOR_POLARS = EXACT | dict.fromkeys(("enum", "uuid", "json", "bit", "bignum"), "varchar")
 CUT_SHORT = "it was not written whole; is the disk full?"
 _ROWS_AT_ONCE = 10_000
-_TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity)')
-
-
-def _with_stand_ins(kind: DuckDBPyType, stand_ins: Mapping[str, str]) -> str:
-    """A type as SQL, with some types replaced wherever they stand in it."""
-    if kind.id not in ("list", "array", "map", "struct"):
-        return stand_ins.get("enum" if kind.id == "enum" else str(kind).lower(), str(kind))
-    children: dict[str, Any] = dict(kind.children)
-    if kind.id == "array":
-        del children["size"]
-    inner = {name: _with_stand_ins(child, stand_ins) for name, child in children.items()}
-    if kind.id == "map":
-        return f"map({inner['key']}, {inner['value']})"
-    if kind.id == "struct":
-        return f"struct({', '.join(f'{identifier(name)} {each}' for name, each in inner.items())})"
-    return f"{inner['child']}[]"
-
-
-def for_polars(connection: Connection, column: Column) -> str:
-    """Selects a column in a type that polars takes."""
-    name, kind = identifier(column.name), connection.sqltype(column.type)
-    stand_in = _with_stand_ins(kind, FOR_POLARS)
-    return name if stand_in == _with_stand_ins(kind, {}) else f"{name}::{stand_in} as {name}"
+_TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|(-?Infinity)|-?NaN')
 
 
 def columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
@@ -66,18 +34,20 @@ def columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
         yield f"#{place}", kind, name
 
 
-def with_stand_ins(rows: Relation, stand_ins: Mapping[str, str]) -> Relation:
-    """The rows with some types in place of others."""
-    selected = []
-    for value, kind, name in columns(rows):
-        if (stand_in := _with_stand_ins(kind, stand_ins)) != _with_stand_ins(kind, {}):
-            value = f"{value}::{stand_in}"
-        selected.append(f"{value} as {identifier(name)}")
+def with_stand_ins(rows: Relation, stand_ins: Mapping[str, str] = STAND_INS) -> Relation:
+    """The rows in the types that Parquet and polars hold exactly."""
+    selected = (
+        f"{value}::{stand_in(kind, stand_ins)} as {identifier(name)}"
+        for value, kind, name in columns(rows)
+    )
     return rows.project(", ".join(selected))
 
 
 def write_parquet(
-    rows: Relation, path: Path, stand_ins: Mapping[str, str], metadata: Mapping[str, str]
+    rows: Relation,
+    path: Path,
+    stand_ins: Mapping[str, str] = STAND_INS,
+    metadata: Mapping[str, str] | None = None,
 ) -> None:
     options = "format parquet, compression zstd"
     if metadata:
@@ -94,12 +64,18 @@ def _fetched(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
         yield some
 
 
+def _valid(match: re.Match[str]) -> str:
+    text, infinity = match.groups()
+    return text or (f'"{infinity}"' if infinity else "null")
+
+
 def json_lines(rows: Relation) -> Iterator[str]:
+    """An object for each row. NaN is null and an infinity is text, since JSON has neither."""
+
     def finite(line: str) -> str:
-        """JSON has no NaN. DuckDB writes one all the same, wherever it stands in a value."""
         if "NaN" not in line and "Infinity" not in line:
             return line
-        return _TEXT_OR_NOT_FINITE.sub(lambda found: found[1] or "null", line)
+        return _TEXT_OR_NOT_FINITE.sub(_valid, line)
 
     pairs = (f"{literal(name)}, {value}" for value, _, name in columns(rows))
     for some in _fetched(rows.project(f"json_object({', '.join(pairs)})")):
@@ -160,30 +136,16 @@ def replacing_output(target: Path) -> Iterator[Path]:
         raise GridlakeError(f"cannot write {target}: {error.strerror or error}") from error
 
 
-def _has_intervals_that_do_not_fit(rows: Relation) -> bool:
-    """Parquet's intervals have no sign, and no more than about 1,193 hours."""
-    tests = [
-        rf"regexp_matches({value}::varchar, '-\d|\d{{4}}:')"
-        for value, kind, _ in columns(rows)
-        if "INTERVAL" in str(kind)
-    ]
-    return bool(tests) and bool(rows.filter(" or ".join(tests)).limit(1).project("1").fetchall())
-
-
 def save_parquet(rows: Relation, target: Path, metadata: Mapping[str, str] | None = None) -> None:
-    """The file is replaced whole or not at all."""
-
-    # DuckDB would write a 128-bit sum as a double, and JSON so that polars reads bytes.
-    stand_ins = {"hugeint": "bigint", "uhugeint": "bigint", "json": "varchar"}
-    if _has_intervals_that_do_not_fit(rows):
-        stand_ins["interval"] = "varchar"
+    """Write a file for other tools, whole or not at all. A sum is 64 bits wide if it fits."""
+    stand_ins = dict(STAND_INS)
+    del stand_ins["geometry"]  # which DuckDB writes as GeoParquet
     with replacing_output(target) as draft:
-        try:
-            write_parquet(rows, draft, stand_ins, metadata or {})
-        except duckdb.ConversionException:
+        for narrow in ("bigint", STAND_INS["hugeint"]):
+            with suppress(duckdb.ConversionException):
+                return write_parquet(rows, draft, stand_ins | {"hugeint": narrow}, metadata)
             draft.unlink(missing_ok=True)
-            stand_ins |= dict.fromkeys(("hugeint", "uhugeint"), "decimal(38, 0)")
-            write_parquet(rows, draft, stand_ins, metadata or {})
+        return write_parquet(rows, draft, stand_ins | {"hugeint": "varchar"}, metadata)
 
 
 def save_text(lines: Iterable[str], target: Path) -> None:

@@ -1,10 +1,12 @@
 """The lake's folder: finding it, opening it, and changing it by a run or in the ledger."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
+from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -63,18 +65,25 @@ def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
     return str(folder / os.path.expanduser(given))
 
 
+def _toml_number(text: str) -> float | Decimal:
+    """A float, unless that would lose digits, which a `decimal` option may need."""
+    number = float(text)
+    return number if math.isnan(number) or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+
+
 def read_config(path: Path, content: bytes | None = None) -> dict[str, Any]:
     """`content` stands for the file's own."""
     import tomllib  # slow to import, and many commands are given their lake
 
     try:
-        return tomllib.loads(
-            (path.read_bytes() if content is None else content).decode("utf-8-sig")
-        )
+        text = (path.read_bytes() if content is None else content).decode("utf-8-sig")
+        return tomllib.loads(text, parse_float=_toml_number)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeError) as error:
-        raise UsageError(f"{path}: {error}") from error
+    except ValueError as error:  # also for an integer of more digits than Python reads
+        raise UsageError(f"{path}: {str(error).partition('; use sys.')[0]}") from error
+    except InvalidOperation as error:
+        raise UsageError(f"{path}: a number's exponent is too large") from error
     except RecursionError as error:
         raise UsageError(f"{path}: its lists or tables are nested too deeply") from error
 

@@ -19,6 +19,7 @@ from gridlake.base.connection import (
 from gridlake.base.disk import checksum, files_matching, replacing
 from gridlake.base.errors import LakeError, ModelError, QueryError, UsageError
 from gridlake.base.progress import showing_progress
+from gridlake.base.text import identifier
 from gridlake.base.threads import interruptible
 from gridlake.engine.routes import Router
 from gridlake.lake import catalog, health, model_index, result_files, verify, views
@@ -26,7 +27,7 @@ from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Folders, StageResult
-from gridlake.spec import lineage, loader
+from gridlake.spec import column_types, lineage, loader
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
 
 log = logging.getLogger("gridlake")
@@ -112,8 +113,11 @@ class ModelBuilder:
         self._show(model, model_index.rows_of(self.lake, model, None))
         model = loader.bind(self.connection, model, model.sql_name)
         # The lake must answer without the project's folder, so it keeps what was read from files.
-        if not (model.stored or model.reads_files):
-            return Published(source, model)
+        is_view = not (model.stored or model.reads_files)
+        refused = () if is_view else column_types.NOT_IN_PARQUET
+        column_types.refuse_types(self.connection, model, refused)
+        if is_view:
+            return Published(source, model, key_checked=self._check_key_of_view(model))
         model = replace(model, stored=True)
         part = self.before[model.full_name].part if model.full_name in self.before else None
         if part is None or not self._still_holds(model, part):
@@ -123,9 +127,28 @@ class ModelBuilder:
         self._show(model, model_index.rows_of(self.lake, model, part))
         return Published(source, model, part)
 
+    def _is_volatile(self, model: Model) -> bool:
+        return model.is_volatile or any(map(self.versions.is_volatile, model.reads))
+
+    def _check_key_of_view(self, model: Model) -> str | None:
+        """Check a view's key if its rows may have changed. Gives the version in which it holds."""
+        last = self.before.get(model.full_name)
+        if not model.key or self.scratch is None:
+            return None
+        version = self.versions.of_query(model)
+        if self._is_volatile(model) or not last or last.key_checked != version:
+            self._require_sound(model)
+            # The check reads its rows three times, so the view is run once and its key is saved.
+            key = tuple(column for column in model.columns if column.name in model.key)
+            path = self.scratch / "key.parquet"
+            with loader.naming(model.path):
+                self._write(model, path, ", ".join(identifier(column.name) for column in key))
+                self._check_key(replace(model, columns=key), path)
+            path.unlink()
+        return version
+
     def _still_holds(self, model: Model, part: Part) -> bool:
-        reads_a_volatile_table = any(map(self.versions.is_volatile, model.reads))
-        if model.reads_files or model.is_volatile or reads_a_volatile_table:
+        if model.reads_files or self._is_volatile(model):
             return False
         path = model_index.folder(self.lake) / part.name
         return self.versions.is_fresh(model, part) and checksum(path) == part.checksum
@@ -150,9 +173,9 @@ class ModelBuilder:
             self._check_key(model, draft)
         return Part(path.name, path.stat().st_size, checksum(path), version)
 
-    def _write(self, model: Model, path: Path) -> None:
+    def _write(self, model: Model, path: Path, columns: str = "*") -> None:
         def write(rows: Relation) -> None:
-            result_files.write_parquet(rows, path, result_files.EXACT, {})
+            result_files.write_parquet(rows, path)
 
         as_a_view = {**self.built, model.full_name: Published(model, model)}
         with (
@@ -161,7 +184,7 @@ class ModelBuilder:
             closing(Router(self.connection, self.memory)) as router,
         ):
             lake = replace(self.snapshot, models=as_a_view)
-            router.answer(lake, f"from {model.sql_name}", write, progress)
+            router.answer(lake, f"select {columns} from {model.sql_name}", write, progress)
 
     def _check_key(self, model: Model, part: Path) -> None:
         if not model.key:
@@ -239,6 +262,12 @@ def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], folders: Folders)
             entry.part and versions.is_volatile(entry.source.full_name) for entry in entries
         )
         and not snapshot.outdated_models()
+        and all(
+            entry.key_checked == versions.of_query(entry.model)
+            and not versions.is_volatile(entry.source.full_name)
+            for entry in entries
+            if entry.model and entry.model.key and not entry.part
+        )
         # An edit to a user's pipeline may have changed the columns of a view that reads it.
         and not any(
             name.partition(".")[0] in snapshot.own_pipelines

@@ -6,7 +6,6 @@ file before any input is read. docs/pipelines.md describes the folder.
 
 import ast
 import hashlib
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
@@ -17,7 +16,8 @@ from gridlake.base.connection import Connection, closed_connection, use_schema
 from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.base.parser import without_comments
 from gridlake.base.text import identifier
-from gridlake.spec import loader, loops
+from gridlake.spec import column_types, fingerprint, loader, loops
+from gridlake.spec.header import header_of
 from gridlake.spec.model import (
     LAKE_SCHEMA,
     NAME,
@@ -61,8 +61,6 @@ def _check_columns(model: Model, has_run_id: bool) -> None:
             raise ModelError(
                 f"{model.path}: gridlake uses the name {column.name}; rename that column"
             )
-        if re.search(r"(?i)\bunion\(|\bvariant\b", column.type):
-            raise ModelError(f"{model.path}: {column.name} is a {column.type}; cast it to one type")
     if wrong := {*model.not_null, *dict(model.defaults)} - set(model.names):
         raise ModelError(f"{model.path}: {unknown('column', min(wrong), model.names)}")
     if all(name.lower() in _STAMP_NAMES for name in model.names):
@@ -90,9 +88,9 @@ class _Folder:
         file = loader.read(self.schema, path, self.shown(path))
         self.seen.add(path)
         self.tokens += [
-            file.name,
-            loader.header_of(file.text).settings,
-            without_comments(file.text),
+            path.relative_to(self.path).as_posix(),  # an audit's folder says when it runs
+            header_of(file).settings,
+            fingerprint.tokens_of(self.connection, file.text),
         ]
         return file
 
@@ -115,8 +113,14 @@ class _Folder:
             self.connection.execute(f"drop view if exists {file.sql_name}")
             self.connection.execute(file.text)
             model = loader.bind(self.connection, loader.declared(file, None), file.sql_name)
+            checks = self.connection.execute(
+                "select 'select ' || expression from duckdb_constraints() where expression not null"
+            ).fetchall()
+            is_volatile = any(
+                parser.parse(self.connection, check).is_volatile for (check,) in checks
+            )
             self.connection.execute(f"drop table {file.sql_name}")
-        return model
+        return replace(model, is_volatile=is_volatile)
 
     def query(self, file: SqlFile, known: Sequence[str]) -> Model:
         model = loader.parse(self.connection, file, known)
@@ -154,7 +158,8 @@ class _Folder:
         moves = tuple(loop.moves(steps, working))
         model = self.query(file, [*known, *working])
         reads = loop.reads | (set(model.reads) - set(working))
-        return replace(model, loop=moves, reads=tuple(sorted(reads)))
+        is_volatile = model.is_volatile or loop.is_volatile
+        return replace(model, loop=moves, reads=tuple(sorted(reads)), is_volatile=is_volatile)
 
     def with_function(self, model: Model, path: Path, known: list[str]) -> Model:
         """The model, which then also reads the tables that its function takes."""
@@ -177,14 +182,40 @@ class _Folder:
         reads = {*model.reads, *(f"{self.schema}.{name}" for name in names)}
         return replace(model, reads=tuple(sorted(reads)))
 
+    def _with_columns(self, model: Model) -> Model:
+        loops.bind(self.connection, model.loop)
+        model = loader.bind(self.connection, model, f"({model.query}\n)")
+        loops.drop_working_tables(self.connection, model.loop)
+        return model
+
+    def _is_handed_on(self, model: Model, name: str) -> bool:
+        """Whether a query's column `run_id`, `job` or `input` is that of a table that it reads.
+
+        The tables are shown with a type for that column that nothing else has.
+        """
+        marker = "ENUM('handed on')"
+        for table in map(self.tables.__getitem__, model.reads):
+            rows = f"select * replace (null::{marker} as {name}) from ({table.no_rows()})"
+            self.connection.execute(f"create or replace view {table.sql_name} as {rows}")
+        try:
+            columns = self._with_columns(model).columns
+        except ModelError:  # it computes with the column, as in `input[1:3]`
+            return False
+        return any((column.name.lower(), column.type) == (name, marker) for column in columns)
+
     def bound(self, model: Model) -> Model:
         """The model of a query, with its columns."""
         texts = [model.text, *(each.query for each in loops.flattened(model.loop))]
         sees_stamp = self.sees_stamp(texts, model.reads)
         self.show(model.reads, sees_stamp)
-        loops.bind(self.connection, model.loop)
-        model = loader.bind(self.connection, model, f"({model.query}\n)")
-        loops.drop_working_tables(self.connection, model.loop)
+        model = self._with_columns(model)
+        # The lake writes these columns itself, which would replace any other value.
+        for name in map(str.lower, model.names):
+            if not self.is_builtin and name in _STAMP_NAMES and not self._is_handed_on(model, name):
+                raise ModelError(
+                    f"{model.path}: gridlake uses the name {name}; rename that column, "
+                    f"or select a table's {name} as it is"
+                )
         return replace(model, sees_stamp=sees_stamp)
 
     def _with_remarks_of_inputs(self, model: Model) -> Model:
@@ -216,6 +247,7 @@ class _Folder:
         has_run_id = model.sees_stamp and "run_id" in map(str.lower, model.names)
         _check_columns(model, has_run_id)
         if not self.is_builtin:
+            column_types.refuse_types(self.connection, model, column_types.NOT_IN_POLARS)
             self._check_defaults(model)
             model = replace(model, in_reading_order=model.name == "cells")
         own = [each for each in model.columns if each.name.lower() not in _STAMP_NAMES]
@@ -335,7 +367,7 @@ def load(path: Path, is_builtin: bool = False) -> Pipeline:
     tables = {table.name: table for table in folder.tables.values()}
     # That of `cells` is the readers', and so counts for a user's pipeline too.
     revised = [tables["cells"], tables["summary"]] if is_builtin else [tables["cells"]]
-    revisions = [int(loader.header_of(each.text).value("revision", "0")) for each in revised]
+    revisions = [int(header_of(each).value("revision", "0")) for each in revised]
     return Pipeline(
         name=name,
         tables=tables,

@@ -6,7 +6,7 @@ for which the tables that it reads must exist.
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
@@ -16,58 +16,10 @@ from gridlake.base import parser
 from gridlake.base.connection import Connection
 from gridlake.base.disk import files_matching
 from gridlake.base.errors import ModelError, QueryError, unknown
+from gridlake.spec.header import header_of
 from gridlake.spec.model import LAKE_SCHEMA, Check, Column, Model, Pipeline, SqlFile
 
-_SETTINGS = ("key", "nullable", "not null", "default", "severity", "revision")
-_MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
 _SEVERITIES = ("error", "warn")
-
-
-@dataclass(frozen=True)
-class Header:
-    """The comments above the query. Those before the first setting or mark are the grain."""
-
-    grain: str
-    settings: list[tuple[str, str]]
-
-    def has(self, mark: str) -> bool:
-        return any(name == mark for name, _ in self.settings)
-
-    def value(self, setting: str, default: str = "") -> str:
-        return dict(self.settings).get(setting, default)
-
-    def columns(self, setting: str) -> tuple[str, ...]:
-        if not self.has(setting):
-            return ()
-        return tuple(name.strip().strip('"') for name in self.value(setting).split(","))
-
-    @property
-    def defaults(self) -> tuple[tuple[str, str], ...]:
-        """The two sides of each `default: column = SQL`."""
-        sides = (value.partition("=") for name, value in self.settings if name == "default")
-        return tuple((column.strip(), sql.strip()) for column, _, sql in sides)
-
-
-def header_of(text: str) -> Header:
-    lines = (line.strip() for line in text.splitlines() if line.strip())
-    grain: list[str] = []
-    settings: list[tuple[str, str]] = []
-    in_block = False
-    for line in lines:
-        if in_block or line.startswith("/*"):
-            in_block = "*/" not in line
-            comment = line.partition("*/")[0].strip("/* ")
-        elif line.startswith("--"):
-            comment = line.strip("- ")
-        else:
-            break
-        name, colon, value = comment.partition(":")
-        name = name.strip().lower()
-        if (colon and name in _SETTINGS) or comment.lower() in _MARKS:
-            settings.append((name, value.strip()))
-        elif comment and not settings:
-            grain.append(comment)
-    return Header(" ".join(grain), settings)
 
 
 def column_remarks(text: str, declared: bool) -> dict[str, str]:
@@ -118,7 +70,7 @@ def _resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
 
 def declared(file: SqlFile, query: str | None) -> Model:
     """A file's model as far as its header tells it."""
-    header = header_of(file.text)
+    header = header_of(file)
     return Model(
         **vars(file),
         query=query,
@@ -201,7 +153,7 @@ def parse_check(
     connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
 ) -> Check:
     """A check that may read the `known` tables, and files by paths that start at `folder`."""
-    severity = header_of(file.text).value("severity", "error").lower()
+    severity = header_of(file).value("severity", "error").lower()
     if severity not in _SEVERITIES:
         raise ModelError(f"{file.path}: severity must be error or warn, not {severity!r}")
     model = parse(connection, file, known, folder)

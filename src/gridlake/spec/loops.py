@@ -20,8 +20,10 @@ def steps_in(path: Path, shown: str) -> Any:
 
     try:
         declared = tomllib.loads(loader.text_of(path, shown))
-    except tomllib.TOMLDecodeError as error:
-        raise ModelError(f"{shown}: {error}") from error
+    except ValueError as error:  # also for an integer of more digits than Python reads
+        raise ModelError(f"{shown}: {str(error).partition('; use sys.')[0]}") from error
+    except RecursionError as error:
+        raise ModelError(f"{shown}: its lists or tables are nested too deeply") from error
     if wrong := declared.keys() - {"steps"}:
         raise ModelError(f"{shown}: {unknown('key', min(wrong), ['steps'])}")
     return declared.get("steps")
@@ -36,12 +38,14 @@ class Loop:
     tables: list[str]  # the pipeline's, by their full names
     parse: Callable[[Path, list[str]], Model]  # a query that may read some tables
     reads: set[str] = field(default_factory=set)
+    is_volatile: bool = False  # a step asks for the time or for chance
 
     def _move(self, name: str, working: list[str]) -> Move:
         if name not in self.queries:
             raise ModelError(f"{self.shown}: {unknown('query', name, list(self.queries))}")
         model = self.parse(self.queries[name], [*self.tables, *working])
         self.reads.update(set(model.reads) - set(working))
+        self.is_volatile |= model.is_volatile
         return Move(name, model.path, str(model.query))
 
     def moves(self, steps: Any, working: list[str]) -> Iterator[Move]:

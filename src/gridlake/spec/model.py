@@ -184,6 +184,12 @@ class Pipeline:
     def is_builtin(self) -> bool:
         return self.folder is None
 
+    def asks_for_time_or_chance(self, thorough: bool) -> bool:
+        """Whether two runs of one input may differ. `thorough` counts the thorough audits too."""
+        audits = (audit for audit in self.audits if thorough or not audit.is_thorough)
+        queries: list[Model | Check] = [*self.tables.values(), *audits]
+        return any(query.is_volatile for query in queries)
+
     def table(self, name: str) -> Model:
         """By its full name or its short one."""
         return self.tables[name.removeprefix(f"{self.name}.")]

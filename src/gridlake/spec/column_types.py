@@ -1,0 +1,132 @@
+"""DuckDB's types: which a file can hold, and which stand in for the others."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from duckdb.sqltypes import DuckDBPyType
+
+from gridlake.base.connection import Connection
+from gridlake.base.errors import ModelError
+from gridlake.base.text import identifier
+from gridlake.spec.model import Model
+
+INTEGERS = tuple(
+    f"{sign}{name}"
+    for sign in ("", "u")
+    for name in ("tinyint", "smallint", "integer", "bigint", "hugeint")
+)
+FLOATS = ("float", "double")
+_COARSE_MOMENTS = ("date", "timestamp_s", "timestamp_ms")
+
+STAND_INS = {
+    "hugeint": "decimal(38, 0)",  # DuckDB would write a double. A sum stays a number
+    "uhugeint": "varchar",  # a hash may have 39 digits
+    "interval": "varchar",  # Parquet's has no sign and no microseconds, and polars cannot read it
+    "time": "varchar",  # Arrow has no 24:00:00
+    "time_ns": "varchar",
+    "time with time zone": "varchar",  # Parquet has no offset
+    "timestamp_s": "timestamp",  # polars has no such unit
+    "geometry": "blob",  # WKB
+    **dict.fromkeys(("enum", "uuid", "json", "bit", "bignum"), "varchar"),  # polars reads bytes
+}
+"""What is written to Parquet, and handed to polars, in place of a type.
+
+A cast to the type gives every value back exactly.
+"""
+
+NOT_IN_PARQUET = ("variant", "type")
+NOT_IN_POLARS = (*NOT_IN_PARQUET, "union")
+
+Replace = Callable[[DuckDBPyType], str | None]
+
+
+def members(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
+    """The names and types of what a nested type holds. A tuple's are named as in Parquet."""
+    if kind.id not in ("list", "array", "map", "struct", "tuple", "union"):
+        return []
+    children = [(name, child) for name, child in kind.children if isinstance(child, DuckDBPyType)]
+    if kind.id == "tuple":
+        return [(f"element{place}", child) for place, (_, child) in enumerate(children, 1)]
+    return children[1:] if kind.id == "union" else children  # a union's first is its tag
+
+
+def within(kind: DuckDBPyType) -> Iterator[DuckDBPyType]:
+    """A type, and all that it holds at any depth."""
+    yield kind
+    for _, member in members(kind):
+        yield from within(member)
+
+
+def replaced(kind: DuckDBPyType, replace: Replace) -> str:
+    """A type as SQL, with others for the plain types in it for which `replace` gives one.
+
+    An array becomes a list, because pyarrow cannot read a null array that DuckDB has written.
+    """
+    inner = {name: replaced(member, replace) for name, member in members(kind)}
+    if not inner:
+        return replace(kind) or str(kind)
+    if kind.id in ("list", "array"):
+        return f"{inner['child']}[]"
+    if kind.id == "map":
+        return f"map({inner['key']}, {inner['value']})"
+    fields = ", ".join(f"{identifier(name)} {member}" for name, member in inner.items())
+    return f"union({fields})" if kind.id == "union" else f"struct({fields})"
+
+
+def stand_in(kind: DuckDBPyType, stand_ins: Mapping[str, str] = STAND_INS) -> str:
+    """The type in which a value is written to a file, as SQL."""
+    return replaced(kind, lambda plain: stand_ins.get("json" if str(plain) == "JSON" else plain.id))
+
+
+def _cannot_be_kept(kind: DuckDBPyType) -> bool:
+    """DuckDB cannot save a catalog with a coordinate system in it, nor write an empty struct."""
+    return str(kind).startswith("GEOMETRY(") or (kind.id == "struct" and not kind.children)
+
+
+def refuse_types(connection: Connection, model: Model, refused: tuple[str, ...]) -> None:
+    """Raise ModelError for a column that no table can have, or with a `refused` type in it."""
+    for column in model.columns:
+        if column.type == "aggregate_state" or any(
+            _cannot_be_kept(kind) or kind.id in refused
+            for kind in within(connection.sqltype(column.type))
+        ):
+            raise ModelError(
+                f"{model.path}: {column.name} is a {column.type}, which cannot be stored; "
+                "cast it to one type, such as varchar"
+            )
+
+
+def _as_text(kind: DuckDBPyType) -> str | None:
+    return "varchar" if _with_more_digits(kind) else None
+
+
+def _with_any_size(kind: DuckDBPyType) -> str | None:
+    if kind.id in (*INTEGERS, "decimal"):
+        return "double"
+    return "timestamp" if kind.id in _COARSE_MOMENTS else None
+
+
+def _with_more_digits(kind: DuckDBPyType) -> str | None:
+    if kind.id == "decimal":
+        return f"decimal(38, {min(int(str(dict(kind.children)['scale'])) + 10, 38)})"
+    if kind.id in INTEGERS:
+        return "decimal(38, 10)"
+    if kind.id in (*_COARSE_MOMENTS, "timestamp"):
+        return "timestamp_ns"
+    return {"time": "time_ns", "timestamp with time zone": "timestamptz_ns"}.get(kind.id)
+
+
+def is_rounded(value: str, kind: DuckDBPyType) -> str:
+    """SQL that tells whether a cast to `kind` would drop digits of a number or of a time.
+
+    It compares the value before and after the cast in two finer types, since none has both all the
+    digits and all the range. Both go there by their text, so that the double 0.1 is the decimal
+    0.1. A float or a double may always round.
+    """
+    text, tests = replaced(kind, _as_text), []
+    for finer in dict.fromkeys((replaced(kind, _with_any_size), replaced(kind, _with_more_digits))):
+        before, after = (
+            f"try_cast(try_cast({side} as {text}) as {finer})"
+            for side in (value, f"{value}::{kind}")
+        )
+        tests.append(f"{before} is distinct from {after}")
+    return f"({' or '.join(tests)})"

@@ -1,0 +1,114 @@
+"""The comments above a SQL file's query: its grain, its settings and its marks."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from gridlake.base.errors import ModelError
+from gridlake.spec.model import SqlFile
+
+_COLUMNS = r'(\w+|"[^"]+")( *, *(\w+|"[^"]+"))*'
+# What each setting's value looks like, by which a misspelt setting is told from prose.
+_SETTINGS = {
+    "key": _COLUMNS,
+    "nullable": _COLUMNS,
+    "not null": _COLUMNS,
+    "default": r"\S+ *=.+",
+    "severity": r"warn\w*|error",
+    "revision": None,  # only built-ins have one, and `Version: 2` is prose
+}
+_MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
+
+
+@dataclass(frozen=True)
+class Header:
+    """The comments above the query. Those before the first setting or mark are the grain."""
+
+    grain: str
+    settings: list[tuple[str, str]]
+
+    def has(self, mark: str) -> bool:
+        return any(name == mark for name, _ in self.settings)
+
+    def value(self, setting: str, default: str = "") -> str:
+        return dict(self.settings).get(setting, default)
+
+    def columns(self, setting: str) -> tuple[str, ...]:
+        if not self.has(setting):
+            return ()
+        return tuple(name.strip().strip('"') for name in self.value(setting).split(","))
+
+    @property
+    def defaults(self) -> tuple[tuple[str, str], ...]:
+        """The two sides of each `default: column = SQL`."""
+        sides = (value.partition("=") for name, value in self.settings if name == "default")
+        return tuple((column.strip(), sql.strip()) for column, _, sql in sides)
+
+
+def _comments(text: str) -> Iterator[str]:
+    """The lines of the comments with which a file starts."""
+    in_block = False
+    for line in filter(None, map(str.strip, text.splitlines())):
+        if in_block or line.startswith("/*"):
+            in_block = "*/" not in line
+            yield line.partition("*/")[0].strip("/* ")
+        elif line.startswith("--"):
+            yield line.strip("- ")
+        else:
+            return
+
+
+def _is_close(written: str, name: str) -> bool:
+    """Whether they differ by about a letter, or by two neighbours that have changed places."""
+    written = re.sub(r"[\s_-]+", " ", written.strip().lower())
+    swaps = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
+    return written in swaps or SequenceMatcher(None, written, name).ratio() >= 0.85
+
+
+def _setting_meant(comment: str, text: str) -> str | None:
+    """The setting that a comment nearly is, as in `keys: row` or `key = row`."""
+    comment = re.sub(r"^(primary|unique)[ _]", "", comment.lower())
+    parts = re.fullmatch(r"(not[ _-]?\w+|\w+)(\s*[:=]\s*|\s+)(.+)", comment)
+    if not parts:
+        return None
+    written, separator, value = parts.groups()
+    for name, form in _SETTINGS.items():
+        if form and _is_close(written, name) and re.fullmatch(form, value):
+            # With no colon, `key figures` is prose unless the file has such a column.
+            words = re.findall(r"\w+", re.sub(r"--.*|/\*[\s\S]*?\*/", "", text.lower()))
+            names_columns = set(re.findall(r"\w+", value)) <= set(words)
+            if separator.strip() or form != _COLUMNS or names_columns:
+                return f"{name}: {value}"
+    return None
+
+
+def _mark_meant(comment: str, line_before: str) -> str | None:
+    """The mark that a comment nearly is, as in `store` or `stored: true`."""
+    if comment.endswith(".") and line_before and not line_before.endswith("."):
+        return None  # the end of a sentence
+    written = re.sub(r"(?i)\s*[:=]\s*(true|yes)?$|[.;]$", "", comment)
+    return next((mark for mark in _MARKS if _is_close(written, mark)), None)
+
+
+def header_of(file: SqlFile) -> Header:
+    """Raises ModelError for a near miss of a setting or a mark, which would be taken for prose."""
+    grain: list[str] = []
+    settings: list[tuple[str, str]] = []
+    prose = ""  # the line before, if it was prose
+    for comment in _comments(file.text):
+        name, colon, value = comment.partition(":")
+        name = name.strip().lower()
+        if (colon and name in _SETTINGS) or comment.lower() in _MARKS:
+            settings.append((name, value.strip()))
+            prose = ""
+            continue
+        if meant := _setting_meant(comment, file.text) or _mark_meant(comment, prose):
+            raise ModelError(
+                f"{file.path}: `-- {comment}` has no effect; did you mean `-- {meant}`? "
+                "If it is only a comment, reword it"
+            )
+        prose = comment
+        if comment and not settings:
+            grain.append(comment)
+    return Header(" ".join(grain), settings)
