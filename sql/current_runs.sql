@@ -4,5 +4,5 @@ select
     run_id::varchar as run_id,  -- its start in UTC, then a digest of job and input
     pipeline::varchar as pipeline,
     job::varchar as job,
-    input::varchar as input  -- relative to the lake's parent folder if it lies below that
+    input::varchar as input  -- as its config spells it, or else from the lake's parent folder
 from internal.current_runs

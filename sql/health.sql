@@ -8,7 +8,7 @@ with recorded as (
 select
     kind,  -- job, model, check or export; or config, while `serve` cannot take it up
     name,
-    state,  -- ok, failing, or stale if something that it needs is failing or it is behind
+    state,  -- ok, failing, or stale if it is out of date
     error,  -- why it is not ok
     (attempts -> id ->> 'checked_at')::timestamp as checked_at  -- UTC: the end of its last attempt
 from internal.health

@@ -215,7 +215,8 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     """From here on the job has a schedule, and no followers."""
     write("inbox/bad.txt", "@x\n")
     changed = CONFIG.replace("threshold = 4", "threshold = 2\nevery = 2")
-    write("gridlake.toml", changed.replace('after = ["warehouse"]', 'after = ["nightly"]'))
+    changed += '[jobs.idle]\npipeline = "peel"\ninputs = ["games"]\n'
+    write("gridlake.toml", changed.replace('after = ["warehouse"]', 'after = ["idle"]'))
     logs("Serving warehouse (peel): every 2 s")
     write("gridlake.toml", "[jobs")
     logs("warehouse: the last good config holds")
@@ -238,6 +239,7 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
     monkeypatch.setenv("PREFECT_SERVER_REGISTER_BLOCKS_ON_START", "false")
     write("gridlake.toml", CONFIG)
     write("garden.txt", "AB\n")
+    Path("games").mkdir()
     shutil.copytree(ROOT / "sql/peel", "erode")
     write("models/total.sql", "-- stored\nselect max(removed) from peel.summary")
     cells = "select run_id, input, row, col, round as value from peel.removals"

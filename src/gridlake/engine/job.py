@@ -91,7 +91,9 @@ class Job:
         """A name for all that decides which rows the job gives, apart from its inputs' content."""
         pipeline, checks = self.pipeline, [check.query for check in self.checks]
         definition = "" if pipeline.is_builtin else pipeline.fingerprint
-        rules = [pipeline.name, pipeline.revision, definition, self.parameters, checks]
+        # Its own options count as they were given, because a default may be the time.
+        options = self.parameters | {name: self.keys.get(name) for name in self.own_values}
+        rules = [pipeline.name, pipeline.revision, definition, options, checks]
         inputs = [self.paths, self.settings.on_missing, self.after, self.model, self.model_sql]
         return digest(json.dumps([rules, inputs], sort_keys=True))
 

@@ -30,7 +30,7 @@ class Record:
     declared_at: str | None = None
     checked_at: str | None = None
     error: str | None = None
-    stale: str | None = None  # why its last attempt has left it out of date
+    stale: str | None = None  # why a job's last attempt has left it out of date
     after: list[str] = field(default_factory=list)  # the jobs that a job follows
     is_scheduled: bool = False
     version: str | None = None  # of a job, as its config now has it
@@ -116,10 +116,14 @@ def sources_of(
     ]
 
 
+def left_with_inputs(states: Iterable[Health], owner: str | None) -> list[Health]:
+    """The jobs that have left a config while they kept inputs, which no other job now has."""
+    return [job for job in states if job.has_kept_inputs and job.owner == owner]
+
+
 def obstacle_to(tables: Collection[str], states: Collection[Health], owner: str) -> str | None:
     """Why some tables of a config are not those that a new lake would have, if they are not."""
-    left = [job for job in states if job.has_kept_inputs and job.owner == owner]
-    return _first_obstacle([*left, *sources_of(tables, states, owner)])
+    return _first_obstacle([*left_with_inputs(states, owner), *sources_of(tables, states, owner)])
 
 
 def _first_obstacle(states: Iterable[Health]) -> str | None:
@@ -302,6 +306,7 @@ def assess(
             versions.of_table(table) == version for table, version in record.tables.items()
         )
         behind = record.altered if is_current else "it is behind the lake; the next run writes it"
-        needs = [*failing_checks.get(record.owner, ()), *needs]
-        assessment.add(record, needs, record.error, record.stale or behind)
+        left = left_with_inputs(assessment.found.values(), record.owner)
+        needs = [*failing_checks.get(record.owner, ()), *left, *needs]
+        assessment.add(record, needs, record.error, behind)
     return list(assessment.found.values())

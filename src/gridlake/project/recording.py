@@ -207,12 +207,10 @@ class Recorder:
 
     def export_left_out(self, obstacle: str | None = None) -> None:
         # Any other job that the export waits for will run, or sends an alert of its own.
-        states = Snapshot.of(self.lake).health if obstacle else ()
-        if any(state.has_kept_inputs and state.owner == self.owner for state in states):
+        if obstacle and health.left_with_inputs(Snapshot.of(self.lake).health, self.owner):
             self.failures["export"] = {"": f"it waits, because {obstacle}"}
         with self._records() as records:
-            record = self._record(records, "export", self._export_name() or "")
-            record.began, record.stale = None, obstacle and f"it waits, because {obstacle}"
+            self._record(records, "export", self._export_name() or "").began = None
 
     def stopped(self, jobs: Sequence[str], cause: object) -> None:
         for job in jobs:

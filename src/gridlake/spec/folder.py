@@ -230,7 +230,8 @@ class _Folder:
     def _qualified(self, model: Model) -> str | None:
         """Its query with the schema before each table, or a temporary table could stand in."""
         schemas = {name.partition(".")[2]: identifier(self.schema) for name in model.reads}
-        return model.query and parser.with_schemas(self.connection, model.query, schemas)
+        with loader.naming(model.path):
+            return model.query and parser.with_schemas(self.connection, model.query, schemas)
 
     def _check_defaults(self, model: Model) -> None:
         """They go into the lake's views, where a bad one would spoil them all."""
