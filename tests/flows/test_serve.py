@@ -229,10 +229,13 @@ def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
     assert config["title"] == "gridlake: the config failing"
     assert "inbox/bad.txt: line 1, column 2: unknown symbol" in job["message"]
     ticks = {"deployments": {"name": {"any_": ["warehouse"]}}, "sort": "START_TIME_ASC"}
-    eventually(lambda: len(ask(api, "flow_runs", flow_runs=ENDED, **ticks)) > 1, pause=0.5)
-    done = ask(api, "flow_runs", flow_runs=ENDED, **ticks)
-    assert done[1]["state_type"] == "FAILED"
-    assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(done))
+
+    def worked():
+        ended = ask(api, "flow_runs", flow_runs=ENDED, **ticks)
+        return [run for run in ended if run["state_name"] != "Skipped"]
+
+    eventually(lambda: worked()[-1]["state_type"] == "FAILED", pause=0.5)
+    assert all(one["end_time"] <= other["start_time"] for one, other in pairwise(worked()))
 
 
 def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, monkeypatch):

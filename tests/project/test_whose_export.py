@@ -90,8 +90,9 @@ def test_a_file_in_the_way_is_left_alone():
     exporting()
     Path("out/peel").mkdir(parents=True)
     pl.DataFrame({"mine": [1]}).write_parquet("out/peel/rounds.parquet")
-    for command in (["run"], ["export", "out", "peel.rounds"]):
-        assert "rounds.parquet is in the way" in cli(*command, code=1).stderr
+    assert "rounds.parquet is in the way" in cli("run", code=1).stderr
+    shutil.copytree("out", "once")
+    assert "rounds.parquet is in the way" in cli("export", "once", "peel.rounds", code=1).stderr
     assert (pl.read_parquet("out/peel/rounds.parquet").columns, removed()) == (["mine"], [1, 2])
 
 
@@ -184,9 +185,11 @@ def test_the_unsigned_export_of_a_released_lake_is_its_own_and_no_other_s():
 def test_an_export_that_is_signed_with_the_plain_path_is_its_lake_s_and_no_copy_s(has_moved):
     shutil.copytree(ROOT / "tests/lake/released/format-4", ".", dirs_exist_ok=True)
     shutil.copytree("lake", "copy")
-    assert "another lake" in cli("export", "out", "peel.summary", "--lake", "copy", code=1).stderr
+    edit('lake = "lake"', 'lake = "copy"')
+    assert "another lake" in cli("run", code=1).stderr
     lake = Path("lake").rename("moved") if has_moved else "lake"
-    cli("export", "out", "peel.summary", "--lake", lake)
+    edit('lake = "copy"', f'lake = "{lake}"')
+    assert "exported" in cli("run").stdout
 
 
 @pytest.mark.xdist_group("buckets")

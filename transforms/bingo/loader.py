@@ -207,7 +207,6 @@ LOADER = Loader(
     BingoSummary,
     steps_in(__name__),
     _parameters,
-    rules=lambda options: ("win", "masks", "need"),
     answers=("first_score", "last_score"),
     remarks=_winners,
 )

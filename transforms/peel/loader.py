@@ -64,7 +64,6 @@ LOADER = Loader(
     PeelSummary,
     grids.with_steps_in(__name__),
     grids.parameters,
-    rules=lambda options: ("occupied", "threshold", "neighbours"),
     answers=("accessible", "removed"),
     rasters=_rasters,
 )

@@ -77,11 +77,6 @@ def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
     return {"edge_depth": None, "edge_metres": depth}
 
 
-def _rules(options: RegionsOptions) -> list[str]:
-    """With a border, the depth of the edge decides how much of the map is read."""
-    return ["connectivity"] if options.border else ["connectivity", "edge_depth"]
-
-
 def _has_metrics(run: Run) -> bool:
     return not run.stores.isdisjoint(_METRICS)
 
@@ -241,7 +236,6 @@ LOADER = Loader(
     RegionsSummary,
     grids.with_steps_in(__name__),
     _parameters,
-    rules=_rules,
     stores=_stores,
     answers=("perimeter_price", "sides_price"),
     report=report.show_classes,

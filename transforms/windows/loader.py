@@ -143,6 +143,5 @@ LOADER = Loader(
     grids.with_steps_in(__name__),
     grids.parameters,
     needs=("radius",),
-    rules=lambda options: ("radius", "value", "step", "square"),
     rasters=rasters,
 )

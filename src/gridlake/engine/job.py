@@ -35,8 +35,6 @@ class Loader:
     steps: Sequence[Step]  # that named `load` comes first, and alone reads the input
     parameters: Callable[[Any], dict[str, Any]]  # all that decides the result
     needs: tuple[str, ...] = ()  # the options that have no default
-    # The options that play no part in reading a file, so that a kept input can follow them.
-    rules: Callable[[Any], Sequence[str]] = _nothing
     stores: Callable[[Any], Sequence[str]] = _nothing  # tables that the options call for
     answers: tuple[str, ...] = ()  # the summary's figures that are parts 1 and 2
     remarks: Callable[[Result[Any]], Sequence[str]] = _nothing  # printed below the summary

@@ -28,7 +28,7 @@ _NOTE = "its file has gone, so it was computed from the cells that the lake keep
 
 def changes_in_reading(job: Job, run: Manifest) -> list[str]:
     """The options that have changed since a run, and that only its file could follow."""
-    rules = {*job.loader.rules(job.options), *job.own_values}
+    rules = {*job.options.rules, *job.own_values}
     return [name for name in job.changes_since(run.parameters) if name not in rules]
 
 

@@ -74,6 +74,11 @@ class Options:
         """Whether a run needs more files than its input's, which a Dask worker may not see."""
         return False
 
+    @property
+    def rules(self) -> Sequence[str]:
+        """The options that play no part in reading a file, so that a kept input can follow them."""
+        return ()
+
     def __post_init__(self) -> None:
         for each in self.declared():
             if (given := getattr(self, each.name)) is not None:
@@ -299,6 +304,10 @@ class PeelOptions(GridOptions):
     threshold: int = option(4, whole(0), "A cell with fewer occupied neighbours is removed.")
     neighbours: int = option(8, one_of(8, 4), "4 leaves out the corners.")
 
+    @property
+    def rules(self) -> Sequence[str]:
+        return "occupied", "threshold", "neighbours"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.classes is not None and self.occupied is None:
@@ -325,6 +334,10 @@ class WindowsOptions(MeasuringOptions):
     )
     step: int = option(1, whole(1), "Keep only every Nth row and column.")
     square: bool = option(False, SWITCH, "Take the square around each circle.")
+
+    @property
+    def rules(self) -> Sequence[str]:
+        return "radius", "value", "step", "square"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -369,6 +382,11 @@ class RegionsOptions(MeasuringOptions):
     def loads_other_files(self) -> bool:
         return self.zones is not None
 
+    @property
+    def rules(self) -> Sequence[str]:
+        """With a border, the depth of the edge decides how much of the map is read."""
+        return ["connectivity"] if self.border else ["connectivity", "edge_depth"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class BingoOptions(TextOptions):
@@ -390,6 +408,10 @@ class BingoOptions(TextOptions):
     @property
     def loads_other_files(self) -> bool:
         return self.cards is not None
+
+    @property
+    def rules(self) -> Sequence[str]:
+        return "win", "masks", "need"
 
     def __post_init__(self) -> None:
         super().__post_init__()
