@@ -10,7 +10,7 @@ import polars as pl
 from gridlake.base import dense
 from gridlake.base.errors import InputError
 from gridlake.base.threads import in_threads
-from gridlake.engine import grids
+from gridlake.engine import grids, places
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.kept import KeptSource
 from gridlake.engine.querying import views_of
@@ -98,7 +98,7 @@ def _classified(
         raise InputError(of_values)
     if entries:
         grid = table.applied(reading.notes)
-    of_place = grids.doubt_of_place(grid, reading)
+    of_place = places.doubt_of_place(grid, reading)
     if of_place and _needs_metres(run, options):
         raise InputError(of_place)
     return grid, of_values or of_place

@@ -8,7 +8,7 @@ import polars as pl
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
-from gridlake.engine import grids
+from gridlake.engine import grids, places
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.kept import KeptSource
 from gridlake.engine.results import WindowsSummary
@@ -34,7 +34,7 @@ def _classified(run: Run, job: Job, options: WindowsOptions, reading: Reading) -
         raise InputError(doubt)
     if table.entries:
         grid = table.applied(reading.notes)
-    if doubt := grids.doubt_of_place(grid, reading):
+    if doubt := places.doubt_of_place(grid, reading):
         raise InputError(doubt)
     if grid.georeference.unit is None:
         reading.notes.append("the grid has no unit, so the metrics take it to be in metres")

@@ -14,7 +14,6 @@ from gridlake.engine.kept import KeptSource
 from gridlake.engine.results import Figures
 from gridlake.engine.run import Band, ManifestUpdate, Run, Step, check_budget, step, steps_in
 from gridlake.engine.source import Source
-from gridlake.geo import distortion
 from gridlake.readers.builder import Check, Grid
 from gridlake.readers.classes import Classes, Entry, first_doubt, read_classes
 from gridlake.readers.grid import read_grid
@@ -64,12 +63,6 @@ def doubt_of_values(table: Classes) -> str | None:
         f"{cell}. If it marks missing cells, give --nodata {value}. "
         "If it is a class, list it in --classes, or give --all-classes"
     )
-
-
-def doubt_of_place(grid: Grid, reading: Reading) -> str | None:
-    if reading.lost_place and not grid.georeference.is_planar:
-        return f"{reading.lost_place}. The size of its cells is unknown; --planar takes it as 1 m"
-    return distortion.refusal(grid.extent, grid.cells_with_data)
 
 
 def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:
