@@ -28,5 +28,8 @@ create table regions.parameters (
     eccentricity_squared double,
     is_planar boolean,  -- whether --planar chose the plane
     refusal varchar,  -- why the run has no metrics; null if it has
-    has_border boolean  -- whether --border had the cores judged on the whole map
+    has_border boolean,  -- whether --border had the cores judged on the whole map
+    bare_projection varchar,  -- projection without its datum; null before 0.5, as are the rest
+    datum_shift_x double,  -- how far the map's middle would move on WGS 84, in map units
+    datum_shift_y double
 )

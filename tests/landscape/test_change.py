@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 import duckdb
 import numpy as np
 import pytest
+import rasterio
 from maps import NO_DATA, blocks, esri, geotiff
 from support import cli, query, write
 
@@ -160,6 +161,10 @@ def test_longitudes_may_be_counted_from_elsewhere():
         ((32618, 500_000, 3_700_000, 30), "coordinate systems differ"),
         ((32617, 500_015, 3_700_000, 30), "a part of a cell apart"),
         ((32617, 500_000, 3_700_000, 31), "differ in size"),
+        ((32617, 500_240, 3_700_000, 30), "do not overlap"),
+        ((32617, 499_760, 3_700_000, 30), "do not overlap"),
+        ((32617, 500_000, 3_700_240, 30), "do not overlap"),
+        ((32617, 500_000, 3_699_760, 30), "do not overlap"),
     ],
 )
 def test_maps_that_do_not_line_up_are_refused(place, cause):
@@ -168,6 +173,79 @@ def test_maps_that_do_not_line_up_are_refused(place, cause):
     for macro in ("transitions", "fates"):
         with pytest.raises(duckdb.Error, match=f"do not line up: .*{cause}"):
             rows(macro)
+
+
+@pytest.mark.parametrize(("down", "across"), [(7, 7), (-7, -7)])
+def test_one_shared_cell_is_an_overlap(down, across):
+    dated("a.tif", blocks(8, 8))
+    dated("b.tif", blocks(8, 8), down=down, across=across)
+    assert [row[3] for row in rows("transitions")] == [1]
+
+
+@pytest.mark.parametrize(("left", "cells"), [(-180, 2), (-170, 0), (160, 2), (150, 0)])
+def test_maps_may_overlap_across_the_date_line(left, cells):
+    gridlake.regions(geotiff("a.tif", np.ones((2, 2), int), 4326, 170, 20, 10))
+    gridlake.regions(geotiff("b.tif", np.ones((2, 2), int), 4326, left, 20, 10))
+    for arguments in ("'a.tif', 'b.tif'", "'b.tif', 'a.tif'"):
+        if cells:
+            assert [row[3] for row in rows("transitions", arguments)] == [cells]
+        else:
+            with pytest.raises(duckdb.Error, match="do not overlap"):
+                rows("transitions", arguments)
+
+
+def mirrored(name, axes):
+    """The same map, stored from the south, from the east, or both."""
+    with rasterio.open(name) as raster:
+        profile, cells = raster.profile, raster.read(1)
+    flips = 0 in axes, 1 in axes
+    corner = rasterio.Affine.translation(flips[1] * cells.shape[1], flips[0] * cells.shape[0])
+    profile["transform"] *= corner * rasterio.Affine.scale(1 - 2 * flips[1], 1 - 2 * flips[0])
+    with rasterio.open(name, "w", **profile) as raster:
+        raster.write(np.flip(cells, axes), 1)
+    gridlake.regions(name)
+
+
+@pytest.mark.parametrize("place", [UTM, DEGREES])
+@pytest.mark.parametrize(("name", "axes"), [("a.tif", (0,)), ("b.tif", (0,)), ("b.tif", (0, 1))])
+def test_it_does_not_matter_which_way_up_a_map_is_stored(place, name, axes):
+    def change():
+        fates = (
+            "select value, fate, count(*), sum(area_ha), sum(area_ha_after), sum(successors) "
+            "from regions.fates('a.tif', 'b.tif') group by all order by all"
+        )
+        return [*rows("transitions"), *query(fates)]
+
+    dated("a.tif", blocks(21, 18, 1), place)
+    dated("b.tif", blocks(19, 23, 2), place, 4, -2)
+    upright = change()
+    mirrored(name, axes)
+    assert change() == [pytest.approx(row) for row in upright]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "side", "are_one"),
+    [
+        (26917, "+proj=utm +zone=17 +ellps=GRS80 +towgs84=0,0,0", 1, True),
+        (26917, "+proj=utm +zone=17 +ellps=GRS80", 1, True),
+        (26917, "+proj=utm +zone=17 +ellps=GRS80 +towgs84=90,0,0", 30, False),
+        (26917, 32617, 30, True),
+        (26917, 32617, 1, False),  # NAD83 and WGS 84 are over a cell apart
+        (26917, 26717, 30, False),  # NAD27
+        (23032, "+proj=utm +zone=32 +ellps=intl +towgs84=-104,-49,-10", 30, False),
+    ],
+)
+def test_two_spellings_of_a_datum_line_up_and_two_datums_do_not(one, other, side, are_one):
+    grid = blocks(9, 9)
+    for name, crs, down in (("a.tif", one, 0), ("b.tif", other, 2)):
+        place = side, 0, 500_000, 0, -side, 4_500_000 - down * side
+        system = f"EPSG:{crs}" if isinstance(crs, int) else crs
+        gridlake.regions(grid[down:], name=name, transform=place, crs=system)
+    if are_one:
+        assert {before == after for _, before, after, *_ in rows("transitions")} == {True}
+    else:
+        with pytest.raises(duckdb.Error, match=r"systems differ \(\w.*--crs"):
+            rows("transitions")
 
 
 def test_grids_with_no_georeference_must_have_one_size():

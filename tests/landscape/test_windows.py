@@ -132,6 +132,16 @@ def test_each_window_is_the_circle_that_regions_cuts(place, shape, radius):
     assert figures.to_dicts() == about(by_class.collect().to_dicts())
 
 
+@pytest.mark.parametrize("width", [12, 15])
+def test_a_window_over_a_pole_has_each_cell_once(width):
+    source = geotiff("map.tif", np.ones((5, width), int), 4326, -180, 90, 360 / width, -10)
+    landscapes, _ = by_every_route(source, radius=2_000_000)
+    row, col = (axis.ravel() for axis in np.indices((5, width)))
+    places = np.column_stack([(col + 0.5) * 360 / width, 85.0 - 10 * row])
+    distances = (GEOD.inv(*np.broadcast_to(own, places.shape).T, *places.T)[2] for own in places)
+    assert landscapes["cells"].to_list() == [(apart <= 2_000_000).sum() for apart in distances]
+
+
 def test_a_square_has_the_rows_that_its_circle_skips():
     # The circle holds its own cell, and those two rows up and down. The rows between are shifted.
     source = geotiff(

@@ -10,13 +10,14 @@ with maps as materialized (
 -- give the same rows, but DuckDB would then copy its one row for every cell.
 earlier_cells as (
     select
-        (row + down)::bigint * later_cols + regions.round_to(col + across, turn) as place,
+        (down + row_step * row)::bigint * later_cols
+        + regions.round_to(across + col_step * col, turn) as place,
         region
     from maps
     cross join (from regions.labels semi join maps on run_id = earlier_id)
     where
-        row + down between 0 and later_rows - 1
-        and regions.round_to(col + across, turn) between 0 and later_cols - 1
+        down + row_step * row between 0 and later_rows - 1
+        and regions.round_to(across + col_step * col, turn) between 0 and later_cols - 1
 ),
 
 later_cells as (
@@ -26,8 +27,8 @@ later_cells as (
     from maps
     cross join (from regions.labels semi join maps on run_id = later_id)
     where
-        row - down between 0 and earlier_rows - 1
-        and regions.round_to(col - across, turn) between 0 and earlier_cols - 1
+        row_step * (row - down) between 0 and earlier_rows - 1
+        and regions.round_to(col_step * (col - across), turn) between 0 and earlier_cols - 1
 ),
 
 shared as materialized (
@@ -35,7 +36,7 @@ shared as materialized (
     select
         region,
         successor,
-        case when is_on_ellipsoid then place // later_cols - down end as earlier_row,
+        case when is_on_ellipsoid then row_step * (place // later_cols - down) end as earlier_row,
         count(*) as cells
     from earlier_cells
     full join later_cells using (place)

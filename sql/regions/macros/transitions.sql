@@ -7,8 +7,8 @@ with maps as materialized (
 
 earlier_cells as (
     select
-        row + down as row,
-        regions.round_to(col + across, turn) as col,
+        down + row_step * row as row,
+        regions.round_to(across + col_step * col, turn) as col,
         value,
         zone
     from maps
@@ -54,7 +54,9 @@ cross join maps
 left join regions.zone_windows as windows
     on windows.run_id = earlier_id and windows.zone = by_row.zone
 left join regions.row_sizes as sizes
-    on sizes.run_id = earlier_id and sizes.row = by_row.row - down + coalesce(row_offset, 0)
+    on
+        sizes.run_id = earlier_id
+        and sizes.row = row_step * (by_row.row - down) + coalesce(row_offset, 0)
 where not has_zones or coalesce(before, after) is not null
 group by by_row.zone, before, after
 order by by_row.zone, before, after

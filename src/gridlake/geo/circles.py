@@ -81,10 +81,12 @@ def _on_the_ellipsoid(graticule: Graticule, row: Array, radius: Array) -> tuple[
     own, other, radius = own[circle], graticule.reduced_latitudes(rows + 0.5), radius[circle]
     inside, outside = np.zeros(len(rows)), np.full(len(rows), np.pi)
     is_reached = (distance(inside, own, other) <= radius) & graticule.has_rows(rows)
+    is_all_round = distance(outside, own, other) <= radius  # as it may be near a pole
     for _ in range(48):  # by halving, to a fraction of a micrometre
         middle = (inside + outside) / 2
         is_inside = distance(middle, own, other) <= radius
         inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
+    inside[is_all_round] = np.pi * _ON_THE_LINE
     half = np.where(is_reached, inside / graticule.radians_per_col, np.nan)
     return rows, circle, np.zeros(len(rows)), half
 

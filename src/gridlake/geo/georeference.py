@@ -210,8 +210,13 @@ class Extent:
         place, graticule = self.georeference, self.graticule
         ellipsoid = graticule.ellipsoid if graticule else None
         metres = None if graticule else place.metres_per_unit
+        middle = place.to_map(np.array([self.width, self.height]) / 2)
+        shift = systems.datum_shift(place.crs, *middle) if place.crs else (None, None)
         return {
             "projection": systems.canonical(place.crs) if place.crs else None,
+            "bare_projection": systems.without_datum(place.crs) if place.crs else None,
+            "datum_shift_x": shift[0],
+            "datum_shift_y": shift[1],
             "measured_on": "ellipsoid" if graticule else "plane" if metres else "cells",
             "metres_per_unit": metres,
             "radians_per_col": graticule.radians_per_col if graticule else None,

@@ -24,6 +24,7 @@ _ARC_INFO_UNITS = {
 }
 # Parameters of a PROJ string that do not move a cell.
 _IMMATERIAL = ("no_defs", "type", "towgs84", "nadgrids", "wktext", "vunits", "geoidgrids")
+_OF_THE_DATUM = ("datum", "title", "ellps", "a", "b", "rf", "f", "R")
 
 
 @cache
@@ -130,6 +131,30 @@ def canonical(text: str) -> str | None:
     if not any(word.startswith("+datum=") for word in kept) and "unknown" not in datum.lower():
         kept.append(f"+title={'_'.join(datum.split())}")
     return " ".join(kept)
+
+
+def without_datum(text: str) -> str | None:
+    """One spelling for all systems that differ only in their datum, and not in its ellipsoid."""
+    if (spelt := canonical(text)) is None:
+        return None
+    kept = [word for word in spelt.split() if word[1:].partition("=")[0] not in _OF_THE_DATUM]
+    shape = require(text).ellipsoid
+    return f"{' '.join(kept)} +a={shape.semi_major_metre:.1f} +b={shape.semi_minor_metre:.1f}"
+
+
+def datum_shift(text: str, x: float, y: float) -> tuple[float, float] | tuple[None, None]:
+    """How far a point would move on its map, if its longitude and latitude were those of WGS 84."""
+    if (spelt := canonical(text)) is None:
+        return None, None
+    if "+datum=WGS84" in spelt:
+        return 0.0, 0.0
+    with suppress(InputError):
+        radians = np.radians(transformer(text, LONGITUDE_AND_LATITUDE).transform(x, y))
+        angles = radians / radians_per_unit(text)
+        moved = transformer(text, None).transform(*angles, direction="INVERSE")
+        if np.isfinite(moved).all():
+            return float(moved[0] - x), float(moved[1] - y)
+    return None, None
 
 
 def are_same(one: str, other: str) -> bool:
