@@ -252,8 +252,7 @@ def test_released_lakes_open_whole(project):
             found = lake.execute(f"select {columns} from {name}").fetchall()
             assert rounded(found) == rounded(rows[1:]), name
     statuses = [gridlake.peel("project/grid.txt", lake="project/lake").status for _ in range(2)]
-    is_corrected = project.name < "format-4"
-    assert statuses == ["ok" if is_corrected else "unchanged", "unchanged"]
+    assert statuses == ["ok", "unchanged"]  # each release so far has had its readers corrected
     gridlake.regions("project/grid.txt", lake="project/lake")
     assert query("select count(distinct run_id) from regions.sides", "project/lake") == [(3,)]
     assert json.loads(Path("project/lake/lake.json").read_text())["format_version"] == 5
