@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -199,6 +200,17 @@ def test_a_failed_model_holds_the_export_and_loses_no_file():
     write("models/sizes.sql", "from nope")
     write("inbox/b.txt", "@\n")
     waits("unknown table 'nope'")
+    assert exported("models/sizes", "cells") == SIZES
+
+
+def test_a_flow_s_export_does_not_wait_and_yet_keeps_a_failed_model_s_file():
+    of_a_flow = replace(config.load(Path("gridlake.toml")), config=None, config_jobs={}, flow="f")
+    run_project(of_a_flow, Executor())
+    Path("lake/_models/index.json").unlink()
+    write("models/sizes.sql", "from nope")
+    write("inbox/b.txt", "@\n")
+    run_project(of_a_flow, Executor())
+    assert exported("peel/summary", "occupied")["inbox/b.txt"] == 1
     assert exported("models/sizes", "cells") == SIZES
 
 
