@@ -29,7 +29,7 @@ from gridlake.project.config import export_section, load
 from gridlake.project.definition import ConfigJob, Project, one_off_name
 from gridlake.project.recording import record_stop
 from gridlake.spec import builtin
-from gridlake.spec.options import GridOptions
+from gridlake.spec.options import ApplyOptions
 
 
 def _job_run_name(flow: str) -> str:
@@ -144,7 +144,7 @@ class _PipelineFlow(Flow[..., Any]):
 @cache
 def _flow_named(name: str) -> Flow[..., Any]:
     if name == "apply":
-        function = with_signature(signature_of(GridOptions, takes_a_folder=True), _pipeline_flow)
+        function = with_signature(signature_of(ApplyOptions, takes_a_folder=True), _pipeline_flow)
     else:
         options = pipelines.loader_of(builtin.pipelines()[name]).options
         signature = signature_of(options, takes_a_folder=False)

@@ -20,7 +20,7 @@ from gridlake.lake.store import locate
 from gridlake.project.config import load
 from gridlake.project.definition import ConfigJob, Project
 from gridlake.spec import builtin
-from gridlake.spec.options import GridOptions, Options
+from gridlake.spec.options import ApplyOptions, Options
 
 Inputs = str | Path | list[str | Path]
 # The runs' processes inherit it. It is not a file in the lake, because a config may hold secrets.
@@ -123,7 +123,7 @@ def _flat(parameters: dict[str, Any]) -> dict[str, Any]:
 def deployed_parameters(project: Project, declared: ConfigJob) -> dict[str, Any]:
     """The first job of a matrix stands for all of it. One that is broken shows no options."""
     parameters: dict[str, Any] = {"inputs": list(declared.inputs), "lake": str(project.lake)}
-    options: type[Options] = GridOptions
+    options: type[Options] = ApplyOptions
     if declared.job:
         parameters, options = parameters_of(declared.job, project.lake), type(declared.job.options)
     elif declared.pipeline in builtin.names():

@@ -72,7 +72,7 @@ def test_a_value_that_is_hardly_a_class_needs_a_word(kind, fill):
 
 
 def test_values_that_are_classes():
-    assert len(shares(raster("wide.tif", [[1, 2, 255]], "uint16"))) == 3
+    assert len(shares(raster("wide.tif", [[1, 255, 2]], "uint16"))) == 3
     assert shares(raster("mask.tif", [[0, 255]], "uint8")) == {"0": 50, "255": 50}
     with pytest.raises(gridlake.InputError, match="negative"):
         shares(raster("one class.tif", [[1, -9999]], "int16"))

@@ -110,10 +110,10 @@ def test_pages_and_layers_are_bands():
             ) as out:
                 out.write(layer.read())
     for path in (Path("stack.tif"), Path("years.gpkg")):
-        with pytest.raises(InputError, match=r"3 pages or layers .* choose one with --band"):
+        with pytest.raises(InputError, match=r"3 bands; choose one with --band: 1.*, 2.*, 3"):
             read(path)
         assert [read(path, band=band)[0][1][0] for band in (1, 2, 3)] == ["0", "1", "2"]
-        with pytest.raises(InputError, match=r"3 band\(s\)"):
+        with pytest.raises(InputError, match="--band 4 names no band"):
             read(path, band=4)
 
 

@@ -102,7 +102,7 @@ def test_degrees_are_named_as_such():
 def test_several_bands_need_a_choice():
     source = geotiff("map.tif", ARRAY * 0, ARRAY, nodata=-9999)
     for band in (None, 3):
-        with pytest.raises(gridlake.InputError, match=r"2 band\(s\); choose one with --band"):
+        with pytest.raises(gridlake.InputError, match="2 bands; choose one with --band: 1, 2"):
             gridlake.regions(source, band=band)
     result = gridlake.peel(source, band=2, occupied=1.0)
     assert result.summary.occupied == 3

@@ -37,5 +37,5 @@ def test_the_figures_come_at_once_or_under_the_flags_that_are_named(name):
 
 def test_a_stack_needs_a_page():
     [refusal] = records("regions", FILES / "tiff_stack.tif", code=1)
-    assert "3 pages or layers" in refusal["error"]
+    assert "3 bands" in refusal["error"]
     assert "--band" in refusal["error"]

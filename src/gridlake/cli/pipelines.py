@@ -9,8 +9,8 @@ import click
 from gridlake.base.errors import UsageError, unknown
 from gridlake.cli import flags
 from gridlake.spec.options import (
+    ApplyOptions,
     BingoOptions,
-    GridOptions,
     Options,
     PeelOptions,
     RegionsOptions,
@@ -80,7 +80,7 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     multiple=True,
     help="An option of parameters.sql. Repeatable.",
 )
-@_on_paths(GridOptions)
+@_on_paths(ApplyOptions)
 def apply(folder: Path, settings: list[str], **given: Any) -> int:
     from gridlake.base.connection import start_early
 
@@ -89,6 +89,9 @@ def apply(folder: Path, settings: list[str], **given: Any) -> int:
 
     pipeline = in_folder(folder)
     known = {each.name: each for each in pipeline.options}
+    if given["all_classes"] and "all_classes" in known:
+        cause = "to give --all-classes, rename its option all_classes; to set that, use --set"
+        raise UsageError(f"{folder / 'parameters.sql'}: {cause}")
     values: dict[str, str] = {}
     for name, equals, value in (each.partition("=") for each in settings):
         if name not in known:

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from gridlake.base import dense
+from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.kept import KeptSource
@@ -15,10 +16,17 @@ from gridlake.engine.results import Figures
 from gridlake.engine.run import Band, ManifestUpdate, Run, Step, check_budget, step, steps_in
 from gridlake.engine.source import Source
 from gridlake.readers.builder import Check, Grid
-from gridlake.readers.classes import Classes, Entry, first_doubt, read_classes
+from gridlake.readers.classes import (
+    Classes,
+    Entry,
+    as_a_surface,
+    first_doubt,
+    first_fill,
+    read_classes,
+)
 from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
-from gridlake.spec.options import GridOptions
+from gridlake.spec.options import ApplyOptions, GridOptions
 
 _BYTES_PER_CELL = 80
 
@@ -37,6 +45,22 @@ def unused_nodata(grid: Grid) -> Sequence[str]:
     return [f"no cell has the no-data value {quoted(each)}" for each in grid.unused_nodata]
 
 
+def _refuse_fill(table: Classes, options: GridOptions) -> None:
+    """A user's SQL may take any number for a value, so only the surest fills are refused."""
+    if isinstance(options, ApplyOptions) and options.all_classes:
+        return
+    if (fill := first_fill(table.grid, table.listing)) is None:
+        return
+    value, cell = fill
+    advice = "give --all-classes"
+    if not isinstance(options, ApplyOptions):
+        advice = f"rename the pipeline's own option all_classes, and {advice}"
+    raise InputError(
+        f"{cell} is a usual fill, which the raster does not declare. If it marks missing cells, "
+        f"give --nodata {value}. If it is a value like the others, {advice}"
+    )
+
+
 def read(
     run: Run,
     job: Job,
@@ -44,18 +68,25 @@ def read(
     source: Source,
     reading: Reading,
     check: Check | None = None,
+    refuses_fills: bool = False,
 ) -> Grid:
     """The grid in its classes."""
     if isinstance(source, KeptSource):
         return source.grid(run, options, check)
     grid = read_grid(reading, run.folder, options, check=check)
     reading.notes += unused_nodata(grid)
-    if entries := entries_of(job):
-        return Classes(grid, entries).applied(reading.notes)
-    return grid
+    table = Classes(grid, entries_of(job))
+    if refuses_fills:
+        _refuse_fill(table, options)
+    return table.applied(reading.notes) if table.entries else grid
 
 
 def doubt_of_values(table: Classes) -> str | None:
+    if not table.entries and (surface := as_a_surface(table.grid)):
+        return (
+            f"{surface}, so it is a surface and hardly a map of classes. Group them into ranges "
+            "with --classes. If each is a class, give --all-classes"
+        )
     if (doubt := first_doubt(table.grid, "class", table.listing)) is None:
         return None
     value, cell = doubt
@@ -73,7 +104,7 @@ def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:
 @step(writes=["parameters"])
 def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid, ManifestUpdate]:
     reading = source.reading(run.settings)
-    grid = read(run, job, options, source, reading)
+    grid = read(run, job, options, source, reading, refuses_fills=True)
     reading.notes += check_budget(run.settings.memory, grid.height, grid.width, _BYTES_PER_CELL)
     write_parameters(run, grid, **job.own_values)
     return grid, ManifestUpdate(form=reading.form, notes=reading.notes)
@@ -93,7 +124,7 @@ def cells(run: Run, grid: Grid) -> None:
     run.each("cells", partial(_write_band, run, grid), bands)
 
 
-LOADER = Loader(GridOptions, Figures, steps_in(__name__), parameters)
+LOADER = Loader(ApplyOptions, Figures, steps_in(__name__), parameters)
 
 
 def with_steps_in(module: str) -> list[Step]:

@@ -104,6 +104,9 @@ class KeptSource(Source):
             largest=None,
             transparent=(),
             is_lossy=False,
+            is_raster=False,
+            fills=(),
+            corners=(),
         )
 
     def copy(self, table: str, run: Run) -> None:

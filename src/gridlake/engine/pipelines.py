@@ -168,7 +168,10 @@ def loader_of(pipeline: Pipeline) -> Loader:
     if module := own_module(pipeline.name, "loader"):
         own: Loader = module.LOADER
         return own
-    return replace(grids.LOADER, summary=partial(_figures, pipeline.tables["summary"]))
+    loader = replace(grids.LOADER, summary=partial(_figures, pipeline.tables["summary"]))
+    if any(option.name == "all_classes" for option in pipeline.options):
+        return replace(loader, options=GridOptions)  # the folder's own option keeps the name
+    return loader
 
 
 def _check_name(job: object) -> None:

@@ -5,9 +5,11 @@ A grid's distinct values, each under a small integer code. Code 0 is no-data.
 
 import math
 import unicodedata
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -136,6 +138,9 @@ class Grid:
     largest: str | None  # the largest value of the file's type, if that is of whole numbers
     transparent: Collection[str]  # the values that are so in its palette
     is_lossy: bool
+    is_raster: bool  # a raster's file, or an array with a place
+    fills: Collection[str]  # -9999, and the least and largest values of the file's type
+    corners: Sequence[str | None]  # the values at the corners of the whole map
 
     @property
     def height(self) -> int:
@@ -230,10 +235,34 @@ class GridBuilder:
     transparent: Collection[str] = ()
     is_lossy: bool = False
     scale_and_offset: tuple[float, float] = (1, 0)
+    fills: set[str] = field(default_factory=lambda: {"-9999"})
+    has_type: bool = False
+    corners: list[int] = field(default_factory=list)  # their codes
+
+    def __post_init__(self) -> None:
+        if self.cutter:
+            self.cutter = partial(self._cut, self.cutter)
+
+    def _cut(self, cutter: Cutter, extent: Extent, read: ReadCodes, spool: Spool) -> None:
+        """Note the map's corners too, since the pieces may lack them."""
+        cutter(extent, read, spool)
+        self.corners = [
+            read(range(row, row + 1), range(col, col + 1)).item()
+            for row, col in product({0, extent.height - 1}, {0, extent.width - 1})
+        ]
+
+    def _corners(self, columns: range) -> list[int]:
+        if self.cutter or not (self.spool.height and columns):
+            return self.corners
+        rows = (self.spool.rows(row, row + 1)[0] for row in {0, self.spool.height - 1})
+        return [int(row[col]) for row in rows for col in {columns[0], columns[-1]}]
 
     def take_type(self, kind: "np.dtype[Any]") -> None:
         self.is_float32 = kind.kind == "f" and kind.itemsize == 4
         self.largest = str(np.iinfo(kind).max) if kind.kind in "iu" else None
+        self.has_type = True
+        if self.largest:
+            self.fills |= {self.largest, str(np.iinfo(kind).min)} - {"0"}
 
     def settle_place(self) -> None:
         """Add what the side files and the options say to the file's own georeference."""
@@ -256,6 +285,28 @@ class GridBuilder:
             return float(np.float32(number))
         return value
 
+    def _stored_nodata(self, texts: list[str]) -> list[str]:
+        """The --nodata values that are those of cells as a scaled band stores them.
+
+        One that some cell has after scaling means that cell, and no other.
+        """
+        if not self.options.nodata_values:
+            return []
+        stored = {self._key(plain_number(text), True) for text in [*texts, *self.nodata]}
+        real, as_stored = {scaled(text, *self.scale_and_offset) for text in texts}, []
+        for value in self.options.nodata_values:
+            number, once_scaled = plain_number(value), scaled(value, *self.scale_and_offset)
+            if self._key(number, True) not in stored:
+                continue
+            if number not in real:
+                as_stored.append(value)
+            elif once_scaled != number:
+                self.reading.notes.append(
+                    f"--nodata {value} is taken as a scaled value; for the cells that are "
+                    f"stored as {value}, give --nodata {once_scaled}"
+                )
+        return as_stored
+
     def _apply_scale(self, texts: list[str]) -> list[str]:
         """All that the file says of its values is about those that it stores."""
 
@@ -268,6 +319,7 @@ class GridBuilder:
         ]
         self.nodata, self.is_float32 = [], False
         self.largest = self.largest and real(self.largest)
+        self.fills = set(map(real, self.fills))
         self.transparent = set(map(real, self.transparent))
         self.palette = {real(value): colour for value, colour in self.palette.items()}
         return texts
@@ -281,6 +333,9 @@ class GridBuilder:
             note = f"{quoted(words[0])} is no number, so all cells are compared as text"
             self.reading.notes.append(note)
         if self.scale_and_offset != (1, 0):
+            stored = self._stored_nodata(texts)
+            self.nodata += stored
+            nodata = [value for value in nodata if value not in stored]
             texts = self._apply_scale(texts)
 
         def key_of(text: str) -> str | float:
@@ -297,10 +352,14 @@ class GridBuilder:
             else:
                 recode.append(codes.setdefault(value, len(codes)))
         is_merged = len(codes) < len(recode)
+        values, columns = list(codes), self.columns or range(self.spool.width)
+        is_raster = self.reading.form["format"] in ("geotiff", "raster", "esri") or (
+            self.has_type and self.georeference.transform is not None
+        )
         return Grid(
             spool=self.spool,
-            columns=self.columns or range(self.spool.width),
-            values=list(codes),
+            columns=columns,
+            values=values,
             recode=np.array(recode, np.min_scalar_type(len(codes))) if is_merged else None,
             numeric=numeric,
             georeference=self.georeference,
@@ -309,4 +368,7 @@ class GridBuilder:
             largest=self.largest,
             transparent=self.transparent,
             is_lossy=self.is_lossy,
+            is_raster=is_raster,
+            fills=self.fills,
+            corners=[values[recode[code]] for code in self._corners(columns)],
         )

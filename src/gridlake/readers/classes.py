@@ -12,7 +12,7 @@ import numpy as np
 
 from gridlake.base.errors import InputError
 from gridlake.base.text import counted, quoted
-from gridlake.readers import small_tables
+from gridlake.readers import rim, small_tables
 from gridlake.readers.builder import Grid, plain_number
 from gridlake.readers.reading import faults_in
 from gridlake.readers.small_tables import SmallTable
@@ -36,6 +36,9 @@ _NO_DATA = re.compile(r"n/?a|#n/a|nan|null|no[ _-]?data", re.I)
 # Text and floats do not tell the type that their numbers once had. These are the largest of each.
 _LARGEST = {2**bits - 1 for bits in (8, 15, 16, 31, 32)}
 _ALL_NINES = {9999, 99999}
+_FILLS_IN_A_CORNER = {99, 127, *range(250, 256), 999}  # elsewhere these may well be classes
+_LARGEST_FLOAT32 = 3.4e38  # tools round it in different ways
+_MOST_CLASSES = 150  # in a close run of numbers
 
 
 class Entry(NamedTuple):
@@ -217,7 +220,48 @@ def _why_no_class(grid: Grid, value: str, greatest: float) -> str | None:
     is_greatest = number == greatest
     if value == grid.largest or (grid.largest is None and is_greatest and number in _LARGEST):
         return "is the largest of its type"
-    return "is a usual fill" if is_greatest and number in _ALL_NINES else None
+    if is_greatest and number in _ALL_NINES:
+        return "is a usual fill"
+    return _why_a_fill_around(grid, value, is_greatest) if grid.is_raster else None
+
+
+def _why_a_fill_around(grid: Grid, value: str, is_greatest: bool) -> str | None:
+    """Why a value looks like what surrounds a map that was clipped or warped."""
+    corners, number = grid.corners.count(value), as_number(value)
+    ends_a_count = len(grid.values) > number  # as the last of 99 numbered zones does
+    if is_greatest and corners and number in _FILLS_IN_A_CORNER and not ends_a_count:
+        return "is a usual fill that holds a corner of the map"
+    if value == "0" and corners > 1 and not rim.has_inner_patch(grid, grid.values.index(value)):
+        return f"holds {corners} corners of the map and has no patch away from the rim"
+    return None
+
+
+def as_a_surface(grid: Grid) -> str | None:
+    """A grid's values in words, if they are those of a surface, such as heights in whole metres."""
+    if not grid.numeric or len(grid.values) - 1 <= _MOST_CLASSES:
+        return None
+    numbers = np.fromiter(map(as_number, grid.values[1:]), float)
+    least, greatest = numbers.min(), numbers.max()
+    if 2 * len(numbers) <= greatest - least + 1 or (numbers != numbers.round()).any():
+        return None
+    return f"its {len(numbers):,} values fill most of the range from {least:.0f} to {greatest:.0f}"
+
+
+def first_fill(grid: Grid, is_listed: Callable[[str], object]) -> tuple[str, str] | None:
+    """The value of a raster's first cell that is an undeclared fill, and that cell in words."""
+    if not grid.is_raster or _is_a_mask(grid):
+        return None
+    fills = [
+        code
+        for code, value in enumerate(grid.values)
+        if value
+        and (value in grid.fills or ("e+" in value and abs(as_number(value)) >= _LARGEST_FLOAT32))
+        and not is_listed(value)
+    ]
+    if (found := grid.first_cell(fills)) is None:
+        return None
+    code, cell = found
+    return grid.values[code] or "", cell
 
 
 def doubts(grid: Grid) -> Iterator[tuple[int, str]]:

@@ -122,7 +122,16 @@ def gdal_format(path: Path, head: bytes, input_format: str) -> str | None:
     return name
 
 
-def _local(name: str, folder: Path) -> Path:
+def with_file(name: str, file: Path) -> str:
+    """A VRT's name for a source, which may be a layer of a file, with another file in it."""
+    if (layer := _LAYER.fullmatch(name)) is None:
+        return str(file)
+    start, stop = layer.span(1 if layer[1] else 2)
+    return f"{name[:start]}{file}{name[stop:]}"
+
+
+def local_file(name: str, folder: Path) -> Path:
+    """The file of a source that a VRT names. Any that is not on this machine is refused."""
     layer = _LAYER.fullmatch(name)
     file = (layer[1] or layer[2]) if layer else name
     if re.search(r"^/vsi|:/|^\w\w+:|<", file) or not (folder / file).is_file():
@@ -148,7 +157,7 @@ def _sources(path: Path) -> Iterator[tuple[Path, bool]]:
         folder = path.parent if values.get("relativetovrt") == "1" else Path()
         for key, name in values.items():
             if _NAMES_A_FILE.search(key) and name.strip():
-                yield _local(name.strip(), folder), element not in bare
+                yield local_file(name.strip(), folder), element not in bare
 
 
 def gdal_files(path: Path, what: str) -> list[Path]:

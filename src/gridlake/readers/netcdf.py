@@ -1,12 +1,15 @@
 """NetCDF's conventions for where a variable lies, in a file and in xarray's DataArray.
 
-GDAL reads a file's cells, in their own order. xarray itself is never imported.
+GDAL reads a file's cells, in their own order, if the map's axes are the last two. Any other
+variable is read here. xarray itself is never imported.
 """
 
+import math
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,7 @@ import numpy as np
 from gridlake.base.errors import InputError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference, in_degrees
-from gridlake.readers.builder import scaled
+from gridlake.readers.builder import plain_number, scaled
 from gridlake.readers.reading import Reading
 from gridlake.readers.tables import LATITUDES, LONGITUDES
 
@@ -26,6 +29,8 @@ _METRES = {
     **dict.fromkeys(("km", "kilometer", "kilometers", "kilometre", "kilometres"), 1000.0),
 }
 _lock = threading.Lock()  # the library is not safe for threads
+_TIMES = ("time", "t", "date", "year", "month", "day")
+_LEVELS = ("band", "bands", "layer", "level", "lev", "depth", "height", "z")
 _NODATA = ("_FillValue", "missing_value", "nodata", "nodatavals")
 
 
@@ -47,6 +52,8 @@ class Axis:
 
     @classmethod
     def of(cls, name: str, attributes: Mapping[str, object], values: Any) -> "Axis":
+        if values is not None and np.dtype(values.dtype).kind == "M":  # xarray's decoded dates
+            return cls(name.lower(), {"axis": "t"}, None)
         if values is None or values.ndim != 1 or np.dtype(values.dtype).kind not in "iuf":
             return cls(name.lower(), {}, None)
         about = {key: str(value).lower() for key, value in attributes.items()}
@@ -68,10 +75,27 @@ class Axis:
         is_named = self.name in names or self.about.get("standard_name") in names
         return is_named or units.startswith(f"degree{towards}")
 
+    def _is_called(self, *names: str) -> bool:
+        own = (self.name, self.about.get("axis"), self.about.get("standard_name"))
+        return not set(names).isdisjoint(own)
+
+    @property
+    def is_x(self) -> bool:
+        names = ("x", "easting", "projection_x_coordinate", "grid_longitude")
+        return self.is_longitude or self._is_called(*names)
+
     @property
     def is_y(self) -> bool:
-        names = (self.name, self.about.get("axis"), self.about.get("standard_name"))
-        return self.is_latitude or bool({"y", "northing", "projection_y_coordinate"} & {*names})
+        names = ("y", "northing", "projection_y_coordinate", "grid_latitude")
+        return self.is_latitude or self._is_called(*names)
+
+    @property
+    def is_time(self) -> bool:
+        return self._is_called(*_TIMES) or " since " in self.about.get("units", "")
+
+    @property
+    def is_level(self) -> bool:
+        return self._is_called(*_LEVELS)
 
     def step(self) -> float | None:
         """None unless the coordinates are evenly spaced, to within their rounding."""
@@ -80,6 +104,19 @@ class Axis:
         step = (self.values[-1] - self.values[0]) / (len(self.values) - 1)
         off = self.values - np.linspace(self.values[0], self.values[-1], len(self.values))
         return float(step) if abs(off).max() < abs(step) / 10 else None
+
+
+def _map_axes(axes: Sequence[Axis]) -> list[int]:
+    """The places of the two axes that span the map: those named so, or else the last.
+
+    There are fewer if the others are of time.
+    """
+
+    def likelihood(at: int) -> tuple[bool, bool, int]:
+        return axes[at].is_x or axes[at].is_y, not axes[at].is_level, at
+
+    in_space = [at for at, axis in enumerate(axes) if not axis.is_time]
+    return sorted(sorted(in_space, key=likelihood)[-2:])
 
 
 @contextmanager
@@ -100,27 +137,42 @@ def _variables(group: Any) -> Iterator[Any]:
         yield from _variables(inner)
 
 
-def is_auxiliary(path: Path, layers: list[str]) -> list[bool]:
-    """For each of GDAL's layers, whether it only holds another's bounds or coordinates."""
-    with _opened(path) as file:
-        named = {
-            name
-            for variable in _variables(file)
-            for key in ("bounds", "climatology", "coordinates")
-            for name in str(getattr(variable, key, "")).split()
-        }
-    names = (layer.replace("/", ":").rpartition(":")[2] for layer in layers)
-    return [name in named or name.endswith(("_bnds", "_bounds")) for name in names]
+def _is_auxiliary(file: Any, name: str) -> bool:
+    """Whether a variable only holds another's bounds or coordinates."""
+    return name.endswith(("_bnds", "_bounds")) or any(
+        name in str(getattr(other, key, "")).split()
+        for other in _variables(file)
+        for key in ("bounds", "climatology", "coordinates")
+    )
+
+
+def _coordinates(dimension: Any) -> Any:
+    """The variable of a dimension's coordinates, if it has one."""
+    found = dimension.group().variables.get(dimension.name)
+    return found if found is not None and found.ndim == 1 else None
 
 
 def _axis(dimension: Any) -> Axis:
-    variable = dimension.group().variables.get(dimension.name)
-    return Axis.of(dimension.name, {} if variable is None else variable.__dict__, variable)
+    found = _coordinates(dimension)
+    return Axis.of(dimension.name, {} if found is None else found.__dict__, found)
+
+
+def _step_labels(dimension: Any) -> list[str]:
+    """What to call each step along an axis: its date, its coordinate, or its number from 1."""
+    found = _coordinates(dimension)
+    if found is None:
+        return [f"{dimension.name}={step}" for step in range(1, len(dimension) + 1)]
+    if " since " in str(getattr(found, "units", "")):
+        as_dates = optional("netCDF4", "geo", "Reading NetCDF").num2date
+        with suppress(ValueError, OverflowError, AttributeError):  # such as months, or a gap
+            dates = as_dates(found[:], found.units, getattr(found, "calendar", "standard"))
+            return [date.isoformat().removesuffix("T00:00:00") for date in dates]
+    return [plain_number(str(value)) for value in found[:]]
 
 
 def by_axes(y: Axis, x: Axis, otherwise: Georeference) -> Placement:
     """The place of an array with these axes, north up. `otherwise` has its coordinate system."""
-    if is_transposed := x.is_y and not y.is_y:
+    if is_transposed := (x.is_y and not y.is_y) or (y.is_x and not x.is_x):
         x, y = y, x
     is_upside_down = y.values is not None and bool(y.values[0] < y.values[-1])
     across, down = x.step(), y.step()
@@ -139,21 +191,84 @@ def by_axes(y: Axis, x: Axis, otherwise: Georeference) -> Placement:
     return Placement(place, is_transposed, is_upside_down)
 
 
-def placement(path: Path, raster: Any, by_gdal: Georeference, reading: Reading) -> Placement:
-    """With no coordinates to say otherwise, the first row is the southern one."""
-    name = raster.tags(1).get("NETCDF_VARNAME")
+@dataclass(frozen=True)
+class Variable:
+    """A variable of a file, as a stack of maps: one for each step along its other axes."""
+
+    file: Path
+    name: str  # with its groups
+    shape: tuple[int, ...]
+    map_axes: dict[int, Axis]  # by their places among its dimensions
+    labels: list[tuple[str, ...]]  # of each map
+    why_no_map: str | None
+    is_as_gdal_has_it: bool
+
+    @property
+    def map_shape(self) -> tuple[int, int]:
+        first, second = self.map_axes
+        return self.shape[first], self.shape[second]
+
+    def placement(self, by_gdal: Georeference, reading: Reading) -> Placement:
+        """With no coordinates to say otherwise, the first row is the southern one."""
+        y, x = self.map_axes.values()
+        if not self.is_as_gdal_has_it:
+            by_gdal = Georeference(None, by_gdal.crs)
+        placed = by_axes(y, x, by_gdal)
+        if placed.is_uneven:
+            reading.lose_place("its coordinates are not evenly spaced, so it has no georeference")
+        if (x if placed.is_transposed else y).values is None:
+            return replace(placed, is_upside_down=True)
+        return placed
+
+    def read_window(self, band: int, kind: str, rows: range, cols: range) -> tuple[Any, list[Any]]:
+        """Part of a map as it is stored, and the mask of its valid range, if it has one."""
+        sizes = [1 if at in self.map_axes else size for at, size in enumerate(self.shape)]
+        where: list[Any] = list(np.unravel_index(band - 1, sizes))
+        for at, span in zip(self.map_axes, (rows, cols), strict=True):
+            where[at] = slice(span.start, span.stop)
+        with _opened(self.file) as file:
+            stored = file[self.name]
+            stored.set_auto_maskandscale(False)
+            try:
+                cells = stored[tuple(where)].astype(kind)  # which follows `_Unsigned`
+            except RuntimeError as error:
+                raise InputError(f"cannot read it as NetCDF: {error}") from error
+            valid = np.ravel(getattr(stored, "valid_range", [])).astype(kind)
+        return cells, [(valid[0] <= cells) & (cells <= valid[1])] if len(valid) == 2 else []
+
+
+def variable(path: Path, raster: Any, layer: str | None) -> Variable | None:
+    """The variable that GDAL has open. `layer` is its name, if the file has several."""
+    name, size = raster.tags(1).get("NETCDF_VARNAME"), raster.count * math.prod(raster.shape)
     with _opened(path) as file:
-        alike = (each for each in _variables(file) if each.shape[-2:] == raster.shape)
-        variable = next((each for each in alike if each.name == name), None)
-        if variable is None:
-            return Placement(by_gdal, is_upside_down=True)
-        y, x = map(_axis, variable.get_dims()[-2:])
-    placed = by_axes(y, x, by_gdal)
-    if placed.is_uneven:
-        reading.lose_place("its coordinates are not evenly spaced, so it has no georeference")
-    if (x if placed.is_transposed else y).values is None:
-        return replace(placed, is_upside_down=True)
-    return placed
+        alike = {
+            f"{stored.group().path}/{name}".lstrip("/"): stored
+            for stored in _variables(file)
+            if stored.name == name and stored.ndim > 1 and stored.size == size
+        }
+        if not alike:
+            return None
+        full_name = layer.lstrip("/") if layer and layer.lstrip("/") in alike else next(iter(alike))
+        dimensions, shape = alike[full_name].get_dims(), alike[full_name].shape
+        axes = list(map(_axis, dimensions))
+        places, why_no_map = _map_axes(axes), None
+        if _is_auxiliary(file, name):
+            why_no_map = f"{name} is a layer of bounds or coordinates"
+        elif len(places) < 2:
+            why_no_map = f"the axes of {name} are {' and '.join(axis.name for axis in axes)}"
+        last_two = [len(axes) - 2, len(axes) - 1]
+        if why_no_map:
+            places = last_two  # its bands still count
+        steps = [_step_labels(along) for at, along in enumerate(dimensions) if at not in places]
+    return Variable(
+        file=path,
+        name=full_name,
+        shape=shape,
+        map_axes={at: axes[at] for at in places},
+        labels=list(product([full_name], *steps)),
+        why_no_map=why_no_map,
+        is_as_gdal_has_it=places == last_two and shape[-2:] == raster.shape,
+    )
 
 
 def is_data_array(given: object) -> bool:
@@ -164,13 +279,13 @@ def _flat(array: Any) -> Any:
     if hasattr(array, "data_vars"):
         names = ", ".join(map(str, array.data_vars))
         raise UsageError(f"give one variable of the Dataset, as in dataset[NAME]; it has {names}")
-    for name in array.dims:
-        if array.ndim > 2 and array.sizes[name] == 1:
-            array = array.squeeze(name)
-    if array.ndim != 2:
+    places = _map_axes([_array_axis(array, name) for name in array.dims])
+    others = [name for at, name in enumerate(array.dims) if at not in places]
+    if len(places) < 2 or any(array.sizes[name] > 1 for name in others):
         sizes = ", ".join(f"{name} ({size})" for name, size in array.sizes.items())
-        raise UsageError(f"a map has two dimensions, and this has {sizes}; choose with .sel()")
-    return array
+        advice = "choose with .sel()" if len(places) == 2 else "for a plain grid, give its .values"
+        raise UsageError(f"a map has two dimensions in space, and this has {sizes}; {advice}")
+    return array.squeeze(others)
 
 
 def _crs(array: Any) -> str | None:

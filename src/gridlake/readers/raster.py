@@ -1,8 +1,9 @@
 """Any raster that GDAL opens, a band of rows at a time."""
 
 import re
-from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,42 +12,15 @@ import numpy as np
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent, Georeference
-from gridlake.readers import formats, netcdf
+from gridlake.readers import formats, netcdf, stacks
 from gridlake.readers.builder import GridBuilder
 from gridlake.readers.netcdf import Placement
 from gridlake.readers.reading import Reading, check_size
 
 _BAND_CELLS = 1 << 23
 
-
-def _refuse_several_bands(raster: Any) -> None:
-    kinds = [kind.name for kind in raster.colorinterp]
-    if len(kinds) - kinds.count("alpha") > 1:
-        cause = f"the raster has {len(kinds)} band(s); choose one with --band"
-        if "green" in kinds:
-            cause += ". It is a colour picture, whose bands are shares of red, green and blue and"
-            cause += " not classes; to label its colours, save it with a palette"
-        raise InputError(cause)
-
-
-def _bands(open_raster: Any, path: Path, band: int | None) -> Generator[tuple[Any, int, bool]]:
-    """Each band of each page or layer: an open raster, its number there, and if it is a map.
-
-    With no `band` to choose by, there must be only one that is.
-    """
-    with open_raster(path) as whole:
-        about, is_netcdf = whole.tags(ns="SUBDATASETS"), whole.driver == "netCDF"
-    layers = [name for key, name in about.items() if "NAME" in key] or [str(path)]
-    auxiliary = netcdf.is_auxiliary(path, layers) if is_netcdf and about else [False] * len(layers)
-    if band is None and auxiliary.count(False) > 1:
-        names = [name for key, name in about.items() if "DESC" in key]
-        cause = f"the file has {len(layers)} pages or layers ({'; '.join(names[:5])})"
-        raise InputError(f"{cause}; choose one with --band")
-    for name, is_auxiliary in zip(layers, auxiliary, strict=True):
-        with open_raster(name) as raster:
-            if band is None and not is_auxiliary:
-                _refuse_several_bands(raster)
-            yield from ((raster, number, not is_auxiliary) for number in raster.indexes)
+ReadWindow = Callable[[range, range], tuple[Array, list[Array]]]
+"""Gives some rows and columns as the file has them, and masks that are 0 where there is no data."""
 
 
 def _describe(raster: Any, band: int, builder: GridBuilder) -> None:
@@ -72,47 +46,76 @@ def _describe(raster: Any, band: int, builder: GridBuilder) -> None:
     builder.nodata += re.findall(r"[^{},\s]+", raster.tags(band).get("missing_value", ""))
 
 
-def _placement(path: Path, raster: Any, reading: Reading) -> Placement:
+def _placement(raster: Any, band: stacks.Band, reading: Reading) -> Placement:
     place = Georeference(None, raster.crs.to_wkt() if raster.crs else None)
     if not raster.transform.is_identity:
         place = Georeference.of_affine(raster.transform, place.crs)
     elif raster.gcps[0] or raster.rpcs or raster.tags(ns="GEOLOCATION"):
         reading.lose_place("its control points are not kept; warp it to keep a georeference")
-    if raster.driver == "netCDF":
-        return netcdf.placement(path, raster, place, reading)
-    return Placement(place)
+    if band.variable:
+        return band.variable.placement(place, reading)
+    return Placement(place, is_upside_down=raster.driver == "netCDF")
 
 
-def _read(path: Path, raster: Any, band: int, builder: GridBuilder) -> None:
+def _alpha_masks(raster: Any, band: int, notes: list[str]) -> list[int]:
+    """The other bands that are tagged alpha, and are masks."""
+    masks = []
+    for index, colour in enumerate(raster.colorinterp, 1):
+        if colour.name != "alpha" or index == band:
+            continue
+        if not stacks.is_a_mask(raster, index):
+            notes.append(f"band {index} is tagged alpha but is no mask, so it hides no cell")
+            continue
+        masks.append(index)
+        if raster.count > 2:  # it may yet be a date whose values are only 0 and 255
+            notes.append(f"band {index} is tagged alpha, so the cells where it is 0 are no-data")
+    return masks
+
+
+def _band_reader(raster: Any, band: int, background: Any, builder: GridBuilder) -> ReadWindow:
+    """`background` is a mosaic's copy that shows its gaps, if it can have any."""
     _describe(raster, band, builder)
-    placed = _placement(path, raster, builder.reading)
+    # GDAL's own mask takes any alpha band of bytes, and none if there is a no-data value.
+    alphas = _alpha_masks(raster, band, builder.reading.notes)
+    flags = {flag.name for flag in raster.mask_flag_enums[band - 1]}
+    is_masked = flags.isdisjoint({"all_valid", "alpha"})
+
+    def read_window(rows: range, cols: range) -> tuple[Array, list[Array]]:
+        window = (rows.start, rows.stop), (cols.start, cols.stop)
+        cells = raster.read(band, window=window)
+        masks = [raster.read(alpha, window=window) for alpha in alphas]
+        if is_masked:
+            masks.append(raster.read_masks(band, window=window))
+        if background and not cells.all():
+            masks.append((cells != 0) | (background.read(band, window=window) == 0))
+        return cells, masks
+
+    return read_window
+
+
+def _fill(
+    read_window: ReadWindow,
+    shape: tuple[int, int],
+    block_rows: int,
+    placed: Placement,
+    builder: GridBuilder,
+) -> None:
+    """Give the builder the cells, with north up. `shape` is theirs in the file."""
     builder.georeference = placed.georeference
     builder.settle_place()
-    height, width = raster.shape[::-1] if placed.is_transposed else raster.shape
-    # GDAL's own mask takes an alpha band only if that is of bytes, and there is no no-data value.
-    kinds = dict(enumerate(raster.colorinterp, 1))
-    alphas = [number for number, kind in kinds.items() if kind.name == "alpha" and number != band]
-    is_masked = [flag.name for flag in raster.mask_flag_enums[band - 1]] != ["all_valid"]
+    height, width = shape[::-1] if placed.is_transposed else shape
 
-    def upright(read: Callable[..., Array], number: int, rows: range, cols: range) -> Array:
-        if placed.is_upside_down:
-            rows = range(height - rows.stop, height - rows.start)
-        window = (rows.start, rows.stop), (cols.start, cols.stop)
-        cells = (
-            read(number, window=window[::-1]).T
-            if placed.is_transposed
-            else read(number, window=window)
-        )
+    def upright(cells: Array) -> Array:
+        cells = cells.T if placed.is_transposed else cells
         return cells[::-1] if placed.is_upside_down else cells
 
     def codes(rows: range, cols: range) -> Array:
-        cells = upright(raster.read, band, rows, cols)
-        masks = [upright(raster.read, alpha, rows, cols) for alpha in alphas]
-        if is_masked:
-            masks.append(upright(raster.read_masks, band, rows, cols))
+        stored = range(height - rows.stop, height - rows.start) if placed.is_upside_down else rows
+        cells, masks = read_window(*(cols, stored) if placed.is_transposed else (stored, cols))
+        cells = upright(cells)
         if not masks:
             return builder.symbols.encode_array(cells, rows.start, cols.start)
-        if not (is_valid := np.logical_and.reduce(masks)).any():
+        if not (is_valid := upright(np.logical_and.reduce(masks))).any():
             return np.zeros(cells.shape, np.uint8)
         # What lies under the mask is no value of the grid, so a valid cell stands in for it.
         cells = np.where(is_valid, cells, cells.flat[is_valid.argmax()])
@@ -122,25 +125,37 @@ def _read(path: Path, raster: Any, band: int, builder: GridBuilder) -> None:
         builder.cutter(Extent(height, width, builder.georeference), codes, builder.spool)
         return
     check_size(height, width, builder.reading.limits)
-    step, block = max(1, _BAND_CELLS // width), raster.block_shapes[band - 1][0]
-    step = step // block * block or step  # so that no tile is unpacked twice
+    step = max(1, _BAND_CELLS // width)
+    step = step // block_rows * block_rows or step  # so that no tile is unpacked twice
     for top in range(0, height, step):
         builder.spool.append(codes(range(top, min(top + step, height)), range(width)))
 
 
-def read(path: Path, what: str, band: int | None, builder: GridBuilder) -> None:
+def read(path: Path, what: str, wanted: int | str | None, builder: GridBuilder) -> None:
     formats.gdal_files(path, what)  # refuses a VRT that points beyond this machine
-    builder.reading.form |= {"format": "geotiff", "band": band or 1}
-    is_netcdf = formats.raster_format(path, builder.reading.head()) == formats.NETCDF
+    reading = builder.reading
+    is_netcdf = formats.raster_format(path, reading.head()) == formats.NETCDF
     with (
         formats.gdal_opener(what, **netcdf.IN_FILE_ORDER if is_netcdf else {}) as open_raster,
-        closing(_bands(open_raster, path, band)) as bands,
+        ExitStack() as stack,
     ):
-        count = 0
-        for count, (raster, number, is_a_map) in enumerate(bands, 1):
-            if count == band and not is_a_map:
-                raise InputError(f"--band {band} is a layer of bounds or coordinates, and no map")
-            if count == band or (band is None and is_a_map):
-                _read(path, raster, number, builder)
-                return
-    raise InputError(f"the raster has {count} band(s); choose one with --band")
+        band = stacks.chosen(open_raster, path, wanted)
+        raster, variable = stack.enter_context(open_raster(band.layer)), band.variable
+        reading.form |= {"format": "geotiff", "band": band.number}
+        if wanted is not None and (raster.count > 1 or band.layer != str(path)):
+            reading.notes.append(f"band {band} was read")
+        placed = _placement(raster, band, reading)
+        if variable and not variable.is_as_gdal_has_it:
+            _describe(raster, 1, builder)
+            read_window = partial(variable.read_window, band.index, raster.dtypes[0])
+            _fill(read_window, variable.map_shape, 1, placed, builder)
+            return
+        background = None
+        if raster.driver == "VRT":
+            from gridlake.readers import mosaics  # other rasters are read sooner without it
+
+            scratch = builder.spool.path.parent
+            background = stack.enter_context(mosaics.with_background(open_raster, path, scratch))
+        block_rows = raster.block_shapes[band.index - 1][0]
+        read_band = _band_reader(raster, band.index, background, builder)
+        _fill(read_band, raster.shape, block_rows, placed, builder)

@@ -142,6 +142,14 @@ def _marker(value: Any) -> str | None:
     return value.strip() if isinstance(value, str) else _cell_value(value)
 
 
+def _band(value: Any) -> int | str | None:
+    if isinstance(value, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", value.strip()):
+        value = int(value)
+    if type(value) is int:
+        return value if value >= 1 else None
+    return value if isinstance(value, str) and value.strip() else None
+
+
 def _encoding(value: Any) -> str | None:
     try:
         "".encode(value)  # refuses the codecs that are not for text
@@ -237,6 +245,7 @@ CELL_VALUES = Kind(
 )
 MARKER = Kind("a cell's value, which may be empty", _marker, str | int, "VALUE")
 YES_OR_NO = replace(SWITCH, has_opposite=True)
+BAND = Kind("a whole number from 1, or a band's name", _band, int | str, "BAND")
 ENCODING = Kind("an encoding's name, such as cp1251", _encoding, str, "NAME")
 COLUMNS = Kind("three different columns, as X,Y,VALUE", _three_names, str | list[str], "X,Y,VALUE")
 SHAPE = Kind("rows by columns, such as 5x5", _shape, str | list[int], "HxW")
@@ -279,7 +288,7 @@ class GridOptions(TextOptions):
         None, CLASSES, "A table of value, class and optionally colour, applied as the grid is read."
     )
     input_format: str = option("auto", one_of(*GRID_FORMATS), f"One of {', '.join(GRID_FORMATS)}.")
-    band: int | None = option(None, whole(1), "The band, page or layer of a raster, from 1.")
+    band: int | str | None = option(None, BAND, "The band of a raster: its number from 1, or name.")
     header: bool | None = option(None, YES_OR_NO, "Whether the first row holds labels.")
     row_labels: bool | None = option(None, YES_OR_NO, "Whether the first column holds labels.")
     columns: Sequence[str] | None = option(
@@ -294,6 +303,22 @@ class GridOptions(TextOptions):
     @property
     def is_planar(self) -> bool:
         return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ApplyOptions(GridOptions):
+    """For a user's pipeline."""
+
+    # Unset by default, or a flow would hand False to a folder's own option of this name.
+    all_classes: bool | None = option(None, SWITCH, "Take every value as it is, also -9999.")
+
+    @property
+    def rules(self) -> Sequence[str]:
+        return ["all_classes"]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "all_classes", bool(self.all_classes))
 
 
 @dataclass(frozen=True, kw_only=True)
