@@ -8,6 +8,7 @@ import numpy as np
 
 from gridlake.base.dense import Array
 from gridlake.geo import systems
+from gridlake.geo.scale import Scale, scale_columns
 
 TRANSFORM = ("origin_x", "origin_y", "x_per_col", "y_per_col", "x_per_row", "y_per_row")
 
@@ -108,6 +109,7 @@ class Georeference:
     transform: tuple[float, ...] | None = None  # in the order of TRANSFORM
     crs: str | None = None
     is_planar: bool = False  # a projected map is to be measured on its plane, however it distorts
+    scale: Scale | None = None  # set once the map is known to need one
 
     @classmethod
     def of_affine(cls, at: Any, crs: str | None) -> "Georeference":
@@ -141,19 +143,44 @@ class Georeference:
         return np.reshape(self.transform[2:] if self.transform else (1.0, 0, 0, 1.0), (2, 2))
 
     @property
+    def side_scales(self) -> tuple[float, float]:
+        """What a cell's width and height on the plane are multiplied by."""
+        if self.scale and self.scale.width_scale and self.scale.height_scale:
+            return self.scale.width_scale, self.scale.height_scale
+        return 1, 1
+
+    @property
+    def sides(self) -> Array:
+        """A cell's width and height in metres, unless the map is measured on the ellipsoid."""
+        return np.asarray(
+            np.hypot(*(self.steps * (self.metres_per_unit or 1)).T) * self.side_scales
+        )
+
+    @property
+    def ground_steps(self) -> Array:
+        """`steps` in metres. With a scale they are turned so that a row runs along x."""
+        if self.scale is None or self.scale.cosine is None:
+            return self.steps * (self.metres_per_unit or 1)
+        width, height = self.sides
+        return np.array([[width, 0], [height * self.scale.cosine, self.cell_area / width]])
+
+    @property
     def cell_area(self) -> float:
-        """That of a cell on the plane, in square metres."""
+        """In square metres, unless the map is measured on the ellipsoid."""
         along, down = self.steps * (self.metres_per_unit or 1)
-        return float(abs(along[0] * down[1] - along[1] * down[0]))
+        on_the_plane = float(abs(along[0] * down[1] - along[1] * down[0]))
+        return on_the_plane * self.scale.area_scale if self.scale else on_the_plane
 
     @property
     def longest_side(self) -> float | None:
-        """That of a cell on the plane, in metres. None for angles, and for no rectangle."""
+        """That of a cell, in metres. None for angles, and for no rectangle of a known size."""
         along, down = self.steps
         width, height = np.hypot(*along), np.hypot(*down)
         if self.metres_per_unit is None or abs(along @ down) > 1e-3 * width * height:
             return None
-        return float(max(width, height) * self.metres_per_unit)
+        if self.scale and not self.scale.has_distances:
+            return None
+        return float(self.sides.max())
 
     def to_map(self, cells: Array) -> Array:
         """Points as x and y, from col and row. A cell's centre is at the halves."""
@@ -223,6 +250,7 @@ class Extent:
             "semi_major": ellipsoid.semi_major if ellipsoid else None,
             "eccentricity_squared": ellipsoid.eccentricity_squared if ellipsoid else None,
             "is_planar": place.is_planar and not graticule,
+            **scale_columns(place.scale),
         }
 
     @cached_property
@@ -231,8 +259,8 @@ class Extent:
         if self.graticule:
             sizes = self.graticule.row_sizes(self.height)
             return (sizes["top_face"] + sizes["bottom_face"]) / 2, sizes["side_face"]
-        along, down = self.georeference.steps * (self.georeference.metres_per_unit or 1)
-        return np.full(self.height, np.hypot(*along)), np.full(self.height, np.hypot(*down))
+        width, height = self.georeference.sides
+        return np.full(self.height, width), np.full(self.height, height)
 
     def longest_side(self) -> float | None:
         """That of any cell, in metres. None unless the cells are rectangles of a known size."""
