@@ -31,8 +31,8 @@ def rows_spanned(extent: Extent, radius: float) -> int:
     """About how many rows a circle of some metres spans, without working out its shape."""
     if extent.graticule:
         across, row_height = min(2 * radius, _POLE_TO_POLE), extent.cell_sides[1].min()
-    elif metres := extent.georeference.metres_per_unit:
-        along, _ = extent.georeference.steps * metres
+    elif extent.georeference.metres_per_unit:
+        along, _ = extent.georeference.ground_steps
         across, row_height = 2 * radius, extent.georeference.cell_area / np.hypot(*along)
     else:  # `spans` refuses such a map
         return 1
@@ -52,12 +52,12 @@ def _rows_around(row: Array, reach: Array, radius: Array) -> tuple[Array, Array]
 
 def _on_the_plane(extent: Extent, row: Array, radius: Array) -> tuple[Array, ...]:
     """For each row of each circle: its middle from the site and half its length, in columns."""
-    if (metres := extent.georeference.metres_per_unit) is None:
+    if extent.georeference.metres_per_unit is None:
         raise InputError(
             "the map is in degrees, but its rows are no parallels, so it has no metres; "
             "give its true system with --crs, or reproject it with north up"
         )
-    along, down = extent.georeference.steps * metres
+    along, down = extent.georeference.ground_steps
     width = np.hypot(*along)
     height = extent.georeference.cell_area / width
     rows, circle = _rows_around(row, radius / height, radius)

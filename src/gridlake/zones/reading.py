@@ -15,6 +15,7 @@ from gridlake.base.dense import Array
 from gridlake.base.errors import InputBusyError, InputError
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
+from gridlake.geo.scale import Scale
 from gridlake.readers import classes
 from gridlake.readers.builder import Grid, ReadCodes
 from gridlake.readers.classes import Classes, Entry
@@ -191,6 +192,7 @@ class _ZonedReading:
     scratch: Path
     options: RegionsOptions
     fingerprint: str  # of the file of zones, as the run's options have it
+    scale: Scale | None  # the map's, by which lengths in metres are cut out of it
 
     @contextmanager
     def _file(self) -> Iterator[Path]:
@@ -227,6 +229,7 @@ class _ZonedReading:
         spool, frames = self._spool(), self._spool("frames") if self.options.border else None
 
         def cutter(extent: Extent, read: ReadCodes, cells: Spool) -> None:
+            extent = replace(extent, georeference=replace(extent.georeference, scale=self.scale))
             windows = self._windows(extent)
             if frames:
                 windows = [
@@ -267,9 +270,9 @@ class _ZonedReading:
 
 
 def read_zoned(
-    reading: Reading, scratch: Path, options: RegionsOptions, fingerprint: str
+    reading: Reading, scratch: Path, options: RegionsOptions, fingerprint: str, scale: Scale | None
 ) -> ZonedGrid:
     """Squares never overlap, and cover the map, so they need not be cut out."""
     (scratch / "zones").mkdir(exist_ok=True)
-    zoned = _ZonedReading(reading, scratch, options, fingerprint)
+    zoned = _ZonedReading(reading, scratch, options, fingerprint, scale)
     return zoned.cut_out() if options.cut_out and options.zones else zoned.in_place()
