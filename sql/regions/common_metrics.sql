@@ -104,7 +104,8 @@ select
     100 * patches / (zone_size * area_unit) as pd,  -- patch density, per 100 ha
     100 * largest / zone_size as lpi,  -- largest patch index, %
     case
-        when patches >= 10 then 2 / nullif(slope, 0)
+        -- It needs no unit, but it does need lengths that are in proportion to the true ones.
+        when patches >= 10 and (has_lengths or area_scale is null) then 2 / nullif(slope, 0)
     end as pafrac,  -- perimeter-area fractal dimension; null under 10 patches
     core_size * area_unit as tca,  -- total core area, ha
     100 * (4 * cells - fences) / (4 * cells) as pladj,  -- like adjacencies, % of cell faces

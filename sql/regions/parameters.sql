@@ -31,5 +31,11 @@ create table regions.parameters (
     has_border boolean,  -- whether --border had the cores judged on the whole map
     bare_projection varchar,  -- projection without its datum; null before 0.5, as are the rest
     datum_shift_x double,  -- how far the map's middle would move on WGS 84, in map units
-    datum_shift_y double
+    datum_shift_y double,
+    area_scale double,  -- see scale; this and the rest are null if the map needs no scale
+    width_scale double,
+    height_scale double,
+    has_distances boolean,
+    has_circle boolean,
+    distortion varchar  -- what the scale leaves null, and why
 )

@@ -7,10 +7,13 @@ with patches as (
         coalesce(ground_area, area) as size,
         coalesce(ground_core, core_cells, 0) as core_size,
         size * area_unit as hectares,
-        coalesce(ground_perimeter, coalesce(map_perimeter, perimeter) * metres) as outline,
+        case
+            when has_lengths
+                then coalesce(ground_perimeter, coalesce(map_perimeter, perimeter) * metres)
+        end as outline,
         -- The least perimeter that so many cells can have.
         2 * ceil(2 * sqrt(area)) as least_perimeter,
-        case when not is_sheared then length_unit end as straight_unit
+        case when has_distances then length_unit end as straight_unit
     from regions.regions
     inner join regions.scale using (run_id)
     left join regions.ground_sizes using (run_id, region)
@@ -28,7 +31,7 @@ select
     outline / nullif(hectares, 0) as para,  -- perimeter-area ratio, m/ha
     perimeter / least_perimeter as shape,  -- shape index, from 1 for the most compact
     case
-        when area = 1 and hectares is not null then 1
+        when area = 1 and outline is not null then 1
         else 2 * ln(0.25 * outline) / nullif(round(ln(hectares * 10000), 12), 0)
     end as frac,  -- fractal dimension index
     core_size * area_unit as core,  -- core area, ha
@@ -37,7 +40,8 @@ select
     try_cast(value as double) as number,  -- the value, if it is a number
     gyration * straight_unit as gyrate,  -- radius of gyration, m
     case
-        when area = 1 and straight_unit is not null then 0
+        when not has_circle then null
+        when area = 1 then 0
         else 1 - hectares * 10000 / (pi() * (diameter * straight_unit / 2) ** 2)
     end as circle,  -- related circumscribing circle, from 0 for a disc
     (2 * (4 * area - perimeter) + corner_neighbours) / (12 * area) as contig,  -- contiguity index

@@ -20,16 +20,20 @@ with units as (
         coalesce(sqrt(x_per_col ** 2 + y_per_col ** 2), 1) as map_width,
         coalesce(sqrt(x_per_row ** 2 + y_per_row ** 2), 1) as map_height,
         coalesce(abs(x_per_col * y_per_row - x_per_row * y_per_col), 1) as map_area,
-        map_area < 0.999999 * map_width * map_height as is_sheared
+        map_area < 0.999999 * map_width * map_height as is_sheared,
+        -- A map with a scale has none for the sides of its cells if they vary too much.
+        area_scale is null or width_scale is not null as has_edges,
+        map_width * coalesce(width_scale, 1) as true_width,
+        map_height * coalesce(height_scale, 1) as true_height
     from regions.parameters
 )
 
 select
     run_id,
     metres::double as metres,  -- in one map unit
-    (map_width * metres)::double as cell_width,  -- m
-    (map_height / map_width)::double as aspect,  -- a cell's height, in cell widths
-    (map_area * metres ** 2 / 10000)::double as cell_area,  -- ha
+    case when has_edges then true_width * metres end::double as cell_width,  -- m
+    (true_height / true_width)::double as aspect,  -- a cell's height, in cell widths
+    (map_area * coalesce(area_scale, 1) * metres ** 2 / 10000)::double as cell_area,  -- ha
     is_sheared::boolean as is_sheared,  -- whether the cells are no rectangles
     edge_depth::integer as edge_depth,  -- cells of edge that are not core; null if that is a length
     case
@@ -40,12 +44,26 @@ select
             then 'the run was not measured on the ground, so the metrics with a unit are null'
         when metres is null
             then 'the rows follow no parallels of the earth, so the metrics with a unit are null'
-        when is_sheared then 'the cells are no rectangles, so enn, gyrate and circle are null'
+        when is_sheared
+            then concat_ws(
+                '; ', distortion, 'the cells are no rectangles, so enn, gyrate and circle are null'
+            )
+        else distortion
     end::varchar as caveat,  -- null if all is well
     is_on_ellipsoid::boolean as is_on_ellipsoid,  -- if so, row_sizes has the sizes
     -- Other tables count areas in cells, and lengths in cell widths; on the ellipsoid, in m² and m.
     case when is_on_ellipsoid then 1 / 10000 else cell_area end::double as area_unit,  -- ha
     case when is_on_ellipsoid then 1 else cell_width end::double as length_unit,  -- m
     is_planar::boolean as is_planar,  -- whether --planar chose the plane, however that distorts
-    (refusal is null)::boolean as has_metrics  -- if not, caveat says why
+    (refusal is null)::boolean as has_metrics,  -- if not, caveat says why
+    -- A cell's sizes on the ground over those on the plane, which the sizes above include.
+    area_scale::double as area_scale,  -- null if the map needs no scale
+    width_scale::double as width_scale,  -- null then too, and if it varies too much
+    height_scale::double as height_scale,
+    (has_metrics and length_unit is not null)::boolean
+        as has_lengths,  -- whether perim, para, frac, te and ed are given
+    (has_lengths and not is_sheared and units.has_distances is not false)::boolean
+        as has_distances,  -- whether enn and gyrate are given
+    (has_lengths and not is_sheared and units.has_circle is not false)::boolean
+        as has_circle  -- whether circle is given
 from units

@@ -10,9 +10,12 @@ select
     site,
     radius,
     coverage,
+    case when zones.cells > 0 then coalesce(columns('^(ca|pland|np|pd|lpi)$'), 0) end as "\1",
     case
-        when zones.cells > 0 then coalesce(columns('^(ca|pland|np|pd|lpi|te|ed|tca|cpland)$'), 0)
-    end as "\1"
+        when zones.cells > 0 and (has_lengths or area_scale is null)
+            then coalesce(columns('^(te|ed)$'), 0)
+    end as "\1",  -- noqa: AL08
+    case when zones.cells > 0 then coalesce(columns('^(tca|cpland)$'), 0) end as "\1"  -- noqa: AL08
 from regions.zones
 inner join regions.classes using (run_id)
 inner join regions.scale using (run_id)

@@ -146,21 +146,13 @@ def test_projections_that_pass_as_they_are(crs, lon, lat):
     assert gridlake.regions(placed(crs, lon, lat), metrics=True).notes == ()
 
 
-@pytest.mark.parametrize(
-    ("crs", "lon", "lat", "cause"),
-    [
-        (3413, 0, 88, "areas 5.9%"),
-        (32617, -66, 10, "areas 6.9%"),
-        ("+proj=sinu +R=6371007", 12, 45, "circles 7.7%"),
-    ],
-)
-def test_a_projection_that_distorts_is_refused_unless_its_plane_is_accepted(crs, lon, lat, cause):
+@pytest.mark.parametrize(("crs", "lon", "lat", "true"), [(3413, 0, 88, 425), (32617, -66, 10, 374)])
+def test_a_projection_that_distorts_has_a_scale_unless_its_plane_is_accepted(crs, lon, lat, true):
     source = placed(crs, lon, lat)
-    for options in ({"metrics": True}, {"edge_depth": "1km"}):
-        with pytest.raises(gridlake.InputError, match=f"{cause}.* reproject .* --planar"):
-            gridlake.regions(source, **options)
+    assert hectares(source) == pytest.approx(true, abs=1)
+    assert query("select area_scale from regions.scale") == [(pytest.approx(true / 400, abs=0.01),)]
     assert hectares(source, planar=True) == pytest.approx(400)
-    assert query("select is_planar from regions.scale") == [(True,)]
+    assert query("select is_planar, area_scale from regions.scale") == [(True, None)]
 
 
 def test_the_limit_of_distortion_from_both_sides():
@@ -168,17 +160,17 @@ def test_the_limit_of_distortion_from_both_sides():
         return placed(f"+proj=tmerc +k={by} +ellps=WGS84", 0, 45)
 
     assert hectares(scaled(1.0095)) == pytest.approx(400)
-    with pytest.raises(gridlake.InputError, match=r"areas 2\.1%"):
-        hectares(scaled(1.0105))
+    assert hectares(scaled(1.0105)) == pytest.approx(400 / 1.0105**2, rel=1e-4)
 
 
 def test_only_where_there_is_data_does_distortion_count():
     europe = np.full((46, 65), NO_DATA)
     europe[10:40, 20:50] = 1
     assert hectares(geotiff("map.tif", europe, 3035, 900_000, 5_500_000, 100_000)) == 9e8
+    assert query("select has_distances from regions.scale") == [(True,)]
     europe[0, 0] = 1
-    with pytest.raises(gridlake.InputError, match="circles"):
-        hectares(geotiff("map.tif", europe, 3035, 900_000, 5_500_000, 100_000))
+    assert hectares(geotiff("map.tif", europe, 3035, 900_000, 5_500_000, 100_000)) == 9.01e8
+    assert query("select has_distances from regions.scale") == [(False,)]
 
 
 def test_planar_takes_mercator_s_plane_too():

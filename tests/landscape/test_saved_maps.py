@@ -18,7 +18,7 @@ REFUSED = {
     **dict.fromkeys(("zones_layer_not_chosen", "zones_list_field", "zones_no_features")),
     **dict.fromkeys(("zones_zero_bytes", "zones_list_of_one", "zones_kml_folders", "zones_gml")),
     **dict.fromkeys(("classes_colour_map", "classes_reclass_rules", "classes_attribute_table")),
-    **dict.fromkeys(("classes_workbook", "plane_areas", "plane_circles", "resampled")),
+    **dict.fromkeys(("classes_workbook", "resampled")),
     **dict.fromkeys(("sites_swapped", "sites_xy_degrees")),
     "nodata_type_max": "--nodata 255",
     "nodata_extreme": "--nodata -2147483648",

@@ -233,3 +233,19 @@ def test_classes_that_are_the_same_number_stay_apart_in_a_raster():
     with rasterio.open("a.tif") as raster:
         band = raster.descriptions.index("majority_5 (1 01, 2 1)") + 1
         assert raster.read(band).tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "value", "classes", "chosen"),
+    [
+        ("11;21\n41;11\n", "11,21", None, ["11", "21"]),
+        ("11;21\n41;11\n", ["11, 21.0", "41"], None, ["11", "21", "41"]),
+        ("oak;ash\noak, old;elm\n", "oak,ash", None, ["ash", "oak"]),
+        ("oak;ash\noak, old;elm\n", "oak, old", None, ["oak, old"]),
+        ("1;1\n1;1\n", "wet, low", {1: "dry", 2: "wet, low"}, ["wet, low"]),
+    ],
+)
+def test_value_is_a_list_unless_it_names_a_class(cells, value, classes, chosen):
+    source = write("map.csv", cells)
+    result = gridlake.windows(source, radius=1, value=value, classes=classes, header=False)
+    assert sorted(result.table("classes").collect()["value"]) == chosen

@@ -17,7 +17,9 @@ from gridlake.engine.querying import views_of
 from gridlake.engine.results import RegionsSummary
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
+from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
+from gridlake.geo.scale import Scale
 from gridlake.lake.parquet import Columns
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes, Entry
@@ -32,6 +34,8 @@ _METRICS = ("patch_metrics", "class_metrics", "landscape_metrics", "common_metri
 _BEHIND_THE_METRICS = (
     *("cores", "separate_cores", "nearest", "class_adjacency", "ground_sizes", "shapes"),
 )
+# Releases up to 0.4 stored a refusal with these words for any map that needs a scale.
+_REFUSED_FOR_ITS_PLANE = "% off here; reproject"
 
 
 def _parameters(options: RegionsOptions) -> dict[str, Any]:
@@ -64,6 +68,7 @@ def _unit_notes(run: Run) -> list[str]:
 def _edge(options: RegionsOptions, extent: Extent) -> dict[str, object]:
     if isinstance(options.edge_depth, int):
         return {"edge_depth": options.edge_depth, "edge_metres": None}
+    distortion.require_rectangles(extent.georeference, f"--edge-depth {options.edge_depth}")
     depth, side = metres(options.edge_depth) or 0, extent.longest_side()
     if side is None:
         raise InputError(
@@ -88,20 +93,15 @@ def _needs_metres(run: Run, options: RegionsOptions) -> bool:
 def _classified(
     run: Run, options: RegionsOptions, grid: Grid, entries: list[Entry], reading: Reading
 ) -> tuple[Grid, str | None]:
-    """The grid in its classes, and why it can have no metrics, if it cannot.
+    """The grid in its classes, and why its values can have no metrics, if they cannot.
 
-    That refuses a run which asks for metres or for shares. Any other only counts cells.
+    That refuses a run which asks for shares. Any other only counts cells.
     """
     table = Classes(grid, entries)
     of_values = None if options.all_classes else grids.doubt_of_values(table)
     if of_values and (_has_metrics(run) or options.is_zoned):
         raise InputError(of_values)
-    if entries:
-        grid = table.applied(reading.notes)
-    of_place = places.doubt_of_place(grid, reading)
-    if of_place and _needs_metres(run, options):
-        raise InputError(of_place)
-    return grid, of_values or of_place
+    return table.applied(reading.notes) if entries else grid, of_values
 
 
 def _write_optional(run: Run, table: str, rows: Columns | None) -> None:
@@ -123,22 +123,42 @@ def _write_map_cores(run: Run, grid: ZonedGrid, options: RegionsOptions) -> None
     list(in_threads(write, run.bands(grid.height, grid.width, BYTES_PER_CELL), run.threads))
 
 
-def _read(run: Run, job: Job, options: RegionsOptions, reading: Reading) -> tuple[Grid, str | None]:
-    """Read the map and its zones. Also gives why it can have no metrics, if it cannot."""
+def _read_cells(
+    run: Run, job: Job, options: RegionsOptions, reading: Reading, scale: Scale | None = None
+) -> tuple[Grid, str | None]:
+    """Read the map and its zones, and give what `_classified` does."""
     grid: Grid
     if options.is_zoned:
         from gridlake.zones.reading import read_zoned  # a plain run starts sooner without it
 
-        grid = read_zoned(reading, run.folder, options, job.parameters["zones"])
+        grid = read_zoned(reading, run.folder, options, job.parameters["zones"], scale)
     else:
         grid = read_grid(reading, run.folder, options)
     _check_budget(run, grid, reading)
     if not options.zones:  # --nodata may be meant for a raster of zones
         reading.notes += grids.unused_nodata(grid)
-    grid, refusal = _classified(run, options, grid, grids.entries_of(job), reading)
+    return _classified(run, options, grid, grids.entries_of(job), reading)
+
+
+def _read(run: Run, job: Job, options: RegionsOptions, reading: Reading) -> tuple[Grid, str | None]:
+    """Read the map and find its scale. Also gives why it can have no metrics, if it cannot."""
+    earlier_notes = list(reading.notes)
+    grid, of_values = _read_cells(run, job, options, reading)
+    scale, of_place = places.assess(grid, reading)
+    if of_place and _needs_metres(run, options):
+        raise InputError(of_place)
+    grid = places.with_scale(grid, scale)
+    if options.radius:
+        distortion.require_circles(grid.georeference)
+    has_border_in_metres = options.border and isinstance(options.edge_depth, str)
+    if scale and grid.is_cut_out and (options.radius or has_border_in_metres):
+        # The zones that were cut out on the plane told the scale. It changes their size in cells.
+        reading.notes[:] = earlier_notes
+        grid, of_values = _read_cells(run, job, options, reading, scale)
+        grid = places.with_scale(grid, scale)
     zoned = grid if isinstance(grid, ZonedGrid) else None
     _write_optional(run, "zone_windows", survey(zoned, reading.notes) if zoned else None)
-    return grid, refusal
+    return grid, of_values or of_place
 
 
 def _check_budget(run: Run, grid: Grid, reading: Reading) -> None:
@@ -166,13 +186,18 @@ def _restore(
     run: Run, options: RegionsOptions, source: KeptSource, reading: Reading
 ) -> tuple[Grid, str | None]:
     """Give what `_read` gave for an earlier run, from the tables of that run."""
-    refusal = source.tables.parameters.get("refusal")
-    if refusal and _needs_metres(run, options):
-        raise InputError(refusal)
     grid = source.grid(run, options)
     _check_budget(run, grid, reading)
     source.copy("zone_windows", run)
-    return _kept_zones(run, grid, source) if options.is_zoned else grid, refusal
+    if options.is_zoned:
+        grid = _kept_zones(run, grid, source)
+    stored = source.tables.parameters
+    scale, refusal = Scale.of_columns(stored), stored.get("refusal")
+    if refusal and _REFUSED_FOR_ITS_PLANE in refusal:
+        scale, refusal = distortion.assess_cells(grid.georeference, grid.cells_with_data())
+    if refusal and _needs_metres(run, options):
+        raise InputError(refusal)
+    return places.with_scale(grid, scale), refusal
 
 
 @step(writes=["parameters", "row_sizes", "zone_windows", "map_cores"])

@@ -11,8 +11,8 @@ from gridlake.base.text import printable, show_table
 from gridlake.engine.job import Job
 from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.results import Result
-from gridlake.geo.georeference import Georeference
 from gridlake.lake import parquet
+from gridlake.transforms.regions.ruler import place_of
 
 _MOST_CLASSES = 40
 _CLASS_FIGURES = {
@@ -36,7 +36,7 @@ def _edge_depth(result: Result[Any]) -> str:
         faces = pl.max_horizontal("top_face", "bottom_face", "side_face").max()
         side = parquet.scan(_stored(result, "row_sizes")).select(faces).collect().item()
     else:
-        side = Georeference.of_columns(grid).longest_side
+        side = place_of(grid).longest_side
     cells = grid["edge_depth"] or grid["edge_metres"] / side
     in_cells = f"{cells:.3g} cell{'' if cells == 1 else 's'}"
     return f"{in_cells}, or {round(cells * side, 2):g} m" if side else in_cells

@@ -5,14 +5,15 @@ along the map's height is its `y`: a length on the plane, and a reduced latitude
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gridlake.base.dense import Array
 from gridlake.engine.run import StoredTables
 from gridlake.geo.georeference import Ellipsoid, Georeference
+from gridlake.geo.scale import Scale
 
 
 class Boxes(NamedTuple):
@@ -133,10 +134,16 @@ class Ground:
 Ruler = Plane | Ground
 
 
+def place_of(parameters: dict[str, Any]) -> Georeference:
+    """A run's georeference, with the scale by which it was measured."""
+    return replace(Georeference.of_columns(parameters), scale=Scale.of_columns(parameters))
+
+
 def ruler_of(tables: StoredTables) -> Ruler:
     grid = tables.parameters
     if grid["measured_on"] != "ellipsoid":
-        width, height = np.hypot(*Georeference.of_columns(grid).steps.T)
+        place = place_of(grid)
+        width, height = np.hypot(*place.steps.T) * place.side_scales
         return Plane(height / width, width * (grid["metres_per_unit"] or math.nan))
     ellipsoid = Ellipsoid(grid["semi_major"], grid["eccentricity_squared"])
     rows = tables.scan("row_sizes").drop("run_id", "job", "input").sort("row").collect()

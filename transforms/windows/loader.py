@@ -14,7 +14,7 @@ from gridlake.engine.kept import KeptSource
 from gridlake.engine.results import WindowsSummary
 from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
-from gridlake.geo import circles
+from gridlake.geo import circles, distortion
 from gridlake.geo.georeference import Extent
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes
@@ -34,10 +34,26 @@ def _classified(run: Run, job: Job, options: WindowsOptions, reading: Reading) -
         raise InputError(doubt)
     if table.entries:
         grid = table.applied(reading.notes)
-    if doubt := places.doubt_of_place(grid, reading):
-        raise InputError(doubt)
     if grid.georeference.unit is None:
         reading.notes.append("the grid has no unit, so the metrics take it to be in metres")
+    return grid
+
+
+def _with_its_scale(grid: Grid, options: WindowsOptions, reading: Reading) -> Grid:
+    """Refuses a map on which the windows cannot be right. Where they are, all their figures are."""
+    scale, refusal = places.assess(grid, reading)
+    if refusal:
+        raise InputError(refusal)
+    grid = places.with_scale(grid, scale)
+    distortion.require_circles(grid.georeference)
+    if options.square:
+        distortion.require_rectangles(grid.georeference, "--square")
+    if scale:
+        width, height = grid.georeference.sides
+        reading.notes.append(
+            "its projection distorts here, so the map is measured with its scale on the ground, "
+            f"where a cell is {width:.5g} by {height:.5g} m"
+        )
     return grid
 
 
@@ -50,11 +66,20 @@ def _survey(grid: Grid, step: int) -> tuple[list[str], int]:
     return sorted(str(grid.values[code]) for code in np.flatnonzero(is_present) if code), centres
 
 
-def _chosen(options: WindowsOptions, grid: Grid, present: list[str], notes: list[str]) -> list[str]:
+def _chosen(
+    job: Job, options: WindowsOptions, grid: Grid, present: list[str], notes: list[str]
+) -> list[str]:
+    """The classes of --value. Commas separate them, unless the whole text is a known class."""
     if options.value is None:
         return present
-    given = [options.value] if isinstance(options.value, str) else options.value
-    chosen = sorted(set(given if options.classes else map(grid.spelling, given)))
+    spelt = str if options.classes else grid.spelling
+    known = {*present, *(entry.name for entry in grids.entries_of(job))}
+    names: set[str] = set()
+    for text in [options.value] if isinstance(options.value, str) else options.value:
+        parts = [part.strip() for part in text.split(",")]
+        is_a_list = len(parts) > 1 and all(parts) and spelt(text) not in known
+        names.update(map(spelt, parts if is_a_list else [text]))
+    chosen = sorted(names)
     notes += [f"no cell has the class {quoted(each)}" for each in chosen if each not in present]
     return chosen
 
@@ -107,8 +132,9 @@ def load(
         grid = source.grid(run, options)
     else:
         grid = _classified(run, job, options, reading)
+    grid = _with_its_scale(grid, options, reading)
     present, centres = _survey(grid, options.step)
-    chosen, extent = _chosen(options, grid, present, notes), grid.extent
+    chosen, extent = _chosen(job, options, grid, present, notes), grid.extent
     _refuse_too_many(centres, radii, len(chosen), run.settings.max_cells)
 
     rows = np.arange(0, grid.height, options.step)

@@ -1,11 +1,23 @@
-"""Whether a grid that has been read can be measured in metres."""
+"""Whether a grid that has been read can be measured in metres, and with which scale."""
+
+from dataclasses import replace
+from typing import TypeVar
 
 from gridlake.geo import distortion
+from gridlake.geo.scale import Scale
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import Reading
 
+_AnyGrid = TypeVar("_AnyGrid", bound=Grid)
 
-def doubt_of_place(grid: Grid, reading: Reading) -> str | None:
+
+def assess(grid: Grid, reading: Reading) -> distortion.Verdict:
+    """The scale that a grid needs, or why it cannot be measured."""
     if reading.lost_place and not grid.georeference.is_planar:
-        return f"{reading.lost_place}. The size of its cells is unknown; --planar takes it as 1 m"
-    return distortion.refusal(grid.extent, grid.cells_with_data)
+        advice = "The size of its cells is unknown; --planar takes it as 1 m"
+        return distortion.Verdict(refusal=f"{reading.lost_place}. {advice}")
+    return distortion.assess(grid.extent, grid.cells_with_data)
+
+
+def with_scale(grid: _AnyGrid, scale: Scale | None) -> _AnyGrid:
+    return replace(grid, georeference=replace(grid.georeference, scale=scale))

@@ -6,7 +6,7 @@ One run of the sheet then measures each as if it were alone, and zones may overl
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -152,7 +152,9 @@ class ZonedGrid(Grid):
 
     @property
     def extent(self) -> Extent:
-        return self.cut_from or super().extent
+        if self.cut_from is None:
+            return super().extent
+        return replace(self.cut_from, georeference=self.georeference)
 
     @property
     def is_cut_out(self) -> bool:
