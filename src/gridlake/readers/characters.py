@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +12,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from gridlake.base.errors import InputError
+from gridlake.base.text import counted
+from gridlake.readers import formats
 from gridlake.readers.builder import GridBuilder
-from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
-from gridlake.readers.text import Chunk, Line, Text, ragged
+from gridlake.readers.layout import CHARS_HINT, TITLE_HINT, Layout, Spacing, commonest
+from gridlake.readers.reading import BLOCK, check_size
+from gridlake.readers.text import Chunk, Line, Text, chunks, ragged
 
 # What a person sees as one character: a flag, or a base with its accents, tones and joined emoji.
 _MARKED = r".[\p{M}\p{Emoji_Modifier}\u{E0020}-\u{E007F}]*"
@@ -29,24 +35,102 @@ def _widths(texts: list[str]) -> list[int]:
     return _characters(texts).list.len().to_list()
 
 
+def _encode(
+    rows: list[str], builder: GridBuilder, locate: Callable[[str, int], InputError]
+) -> NDArray[Any]:
+    if (cells := "".join(rows)).isascii():
+        return builder.symbols.encode_bytes(cells.encode(), locate)
+    return builder.symbols.encode(_characters(rows).explode(), locate, str)
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """Which lines of a file are rows, and how wide the grid is."""
+
+    lines: range
+    width: int
+    odd_rows: int  # how many have another width
+    has_spaces: bool
+    rows_ending_in_a_space: int
+
+
+def _outline(file: Iterable[Chunk]) -> _Outline:
+    """Measure a whole file, since its widest row or its only space may be anywhere."""
+    counts: Counter[int] = Counter()
+    first = last = ending_in_a_space = 0
+    has_spaces = False
+    for chunk in file:
+        widths = _widths(chunk.texts())
+        counts.update(filter(None, widths))
+        if b" " in chunk.data:
+            has_spaces = True
+            ending_in_a_space += chunk.data.count(b" \n")
+        if any(widths):
+            filled = np.flatnonzero(widths) + chunk.first
+            first, last = first or int(filled[0]), int(filled[-1])
+    if not counts:
+        raise InputError("the file is empty", 1, 1)
+    # An empty line above the grid can be a row only if there are spaces to fill it with.
+    lines = range(1 if has_spaces else first, last + 1)
+    width = max(counts) if has_spaces else counts.most_common(1)[0][0]
+    return _Outline(lines, width, len(lines) - counts[width], has_spaces, ending_in_a_space)
+
+
+def _filled_up(rows: list[str], first_line: int, outline: _Outline) -> list[str]:
+    """The rows at the grid's width. A short row is an error unless spaces are cells."""
+    filled = []
+    for number, (row, width) in enumerate(zip(rows, _widths(rows), strict=True), first_line):
+        if width != outline.width and not outline.has_spaces:
+            raise ragged(width, outline.width, number, min(width, outline.width) + 1)
+        filled.append(row + " " * (outline.width - width))
+    return filled
+
+
+def _append(rows: list[str], first_line: int, outline: _Outline, builder: GridBuilder) -> None:
+    def locate(cause: str, at: int) -> InputError:
+        return InputError(cause, first_line + at // outline.width, at % outline.width + 1)
+
+    if outline.odd_rows:
+        rows = _filled_up(rows, first_line, outline)
+    builder.spool.append(_encode(rows, builder, locate).reshape(-1, outline.width))
+
+
+def read_every_line(encoding: str | None, builder: GridBuilder) -> None:
+    """Read each line as a row, and each character as a cell where it stands."""
+    reading = builder.reading
+    formats.refuse_foreign(reading.head())
+    outline = _outline(chunks(replace(reading, notes=[]), encoding))  # the second pass takes notes
+    check_size(len(outline.lines), outline.width, reading.limits)
+    step = max(1, BLOCK // outline.width)  # short rows take more memory once they are filled
+    for chunk in chunks(reading, encoding):
+        texts = chunk.texts()
+        start = max(outline.lines.start - chunk.first, 0)
+        stop = min(outline.lines.stop - chunk.first, len(texts))
+        for top in range(start, stop, step):
+            _append(texts[top : min(top + step, stop)], chunk.first + top, outline, builder)
+    if outline.odd_rows:
+        reading.notes.append(f"filled {counted(outline.odd_rows, 'short row')} with spaces")
+    elif outline.rows_ending_in_a_space == len(outline.lines):
+        reading.notes.append("every row ends with a space, and those spaces are cells too")
+
+
 class _Reader:
+    """Reads a grid whose format was guessed. Spaces around its rows are a margin."""
+
     def __init__(self, layout: Layout, builder: GridBuilder) -> None:
         self.builder = builder
         self.first = layout.rows[0].number
-        self.spacing = Spacing(layout.rows)
+        self.spacing = Spacing(layout.rows, "--input-format chars")
         texts = [line.text for line in layout.rows]
-        self.spaces_are_cells = not layout.guessed and any(" " in text.strip() for text in texts)
         # A spreadsheet with the whole row in one cell may quote it.
-        self.quoted = layout.guessed and all(re.fullmatch(r'\s*"[^"]+"\s*', t) for t in texts)
+        self.quoted = all(re.fullmatch(r'\s*"[^"]+"\s*', t) for t in texts)
         self.indent = commonest(map(self._indent, texts))
         self.width = commonest(_widths([self._cells(text) for text in texts]))
 
     def _indent(self, text: str) -> int:
-        return 0 if self.spaces_are_cells else len(text) - len(text.lstrip()) + self.quoted
+        return len(text) - len(text.lstrip()) + self.quoted
 
     def _cells(self, text: str) -> str:
-        if self.spaces_are_cells:
-            return text
         return text.strip().strip('"') if self.quoted else text.strip()
 
     def plain(self, chunk: Chunk) -> NDArray[Any] | None:
@@ -67,14 +151,17 @@ class _Reader:
     def _check(self, line: Line, cells: str, width: int) -> None:
         hint = TITLE_HINT if line.number == self.first else ""
         indent = self._indent(line.text)
-        if not self.spaces_are_cells and (" " in cells or "\t" in cells):
-            cause = f"a space stands among the cells{hint or '; --input-format chars allows that'}"
+        if " " in cells or "\t" in cells:
+            cause = f"a space stands among the cells{hint}{CHARS_HINT}"
             raise InputError(cause, line.number, indent + cells.replace("\t", " ").index(" ") + 1)
         if width != self.width:
-            raise ragged(width, self.width, line.number, indent + min(width, self.width) + 1, hint)
+            column = indent + min(width, self.width) + 1
+            raise ragged(width, self.width, line.number, column, hint + CHARS_HINT)
         # Pasting often loses or adds space before the first line alone.
         if indent != self.indent and line.number != self.first:
-            raise InputError("this row is not indented like the others", line.number, 1)
+            raise InputError(
+                f"this row is not indented like the others{CHARS_HINT}", line.number, 1
+            )
 
     def general(self, lines: list[Line]) -> NDArray[Any]:
         texts = [self._cells(line.text) for line in lines]
@@ -86,9 +173,7 @@ class _Reader:
             line = lines[at // self.width]
             return InputError(cause, line.number, self._indent(line.text) + at % self.width + 1)
 
-        if (cells := "".join(texts)).isascii():
-            return self.builder.symbols.encode_bytes(cells.encode(), locate)
-        return self.builder.symbols.encode(_characters(texts).explode(), locate, str)
+        return _encode(texts, self.builder, locate)
 
 
 def read(text: Text, layout: Layout, builder: GridBuilder) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from gridlake.base.errors import InputError
 from gridlake.base.text import counted, quoted
 from gridlake.readers.builder import GridBuilder
-from gridlake.readers.layout import TITLE_HINT, Layout, Spacing, commonest
+from gridlake.readers.layout import CHARS_HINT, TITLE_HINT, Layout, Spacing, commonest
 from gridlake.readers.text import MISSING, NUMBER, Fields, Text, are_numbers, split
 from gridlake.spec.options import GridOptions
 
@@ -82,6 +82,15 @@ def _may_be_labels(rows: Rows) -> bool:
         return has_corner or len(axis) > 2 or _steps_evenly(first)
     other_axis = [row[0] for row in others]
     return has_corner and len(axis) > 2 and (axis[0] == "0" or _steps_evenly(other_axis))
+
+
+def _may_be_names(rows: Rows) -> bool:
+    """Whether the first row has words that recur nowhere, over values that repeat."""
+    first, below = rows[0], [cell for row in rows[1:] for cell in row if cell]
+    values = set(below)
+    are_words = _are_names(first) and all(any(map(str.isalpha, cell)) for cell in first)
+    are_letters = all(len(cell) == 1 for cell in (*first, *values))
+    return are_words and not are_letters and values.isdisjoint(first) and len(values) < len(below)
 
 
 def _may_be_points(rows: Rows) -> bool:
@@ -166,6 +175,10 @@ def _find_labels(text: Text, layout: Layout, options: GridOptions) -> Labels:
     if layout.guessed and not is_ragged and (doubt := _doubt(found, rows, options)):
         cause = f"{doubt}. If they are cells, give {found.flags(layout.format)}"
         raise InputError(cause, layout.rows[0].number, 1)
+    if layout.guessed and options.header is None and not names and _may_be_names(rows):
+        cause = "the words of the first row recur nowhere, so they may name the columns; "
+        cause += "if so, give --header. If they are cells, give --no-header"
+        raise InputError(cause, layout.rows[0].number, 1)
     return found
 
 
@@ -183,9 +196,12 @@ def _no_thousands(text: str) -> str | None:
 
 def _hint(layout: Layout, widths: list[int]) -> str:
     """What to add to the error for a ragged row."""
-    if layout.guessed and sum(a != b for a, b in pairwise(widths)) > len(widths) // 2:
+    if not layout.guessed:
+        return ""
+    if sum(a != b for a, b in pairwise(widths)) > len(widths) // 2:
         return f"; if {layout.separator!r} is a cell and no separator, give --input-format chars"
-    return TITLE_HINT if layout.guessed and widths[0] != commonest(widths) else ""
+    hint = TITLE_HINT if widths[0] != commonest(widths) else ""
+    return hint + CHARS_HINT if layout.separator == " " else hint
 
 
 def read(text: Text, layout: Layout, options: GridOptions, builder: GridBuilder) -> None:

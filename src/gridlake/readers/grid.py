@@ -16,9 +16,18 @@ from gridlake.readers.text import Text
 from gridlake.spec.options import GridOptions
 
 
+def _refuse_labels(options: GridOptions) -> None:
+    if options.header or options.row_labels:
+        raise InputError("a grid of characters has no labels; give --input-format csv")
+
+
 def _read_text(options: GridOptions, builder: GridBuilder) -> None:
-    text, form = Text(builder.reading, options.encoding), builder.reading.form
     wanted = "long" if options.columns else options.input_format
+    if wanted == "chars":
+        _refuse_labels(options)
+        characters.read_every_line(options.encoding, builder)
+        return
+    text, form = Text(builder.reading, options.encoding), builder.reading.form
     if wanted == "esri" or (wanted == "auto" and esri.recognised(text.sample)):
         esri.read(text, builder)
     elif wanted == "long" or (wanted == "auto" and tables.find_header(text.sample)):
@@ -29,9 +38,8 @@ def _read_text(options: GridOptions, builder: GridBuilder) -> None:
         form["format"] = layout.format
         if layout.separator:
             delimited.read(text, layout, options, builder)
-        elif options.header or options.row_labels:
-            raise InputError("a grid of characters has no labels; give --input-format csv")
         else:
+            _refuse_labels(options)
             characters.read(text, layout, builder)
 
 

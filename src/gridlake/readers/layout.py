@@ -10,6 +10,8 @@ from gridlake.readers.text import COMMENT, MISSING, PROSE, Line, Text, are_numbe
 from gridlake.spec.options import SEPARATORS, GridOptions
 
 TITLE_HINT = "; if this line is a title, start it with '# '"
+CHARS_HINT = "; if spaces are cells, give --input-format chars"
+_SYMBOL = re.compile(r"[!-/:-@\[-`{-~\u2500-\u25ff]")  # punctuation, box lines and blocks
 _WORD = re.compile(r"[^\W\d_]{3}")
 _DECIMAL_COMMAS = re.compile(r"-?\d+(,\d+)?( +-?\d+(,\d+)?)+")
 _MARKUP = {
@@ -32,12 +34,47 @@ def _surest(lines: list[Line]) -> list[str]:
     return texts[len(texts) // 2 :]
 
 
-def _guess_format(sample: list[Line]) -> str:
+def _are_aligned(texts: list[str]) -> bool:
+    """Whether the words of all lines start in the same columns, or end in them."""
+    starts = {tuple(word.start() for word in re.finditer(r"\S+", text.strip())) for text in texts}
+    ends = {tuple(word.end() for word in re.finditer(r"\S+", text)) for text in texts}
+    return len(starts) == 1 or len(ends) == 1
+
+
+def _has_walls(fields: list[str], texts: list[str], above: list[str]) -> bool:
+    """Whether most of the fields' characters are one, which stands as the walls of a maze do.
+
+    Walls come in both short and long runs, or fill lines of one length but no columns.
+    """
+    marks = Counter("".join(fields))
+    wall = max(marks, key=marks.__getitem__, default="")
+    # A fill such as 9999 may be most of a grid, but then there are several other digits too.
+    if 2 * marks[wall] <= marks.total() or sum(map(str.isdigit, marks)) > 3:
+        return False
+    runs = {len(field) for field in {*fields, *above} if set(field) == {wall}}
+    if len(runs) > 1 and max(runs) > 2:
+        return True
+    if wall.isdigit() and not any("  " in text for text in texts):
+        return False  # numbers of different lengths, a space apart
+    return len(set(map(len, texts))) == 1 and not _are_aligned(texts)
+
+
+def _is_drawn_in_symbols(fields: list[str], texts: list[str]) -> bool:
+    """Whether the fields are mostly symbols, which touch each other or stand in no columns."""
+    marks = "".join(fields)
+    if 2 * len(_SYMBOL.findall(marks)) <= len(marks):
+        return False
+    if longer := {field for field in fields if len(field) > 1}:
+        return any(_SYMBOL.search(field) and not are_numbers([field]) for field in longer)
+    return not _are_aligned(texts)
+
+
+def _guess_format(sample: list[Line], file_name: str) -> str:
     for kind, pattern in _MARKUP.items():
         marked = [line for line in sample if re.fullmatch(pattern, line.text.strip())]
         if 2 * len(marked) >= len(sample):
             cause = f"this looks like {kind}; save the bare cells, or give --input-format"
-            raise InputError(cause, marked[0].number, 1)
+            raise InputError(f"{cause} chars if each character is a cell", marked[0].number, 1)
     uncommented = [line for line in sample if not re.match(r"\s*# *[^\W\d_]{3}|!", line.text)]
     texts = [text.strip() for text in _surest(uncommented or sample)]
     for name in ("tsv", "semicolon", "csv", "spaces"):
@@ -47,9 +84,12 @@ def _guess_format(sample: list[Line]) -> str:
     has_pipes = all(re.fullmatch(r"[^|]+(\|[^|]+)+", text) for text in texts)
     if has_pipes and len({text.count("|") for text in texts}) == 1:
         return "pipe"
-    if all(re.fullmatch(r"-?\d+\.\d+(e[+-]\d+)?", text) for text in texts):
-        cause = "this is a column of numbers or a grid of characters; give --input-format"
-        raise InputError(f"{cause} csv or chars", sample[-1].number, 1)
+    is_named_csv = file_name.lower().endswith((".csv", ".csv.gz"))
+    if is_named_csv and (len(set(map(len, texts))) > 1 or len(texts[0]) == 1):
+        return "csv"
+    if is_named_csv or all(re.fullmatch(r"-?\d+\.\d+(e[+-]\d+)?", text) for text in texts):
+        cause = "this is one column of values or a grid of characters; give --input-format csv"
+        raise InputError(f"{cause} or --input-format chars", sample[-1].number, 1)
     return "chars"
 
 
@@ -58,7 +98,9 @@ class Layout:
 
     def __init__(self, text: Text, options: GridOptions) -> None:
         self.guessed = options.input_format == "auto"
-        self.format = _guess_format(text.sample) if self.guessed else options.input_format
+        self.format = options.input_format
+        if self.guessed:
+            self.format = _guess_format(text.sample, text.reading.path.name)
         self.separator = SEPARATORS.get(self.format, "")
         # A line of only these holds no row. A spreadsheet saves an empty line as `,,,`.
         self.padding = " " if self.format == "tsv" else " \t"
@@ -83,6 +125,20 @@ class Layout:
         text.note_skipped(lines[:start])
         first, *others = lines[start:]
         self.rows = [first, *(line for line in others if not self.is_comment(line.text))]
+        if self.guessed and self.format in ("spaces", "pipe"):
+            self._refuse_a_drawing(lines[:start])
+
+    def _refuse_a_drawing(self, skipped: list[Line]) -> None:
+        """Refuse a maze or a level, in which what seems to separate the cells is a cell itself."""
+        texts = [line.text for line in self.rows]
+        fields = [field for text in texts for field in self._cells(text)]
+        above = [word for line in skipped for word in line.text.split()]
+        if _has_walls(fields, texts, above) or _is_drawn_in_symbols(fields, texts):
+            cause = (
+                f"{self.separator!r} may be a cell, as in a maze; if so, give --input-format "
+                f"chars. If it separates the cells, give --input-format {self.format}"
+            )
+            raise InputError(cause, self.rows[0].number, 1)
 
     def _cells(self, text: str) -> list[str]:
         if not self.separator:
@@ -90,7 +146,9 @@ class Layout:
         return [cell.strip(' "') for cell in text.split(self.separator.strip(" ") or None)]
 
     def _learn_from(self, lines: list[Line]) -> None:
-        rows = [self._cells(text) for text in _surest(lines)]
+        texts = _surest(lines)
+        rows = [self._cells(text) for text in texts]
+        self.line_length = commonest(len(text.strip()) for text in texts)
         self.width = commonest(map(len, rows))
         self.values = set(chain.from_iterable(rows))
         if self.separator and any("#" in self._cells(line.text)[1:] for line in lines):
@@ -100,9 +158,16 @@ class Layout:
         names = self._cells(text)
         return len(names) == self.width and sum(map(bool, names)) > 1 and names[0][:1] != "#"
 
+    def _may_be_a_wall(self, text: str) -> bool:
+        """Whether a line that starts with # shows two of the three signs of a maze's row."""
+        if self.separator not in ("", " ") or "#" not in self.values:
+            return False
+        signs = (len(text) == self.line_length, text.endswith("#"), not _WORD.search(text))
+        return sum(signs) >= 2
+
     def is_comment(self, text: str) -> bool:
         """Whether a line starts with # and cannot be a row."""
-        if not re.match(COMMENT, text.lstrip(' \t"')):
+        if not re.match(COMMENT, text.lstrip(' \t"')) or self._may_be_a_wall(text.strip()):
             return False
         own = self._cells(text)
         strangers = set(own) - self.values - {" "}
@@ -147,14 +212,15 @@ class Layout:
         filled = [cell for cell in own if cell]
         fits = len(own) == self.width
         if are_numbers(value for value in self.values if len(value) > 1):
-            return not fits or len(filled) == 1 or self.values.isdisjoint(filled)
+            names_numbers = are_numbers(self.values) and self.values.isdisjoint(filled)
+            return not fits or len(filled) == 1 or names_numbers
         return not fits and (len(filled) == 1 or (self.separator == " " and bare[0].isupper()))
 
 
 class Spacing:
     """Rows follow each other at one distance, such as every second line. A gap is an error."""
 
-    def __init__(self, rows: Sequence[Line], flags: str = "--input-format") -> None:
+    def __init__(self, rows: Sequence[Line], flags: str) -> None:
         self.pitch = min((b.number - a.number for a, b in pairwise(rows)), default=1)
         self.due = rows[0].number
         self.flags = flags

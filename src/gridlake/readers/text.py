@@ -56,9 +56,11 @@ class Chunk(NamedTuple):
     first: int  # the number of its first line
     data: bytes  # ends with a newline
 
+    def texts(self) -> list[str]:
+        return self.data.decode().split("\n")[:-1]
+
     def lines(self) -> list[Line]:
-        texts = self.data.decode().split("\n")[:-1]
-        return [Line(number, text) for number, text in enumerate(texts, self.first)]
+        return [Line(number, text) for number, text in enumerate(self.texts(), self.first)]
 
     def error(self, cause: str, offset: int) -> InputError:
         before = self.data[self.data.rfind(b"\n", 0, offset) + 1 : offset]
@@ -103,7 +105,9 @@ def _whole_lines(blocks: Iterator[bytes], longest: int) -> Iterator[Chunk]:
         # A last CR waits, in case its LF opens the next block.
         held = b"\r" if data.endswith(b"\r") else b""
         if b"\r" in data:
-            data = data.removesuffix(held).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            # Windows makes CR CR LF of a CR LF that is written in text mode.
+            data = data.removesuffix(held).replace(b"\r\r\n", b"\n")
+            data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         end = data.rfind(b"\n") + 1
         if len(data) > longest:
             for at, line in enumerate(data.split(b"\n"), number):
@@ -241,7 +245,8 @@ class Fields:
         return InputError(cause, line.number, column_of(line, self.separator, field))
 
     def require(self, width: int, hint: str = "") -> None:
-        for at in np.flatnonzero(self.counts != width)[:1]:
+        if (is_ragged := self.counts != width).any():
+            at = is_ragged.argmax()
             line, count = self.lines[at], int(self.counts[at])
             column = column_of(line, self.separator, min(count, width))
             raise ragged(count, width, line.number, column, hint)
