@@ -93,6 +93,20 @@ def test_a_shapefile_that_names_no_encoding(encoding, field, value):
     assert ("Windows-1252" in "".join(result.notes)) == (encoding == "CP1252")
 
 
+def test_the_encoding_of_sites_and_of_a_shapefile_can_be_named():
+    box = shapely.box(500_000, 3_699_790, 500_150, 3_700_000)
+    zones = geopandas.GeoDataFrame({"name": ["лес"]}, geometry=[box], crs=32617)
+    zones.to_file("zones.shp", encoding="CP1251")
+    Path("zones.cpg").unlink()
+    Path("sites.csv").write_text("name,x,y\nлуг,500075,3699895\n", "cp1251")
+    cover = halves()
+    gridlake.regions(cover, zones="zones.shp")
+    gridlake.regions(cover, zones="zones.shp", encoding="cp1251")
+    assert ("лес",) in query("select zone from regions.zones")
+    gridlake.regions(cover, zones="sites.csv", radius=60, encoding="cp1251")
+    assert ("луг_60",) in query("select zone from regions.zones")
+
+
 def test_a_shapefile_with_bytes_that_fit_neither_encoding_keeps_its_zones():
     box = shapely.box(500_000, 3_699_790, 500_150, 3_700_000)
     fields = {"name": ["west"], "town": ["Mühlau"]}

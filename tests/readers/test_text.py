@@ -12,6 +12,8 @@ from support import cli, grid_text, manifest_of, records, solve, write
 
 import gridlake
 from gridlake import InputError
+from gridlake.base.errors import ModelError
+from gridlake.spec.loader import text_of
 
 SCRIPTS = ["éèà.", "█░▒", "🌲🌊.", "森水田", "жщя", "é€", "½¼°"]
 
@@ -58,6 +60,22 @@ def test_an_inferred_code_page_is_noted_and_can_be_named():
     for name in ("klingon", "hex"):
         with pytest.raises(gridlake.UsageError, match="an encoding's name"):
             solve("regions", content, encoding=name)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_sql_is_decoded_as_a_grid_is(encoding):
+    sql = "-- Größe\r\nselect count(*) as marks from cells where value = 'é'\r\n"
+    write("marks/summary.sql", sql.encode(encoding))
+    [result] = records("apply", "marks", write("grid.txt", "éa\néé\n"))
+    assert result["marks"] == 3
+
+
+def test_python_source_is_decoded_by_its_own_rule():
+    source = "# coding: cp1251\nNAME = 'лес'\n"
+    assert text_of(write("table.py", source.encode("cp1251")), "table.py") == source
+    for content in (b"NAME = '\xe9'\n", b"\n\nNAME = '\xe9'\n"):
+        with pytest.raises(ModelError, match=r"table\.py: .* save the file as UTF-8"):
+            text_of(write("table.py", content), "table.py")
 
 
 def test_accents_are_one_value_in_every_form():

@@ -32,11 +32,11 @@ class SmallTable:
         return InputError(cause, line.number, column_of(line, self.separator, field))
 
 
-def lines_of(path: Path) -> list[Line]:
+def lines_of(path: Path, encoding: str | None = None) -> list[Line]:
     reading = Reading(path, Limits())
     if reading.head().startswith(b"\x03"):
         raise InputError("this file is a .dbf table; save the table as CSV")
-    text = Text(reading, None)
+    text = Text(reading, encoding)
     return list(text.lines_from(text.sample[0].number))
 
 

@@ -14,20 +14,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from gridlake.base.encoding import WINDOWS_1252, encoding_of
 from gridlake.base.errors import InputError
 from gridlake.base.text import counted, quoted
 from gridlake.readers import formats
-from gridlake.readers.reading import BLOCK, Reading
+from gridlake.readers.reading import Reading
 
-# Their names in `runs.form`. Any other file is read as UTF-8, and refused where it is not that.
-_ENCODINGS: dict[str | None, str] = {
-    "utf-16le": "utf-16",
-    "utf-16be": "utf-16",
-    "utf-32le": "utf-32",
-    "utf-32be": "utf-32",
-    "windows-1252": "windows-1252",
-}
-_NOT_ASCII = bytes(range(128, 256))
 _CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
 _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
@@ -68,29 +60,16 @@ class Chunk(NamedTuple):
         return InputError(cause, line, len(before.decode(errors="replace")) + 1)
 
 
-def encoding_of(data: bytes) -> str | None:
-    from bs4.dammit import UnicodeDammit  # slow to import, and most files are ASCII
-
-    # A byte order mark decides, or else the first of these that fits. Latin-1 fits anything.
-    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin-1"])
-    return found.detector.sniffed_encoding or found.original_encoding
-
-
-def _inferred_encoding(block: bytes, reading: Reading) -> str:
-    if len(block) >= BLOCK:
-        block = block.rstrip(_NOT_ASCII)  # it may stop within a character
-    encoding = _ENCODINGS.get(encoding_of(block), "utf-8")
-    if encoding == "windows-1252":
-        reading.notes.append("it was read as Windows-1252; if its letters differ, give --encoding")
-    return encoding
-
-
-def _as_utf8(reading: Reading, encoding: str | None) -> Iterator[bytes]:
+def _as_utf8(reading: Reading, given: str | None) -> Iterator[bytes]:
     for block in (blocks := reading.blocks()):
-        if encoding is None and block.isascii():
+        encoding = given or encoding_of(block)
+        if encoding == "ascii" and not given:  # a later block may have other letters
             yield block
             continue
-        reading.form["encoding"] = encoding = encoding or _inferred_encoding(block, reading)
+        reading.form["encoding"] = encoding
+        if encoding == WINDOWS_1252:
+            note = "it was read as Windows-1252; if its letters differ, give --encoding"
+            reading.notes.append(note)
         try:
             for text in codecs.iterdecode(chain([block], blocks), encoding, "gridlake"):
                 yield text.encode()
@@ -129,10 +108,9 @@ def _plain(chunk: Chunk) -> Chunk:
     if not only_newlines and (control := _CONTROL.search(chunk.data)):
         if control[0] == _UNDECODED:
             cause = "the file is binary or mixes encodings; save it as UTF-8, or give --encoding"
-        elif chunk.data.count(0) > len(chunk.data) // 3 and b"\n\0" in chunk.data:
-            cause = "it may be UTF-16 with no byte order mark; give --encoding utf-16-le or -be"
         else:
-            cause = f"byte 0x{control[0].hex()} makes this a binary file, not text. For a raster, "
+            cause = f"byte 0x{control[0].hex()} makes this a binary file, not text. For UTF-16 "
+            cause += "with no byte order mark, give --encoding utf-16-le or -be. For a raster, "
             cause += "install the extra 'geo' and give --input-format raster"
         raise chunk.error(cause, control.start())
     if chunk.data.isascii():

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
+from importlib.util import decode_source
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 import duckdb
@@ -15,6 +17,7 @@ import duckdb
 from gridlake.base import parser
 from gridlake.base.connection import Connection
 from gridlake.base.disk import files_matching
+from gridlake.base.encoding import encoding_of
 from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.spec.header import header_of
 from gridlake.spec.model import LAKE_SCHEMA, Check, Column, Model, Pipeline, SqlFile
@@ -38,10 +41,18 @@ def column_remarks(text: str, declared: bool) -> dict[str, str]:
 
 
 def text_of(path: Path, shown_as: str) -> str:
+    """The text of a pipeline's or a project's file. Python's source goes by Python's own rule."""
     try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise ModelError(f"{shown_as}: the file is not UTF-8 text") from error
+        data = path.read_bytes()
+        if path.suffix == ".py":
+            return decode_source(data)
+        return TextIOWrapper(BytesIO(data), encoding_of(data)).read()
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = "a byte is no text in the file's encoding; save the file as UTF-8"
+        raise ModelError(f"{shown_as}: line {line}: {cause}") from error
+    except SyntaxError as error:  # in the lines where Python looks for the name of an encoding
+        raise ModelError(f"{shown_as}: {error.msg}; save the file as UTF-8") from error
     except OSError as error:
         raise ModelError(f"{shown_as}: {error.strerror}") from error
 

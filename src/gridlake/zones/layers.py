@@ -22,12 +22,12 @@ from pyarrow.parquet import ParquetFile
 
 from gridlake.base.dense import Array
 from gridlake.base.disk import checksum
+from gridlake.base.encoding import WINDOWS_1252, encoding_of
 from gridlake.base.errors import InputError, optional, unknown
 from gridlake.lake.records import digest
 from gridlake.readers import formats, sidecars
 from gridlake.readers.builder import plain_number
 from gridlake.readers.reading import HEAD, Reading, faults_in
-from gridlake.readers.text import encoding_of
 from gridlake.spec.options import Limits, RegionsOptions
 
 BESIDE_A_SHAPEFILE = (".dbf", ".prj", ".cpg", ".shx")
@@ -264,32 +264,43 @@ def _chosen(layers: list[_Layer], given: str | None, wanted: Wanted) -> _Layer:
     return layers[0]
 
 
-def _encoding(layer: _Layer, notes: list[str]) -> str | None:
-    """That of a shapefile which names none. Its fields' names and values are judged as text."""
+def _lacks_an_encoding(layer: _Layer) -> bool:
+    """Whether a layer is a shapefile that names its encoding in neither a .cpg nor its .dbf."""
     table = Path(layer.source).with_suffix(".dbf")
     if not layer.source.endswith(".shp") or not table.exists():
-        return None
+        return False
     with table.open("rb") as file:
-        data = file.read(30)
-        if table.with_suffix(".cpg").exists() or data[29:] not in _UNKNOWN_CODE_PAGES:
-            return None
-        data += file.read()
-    # The header says where the rows start. Before them, each field has 32 bytes, its name first.
-    start = int.from_bytes(data[8:10], "little")
-    names = (data[at : at + 11].partition(b"\0")[0] for at in range(32, start - 1, 32))
-    if encoding_of(b" ".join([*names, data[start:]])) == "utf-8":
-        return "UTF-8"
-    notes.append("--zones: it has no .cpg file, so its names were read as Windows-1252")
-    return "CP1252"
+        code_page = file.read(30)[29:]
+    return code_page in _UNKNOWN_CODE_PAGES and not table.with_suffix(".cpg").exists()
 
 
-def _read_layer(layer: _Layer, given: str | None, wanted: Wanted, notes: list[str]) -> Features:
+def _encoding_of_fields(layer: _Layer, notes: list[str]) -> str:
+    # Latin-1 has a character for each byte, so it gives the bytes back as they were saved.
+    _, table = geo("pyogrio").raw.read_arrow(layer.source, encoding="latin1", read_geometry=False)
+    columns = (column.drop_null() for column in table.columns if column.type == pa.string())
+    texts = [*table.column_names, *(text for column in columns for text in column.to_pylist())]
+    encoding = encoding_of("".join(f" {text}" for text in texts).encode("latin1"))
+    if encoding == WINDOWS_1252:
+        notes.append(
+            "--zones: it has no .cpg file, so its names were read as Windows-1252; "
+            "if their letters differ, give --encoding"
+        )
+    return encoding
+
+
+def _read_layer(
+    layer: _Layer, options: RegionsOptions, wanted: Wanted, notes: list[str]
+) -> Features:
+    encoding = None
+    if _lacks_an_encoding(layer):
+        encoding = options.encoding or _encoding_of_fields(layer, notes)
     # Through Arrow, or one null would turn 64-bit ids into floats.
     meta, table = geo("pyogrio").raw.read_arrow(
-        layer.source, layer=layer.name_in_source, encoding=_encoding(layer, notes)
+        layer.source, layer=layer.name_in_source, encoding=encoding
     )
     shapes = table[meta["geometry_name"] or "wkb_geometry"]
-    return _features(table.select(list(meta["fields"])), shapes, given, wanted, meta["crs"])
+    fields = table.select(list(meta["fields"]))
+    return _features(fields, shapes, options.zone_field, wanted, meta["crs"])
 
 
 def _read_geoparquet(path: Path, given: str | None, wanted: Wanted) -> Features | None:
@@ -324,7 +335,7 @@ def read(path: Path, options: RegionsOptions, wanted: Wanted, reading: Reading) 
             layers = [layer for each in members for layer in _layers(each, Path(scratch))]
             if layers:
                 layer = _chosen(layers, options.zone_layer, wanted)
-                return _read_layer(layer, options.zone_field, wanted, reading.notes)
+                return _read_layer(layer, options, wanted, reading.notes)
         except (
             pyogrio.errors.DataSourceError,
             pyogrio.errors.DataLayerError,

@@ -129,7 +129,7 @@ def _typed(texts: list[str]) -> Sequence[object]:
 
 
 def _table(
-    path: Path,
+    path: Path, encoding: str | None
 ) -> tuple[list[str], list[tuple[int | None, list[str]]], list[layers.Attributes]]:
     """Its columns' names; each row's line and its fields as text; and the rows with their types."""
     if layers.form_of(path) == "parquet":
@@ -139,7 +139,7 @@ def _table(
         except pl.exceptions.PolarsError as error:
             raise InputError(f"cannot read it as a Parquet table: {error}") from error
         return frame.columns, [(None, list(row)) for row in texts], frame.to_dicts()
-    if (table := small_tables.find(small_tables.lines_of(path), _axes)) is None:
+    if (table := small_tables.find(small_tables.lines_of(path, encoding), _axes)) is None:
         return [], [], []
     names = table.names
     rows = [(line.number, fields + [""] * len(names)) for line, fields in table.rows()]
@@ -148,8 +148,8 @@ def _table(
     return names, list(rows), typed
 
 
-def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
-    names, rows, typed = _table(path)
+def _of_table(path: Path, options: RegionsOptions, extent: Extent) -> _Sites:
+    names, rows, typed = _table(path, options.encoding)
     if not (axes := _axes(names)):
         raise InputError("--radius needs points, or a table with lon and lat or with x and y")
     is_in_degrees = names[axes[0]].lower() not in _AXES[-1][0]
@@ -159,7 +159,7 @@ def _of_table(path: Path, given_field: str | None, extent: Extent) -> _Sites:
         )
     crs = systems.LONGITUDE_AND_LATITUDE if is_in_degrees else extent.georeference.crs
     others = [name for at, name in enumerate(names) if name and at not in axes]
-    field = layers.name_field(others, given_field, "point")
+    field = layers.name_field(others, options.zone_field, "point")
     attributes = [{name: row[name] for name in row if name != field} for row in typed]
     sites = _Sites(crs, is_in_degrees, attributes)
     for number, (line, fields) in enumerate(rows, 1):
@@ -214,7 +214,7 @@ def circles_around(
 ) -> list[Window]:
     """A window for each site and radius."""
     features = layers.read(path, options, "point", reading)
-    sites = _of_layer(features) if features else _of_table(path, options.zone_field, extent)
+    sites = _of_layer(features) if features else _of_table(path, options, extent)
     if not sites.points:
         raise InputError("it holds no site")
     points = np.array(list(sites.points.values()))
