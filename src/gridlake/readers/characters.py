@@ -24,15 +24,18 @@ _MARKED = r".[\p{M}\p{Emoji_Modifier}\u{E0020}-\u{E007F}]*"
 _CHARACTER = rf"\p{{Regional_Indicator}}{{2}}|{_MARKED}(?:\u200d{_MARKED})*"
 
 
+def _composed(texts: list[str]) -> pl.Series:
+    return pl.Series([unicodedata.normalize("NFC", text) for text in texts], dtype=pl.String)
+
+
 def _characters(texts: list[str]) -> pl.Series:
-    composed = [unicodedata.normalize("NFC", text) for text in texts]
-    return pl.Series(composed, dtype=pl.String).str.extract_all(_CHARACTER)
+    return _composed(texts).str.extract_all(_CHARACTER)
 
 
 def _widths(texts: list[str]) -> list[int]:
     if all(text.isascii() for text in texts):
         return list(map(len, texts))
-    return _characters(texts).list.len().to_list()
+    return _composed(texts).str.count_matches(_CHARACTER).to_list()
 
 
 def _encode(
