@@ -87,7 +87,9 @@ def _band_reader(raster: Any, band: int, background: Any, builder: GridBuilder) 
         if is_masked:
             masks.append(raster.read_masks(band, window=window))
         if background and not cells.all():
-            masks.append((cells != 0) | (background.read(band, window=window) == 0))
+            shown = background.read(band, window=window)
+            if (shown != cells).any():  # most windows have no gap, and a mask takes time
+                masks.append((cells != 0) | (shown == 0))
         return cells, masks
 
     return read_window
