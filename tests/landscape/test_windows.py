@@ -179,7 +179,7 @@ def test_a_map_with_no_data_has_no_windows():
 
 
 def test_what_is_refused():
-    source = geotiff("map.tif", np.arange(100).reshape(10, 10) % 3, *PLACES["square"])
+    source = geotiff("map.tif", np.arange(100).reshape(10, 10) % 3 + 1, *PLACES["square"])
     assert "needs the option radius" in cli("windows", source, code=2).stderr
     many = "windows", source, "--radius", "60,90", "--max-cells"
     said = cli(*many, 799, code=1).stderr
@@ -191,7 +191,7 @@ def test_what_is_refused():
     filled = write("filled.asc", esri([[1, 2, -9999]]))
     assert "--nodata -9999" in cli("windows", filled, "--radius", 60, code=1).stderr
     distorted = geotiff("far.tif", [[1, 2]], 32617, 3_000_000, 3_700_000, 30)
-    assert "--planar" in cli("windows", distorted, "--radius", 60, code=1).stderr
+    assert "with its scale on the ground" in cli("windows", distorted, "--radius", 60).stderr
 
     write("sites.csv", "site,x,y\na,500150,3699850\nb,500160,3699850\n")
     circles = "regions", source, "--zones", "sites.csv", "--radius", "60,300", "--max-cells", 150
