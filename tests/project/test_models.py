@@ -97,7 +97,6 @@ FAULTS = {
     "two": ("select 1; select 2", "one SELECT, and holds 2"),
     "empty": ("-- to do", "one SELECT, and holds 0"),
     "pivot": ("pivot peel.rounds on round using max(removed)", "IN (...)"),
-    "latin": (b"select\n'\x81'", "line 2: a byte is no text"),
     "deep": ("select " + " + ".join(["1"] * 900), "nested too deeply"),
     "hen": ("from models.egg", "in a cycle"),
     "egg": ("from models.hen", "in a cycle"),

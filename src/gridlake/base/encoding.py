@@ -1,15 +1,22 @@
-"""The encoding of a user's text: of grids, tables, bingo files, SQL and shapefiles alike."""
+"""Turning a user's bytes into text: grids, tables, bingo files, SQL and shapefiles alike."""
 
-WINDOWS_1252 = "windows-1252"
-_CANDIDATES = ("utf-8", "utf-8-sig", "utf-16", "utf-32", WINDOWS_1252)
+from typing import NamedTuple
 
 
-def encoding_of(data: bytes) -> str:
-    """The name of the codec that decodes some bytes, which may stop within a character."""
-    if data.isascii():  # most files are, and chardet takes a tenth of a second to start
-        return "ascii"
-    import chardet
+class Decoded(NamedTuple):
+    text: str
+    encoding: str
 
-    found = chardet.detect(data, include_encodings=_CANDIDATES, max_bytes=len(data))
-    # chardet names none for what it takes to be binary. Decoding then shows where the fault is.
-    return (found["encoding"] or "utf-8").lower()
+    @property
+    def is_a_guess(self) -> bool:
+        """One code page cannot be told from another."""
+        return not self.encoding.startswith("utf")
+
+
+def decoded(data: bytes) -> Decoded:
+    """A byte order mark decides, or else the first encoding that fits. Latin-1 fits anything."""
+    from bs4.dammit import UnicodeDammit  # slow to import, and most grids are ASCII
+
+    found = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252", "latin1"])
+    encoding = found.detector.sniffed_encoding or found.original_encoding
+    return Decoded(str(found.unicode_markup), str(encoding))

@@ -1,6 +1,7 @@
 """The `gridlake` command. Engines are imported inside the commands, so that help is instant."""
 
 import gc
+import io
 import logging
 import os
 import signal
@@ -93,6 +94,8 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
     os.environ["PROJ_NETWORK"] = "OFF"  # or it may fetch grids; a Python caller chooses itself
     tune_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a locale may lack the letters of a class
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.setdefault("PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL", "CRITICAL")
     try:
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -33,7 +33,7 @@ _BYTES_PER_CELL = 80
 
 def parameters(options: GridOptions) -> dict[str, Any]:
     """With the classes in place of their file's name, so that editing it changes the result."""
-    classes = None if options.classes is None else read_classes(options.classes)
+    classes = None if options.classes is None else read_classes(options.classes, options.encoding)
     return asdict(options) | {"classes": classes}
 
 

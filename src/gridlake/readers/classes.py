@@ -118,11 +118,11 @@ def _entries(lines: list[Line]) -> list[Entry]:
     return list(entries.values())
 
 
-def read_classes(given: str | Mapping[str, str]) -> list[Entry]:
+def read_classes(given: str | Mapping[str, str], encoding: str | None) -> list[Entry]:
     """From a file, or from each value's class."""
     with faults_in(given if isinstance(given, str) else "classes"):
         if isinstance(given, str):
-            entries = _entries(small_tables.lines_of(Path(given).expanduser()))
+            entries = _entries(small_tables.lines_of(Path(given).expanduser(), encoding))
         else:
             entries = [Entry(value, name, "") for value, name in given.items()]
         if not any(each.name for each in entries):

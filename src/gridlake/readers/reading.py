@@ -3,6 +3,7 @@
 import errno
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from gridlake.spec.options import Limits
 BLOCK = 1 << 20
 HEAD = 1024  # the bytes by which GDAL knows a format
 _LASTING = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EACCES, errno.ELOOP, errno.ENXIO)
+_REST_OF_A_CHARACTER = re.compile(rb"\A[\x80-\xbf]{0,3}")  # in UTF-8
 _LONGEST_SIDE = 500_000_000  # three rows of a band must fit a 32-bit index
 
 
@@ -59,8 +61,9 @@ class Reading:
             with gzip.open(self.path) if packed else self.path.open("rb") as file:
                 while block := file.read(size):
                     checkpoint()
-                    if b"\0" not in block:  # end with a line, and so not inside a UTF-8 character
+                    if b"\0" not in block:  # end with a line, or else with a whole character
                         block += file.readline(16 * size)
+                        block += file.read(len(_REST_OF_A_CHARACTER.findall(file.peek(3))[0]))
                     if packed:
                         self.check_unpacked(file.tell())
                     yield block

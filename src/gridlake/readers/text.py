@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.base.encoding import WINDOWS_1252, encoding_of
+from gridlake.base.encoding import decoded
 from gridlake.base.errors import InputError
 from gridlake.base.text import counted, quoted
 from gridlake.readers import formats
@@ -60,16 +60,20 @@ class Chunk(NamedTuple):
         return InputError(cause, line, len(before.decode(errors="replace")) + 1)
 
 
-def _as_utf8(reading: Reading, given: str | None) -> Iterator[bytes]:
+def _as_utf8(reading: Reading, encoding: str | None) -> Iterator[bytes]:
+    """A large file is decoded as a stream, in the encoding of its first block that is not ASCII."""
     for block in (blocks := reading.blocks()):
-        encoding = given or encoding_of(block)
-        if encoding == "ascii" and not given:  # a later block may have other letters
-            yield block
-            continue
+        if encoding is None:
+            if block.isascii():
+                yield block
+                continue
+            found = decoded(block)
+            encoding = found.encoding
+            if found.is_a_guess:
+                reading.notes.append(
+                    f"it was read as {encoding.title()}; if its letters differ, give --encoding"
+                )
         reading.form["encoding"] = encoding
-        if encoding == WINDOWS_1252:
-            note = "it was read as Windows-1252; if its letters differ, give --encoding"
-            reading.notes.append(note)
         try:
             for text in codecs.iterdecode(chain([block], blocks), encoding, "gridlake"):
                 yield text.encode()

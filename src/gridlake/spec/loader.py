@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import decode_source
-from io import BytesIO, TextIOWrapper
+from io import StringIO
 from pathlib import Path
 
 import duckdb
@@ -17,7 +17,7 @@ import duckdb
 from gridlake.base import parser
 from gridlake.base.connection import Connection
 from gridlake.base.disk import files_matching
-from gridlake.base.encoding import encoding_of
+from gridlake.base.encoding import decoded
 from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.spec.header import header_of
 from gridlake.spec.model import LAKE_SCHEMA, Check, Column, Model, Pipeline, SqlFile
@@ -41,18 +41,13 @@ def column_remarks(text: str, declared: bool) -> dict[str, str]:
 
 
 def text_of(path: Path, shown_as: str) -> str:
-    """The text of a pipeline's or a project's file. Python's source goes by Python's own rule."""
+    """The text of a pipeline's or a project's file, with LF at the end of each line."""
     try:
-        data = path.read_bytes()
-        if path.suffix == ".py":
-            return decode_source(data)
-        return TextIOWrapper(BytesIO(data), encoding_of(data)).read()
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        cause = "a byte is no text in the file's encoding; save the file as UTF-8"
-        raise ModelError(f"{shown_as}: line {line}: {cause}") from error
-    except SyntaxError as error:  # in the lines where Python looks for the name of an encoding
-        raise ModelError(f"{shown_as}: {error.msg}; save the file as UTF-8") from error
+        if path.suffix == ".py":  # which Python has a rule of its own for
+            return decode_source(path.read_bytes())
+        return StringIO(decoded(path.read_bytes()).text, newline=None).read()
+    except (SyntaxError, UnicodeError) as error:
+        raise ModelError(f"{shown_as}: {error}; save the file as UTF-8") from error
     except OSError as error:
         raise ModelError(f"{shown_as}: {error.strerror}") from error
 

@@ -22,7 +22,7 @@ from pyarrow.parquet import ParquetFile
 
 from gridlake.base.dense import Array
 from gridlake.base.disk import checksum
-from gridlake.base.encoding import WINDOWS_1252, encoding_of
+from gridlake.base.encoding import decoded
 from gridlake.base.errors import InputError, optional, unknown
 from gridlake.lake.records import digest
 from gridlake.readers import formats, sidecars
@@ -279,13 +279,13 @@ def _encoding_of_fields(layer: _Layer, notes: list[str]) -> str:
     _, table = geo("pyogrio").raw.read_arrow(layer.source, encoding="latin1", read_geometry=False)
     columns = (column.drop_null() for column in table.columns if column.type == pa.string())
     texts = [*table.column_names, *(text for column in columns for text in column.to_pylist())]
-    encoding = encoding_of("".join(f" {text}" for text in texts).encode("latin1"))
-    if encoding == WINDOWS_1252:
+    found = decoded("".join(f" {text}" for text in texts).encode("latin1"))
+    if found.is_a_guess:
         notes.append(
-            "--zones: it has no .cpg file, so its names were read as Windows-1252; "
+            f"--zones: it has no .cpg file, so its names were read as {found.encoding.title()}; "
             "if their letters differ, give --encoding"
         )
-    return encoding
+    return found.encoding
 
 
 def _read_layer(
