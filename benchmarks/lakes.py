@@ -15,7 +15,7 @@ from gridlake.lake.history import key_of
 from gridlake.lake.records import Entry, digest, seal
 from gridlake.lake.store import Lake
 
-LAST_RELEASE = "ef43533"
+LAST_RELEASE = "40b6375"
 _SUMMARY = "summary/part-00000.parquet"
 _ROOT = Path(__file__).parent.parent
 

@@ -17,11 +17,11 @@ import polars as pl
 from gridlake.base.errors import GridlakeError
 from gridlake.base.machine import release_memory
 from gridlake.base.threads import OutOfTimeError, checkpoint, interruptible
-from gridlake.engine import checking
+from gridlake.engine import calls, checking
 from gridlake.engine.attempts import Attempt, StepResult, explained, with_retries
 from gridlake.engine.checking import audits_of, can_be_shared
 from gridlake.engine.job import LOAD
-from gridlake.engine.plan import Node, build
+from gridlake.engine.plan import Node
 from gridlake.engine.querying import views_of
 from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.flows.executor import Executor
@@ -35,7 +35,7 @@ Shared = Callable[[Sequence[Run]], set[str]]
 
 def _write_together(node: Node, runs: Sequence[Run]) -> set[str]:
     served: set[str] = set()
-    if node.step is not None:
+    if node.step or node.calls:
         return served
     table = runs[0].pipeline.tables[node.name]
     if not (table.query and can_be_shared(runs[0].pipeline, table)):
@@ -69,11 +69,13 @@ def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
     """All but publishing. It writes only in the runs' own folders, so it can be done anywhere."""
     job = batch[0].job
     for attempt in batch:
-        attempt.run = replace(attempt.run, map_bands=executor.bands)
+        attempt.run = replace(
+            attempt.run, map_bands=executor.bands, listener=partial(_hear, attempt, executor)
+        )
     take = partial(_take_step, batch, executor)
 
     take(LOAD, (), _load)
-    last_user = {name: node.name for node in job.plan.values() for name in node.after}
+    last_user = {earlier: name for name, node in job.plan.items() for earlier in node.after}
     for name, node in job.plan.items():
         if name != LOAD:
             take(name, node.after, partial(_build, node), partial(_write_together, node))
@@ -98,6 +100,12 @@ def publish(attempt: Attempt, lake: Lake, executor: Executor) -> Attempt:
             work = partial(lake.publish, attempt.run.draft, manifest)
             executor.step("publish", manifest.input, work, after=[last_step])
     return attempt
+
+
+def _hear(attempt: Attempt, executor: Executor, work: str, place: str) -> None:
+    attempt.place = place
+    if work:
+        executor.observer.progress(attempt.manifest.input, work, 0, 0)
 
 
 @contextmanager
@@ -135,25 +143,23 @@ def _take_step(
 
 def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
     """Take a step, in what the earlier ones have left of the input's time."""
-    job, started = attempt.job, time.perf_counter()
+    job, started, attempt.place = attempt.job, time.perf_counter(), name
     if job.settings.timeout is None:
         return StepResult(work(attempt), time.perf_counter() - started)
     left = job.settings.timeout - sum(each.seconds for each in attempt.steps.values())
     try:
         returned = interruptible(partial(work, attempt), left)
     except OutOfTimeError as error:
-        where = job.pipeline.functions.get(name) or job.pipeline.tables.get(name)
         raise GridlakeError(
-            f"{where.path if where else name}: it was still at work when the input had taken "
+            f"{attempt.place}: it was still at work when the input had taken "
             f"{job.settings.timeout:g} s; raise --timeout, if it is no loop without an end"
         ) from error
     return StepResult(returned, time.perf_counter() - started)
 
 
 def _build(node: Node, attempt: Attempt) -> object:
-    job, earlier = attempt.job, (attempt.steps[name].values for name in node.after)
-    given = [job, job.options, attempt.source, *(value for values in earlier for value in values)]
-    return build(node, attempt.run, given)
+    values = [value for name in node.after for value in attempt.steps[name].values]
+    return calls.take(node, attempt.job, attempt.run, attempt.source, values)
 
 
 def _let_go(batch: list[Attempt], steps: list[str]) -> None:
@@ -180,7 +186,7 @@ def _load(attempt: Attempt) -> object:
 
 
 def _audit(attempt: Attempt) -> ManifestUpdate:
-    return ManifestUpdate(notes=checking.audit(attempt.run))
+    return checking.audit(attempt.run)
 
 
 def _check(attempt: Attempt) -> ManifestUpdate:
@@ -191,7 +197,8 @@ def _check(attempt: Attempt) -> ManifestUpdate:
 
 
 def _manifest(attempt: Attempt) -> Manifest:
-    run, tables = attempt.run, attempt.run.files().parts
+    run, written = attempt.run, attempt.run.files().parts
+    tables = {name: parts for name, parts in written.items() if name not in run.pipeline.called}
     values = [value for result in attempt.steps.values() for value in result.values]
     updates = [value for value in values if isinstance(value, ManifestUpdate)]
     return replace(

@@ -163,12 +163,12 @@ def _flow_named(name: str) -> Flow[..., Any]:
 
 
 def flow_of(job: ConfigJob) -> Flow[..., Any]:
-    if job.pipeline in builtin.names():
+    if job.pipeline in builtin.RESERVED:
         return _flow_named(job.pipeline)
     return _flow_named("apply").with_options(name=f"gridlake-{job.pipeline_name}")
 
 
 def __getattr__(name: str) -> Flow[..., Any]:
-    if name not in [f"{each}_flow" for each in ("apply", *builtin.names())]:
+    if name not in [f"{each}_flow" for each in ("apply", *builtin.RESERVED)]:
         raise AttributeError(f"there is no flow {name!r}")
     return _flow_named(name.removesuffix("_flow"))

@@ -224,7 +224,8 @@ class DaskExecutor(TaskExecutor):
         ]
         attempt.run = replace(run, memory=min([run.memory, *shares]))
         needs_our_gdal = source.is_raster and not self.cluster.reads_rasters
-        needs_our_files = attempt.job.options.loads_other_files or not source.can_be_copied
+        has_other_files = attempt.job.options.loads_other_files or attempt.job.inputs
+        needs_our_files = has_other_files or not source.can_be_copied
         if is_alone or needs_our_gdal or needs_our_files:
             return prepare(batch, self)
         try:

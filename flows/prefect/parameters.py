@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from gridlake.base.errors import UsageError
-from gridlake.engine.job import Job, Observer, as_json
+from gridlake.engine.job import Job, Observer, as_json, options_of_inputs
 from gridlake.engine.pipelines import job_of, loader_of
 from gridlake.lake.store import locate
 from gridlake.project.config import load
@@ -78,9 +78,10 @@ def parameters_of(job: Job, lake: Path) -> dict[str, Any]:
     own = {each.name for each in job.options.declared()}
     options = {key: value for key, value in job.keys.items() if key in own}
     settings = {key: value for key, value in job.keys.items() if key not in own}
-    if not job.pipeline.is_builtin:
-        values = {name: settings.pop(name) for name in job.own_values if name in settings}
-        options |= {"pipeline": job.pipeline.folder, "options": values}
+    if job.pipeline.name not in builtin.RESERVED:  # which have flows of their own
+        names = [*job.own_values, *options_of_inputs(job.pipeline)]
+        values = {name: settings.pop(name) for name in names if name in settings}
+        options |= {"pipeline": job.pipeline.folder or job.pipeline.name, "options": values}
     where = {"inputs": list(job.paths), "lake": str(lake), "job": job.name}
     return {**where, **options, "settings": settings}
 
@@ -126,7 +127,7 @@ def deployed_parameters(project: Project, declared: ConfigJob) -> dict[str, Any]
     options: type[Options] = ApplyOptions
     if declared.job:
         parameters, options = parameters_of(declared.job, project.lake), type(declared.job.options)
-    elif declared.pipeline in builtin.names():
+    elif declared.pipeline in builtin.RESERVED:
         options = loader_of(builtin.pipelines()[declared.pipeline]).options
     else:
         parameters["pipeline"] = declared.pipeline

@@ -29,6 +29,7 @@ from gridlake.geo import systems
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake, locate
 from gridlake.project.definition import Project, one_off_name
+from gridlake.spec.builtin import RESERVED
 from gridlake.spec.model import Pipeline
 from gridlake.spec.options import CLASSES, Engine, StrPath
 
@@ -140,7 +141,7 @@ def _batch(
 
 def _one(pipeline: Pipeline, path: object, /, **options: Any) -> Result[Any]:
     if not isinstance(path, str | os.PathLike) or inputs.is_many(os.fspath(path)):
-        called = pipeline.name if pipeline.is_builtin else "apply"
+        called = pipeline.name if pipeline.name in RESERVED else "apply"
         raise UsageError(f"{called}() takes one file; for several, call gridlake.batch()")
     outcome = _batch(pipeline, path, options)[0]  # any others are of inputs that the job keeps
     if isinstance(outcome, Failure):

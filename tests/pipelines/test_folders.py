@@ -236,7 +236,7 @@ def test_a_changed_type_or_another_folder_of_that_name_is_refused_and_loses_noth
         ({"found.sql": DECLARED}, "found.sql: a `create table` needs found.py"),
         ({"summary.sql": "select 1 as status"}, "summary.sql: gridlake uses the name status"),
         ({"summary.sql": None}, "toy: a pipeline needs a summary.sql"),
-        ({"cells.sql": "select 1"}, "cells.sql: gridlake uses the name cells"),
+        ({"cells.sql": "select 1"}, "cells.sql: it must be a `create table`"),
         ({"My Table.sql": "select 1"}, "My Table.sql: a table's name must be of lower-case"),
         ({"audits/a.sql": "select nope from found"}, "a.sql: Binder Error"),
         (
@@ -253,7 +253,7 @@ def test_a_changed_type_or_another_folder_of_that_name_is_refused_and_loses_noth
             {"parameters.sql": "create table parameters (wanted text not null)"},
             "wanted needs a value",
         ),
-        ({"audit/a.sql": "from found"}, "a.sql: it is no table, audit or step of a loop"),
+        ({"audit/a.sql": "from found"}, "a.sql: it is no table, input, macro, audit or step"),
         ({"summary.sql": "-- default: a = b\nselect 1 as a, 2 as b"}, "must be a constant"),
         ({"summary.sql": "-- default: a = 'x'\nselect 1 as a"}, "must be a constant"),
         ({"summary.sql": "select union_value(a := 1) as a"}, "cast it to one type"),
@@ -335,7 +335,7 @@ ENDLESS_ONES = [
     (in_python("while True: pass"), "found.py: it was still at work"),
     (
         {"found.toml": "steps = [{while = 'a', do = ['a']}]", "found/a.sql": "select 1"},
-        "found.sql: it",
+        "found/a.sql, round ",
     ),
 ]
 

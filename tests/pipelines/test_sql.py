@@ -101,15 +101,16 @@ def regions_cases(count):
 def test_the_loop_of_labels():
     tables = Tables("regions", zone_cells=[])
     labels = tables.pipeline.tables["labels"]
-    run, done = SimpleNamespace(pipeline=tables.pipeline), Counter()
+    run = SimpleNamespace(pipeline=tables.pipeline, tell=lambda work, place: None)
+    loop = querying._Loop(run, labels, tables.connection)
     for grid, connectivity, nodata in regions_cases(12):
         expected = reference.regions(grid, connectivity, nodata)
         tables.give("cells", [expected["cells"]])
         tables.give("parameters", [[{"connectivity": connectivity, **shape(grid)}]])
-        querying._follow(run, tables.connection, labels.loop, done)
+        loop.follow(labels.loop)
         rows = tables.connection.execute(labels.query).fetchall()
         assert sorted(row[1:] for row in rows) == sorted(expected["labels"]), grid
-    assert {"hook", "jump"} <= {move.name for move in done}
+    assert {"labels/hook", "labels/jump"} <= loop.taken.keys()
 
 
 def test_regions():

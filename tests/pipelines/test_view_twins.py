@@ -15,6 +15,7 @@ from gridlake.engine.run import Run, twin_of
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import exports
+from gridlake.spec import builtin
 
 fewer = settings(max_examples=settings.default.max_examples // 3)
 
@@ -29,7 +30,7 @@ def twins_equal_their_sql(pipeline, text, names, **options):
         }
     banded = solve(pipeline, text, store=names, **routes(text)[-1], **options)
     for name in names:
-        assert twin_of(pipeline, name)
+        assert twin_of(builtin.pipelines()[pipeline], name)
         for result in (plain, banded):
             assert rows_of(result, name) == expected[name], name
 

@@ -24,11 +24,11 @@ from gridlake.lake.parquet import Columns
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes, Entry
 from gridlake.readers.grid import read_grid
-from gridlake.readers.reading import Reading, Spool
+from gridlake.readers.reading import Reading
 from gridlake.spec.options import RegionsOptions, metres
 from gridlake.transforms.regions import report
 from gridlake.transforms.regions.labels import BYTES_PER_CELL
-from gridlake.zones.grid import Spooled, ZonedGrid, survey
+from gridlake.zones.grid import ZonedGrid, survey
 
 _METRICS = ("patch_metrics", "class_metrics", "landscape_metrics", "common_metrics")
 _BEHIND_THE_METRICS = (
@@ -124,26 +124,36 @@ def _write_map_cores(run: Run, grid: ZonedGrid, options: RegionsOptions) -> None
 
 
 def _read_cells(
-    run: Run, job: Job, options: RegionsOptions, reading: Reading, scale: Scale | None = None
+    run: Run,
+    job: Job,
+    options: RegionsOptions,
+    source: Source,
+    reading: Reading,
+    scale: Scale | None = None,
 ) -> tuple[Grid, str | None]:
     """Read the map and its zones, and give what `_classified` does."""
     grid: Grid
     if options.is_zoned:
         from gridlake.zones.reading import read_zoned  # a plain run starts sooner without it
 
-        grid = read_zoned(reading, run.folder, options, job.parameters["zones"], scale)
+        # Zones are cut out only by a file of them, and so only from a map that is a file too.
+        read = read_grid if options.zones else source.grid
+        read_map = partial(read, reading, run.folder, options)
+        grid = read_zoned(read_map, reading, run.folder, options, job.parameters["zones"], scale)
     else:
-        grid = read_grid(reading, run.folder, options)
+        grid = source.grid(reading, run.folder, options)
     _check_budget(run, grid, reading)
     if not options.zones:  # --nodata may be meant for a raster of zones
         reading.notes += grids.unused_nodata(grid)
     return _classified(run, options, grid, grids.entries_of(job), reading)
 
 
-def _read(run: Run, job: Job, options: RegionsOptions, reading: Reading) -> tuple[Grid, str | None]:
+def _read(
+    run: Run, job: Job, options: RegionsOptions, source: Source, reading: Reading
+) -> tuple[Grid, str | None]:
     """Read the map and find its scale. Also gives why it can have no metrics, if it cannot."""
     earlier_notes = list(reading.notes)
-    grid, of_values = _read_cells(run, job, options, reading)
+    grid, of_values = _read_cells(run, job, options, source, reading)
     scale, of_place = places.assess(grid, reading)
     if of_place and _needs_metres(run, options):
         raise InputError(of_place)
@@ -154,7 +164,7 @@ def _read(run: Run, job: Job, options: RegionsOptions, reading: Reading) -> tupl
     if scale and grid.is_cut_out and (options.radius or has_border_in_metres):
         # The zones that were cut out on the plane told the scale. It changes their size in cells.
         reading.notes[:] = earlier_notes
-        grid, of_values = _read_cells(run, job, options, reading, scale)
+        grid, of_values = _read_cells(run, job, options, source, reading, scale)
         grid = places.with_scale(grid, scale)
     zoned = grid if isinstance(grid, ZonedGrid) else None
     _write_optional(run, "zone_windows", survey(zoned, reading.notes) if zoned else None)
@@ -168,17 +178,16 @@ def _check_budget(run: Run, grid: Grid, reading: Reading) -> None:
 
 
 def _kept_zones(run: Run, grid: Grid, source: KeptSource) -> ZonedGrid:
-    tables, spool = source.tables, Spool(run.folder / "zone-codes", run.settings)
-    names = source.spooled("zone_cells", "zone", spool)
+    tables, of_zones = source.tables, source.grid_of("zone_cells", "zone", run.folder, run.settings)
+    names = of_zones.values
     windows, cut_from = pl.DataFrame({"zone": names[1:]}, {"zone": pl.String}), None
     if tables.parameters.get("is_cut_out"):
         windows = windows.join(tables.scan("zone_windows").collect(), "zone", maintain_order="left")
         # Of the map's own size, only its height still counts, and only on the ellipsoid.
         rows = tables.scan("row_sizes").collect().height if "row_sizes" in tables.parts else 0
         cut_from = Extent(rows or grid.height, grid.width, grid.georeference)
-    zones = Spooled(names, spool)
     return ZonedGrid(
-        **vars(grid), zones=zones, windows=windows, has_border=False, cut_from=cut_from
+        **vars(grid), zones=of_zones, windows=windows, has_border=False, cut_from=cut_from
     )
 
 
@@ -186,7 +195,7 @@ def _restore(
     run: Run, options: RegionsOptions, source: KeptSource, reading: Reading
 ) -> tuple[Grid, str | None]:
     """Give what `_read` gave for an earlier run, from the tables of that run."""
-    grid = source.grid(run, options)
+    grid = source.grid(reading, run.folder, options)
     _check_budget(run, grid, reading)
     source.copy("zone_windows", run)
     if options.is_zoned:
@@ -209,7 +218,7 @@ def load(
     if isinstance(source, KeptSource):
         grid, refusal = _restore(run, options, source, reading)
     else:
-        grid, refusal = _read(run, job, options, reading)
+        grid, refusal = _read(run, job, options, source, reading)
 
     extent = grid.extent
     sizes = pl.DataFrame(extent.graticule.row_sizes(extent.height)) if extent.graticule else None
@@ -232,7 +241,7 @@ def load(
         _write_optional(run, "map_cores", None)
     if refusal:
         notes.append(f"it has no rows in the metrics' tables, because {refusal}")
-    if options.metrics:
+    if _has_metrics(run):
         notes += _unit_notes(run)
     if grid.palette:
         reading.form["palette"] = grid.palette

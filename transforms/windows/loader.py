@@ -18,7 +18,6 @@ from gridlake.geo import circles, distortion
 from gridlake.geo.georeference import Extent
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes
-from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
 from gridlake.spec.options import WindowsOptions
 from gridlake.transforms.windows.budget import require_spans_to_fit
@@ -26,8 +25,10 @@ from gridlake.transforms.windows.figures import rasters
 from gridlake.transforms.windows.landscape_metrics import BYTES_PER_WINDOW
 
 
-def _classified(run: Run, job: Job, options: WindowsOptions, reading: Reading) -> Grid:
-    grid = read_grid(reading, run.folder, options)
+def _classified(
+    run: Run, job: Job, options: WindowsOptions, source: Source, reading: Reading
+) -> Grid:
+    grid = source.grid(reading, run.folder, options)
     reading.notes += grids.unused_nodata(grid)
     table = Classes(grid, grids.entries_of(job))
     if not options.all_classes and (doubt := grids.doubt_of_values(table)):
@@ -129,9 +130,9 @@ def load(
     reading, radii = source.reading(run.settings), options.radius or ()
     notes = reading.notes
     if isinstance(source, KeptSource):
-        grid = source.grid(run, options)
+        grid = source.grid(reading, run.folder, options)
     else:
-        grid = _classified(run, job, options, reading)
+        grid = _classified(run, job, options, source, reading)
     grid = _with_its_scale(grid, options, reading)
     present, centres = _survey(grid, options.step)
     chosen, extent = _chosen(job, options, grid, present, notes), grid.extent

@@ -3,7 +3,7 @@
 import glob
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -108,6 +108,7 @@ class Query:
     text: str  # without its semicolon
     tables: tuple[str, ...]  # in lower case, each with its schema if the query names one
     macro_schemas: tuple[str, ...]  # the pipelines whose table macros it calls
+    functions: frozenset[str]  # all that it calls, in lower case, each with any schema
     reads_files: bool
     is_ordered: bool
     is_volatile: bool  # its rows may change while its tables do not
@@ -132,12 +133,12 @@ def _is_volatile(node: Node) -> bool:
         name = ".".join(node["column_names"]).lower()
         return name in VOLATILE and name.startswith(("current_", "local"))
     name = node.get("function_name", "").lower()
-    is_age_until_now = name == "age" and len(_arguments(node)) == 1
+    is_age_until_now = name == "age" and len(arguments_of(node)) == 1
     is_sampled = bool(node.get("sample")) and node["sample"]["seed"] == -1
     return name in VOLATILE or is_age_until_now or is_sampled
 
 
-def _arguments(function: Node) -> list[Node]:
+def arguments_of(function: Node) -> list[Node]:
     return [each.get("expression", each) for each in function.get("arguments", [])]
 
 
@@ -158,7 +159,7 @@ def _bounds(nodes: Iterable[Node]) -> dict[str, tuple[float, float]]:
 
 def _paths(argument: Node) -> Iterator[tuple[Node, str]]:
     """Each constant that starts a path in a function's argument, and a pattern for its files."""
-    name, inner = argument.get("function_name"), _arguments(argument)
+    name, inner = argument.get("function_name"), arguments_of(argument)
     if argument["type"] == "VALUE_CONSTANT":
         yield argument, argument["literal"]["text"]
     elif name == "list_value":
@@ -214,10 +215,12 @@ def with_schemas(connection: Connection, text: str, schemas: Mapping[str, str]) 
     return syntax.as_sql(connection, statement)
 
 
-def parse(connection: Connection, text: str, folder: Path | None = None) -> Query:
+def parse(
+    connection: Connection, text: str, folder: Path | None = None, macros: Collection[str] = ()
+) -> Query:
     """Parse one SELECT. Raises QueryError for anything else, and for one that could write.
 
-    The relative paths in it start at `folder`.
+    The relative paths in it start at `folder`. The caller answers for what the `macros` read.
     """
     try:
         statements = syntax.statements(connection, text)
@@ -237,12 +240,14 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
             function = node["function"]["function_name"].lower()
             if runs_hidden_sql(function):
                 raise QueryError(f"it may only read, so {function}() is refused")
+            if syntax.function_name(node["function"]) in macros:
+                continue
             if (schema := node["function"]["schema"].lower()) not in ("", "main", "system"):
                 macro_schemas.append(schema)
             elif function not in PURE_FUNCTIONS:
                 reads_files = True
                 paths += [
-                    path for first in _arguments(node["function"])[:1] for path in _paths(first)
+                    path for first in arguments_of(node["function"])[:1] for path in _paths(first)
                 ]
         elif node["type"] == "BASE_TABLE" and (name := syntax.table_name(node, ctes)):
             if not node["schema_name"] and "." in name:  # from 'zones.csv'
@@ -258,6 +263,9 @@ def parse(connection: Connection, text: str, folder: Path | None = None) -> Quer
         text=without_semicolon(text),
         tables=tuple(dict.fromkeys(tables)),
         macro_schemas=tuple(macro_schemas),
+        functions=frozenset(
+            syntax.function_name(node) for node, _ in nodes if node["type"] == "FUNCTION"
+        ),
         reads_files=reads_files,
         is_ordered=is_ordered,
         is_volatile=any(_is_volatile(node) for node, _ in nodes),

@@ -50,6 +50,12 @@ def table_name(node: Node, ctes: frozenset[str]) -> str | None:
     return f"{schema}.{name}" if schema else name
 
 
+def function_name(node: Node) -> str:
+    """What a FUNCTION names, in lower case and with any schema."""
+    schema, name = node["schema"].lower(), node["function_name"].lower()
+    return f"{schema}.{name}" if schema else str(name)
+
+
 def rename_table(node: Node, schema: str, name: str) -> None:
     """Make a BASE_TABLE name another table. The schema may be empty."""
     node.update(catalog_name="", schema_name=schema, table_name=name)

@@ -78,26 +78,27 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     "settings",
     metavar="NAME=VALUE",
     multiple=True,
-    help="An option of parameters.sql. Repeatable.",
+    help="An option of parameters.sql, or the file of a further input. Repeatable.",
 )
 @_on_paths(ApplyOptions)
 def apply(folder: Path, settings: list[str], **given: Any) -> int:
     from gridlake.base.connection import start_early
 
     start_early()
+    from gridlake.engine.job import options_of_inputs
     from gridlake.engine.pipelines import in_folder
 
     pipeline = in_folder(folder)
-    known = {each.name: each for each in pipeline.options}
+    known = {option.name: f"({option.type}): {option.about}" for option in pipeline.options}
+    known |= dict.fromkeys(options_of_inputs(pipeline), "(as the flag of that name)")
+    known |= {name: f"(a file): {pipeline.tables[name].grain}" for name in pipeline.inputs}
     if given["all_classes"] and "all_classes" in known:
         cause = "to give --all-classes, rename its option all_classes; to set that, use --set"
         raise UsageError(f"{folder / 'parameters.sql'}: {cause}")
     values: dict[str, str] = {}
     for name, equals, value in (each.partition("=") for each in settings):
         if name not in known:
-            listed = "".join(
-                f"\n  {each.name} ({each.type}): {each.about}" for each in known.values()
-            )
+            listed = "".join(f"\n  {option} {about}" for option, about in known.items())
             cause = unknown("option", name, list(known)) if known else "it has no options"
             raise UsageError(f"{folder / 'parameters.sql'}: {cause}{listed}")
         if not equals or name in values:

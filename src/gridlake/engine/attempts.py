@@ -21,6 +21,7 @@ from gridlake.engine import checking
 from gridlake.engine.checking import CheckResults
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
+from gridlake.engine.plan import tables_written_by
 from gridlake.engine.querying import views_in
 from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.engine.run import Run
@@ -48,6 +49,7 @@ def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
         input=input,
         parameters=job.parameters,
         definition=job.pipeline.fingerprint,
+        is_builtin=job.pipeline.is_builtin,
         revision=job.pipeline.revision,
         engine=job.settings.engine,
         started_at=now(),
@@ -58,14 +60,15 @@ def with_content(attempt: Manifest, source: Source) -> Manifest:
     return replace(attempt, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash)
 
 
-def _from_and_to(before: object, after: object) -> str:
-    words = f" from {before!r} to {after!r}"
-    return words if len(words) < 100 else ""  # not for the contents of a file
+def _from_and_to(job: Job, option: str, before: object) -> str:
+    """Nothing for the contents of a file."""
+    words = f" from {before!r} to {job.parameters[option]!r}"
+    return words if len(words) < 100 and option not in job.pipeline.inputs else ""
 
 
 def changed_options(job: Job, earlier: Manifest) -> str | None:
     changed = [
-        f"{name} has changed{_from_and_to(value, job.parameters[name])}"
+        f"{name} has changed{_from_and_to(job, name, value)}"
         for name, value in job.changes_since(earlier.parameters).items()
     ]
     return ", and ".join(changed) or None
@@ -83,8 +86,10 @@ def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
 def _change_of_job(job: Job, earlier: Manifest) -> str | None:
     if earlier.revision < job.pipeline.revision:
         return CORRECTED
-    if not job.pipeline.is_builtin and job.pipeline.fingerprint != earlier.definition:
-        return "its pipeline has changed"
+    now, then = job.pipeline.definition, earlier.kept_definition
+    if now != then:
+        has_the_same_files = now.partition("-")[0] == then.partition("-")[0]
+        return f"{'a pipeline that it calls' if has_the_same_files else 'its pipeline'} has changed"
     return changed_options(job, earlier)
 
 
@@ -172,6 +177,7 @@ class Attempt:
     run: Run
     changed_options: str | None = None  # since the run that it replaces
     steps: StepResults = field(default_factory=dict)
+    place: str = ""  # the file that it is at work on, and any round of a loop
     finished: Manifest | None = None  # once all its steps are taken
     error: GridlakeError | None = None
 
@@ -265,7 +271,7 @@ class Attempts:
             folder=self._new_folder(),
             memory=self.memory,
             threads=machine.cores(),
-            stores=frozenset(table for node in self.job.plan.values() for table in node.writes),
+            stores=tables_written_by(self.job.plan),
             settings=self.job.settings,
         )
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -10,11 +11,12 @@ from gridlake.base.connection import Connection, borrowed, lock_settings, new_co
 from gridlake.base.disk import replacing
 from gridlake.base.errors import AuditError, CheckError, QueryError
 from gridlake.base.text import counted, identifier
+from gridlake.base.threads import in_threads
 from gridlake.engine.querying import blaming, views_in, views_of
-from gridlake.engine.run import Run
+from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.lake.records import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
-from gridlake.lake.views import Views
+from gridlake.lake.views import RunFiles, Views
 from gridlake.spec import loader
 from gridlake.spec.model import Check, Model, Pipeline
 
@@ -72,7 +74,7 @@ def failing_rows(
 
 def can_be_shared(pipeline: Pipeline, query: Check | Model) -> bool:
     """Whether one query can serve many runs."""
-    is_apart = pipeline.is_builtin and query.keeps_runs_apart
+    is_apart = pipeline.is_builtin and query.keeps_runs_apart and not query.macros
     return is_apart and all(pipeline.table(name).stored for name in query.reads)
 
 
@@ -90,8 +92,23 @@ def audits_of(run: Run) -> list[Check]:
     ]
 
 
-def audit(run: Run) -> list[str]:
-    """Run the pipeline's audits on the Parquet that a run has written. Gives their warnings."""
+def _failing_rows_in(run: Run, check: Check, part: str) -> str | None:
+    table = run.pipeline.table(check.reads[0])
+    with borrowed(run.folder.parent, run.memory // run.threads, threads=1) as connection:
+        files = RunFiles(run.stamp, {table.name: [part]})
+        views_in(connection, run.pipeline, [files], alone=True).provide([table.name])
+        return failing_rows(connection, check)
+
+
+def _failing_rows_by_band(run: Run, check: Check) -> str | None:
+    """Those of the first band that has any. A table with a halo has a part for each band."""
+    parts = run.files().parts[run.pipeline.table(check.reads[0]).name]
+    found = in_threads(partial(_failing_rows_in, run, check), parts, run.threads)
+    return next(filter(None, found), None)
+
+
+def audit(run: Run) -> ManifestUpdate:
+    """Run the pipeline's audits on the Parquet that a run has written. Warnings are notes."""
     pipeline, notes = run.pipeline, []
 
     def kind_of_views(each: Check) -> tuple[bool, bool]:
@@ -102,8 +119,11 @@ def audit(run: Run) -> list[str]:
         with views_of([run], alone, stamped) as views:
             for each in alike:
                 with blaming(pipeline, each.path):
-                    views.provide(each.reads)
-                    rows = failing_rows(views.connection, each)
+                    views.provide([*each.reads, *each.calls], each.macros)
+                    if each.is_by_band:
+                        rows = _failing_rows_by_band(run, each)
+                    else:
+                        rows = failing_rows(views.connection, each)
                 if rows and each.only_warns:
                     notes.append(f"the audit {each.name} warns ({rows})")
                 elif rows:
@@ -111,7 +131,7 @@ def audit(run: Run) -> list[str]:
                     if pipeline.is_builtin:
                         raise AuditError(f"{failure}; this is a fault in gridlake")
                     raise AuditError(f"{each.path}: {failure}")
-    return notes
+    return ManifestUpdate(notes=notes)
 
 
 def _result(views: Views, check: Check) -> str | None:

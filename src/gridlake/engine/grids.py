@@ -2,20 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
-import polars as pl
-
-from gridlake.base import dense
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
-from gridlake.engine.job import Job, Loader
+from gridlake.engine import cells, lines
+from gridlake.engine.called import LOST_PLACE, CalledSource
+from gridlake.engine.job import Job
 from gridlake.engine.kept import KeptSource
-from gridlake.engine.results import Figures
-from gridlake.engine.run import Band, ManifestUpdate, Run, Step, check_budget, step, steps_in
+from gridlake.engine.run import ManifestUpdate, Run, Step, check_budget, steps_in
 from gridlake.engine.source import Source
-from gridlake.readers.builder import Check, Grid
+from gridlake.readers.builder import Grid
 from gridlake.readers.classes import (
     Classes,
     Entry,
@@ -24,11 +21,10 @@ from gridlake.readers.classes import (
     first_fill,
     read_classes,
 )
-from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading
+from gridlake.readers.symbols import Check
+from gridlake.spec.model import Model
 from gridlake.spec.options import ApplyOptions, GridOptions
-
-_BYTES_PER_CELL = 80
 
 
 def parameters(options: GridOptions) -> dict[str, Any]:
@@ -45,7 +41,7 @@ def unused_nodata(grid: Grid) -> Sequence[str]:
     return [f"no cell has the no-data value {quoted(each)}" for each in grid.unused_nodata]
 
 
-def _refuse_fill(table: Classes, options: GridOptions) -> None:
+def refuse_fill(table: Classes, options: GridOptions) -> None:
     """A user's SQL may take any number for a value, so only the surest fills are refused."""
     if isinstance(options, ApplyOptions) and options.all_classes:
         return
@@ -71,13 +67,15 @@ def read(
     refuses_fills: bool = False,
 ) -> Grid:
     """The grid in its classes."""
+    value_type = cells.value_type(run.pipeline.tables["cells"])
     if isinstance(source, KeptSource):
-        return source.grid(run, options, check)
-    grid = read_grid(reading, run.folder, options, check=check)
+        return source.grid(reading, run.folder, options, check, value_type)
+    entries = entries_of(job)
+    grid = source.grid(reading, run.folder, options, check, "varchar" if entries else value_type)
     reading.notes += unused_nodata(grid)
-    table = Classes(grid, entries_of(job))
+    table = Classes(grid, entries)
     if refuses_fills:
-        _refuse_fill(table, options)
+        refuse_fill(table, options)
     return table.applied(reading.notes) if table.entries else grid
 
 
@@ -101,32 +99,31 @@ def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:
     run.write_row("parameters", **rules, **shape, **grid.georeference.columns())
 
 
-@step(writes=["parameters"])
 def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid, ManifestUpdate]:
+    """For a pipeline with no loader of its own."""
     reading = source.reading(run.settings)
     grid = read(run, job, options, source, reading, refuses_fills=True)
-    reading.notes += check_budget(run.settings.memory, grid.height, grid.width, _BYTES_PER_CELL)
+    memory = run.settings.memory
+    reading.notes += check_budget(memory, grid.height, grid.width, cells.BYTES_PER_CELL)
     write_parameters(run, grid, **job.own_values)
+    if run.pipeline.reads_lines:
+        lines.write(run, source, source.reading(run.settings), options.encoding)
+    if reading.lost_place:
+        reading.form[LOST_PLACE] = reading.lost_place
     return grid, ManifestUpdate(form=reading.form, notes=reading.notes)
 
 
-def _write_band(run: Run, grid: Grid, band: Band) -> None:
-    codes = pl.Series(grid.codes(band.top, band.bottom).ravel())
-    positions = dense.positions(band.top, band.rows, grid.width)
-    value = dense.as_text(codes, grid.values)
-    run.write("cells", {**positions, "value": value}, band.number)
+def _write_cells(run: Run, source: Source, grid: Grid, table: Model) -> None:
+    if isinstance(source, CalledSource) and source.has_the_same_cells:
+        source.link_cells(run)
+        cells.check_constraints(run, table)
+    else:
+        cells.write_grid(run, table, grid)
 
 
-@step(writes=["cells"])
-def cells(run: Run, grid: Grid) -> None:
-    """Store a grid as the long table `cells`."""
-    bands = run.bands(grid.height, grid.width, _BYTES_PER_CELL, names=len(grid.values))
-    run.each("cells", partial(_write_band, run, grid), bands)
-
-
-LOADER = Loader(ApplyOptions, Figures, steps_in(__name__), parameters)
+CELLS = Step(_write_cells, reads=(), writes=["cells"], table="cells")
 
 
 def with_steps_in(module: str) -> list[Step]:
-    """The steps of a built-in that reads a grid. Its own `load` takes the place of this one."""
-    return [*LOADER.steps, *steps_in(module)]
+    """The steps of a built-in that reads a grid, and has its own `load`."""
+    return [CELLS, *steps_in(module)]

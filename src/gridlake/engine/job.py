@@ -15,7 +15,7 @@ from gridlake.engine.run import Step
 from gridlake.lake import json_values
 from gridlake.lake.records import digest
 from gridlake.spec.model import Check, Pipeline
-from gridlake.spec.options import Options, Settings
+from gridlake.spec.options import GridOptions, Options, Settings
 
 LOAD = "load"
 
@@ -44,6 +44,25 @@ class Loader:
 
 
 @dataclass(frozen=True)
+class GivenFile:
+    """The file of a further input."""
+
+    path: Path
+    options: GridOptions  # how it is read
+    fingerprint: str  # of its content
+
+
+def options_of_inputs(pipeline: Pipeline) -> list[str]:
+    """The options that a pipeline has by its further inputs."""
+    names = []
+    for table in map(pipeline.table, pipeline.inputs):
+        names.append(table.name)
+        if table.is_a_grid or table.is_a_mask:
+            names += [f"{table.name}_band", f"{table.name}_nodata"]
+    return names
+
+
+@dataclass(frozen=True)
 class Job:
     name: str
     pipeline: Pipeline
@@ -63,6 +82,8 @@ class Job:
     model: str | None = None  # the full name of the model whose rows it takes, in place of files
     model_sql: tuple[str, ...] = ()  # the text of that model, and of the models that it reads
     folder: Path | None = None  # that of its config, at which its relative paths start
+    inputs: Mapping[str, GivenFile] = field(default_factory=dict)  # the further ones, by name
+    calls: Mapping[str, "Job"] = field(default_factory=dict)  # each callee's, by the call's name
 
     def changes_since(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The earlier value of each option that has changed since a run with some `parameters`."""
@@ -82,16 +103,16 @@ class Job:
         paths = (
             vars(self.options)[own.name] for own in self.options.declared() if own.kind.is_path
         )
-        return [Path(path).expanduser().resolve() for path in paths if isinstance(path, str)]
+        named = [Path(path).expanduser() for path in paths if isinstance(path, str)]
+        return [path.resolve() for path in (*named, *(file.path for file in self.inputs.values()))]
 
     @property
     def version(self) -> str:
         """A name for all that decides which rows the job gives, apart from its inputs' content."""
         pipeline, checks = self.pipeline, [check.query for check in self.checks]
-        definition = "" if pipeline.is_builtin else pipeline.fingerprint
         # Its own options count as they were given, because a default may be the time.
         options = self.parameters | {name: self.keys.get(name) for name in self.own_values}
-        rules = [pipeline.name, pipeline.revision, definition, options, checks]
+        rules = [pipeline.name, pipeline.revision, pipeline.definition, options, checks]
         inputs = [self.paths, self.settings.on_missing, self.after, self.model, self.model_sql]
         return digest(json.dumps([rules, inputs], sort_keys=True))
 

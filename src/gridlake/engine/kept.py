@@ -4,23 +4,21 @@ Its run holds all that was read from the file. So when the job's rules or its pi
 input is loaded from that run's tables, and is then computed like any other.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-import polars as pl
-
 from gridlake.base.errors import InputError
-from gridlake.engine.job import Job
-from gridlake.engine.run import CACHED_CELLS, Run, StoredTables, evenly
+from gridlake.engine.job import Job, options_of_inputs
+from gridlake.engine.run import CACHED_CELLS, Run, StoredTables
 from gridlake.engine.source import Source
-from gridlake.geo.georeference import Georeference
 from gridlake.lake import parquet, verify
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
-from gridlake.readers.builder import Check, Grid, plain_number
-from gridlake.readers.reading import Reading, Spool, check_size
-from gridlake.readers.text import are_numbers
+from gridlake.readers import placing
+from gridlake.readers.builder import Grid
+from gridlake.readers.reading import Reading
+from gridlake.readers.symbols import Check
 from gridlake.spec.options import GridOptions, Limits
 
 _NOTE = "its file has gone, so it was computed from the cells that the lake keeps"
@@ -28,7 +26,7 @@ _NOTE = "its file has gone, so it was computed from the cells that the lake keep
 
 def changes_in_reading(job: Job, run: Manifest) -> list[str]:
     """The options that have changed since a run, and that only its file could follow."""
-    rules = {*job.options.rules, *job.own_values}
+    rules = {*job.options.rules, *job.own_values, *options_of_inputs(job.pipeline)}
     return [name for name in job.changes_since(run.parameters) if name not in rules]
 
 
@@ -71,43 +69,28 @@ class KeptSource(Source):
         verify.require_whole(self.lake, self.run)
         return StoredTables(self.lake.files(self.run).parts)
 
-    def spooled(self, table: str, column: str, spool: Spool) -> list[str | None]:
-        """Fill a spool with a code for each cell's text in a table. Gives the texts by code."""
-        distinct = self.tables.scan(table).select(pl.col(column).unique().drop_nulls())
-        texts = distinct.collect(engine="streaming").to_series().sort()
-        codes = pl.col(column).cast(pl.Enum(texts)).to_physical().cast(pl.UInt32) + 1
-        height, width = self.tables.shape
-        for band in evenly(height, max(1, CACHED_CELLS // width)):
-            spool.append(self.tables.grid(table, codes.fill_null(0), band, halo=0)[:, 1:-1])
-        return [None, *texts]
+    def grid_of(
+        self, table: str, column: str, scratch: Path, limits: Limits, value_type: str = "varchar"
+    ) -> Grid:
+        """One column of a table of cells, on the run's grid."""
+        frames = parquet.frames(self.tables.parts[table], ["row", "col", column], CACHED_CELLS)
+        return placing.grid_of(frames, self.tables.extent, scratch / table, limits, value_type)
 
-    def grid(self, run: Run, options: GridOptions, check: Check | None = None) -> Grid:
+    def grid(
+        self,
+        reading: Reading,
+        scratch: Path,
+        options: GridOptions,
+        check: Check | None = None,
+        value_type: str = "varchar",
+    ) -> Grid:
         """The grid as it was loaded, with its no-data and its classes."""
-        check_size(*self.tables.shape, run.settings)
-        spool = Spool(run.folder / "grid", run.settings)
-        values = self.spooled("cells", "value", spool)
-        texts = [value for value in values if value is not None]
-        for cause in map(check, texts) if check else ():
-            if cause:
-                raise InputError(cause)
-        place = Georeference.of_columns(self.tables.parameters)
-        are_plain_numbers = are_numbers(texts) and all(plain_number(text) == text for text in texts)
-        return Grid(
-            spool=spool,
-            columns=range(spool.width),
-            values=values,
-            recode=None,
-            numeric=are_plain_numbers and self.run.form.get("format") != "chars",
-            georeference=Georeference(place.transform, place.crs, options.is_planar),
-            unused_nodata=[],
-            palette=self.run.form.get("palette", {}),
-            largest=None,
-            transparent=(),
-            is_lossy=False,
-            is_raster=False,
-            fills=(),
-            corners=(),
-        )
+        if self.run.form.get("format") == "lines":
+            raise InputError("its file has gone, and its run kept only its lines")
+        grid = self.grid_of("cells", "value", scratch, reading.limits, value_type)
+        is_numeric = grid.numeric and self.run.form.get("format") != "chars"
+        grid = replace(grid, numeric=is_numeric, palette=self.run.form.get("palette", {}))
+        return placing.as_if_read(grid, options, check)
 
     def copy(self, table: str, run: Run) -> None:
         """Give a new run one of this run's tables, or an empty one if it must have that."""

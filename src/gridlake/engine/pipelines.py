@@ -1,36 +1,31 @@
 """Finding a pipeline and the Python that loads its input, and making a job of them.
 
-A built-in has transforms/<pipeline>/loader.py. A user's pipeline is loaded by grids.py.
+A built-in may have transforms/<pipeline>/loader.py. Any other pipeline is loaded by grids.py or
+lines.py, and by further_inputs.py.
 """
 
-import json
 import os
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-import duckdb
-import polars as pl
 from duckdb.sqltypes import DuckDBPyType
 
-from gridlake.base.connection import Connection, borrowed, closed_connection
+from gridlake.base.connection import borrowed
 from gridlake.base.errors import InputError, ModelError, UsageError, refuse_url, unknown
-from gridlake.base.text import identifier
-from gridlake.engine import checking, grids, querying
-from gridlake.engine.job import LOAD, Job, Loader, as_json
+from gridlake.engine import calls, checking, functions, grids, lines, own_options
+from gridlake.engine.job import LOAD, GivenFile, Job, Loader, as_json, options_of_inputs
 from gridlake.engine.plan import Plan, Planner
 from gridlake.engine.results import Figures
-from gridlake.engine.run import own_module, twin_of
-from gridlake.lake import json_values, result_files
+from gridlake.engine.run import Step, has_module, own_module, twin_of
+from gridlake.lake import json_values
 from gridlake.lake.store import path_or_url
-from gridlake.spec import builtin, column_types
-from gridlake.spec.loader import naming
-from gridlake.spec.model import NAME, NAME_RULE, Column, Model, Pipeline
-from gridlake.spec.options import GridOptions, Options, Settings
+from gridlake.spec import builtin, lineage
+from gridlake.spec.model import NAME, NAME_RULE, Call, Model, Pipeline
+from gridlake.spec.options import ApplyOptions, GridOptions, Options, Settings
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -46,69 +41,11 @@ _TAKEN_OPTIONS = (
 )
 
 
-def _as_text(value: object) -> str:
-    """As --set would give it, so that an option has one value however it is given."""
-    plain = json_values.plain(value)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
-
-
 def _with_floats(value: Any) -> Any:
     """A config keeps all the digits of a long number, and gridlake's own options take floats."""
     if isinstance(value, list):
         return list(map(_with_floats, value))
     return float(value) if isinstance(value, Decimal) else value
-
-
-def _placeholder(connection: Connection, option: Column, value: object) -> str:
-    """SQL for the text of a value. A list or a dict is read as JSON, which also makes a map."""
-    is_nested = column_types.members(connection.sqltype(option.type))
-    return "?::json" if is_nested and isinstance(value, list | tuple | dict) else "?"
-
-
-def _fits(connection: Connection, option: Column, placeholder: str, text: str) -> bool:
-    is_rounded = column_types.is_rounded("given", connection.sqltype(option.type))
-    test = f"select given::{option.type} is not null and not {is_rounded}"
-    test += f" from (select {placeholder} as given)"
-    try:
-        return connection.execute(test, [text]).fetchall() == [(True,)]
-    except (duckdb.DataError, duckdb.InvalidInputException):
-        return False
-
-
-def _own_values(
-    pipeline: Pipeline, options: Options, given: Mapping[str, Any]
-) -> tuple[dict[str, pl.Series], dict[str, Any]]:
-    """The value of each option in parameters.sql: for the run's table, and for its manifest.
-
-    There are none if they are among the `options` of a built-in's loader.
-    """
-    if {each.name for each in pipeline.options} <= vars(options).keys():
-        return {}, {}
-    table = pipeline.tables["parameters"]
-    texts = {
-        each.name: _as_text(given[each.name]) for each in pipeline.options if each.name in given
-    }
-    with closed_connection(pipeline.name) as connection, naming(table.path):
-        connection.execute(table.text)
-        placeholders = []
-        for option in (option for option in pipeline.options if option.name in texts):
-            placeholders.append(_placeholder(connection, option, given[option.name]))
-            if not _fits(connection, option, placeholders[-1], texts[option.name]):
-                wanted = f"{option.name} must be {option.type}"
-                raise ModelError(f"{table.path}: {wanted}, not {given[option.name]!r}")
-        names, marks = ", ".join(map(identifier, texts)), ", ".join(placeholders)
-        row = f"({names}) values ({marks})" if texts else "default values"
-        try:
-            connection.execute(f"insert into parameters {row}", list(texts.values()))
-        except duckdb.ConstraintException as error:
-            cause = str(error).removeprefix("Constraint Error: ")
-            if lacking := re.fullmatch(r"NOT NULL constraint failed: parameters\.(.*)", cause):
-                raise ModelError(f"{table.path}: the option {lacking[1]} needs a value") from error
-            shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
-            raise ModelError(f"{table.path}: {shown}: {cause}") from error
-        rows = result_files.with_stand_ins(connection.table("parameters"))
-        as_kept = json_values.only_row(connection, "parameters", pipeline.options)
-        return pl.DataFrame(rows).to_dict(), as_kept
 
 
 def _figures(summary: Model, /, **figures: Any) -> Figures:
@@ -128,9 +65,46 @@ def _parsed(kind: str) -> DuckDBPyType:
 def check_name(name: str, path: Path) -> None:
     if not NAME.fullmatch(name):
         raise UsageError(f"{path}: a pipeline's name must be of {NAME_RULE}")
-    taken = (*_TAKEN_NAMES, *builtin.names(), *builtin.lake_tables())
+    taken = (*_TAKEN_NAMES, *builtin.RESERVED, *builtin.lake_tables())
     if name in taken or name.startswith("internal"):
         raise UsageError(f"{path}: gridlake uses the name {name}; rename the folder")
+
+
+def _options_in_a_call(callee: Pipeline) -> dict[str, str]:
+    """By their names in lower case. Those that say how a file is read are not among them."""
+    of_files = {option.name for option in GridOptions.declared()}
+    declared = loader_of(callee).options.declared()
+    names = [option.name for option in declared if not option.kind.is_path]
+    if not has_module(callee, "loader"):
+        names += [option.name for option in callee.options]
+    return {name.lower(): name for name in names if name not in of_files}
+
+
+def _check_folder(pipeline: Pipeline) -> None:
+    """Check what only the engine knows of: names that it uses, Python, and a callee's options."""
+    check_name(pipeline.name, Path(str(pipeline.folder)))
+    for table, function in pipeline.functions.items():
+        functions.load_function(table, function)
+    taken = {
+        *_TAKEN_OPTIONS,
+        *(own.name for own in (*GridOptions.declared(), *Settings.declared())),
+    }
+    if clashes := {option.name for option in pipeline.options} & taken:
+        file = pipeline.tables["parameters"].path
+        raise UsageError(f"{file}: gridlake has an option named {min(clashes)}; rename this one")
+    taken |= {"all_classes", "job", *(option.name for option in pipeline.options)}
+    for name in options_of_inputs(pipeline):
+        if name in taken:
+            folder = Path(str(pipeline.folder), "inputs")
+            raise UsageError(f"{folder}: there is another option named {name}; rename the input")
+        taken.add(name)
+    for call in pipeline.calls.values():
+        known = _options_in_a_call(call.callee)
+        if wrong := {*call.constants, *call.options} - known.keys():
+            cause = unknown("option", min(wrong), [*known, *call.callee.inputs])
+            raise UsageError(f"{call.path}: {call.callee.name}: {cause}")
+        if call.callee.folder:
+            _check_folder(call.callee)
 
 
 def in_folder(path: Path) -> Pipeline:
@@ -140,38 +114,58 @@ def in_folder(path: Path) -> Pipeline:
     path = Path(os.path.abspath(path))
     check_name(path.name, path)
     try:
-        pipeline = folder.load(path)
-        for table, function in pipeline.functions.items():
-            querying.load_function(table, function)
+        pipeline = folder.load(path, builtin.meant_by)
+        _check_folder(pipeline)
     except ModelError as error:
         raise UsageError(str(error)) from error
-    ours = (each.name for each in (*GridOptions.declared(), *Settings.declared()))
-    if clashes := {each.name for each in pipeline.options} & {*_TAKEN_OPTIONS, *ours}:
-        file = pipeline.tables["parameters"].path
-        raise UsageError(f"{file}: gridlake has an option named {min(clashes)}; rename this one")
     return pipeline
 
 
 def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
     """By a built-in's name, or by a folder's path from `start`."""
-    if given in builtin.names():
-        return builtin.pipelines()[str(given)]
+    path = start / os.path.expanduser(given)
+    if isinstance(given, str) and (found := builtin.meant_by(given, path)):
+        return found
     refuse_url("the pipeline", given)
-    if not (path := start / os.path.expanduser(given)).is_dir():
+    if not path.is_dir():
         known = unknown("pipeline", os.fspath(given), builtin.names())
         raise UsageError(f"{known} (there is no folder {path})")
     return in_folder(path)
 
 
+def _reads_a_grid(pipeline: Pipeline) -> bool:
+    """Whether the readers make a grid of its input. If not, it takes only the input's lines."""
+    return "cells" in pipeline.tables and not pipeline.tables["cells"].query
+
+
+def _loading_steps(pipeline: Pipeline) -> list[Step]:
+    written = ["parameters", "lines"] if pipeline.reads_lines else ["parameters"]
+    if _reads_a_grid(pipeline):
+        steps = [Step(grids.load, (), written), grids.CELLS]
+    else:
+        steps = [Step(lines.load, (), written)]
+        if cut := pipeline.tables.get("cells"):
+            steps.append(Step(lines.cut_grid, cut.reads, ["cells"], table="cells"))
+    for table in map(pipeline.table, pipeline.inputs):
+        from gridlake.engine.further_inputs import fill  # other pipelines start sooner without it
+
+        steps.append(Step(fill, ("parameters", *table.reads), [table.name], table=table.name))
+    return steps
+
+
 def loader_of(pipeline: Pipeline) -> Loader:
-    """A built-in's own loader, or else that of any grid."""
-    if module := own_module(pipeline.name, "loader"):
+    """A built-in's own loader, or else one that follows from what the folder reads."""
+    if module := own_module(pipeline, "loader"):
         own: Loader = module.LOADER
         return own
-    loader = replace(grids.LOADER, summary=partial(_figures, pipeline.tables["summary"]))
-    if any(option.name == "all_classes" for option in pipeline.options):
-        return replace(loader, options=GridOptions)  # the folder's own option keeps the name
-    return loader
+    # A folder's own option keeps its name.
+    has_the_name = any(option.name == "all_classes" for option in pipeline.options)
+    return Loader(
+        options=GridOptions if has_the_name else ApplyOptions,
+        summary=partial(_figures, pipeline.tables["summary"]),
+        steps=_loading_steps(pipeline),
+        parameters=grids.parameters,
+    )
 
 
 def _check_name(job: object) -> None:
@@ -193,13 +187,97 @@ def _requested_tables(pipeline: Pipeline, settings: Settings) -> frozenset[str]:
     return frozenset(names)
 
 
-def _plan(pipeline: Pipeline, loader: Loader, requested: frozenset[str], engine: str) -> Plan:
-    stored = requested | {name for name, table in pipeline.tables.items() if table.stored}
-    steps = list(loader.steps)
-    if engine != "sql":
-        steps += [step for table in sorted(stored) for step in twin_of(pipeline.name, table)]
-    plan = Planner(pipeline, steps, stored).plan(stored)
+def _plan(job: Job, wanted: Collection[str] | None = None) -> Plan:
+    """For some tables, or else for all that the job stores."""
+    pipeline, steps = job.pipeline, list(job.loader.steps)
+    stored = job.requested_tables | {
+        name for name, table in pipeline.tables.items() if table.stored
+    }
+    if job.settings.engine != "sql":
+        steps += [step for table in sorted(stored) for step in twin_of(pipeline, table)]
+    plan = Planner(pipeline, steps, stored).plan(stored if wanted is None else wanted)
     return {LOAD: plan[LOAD], **plan}
+
+
+def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
+    """A job with its options checked, and as yet with no inputs and no plan."""
+    loader = loader_of(pipeline)
+    ours = {option.name for option in (*loader.options.declared(), *Settings.declared())}
+    given = {
+        key: _with_floats(value) if key in ours else value
+        for key, value in keys.items()
+        if value is not None
+    }
+    if lacking := [key for key in loader.needs if key not in given]:
+        raise UsageError(f"{pipeline.name} needs the option {lacking[0]}")
+    options, settings = _picked(loader.options, given), _picked(Settings, given)
+    try:
+        parameters = loader.parameters(options)
+        own_values, own_parameters = own_options.values_of(pipeline, options, given)
+    except (InputError, ModelError) as error:  # in a file that an option names
+        raise UsageError(str(error)) from error
+    return Job(
+        name=name,
+        pipeline=pipeline,
+        loader=loader,
+        paths=(),
+        options=options,
+        own_values=own_values,
+        settings=settings,
+        requested_tables=_requested_tables(pipeline, settings).union(loader.stores(options)),
+        plan={},
+        checks=(),
+        parameters=as_json(parameters | own_parameters),
+        default_parameters=as_json(loader.parameters(loader.options())),
+        keys=as_json(given),
+    )
+
+
+def _job_of_callee(caller: Job, call: Call, tables: Collection[str]) -> Job:
+    """The job that computes some tables of a call, and no more than those and their audits need."""
+    callee, names = call.callee, _options_in_a_call(call.callee)
+    keys: dict[str, Any] = {"engine": caller.settings.engine, "audit": caller.settings.audit}
+    # Values that the caller has taken as they are, or has put in classes, are in no more doubt.
+    are_settled = vars(caller.options).get("all_classes") or vars(caller.options)["classes"]
+    if are_settled and "all_classes" not in callee.tables["parameters"].names:
+        keys["all_classes"] = True
+    keys |= {names[key]: value for key, value in call.constants.items()}
+    keys |= {names[key]: caller.parameters[option] for key, option in call.options.items()}
+    try:
+        job = _unplanned(callee, caller.name, keys)
+    except UsageError as error:
+        raise UsageError(f"{call.path}: in the call of {call.name}: {error}") from error
+    needed, audits = calls.needed_for(callee, tables, caller.settings.audit)
+    # A view with a twin is stored on the way, or else the next query would compute it by its SQL.
+    upstream = lineage.upstream(callee.by_full_name, map(callee.table, needed))
+    with_twins = {table.name for table in upstream if has_module(callee, table.name)}
+    job = replace(
+        job,
+        pipeline=replace(callee, audits=audits),
+        requested_tables=job.requested_tables.union(tables, with_twins),
+    )
+    return calls.with_calls(replace(job, plan=_plan(job, needed)), _job_of_callee)
+
+
+def _given_files(job: Job, keys: Mapping[str, Any]) -> tuple[dict[str, GivenFile], dict[str, Any]]:
+    """The files of a job's further inputs, and the parameters that stand for them."""
+    if not job.pipeline.inputs:
+        return {}, {}
+    from gridlake.engine import further_inputs  # other pipelines start sooner without it
+
+    given = {key: _with_floats(value) for key, value in keys.items() if value is not None}
+    files = further_inputs.given_files(job.pipeline, given)
+    parameters = further_inputs.parameters_of(files)
+    return files, {name: parameters.get(name) for name in options_of_inputs(job.pipeline)}
+
+
+def _refuse_flags_of_grids(job: Job) -> None:
+    """They would have no effect on a pipeline that takes only the lines of its input."""
+    for option in GridOptions.declared():
+        if option.name != "encoding" and vars(job.options)[option.name] != option.default:
+            raise UsageError(
+                f"{job.pipeline.name} reads its input as `lines`, so it has no option {option.name}"
+            )
 
 
 def job_of(
@@ -214,43 +292,29 @@ def job_of(
 
     `project` is the folder of its config, if it has one.
     """
-    name, loader = pipeline.name if name is None else name, loader_of(pipeline)
+    name = pipeline.name if name is None else name
     _check_name(name)
-    known = [each.name for each in pipeline.options]
-    known += [each.name for each in (*loader.options.declared(), *Settings.declared())]
+    known = [*(column.name for column in pipeline.options), *options_of_inputs(pipeline)]
+    known += [own.name for own in (*loader_of(pipeline).options.declared(), *Settings.declared())]
     if wrong := keys.keys() - set(known):
         raise UsageError(unknown("key", min(wrong), list(dict.fromkeys([*others, *known]))))
     for path in paths:
         path_or_url("an input", path)
-    ours = {option.name for option in (*loader.options.declared(), *Settings.declared())}
-    given = {
-        key: _with_floats(value) if key in ours else value
-        for key, value in keys.items()
-        if value is not None
-    }
-    if lacking := [key for key in loader.needs if key not in given]:
-        raise UsageError(f"{pipeline.name} needs the option {lacking[0]}")
-    options, settings = _picked(loader.options, given), _picked(Settings, given)
+    job = _unplanned(pipeline, name, keys)
+    if not _reads_a_grid(pipeline):
+        _refuse_flags_of_grids(job)
+    files, of_files = _given_files(job, keys)
     try:
-        parameters = loader.parameters(options)
-        own_values, own_parameters = _own_values(pipeline, options, given)
-        checks = checking.load(pipeline, settings.checks, project)
-    except (InputError, ModelError) as error:  # in a file that an option names
+        checks = checking.load(pipeline, job.settings.checks, project)
+    except ModelError as error:
         raise UsageError(str(error)) from error
-    requested = _requested_tables(pipeline, settings).union(loader.stores(options))
-    return Job(
-        name=name,
-        pipeline=pipeline,
-        loader=loader,
+    job = replace(
+        job,
         paths=paths,
-        options=options,
-        own_values=own_values,
-        settings=settings,
-        requested_tables=requested,
-        plan=_plan(pipeline, loader, requested, settings.engine),
+        plan=_plan(job),
         checks=checks,
-        parameters=as_json(parameters | own_parameters),
-        default_parameters=as_json(loader.parameters(loader.options())),
-        keys=as_json(given),
+        parameters=job.parameters | of_files,
         folder=project,
+        inputs=files,
     )
+    return calls.with_calls(job, _job_of_callee)

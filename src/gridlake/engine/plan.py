@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from gridlake.base.errors import ModelError, unknown
-from gridlake.engine import querying
+from gridlake.engine import functions, halos, querying
 from gridlake.engine.run import Run, Step
-from gridlake.spec.model import Pipeline
+from gridlake.spec.model import Model, Pipeline
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,12 @@ class Node:
     name: str
     step: Step | None  # None for the query or the function of the table `name`
     writes: tuple[str, ...]  # those that it must; it may write any other that its step declares
-    after: tuple[str, ...]  # the names of the nodes that it waits for
+    after: tuple[str, ...]  # the nodes that it waits for, by their keys in the plan
+    calls: tuple[str, ...] = ()  # if it is a callee's: the call, and any calls within that one
 
 
 Plan = dict[str, Node]
-"""The nodes by name, each after those that it waits for."""
+"""The nodes, each after those that it waits for. A key is a name, with those of any calls."""
 
 
 class Planner:
@@ -93,6 +94,22 @@ class Planner:
             raise ModelError(f"{self.pipeline}: its steps wait for each other: {cycle}") from error
 
 
+def _write_table(run: Run, table: Model) -> object:
+    """By its function, unless that is a twin and the engine is SQL; or else by its query."""
+    function = run.pipeline.functions.get(table.name)
+    if function and not (table.query and run.settings.engine == "sql"):
+        functions.write_table(run, table, function)
+        return None
+    if table.halo:
+        return halos.write_table(run, table)
+    return querying.write_table(run, table)
+
+
+def tables_written_by(plan: Plan) -> frozenset[str]:
+    """Those of its own pipeline."""
+    return frozenset(table for node in plan.values() if not node.calls for table in node.writes)
+
+
 def build(node: Node, run: Run, values: Sequence[object] = ()) -> object:
     """Write a node's tables, and hold its step to what it declares. Gives what that returns."""
     earlier = set(os.listdir(run.draft))
@@ -102,8 +119,10 @@ def build(node: Node, run: Run, values: Sequence[object] = ()) -> object:
         earlier.remove(table)
     run = replace(run)  # a new copy sees the tables that have been written since
     if node.step is None:
-        return querying.write_table(run, run.pipeline.tables[node.name])
-    arguments = {}
+        return _write_table(run, run.pipeline.tables[node.name])
+    arguments: dict[str, object] = {}
+    if node.step.table:
+        arguments["table"] = run.pipeline.tables[node.step.table]
     for parameter, kind in node.step.needs.items():
         fitting = [value for value in (run, *values) if isinstance(value, kind)]
         if len(fitting) != 1:

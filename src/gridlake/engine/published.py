@@ -19,7 +19,7 @@ from gridlake.base import machine
 from gridlake.base.dense import Array
 from gridlake.base.errors import UsageError, unknown
 from gridlake.base.threads import interruptible
-from gridlake.engine.plan import Plan, Planner, build
+from gridlake.engine.plan import Plan, Planner, build, tables_written_by
 from gridlake.engine.run import Run, StoredTables, twin_of
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake import definitions, parquet
@@ -37,7 +37,7 @@ def plan_for(pipeline: Pipeline, files: RunFiles, table: Model) -> Plan:
     tables = pipeline.tables
     # The twin of a table that every run stores works on the input itself, which is not at hand.
     views = [name for name, each in tables.items() if not each.stored and not files.selection(each)]
-    twins = {name: steps for name in views if (steps := twin_of(pipeline.name, name))}
+    twins = {name: steps for name in views if (steps := twin_of(pipeline, name))}
     planner = Planner(
         pipeline,
         steps=[step for steps in twins.values() for step in steps],
@@ -63,9 +63,10 @@ def parts_of(
         yield files.parts[table.name]
         return
     with tempfile.TemporaryDirectory() as workspace:
-        stores = frozenset(name for node in plan.values() for name in node.writes)
+        stores = tables_written_by(plan)
         folder = Path(workspace, "run")
         run = Run(pipeline, files.stamp, folder, memory, machine.cores(), stores, published=files)
+        run = replace(run, is_scratch=True)
         run.draft.mkdir(parents=True)
         returned: dict[str, object] = {}
         for name, node in plan.items():
@@ -78,7 +79,7 @@ def parts_of(
 def read_table(folder: Path, name: str) -> pl.LazyFrame:
     """A table of the run that is published in `folder`."""
     run = StoredRun.at(folder)
-    pipeline, files = definitions.of_run(run.lake, run.manifest), run.lake.files(run.manifest)
+    pipeline, files = run.pipeline, run.lake.files(run.manifest)
     if (table := pipeline.tables.get(name.removeprefix(f"{pipeline.name}."))) is None:
         raise UsageError(unknown("table", name, list(pipeline.tables)))
     if files.holds(table):
@@ -89,7 +90,7 @@ def read_table(folder: Path, name: str) -> pl.LazyFrame:
             return parquet.scan(parts).collect()
 
     rows = interruptible(compute).lazy()
-    return rows.sort(table.key) if twin_of(pipeline.name, table.name) else rows
+    return rows.sort(table.key) if twin_of(pipeline, table.name) else rows
 
 
 class Window(NamedTuple):
@@ -108,13 +109,17 @@ class StoredRun:
         return cls(lake, sound_run(lake, folder.parent.name, folder.name))
 
     @cached_property
+    def pipeline(self) -> Pipeline:
+        return definitions.of_run(self.lake, self.manifest)
+
+    @cached_property
     def tables(self) -> StoredTables:
         return StoredTables(self.lake.files(self.manifest).parts)
 
     def grid(self) -> dict[str, Any]:
         """The run's parameters, if its rows and columns are those of a map."""
         grid = self.tables.parameters
-        if "crs" not in grid:
+        if "crs" not in grid or grid["height"] is None:
             raise UsageError(f"a {self.manifest.pipeline} run has no raster")
         if grid.get("is_cut_out"):
             raise UsageError(

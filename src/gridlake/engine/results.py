@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields
+from importlib import import_module
 from itertools import repeat
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from gridlake.base.errors import GridlakeError, UsageError
@@ -123,11 +125,9 @@ class Result(Generic[SummaryT]):
 
     def sites(self) -> "pl.DataFrame":
         """A row for each site: its own columns, and one for each metric, class and radius."""
-        from gridlake.engine.run import own_module
-
-        if (found := own_module(self.pipeline, "sites")) is None:
+        if self.pipeline != "regions":
             raise UsageError(f"a {self.pipeline} run has no sites")
-        frame: pl.DataFrame = found.frame_of(self)
+        frame: pl.DataFrame = _module_of_regions("sites").frame_of(self)
         return frame
 
     def polygons(self) -> Any:
@@ -140,8 +140,6 @@ class Result(Generic[SummaryT]):
         """How a notebook shows it."""
         from html import escape
 
-        from gridlake.engine.run import own_module
-
         def line(cells: Iterable[object], tags: Iterable[str]) -> str:
             shown = (escape("" if cell is None else str(cell)) for cell in cells)
             tagged = (f"<{tag}>{text}</{tag}>" for tag, text in zip(tags, shown, strict=False))
@@ -149,8 +147,8 @@ class Result(Generic[SummaryT]):
 
         lines = [line(pair, ("th", "td")) for pair in self.summary.items()]
         remarks = [f"note: {note}" for note in self.notes]
-        if (report := own_module(self.pipeline, "report")) and any(self.path.glob("class_metrics")):
-            header, rows, more = report.class_table([self])
+        if self.pipeline == "regions" and any(self.path.glob("class_metrics")):
+            header, rows, more = _module_of_regions("report").class_table([self])
             lines = [line(header, repeat("th")), *(line(row, repeat("td")) for row in rows)]
             remarks = [*more, *remarks]
         title = escape(f"{self.job}: {self.input} ({self.status}, run {self.run_id})")
@@ -172,3 +170,8 @@ class Failure:
 
 
 Outcome = Result[Any] | Failure
+
+
+def _module_of_regions(name: str) -> ModuleType:
+    """Imported only when it is needed, because the transforms build on this module."""
+    return import_module(f"gridlake.transforms.regions.{name}")

@@ -45,7 +45,10 @@ _TEMPORARY_TABLE = re.compile(r"create (or replace )?temp(orary)? table ")
 def _has_twin(pipeline: Pipeline, table: Model) -> bool:
     """Whether a view, or one that it reads, has a twin."""
     reads = lineage.upstream(pipeline.by_full_name, [table])
-    return any(not read.stored and builtin.has_python(read.schema, read.name) for read in reads)
+    computed = [read for read in reads if not read.stored]
+    return pipeline.is_builtin and any(
+        builtin.has_python(view.schema, view.name) for view in computed
+    )
 
 
 def _is_a_model(table: Model) -> bool:

@@ -17,7 +17,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar, get_args, get_origin, get_type_hints
@@ -30,11 +30,12 @@ from gridlake.base import machine
 from gridlake.base.disk import checksum, replacing, start_flushing
 from gridlake.base.errors import InputError
 from gridlake.base.threads import checkpoint, in_threads
+from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake import parquet
 from gridlake.lake.records import Stamp
 from gridlake.lake.views import RunFiles
 from gridlake.spec import builtin
-from gridlake.spec.model import Pipeline
+from gridlake.spec.model import Model, Pipeline
 from gridlake.spec.options import Settings
 
 # The arrays for this many cells stay in the processor's cache. See docs/performance.md.
@@ -145,20 +146,34 @@ class StoredTables:
     def shape(self) -> tuple[int, int]:
         return self.parameters["height"], self.parameters["width"]
 
+    @property
+    def extent(self) -> Extent:
+        return Extent(*self.shape, Georeference.of_columns(self.parameters))
+
+    def rows(self, table: Model, *names: str) -> Iterator[pl.DataFrame]:
+        """Some columns of a table by their names in lower case, a few rows at a time."""
+        columns = [column.name for name in names if (column := table.column(name))]
+        for frame in parquet.frames(self.parts[table.name], columns, CACHED_CELLS):
+            yield frame.select(columns).rename(str.lower)
+
     def _may_hold(self, part: str, column: str, least: int, most: int) -> bool:
         if (key := f"{column} {part}") not in self._extents:
             self._extents[key] = parquet.extent(part, column)
         low, high = self._extents[key]
         return low <= most and high >= least
 
-    def within(self, table: str, ranges: Mapping[str, tuple[int, int]]) -> pl.LazyFrame:
-        """The rows whose columns lie in some ranges. Only the parts with such rows are opened."""
+    def parts_within(self, table: str, ranges: Mapping[str, tuple[int, int]]) -> list[str]:
+        """The parts that may have rows whose columns lie in some ranges. There is always one."""
         chosen = [
             part
             for part in self.parts[table]
             if all(self._may_hold(part, column, *ends) for column, ends in ranges.items())
         ]
-        rows = parquet.scan(chosen or self.parts[table][:1])
+        return chosen or self.parts[table][:1]
+
+    def within(self, table: str, ranges: Mapping[str, tuple[int, int]]) -> pl.LazyFrame:
+        """The rows whose columns lie in some ranges. Only the parts with such rows are opened."""
+        rows = parquet.scan(self.parts_within(table, ranges))
         return rows.filter(pl.col(column).is_between(*ends) for column, ends in ranges.items())
 
     def between(self, table: str, column: str, least: int, most: int) -> pl.LazyFrame:
@@ -190,10 +205,20 @@ class Run:
     stores: frozenset[str]  # the tables that its steps are to write
     settings: Settings = field(default_factory=Settings)
     published: RunFiles | None = None  # set to compute more tables of a run that is in the lake
+    is_scratch: bool = False  # its tables will not be published, as those of a call are not
     map_bands: MapBands | None = None  # set to have bands reported, or worked on elsewhere
+    listener: Callable[[str, str], None] | None = None  # see `tell`
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "map_bands": None}  # which belongs to this process
+        return {**vars(self), "map_bands": None, "listener": None}  # they belong to this process
+
+    def tell(self, work: str, place: str) -> None:
+        """Say what a long step is at: as a terminal shows it, and as a timeout would name it."""
+        if self.listener:
+            self.listener(work, place)
+
+    def folder_of_call(self, name: str) -> Path:
+        return self.folder / f"call-{list(self.pipeline.calls).index(name)}"
 
     @cached_property
     def draft(self) -> Path:
@@ -201,10 +226,14 @@ class Run:
         return self.folder / "draft"
 
     def files(self) -> RunFiles:
-        """The parts that it has so far."""
+        """The parts that it has so far, with those of the tables that its queries call."""
+        folders = {table: f"{self.draft}/{table}" for table in sorted(os.listdir(self.draft))}
+        for call in self.pipeline.calls.values():
+            draft = self.folder_of_call(call.name) / "draft"
+            called = {name: f"{draft}/{table}" for name, table in call.tables.items()}
+            folders |= {name: folder for name, folder in called.items() if os.path.isdir(folder)}
         parts = {}
-        for table in sorted(os.listdir(self.draft)):
-            folder = f"{self.draft}/{table}"
+        for table, folder in folders.items():
             if names := sorted(os.listdir(folder), key=lambda name: (len(name), name)):
                 parts[table] = [f"{folder}/{name}" for name in names]
         if self.published is None:
@@ -227,7 +256,7 @@ class Run:
         target.parent.mkdir(exist_ok=True)
         with replacing(target, self.folder, durable=False) as path:
             parquet.write(self.pipeline.tables[table], [(self.stamp, frame)], path)
-            if self.published is None and path.stat().st_size > _LARGE_PART:
+            if not self.is_scratch and path.stat().st_size > _LARGE_PART:
                 self._checksum_file(table, target.name).write_text(checksum(path))
                 start_flushing(path)
 
@@ -307,16 +336,17 @@ class Step:
     function: Callable[..., Any]
     reads: Sequence[str]
     writes: Sequence[str]
+    table: str | None = None  # for a function that serves any table: its parameter of this name
 
     @property
     def name(self) -> str:
-        return self.function.__name__
+        return self.table or self.function.__name__
 
     @cached_property
     def needs(self) -> dict[str, type]:
-        """The type of each parameter."""
+        """The type of each parameter that is found by its type."""
         hints = get_type_hints(self.function)
-        return {name: hint for name, hint in hints.items() if name != "return"}
+        return {name: hint for name, hint in hints.items() if name not in ("return", "table")}
 
     @property
     def gives(self) -> tuple[type, ...]:
@@ -343,15 +373,18 @@ def steps_in(module: str) -> list[Step]:
     return _by_module[module]
 
 
-def own_module(pipeline: str, name: str) -> ModuleType | None:
-    """transforms/<pipeline>/<name>.py, if the pipeline is a built-in that has such a file."""
-    if builtin.has_python(pipeline, name):
-        return importlib.import_module(f"{_TRANSFORMS}.{pipeline}.{name}")
+def has_module(pipeline: Pipeline, name: str) -> bool:
+    """Whether a pipeline has a transforms/<pipeline>/<name>.py, as only a built-in can."""
+    return pipeline.is_builtin and builtin.has_python(pipeline.name, name)
+
+
+def own_module(pipeline: Pipeline, name: str) -> ModuleType | None:
+    if has_module(pipeline, name):
+        return importlib.import_module(f"{_TRANSFORMS}.{pipeline.name}.{name}")
     return None
 
 
-@cache
-def twin_of(pipeline: str, table: str) -> list[Step]:
+def twin_of(pipeline: Pipeline, table: str) -> list[Step]:
     """The steps of a built-in table's twin, which are none if it has no twin."""
     if (twin := own_module(pipeline, table)) is None:
         return []

@@ -23,9 +23,12 @@ from gridlake.base.threads import checkpoint
 from gridlake.engine.job import Job
 from gridlake.lake.records import digest
 from gridlake.readers import formats, sidecars
+from gridlake.readers.builder import Grid
+from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading, lasting_faults
 from gridlake.readers.sidecars import SIDE_FILES, is_passed_over
-from gridlake.spec.options import Limits
+from gridlake.readers.symbols import Check
+from gridlake.spec.options import GridOptions, Limits
 
 _COARSEST_CLOCK_NS = 2_000_000_000
 _NO_VRT = "a VRT in a bucket is not read, since it names other files; give its tiles, or a GeoTIFF"
@@ -118,6 +121,17 @@ class Source:
 
     def reading(self, limits: Limits) -> Reading:
         return Reading(self.path, limits, self.sidecars)
+
+    def grid(
+        self,
+        reading: Reading,
+        scratch: Path,
+        options: GridOptions,
+        check: Check | None = None,
+        value_type: str = "varchar",
+    ) -> Grid:
+        """Its cells, which are kept below `scratch`."""
+        return read_grid(reading, scratch, options, check=check, value_type=value_type)
 
     def confirm(self) -> None:
         """Raise unless the files still hold what was fingerprinted."""

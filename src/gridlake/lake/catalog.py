@@ -106,7 +106,7 @@ def _copy_summaries(connection: Connection, snapshot: Snapshot, pipeline: Pipeli
     runs = {run.run_id: run for run in snapshot.current if run.pipeline == pipeline.name}
     if len(runs) < MANY_RUNS:
         return
-    if not pipeline.is_builtin and any(lake.files(run).other_types(table) for run in runs.values()):
+    if any(lake.files(run).other_types(table) for run in runs.values()):
         return  # a value that the type of today cannot hold must fail only its own query
     copy = f"summary_{digest(pipeline.name, table.no_rows(), *map(str, table.defaults))}"
     connection.execute(f"create table internal.{copy} as {table.no_rows()}")
@@ -192,7 +192,9 @@ def _fill(connection: Connection, snapshot: Snapshot, all_macros: bool) -> None:
     for name, pipeline in snapshot.pipelines.items():
         runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == name]
         shown = views.Views(connection, pipeline, runs, bind=True)
-        shown.provide(pipeline.tables, all_macros or bool(runs))
+        # A user's macros name tables with no schema, and so serve only their own folder.
+        shows_macros = pipeline.is_builtin and (all_macros or runs)
+        shown.provide(pipeline.tables, pipeline.macros if shows_macros else ())
     connection.execute("commit")
     _copy_manifests(connection, snapshot)
     for pipeline in snapshot.pipelines.values():

@@ -25,13 +25,13 @@ def kept(lake: Lake, name: str) -> list[Pipeline]:
 
 
 def damage_of(lake: Lake, run: RunHead) -> str | None:
-    if run.pipeline in builtin.names() or lake.definition(run.pipeline, run.definition):
+    if not run.kept_definition or lake.definition(run.pipeline, run.definition):
         return None
     return f"{lake.definition_path(run.pipeline, run.definition)} is missing or damaged"
 
 
 def of_run(lake: Lake, run: RunHead) -> Pipeline:
-    if run.pipeline in builtin.names():
+    if not run.kept_definition:
         return builtin.pipelines()[run.pipeline]
     if found := lake.definition(run.pipeline, run.definition):
         return found
@@ -42,18 +42,28 @@ def of_runs(lake: Lake, runs: Iterable[RunHead]) -> dict[str, Pipeline]:
     """The users' pipelines by name. One with none of the runs has its latest definition."""
     newest = {run.pipeline: run for run in sorted(runs, key=lambda run: run.run_id)}
     found = {}
-    for name in sorted(set(lake.pipeline_names()) - set(builtin.names())):
-        for definition in [of_run(lake, newest[name])] if name in newest else kept(lake, name)[:1]:
-            found[name] = definition
+    for name in lake.pipeline_names():
+        if name in newest:
+            if newest[name].kept_definition:
+                found[name] = of_run(lake, newest[name])
+        elif name not in builtin.RESERVED and (latest := kept(lake, name)[:1]):
+            found[name] = latest[0]
     return found
 
 
 def conflict(lake: Lake, pipeline: Pipeline, earlier: Pipeline) -> UsageError | None:
     """Why runs of two definitions cannot be in one table, if they cannot."""
     way_out = f"take those runs out with `gridlake forget --pipeline {pipeline.name}`"
-    other = lake.input_path(str(earlier.folder))
-    is_elsewhere = (other / "summary.sql").exists() and not other.samefile(str(pipeline.folder))
-    if is_elsewhere and earlier.fingerprint != pipeline.fingerprint:
+    if pipeline.definition == earlier.definition:
+        return None
+    if not (pipeline.folder and earlier.folder):
+        return UsageError(
+            f"{pipeline.name} is the name of a built-in and of a folder, and the lake has runs of "
+            f"the other one; rename the folder, or {way_out}"
+        )
+    other = lake.input_path(earlier.folder)
+    is_elsewhere = (other / "summary.sql").exists() and not other.samefile(pipeline.folder)
+    if is_elsewhere:
         return UsageError(
             f"{pipeline.folder}: the lake has runs of another pipeline of that name, from {other}; "
             f"rename a folder, or {way_out}"
@@ -72,8 +82,10 @@ def conflict(lake: Lake, pipeline: Pipeline, earlier: Pipeline) -> UsageError | 
 
 def keep(lake: Lake, pipeline: Pipeline) -> None:
     """Before its first run is published. Comments may change under one fingerprint."""
+    if pipeline.folder is None:  # it comes with the release
+        return
     path = lake.definition_path(pipeline.name, pipeline.fingerprint)
-    placed = replace(pipeline, folder=lake.input_name(Path(str(pipeline.folder)).resolve()))
+    placed = replace(pipeline, folder=lake.input_name(Path(pipeline.folder).resolve()))
     data = seal({"format_version": FORMAT_VERSION, "pipeline": placed.to_json()})
     if kept(lake, pipeline.name)[:1] != [Pipeline.from_json(unseal(data)["pipeline"])]:
         with lake.workspace() as folder, lake.writing():

@@ -21,7 +21,6 @@ from gridlake.base.errors import ModelError
 from gridlake.base.text import path_list
 from gridlake.lake import json_values, result_files
 from gridlake.lake.records import Stamp
-from gridlake.spec import builtin
 from gridlake.spec.model import STAMP, Model
 
 Columns = pl.DataFrame | Mapping[str, pl.Series]
@@ -56,9 +55,7 @@ def types(table: Model) -> pl.Schema:
 @cache
 def _schema(table: Model, is_part: bool) -> Any:
     """A column with no nulls is quicker to write. All parts agree on those, for other tools."""
-    never_null = set(Stamp._fields)
-    if table.schema in builtin.names():  # a null in a user's key is for its audit to report
-        never_null |= {*table.key, *table.not_null} - set(table.nullable)
+    never_null = {*Stamp._fields, *table.not_null}
     fields = []
     for name, kind in types(table).items():
         if kind != pl.String:

@@ -147,12 +147,18 @@ class RunHead:
     input: str
     parameters: dict[str, Any]
     definition: str = ""  # the pipeline's fingerprint
+    is_builtin: bool = False  # a user's pipeline may have the name of a later built-in
     tables: Mapping[str, Collection[str]] = field(default_factory=dict)  # the names of their parts
     columns: dict[str, Any] = field(default_factory=dict)  # each table's names; a count in format 3
 
     @property
     def stamp(self) -> Stamp:
         return Stamp(self.run_id, self.job, self.input)
+
+    @property
+    def kept_definition(self) -> str:
+        """The `definition` of its pipeline, as `Pipeline` gives that."""
+        return "" if self.is_builtin else self.definition
 
     @property
     def column_names(self) -> dict[str, list[str]]:
@@ -201,6 +207,7 @@ class Manifest(RunHead):
         if body["format_version"] == 1:
             _check_format_1(body)
         body.setdefault("revision", body["format_version"])  # until 4, each release had its own
+        body.setdefault("is_builtin", body.get("pipeline") in builtin.RESERVED)  # until 5
         try:
             return cls(**{key: value for key, value in body.items() if key in _KEYS})
         except TypeError as error:

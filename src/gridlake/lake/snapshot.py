@@ -93,8 +93,9 @@ class Snapshot:
 
     def with_pipelines(self, pipelines: Iterable[Pipeline]) -> "Snapshot":
         """As it would be once they have run."""
-        own = {each.name: each for each in pipelines if not each.is_builtin}
-        return replace(self, own_pipelines={**self.own_pipelines, **own})
+        latest = dict(self.own_pipelines) | {pipeline.name: pipeline for pipeline in pipelines}
+        own = {name: pipeline for name, pipeline in latest.items() if pipeline.definition}
+        return replace(self, own_pipelines=own)
 
     def tables(self, models: Index | None = None) -> dict[str, Model]:
         """All by their full names, with its own models or with others."""
@@ -119,7 +120,7 @@ class Snapshot:
         pipelines = {}
         for key, job in jobs.items():
             name = key.partition("/")[0]
-            if name not in pipelines and name not in builtin.names():
+            if name not in pipelines and (job.definition or name not in builtin.names()):
                 # Format 4 does not say which definition a config has.
                 own_runs = (run for run in self.current if job_key(run.pipeline, run.job) in jobs)
                 pipelines[name] = self.lake.definition(name, job.definition) or (

@@ -287,7 +287,7 @@ class Lake:
 
     def _tables_of(self, run: RunHead) -> Mapping[str, Model]:
         """The tables as a run of a user's pipeline had them. A built-in's types never change."""
-        if run.pipeline in builtin.names():
+        if not run.kept_definition:
             return {}
         if (key := (run.pipeline, run.definition)) not in self._tables:
             if (pipeline := self.definition(*key)) is None:

@@ -4,7 +4,7 @@ The catalog, a run in the making and a batch all get their views from `Views`.
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
@@ -127,6 +127,7 @@ class Views:
     stamped: bool = True  # else the tables of one run show only their own columns
     only: Mapping[str, str] = field(default_factory=dict)  # by table: a condition on its rows
     _made: set[str] = field(default_factory=set)
+    _macros_made: list[str] = field(default_factory=list)
     _has_lookups: bool = False
 
     def _by_run(self, values: Sequence[str | int], kind: str) -> str:
@@ -161,11 +162,18 @@ class Views:
         rows = _stamped(table, table.query, ["run_id", job, input])
         return rows if all(lacking) else f"{rows}\nwhere {self._by_run(lacking, 'integer')} = 1"
 
-    def _macros(self, is_needed: Callable[[str], bool]) -> Iterator[str]:
-        for name, statements in self.pipeline.macros.items():
-            if is_needed(name) and name not in self._made:
-                self._made.add(name)
-                yield statements
+    def _macros(self, names: Iterable[str]) -> Iterator[str]:
+        for name in names:
+            if name not in self._macros_made:
+                self._macros_made.append(name)
+                yield self.pipeline.macros[name]
+
+    def drop_macros(self) -> None:
+        """Before a connection is lent again. A macro may have the name of one of DuckDB's own."""
+        schema = identifier(self.pipeline.name)
+        for name in self._macros_made:
+            for kind in ("macro", "macro table"):
+                self.connection.execute(f"drop {kind} if exists {schema}.{identifier(name)}")
 
     def _as_stored(self, table: Model, computed: str) -> str:
         """Where a run has stored fewer columns, those keep their values, to the last digit."""
@@ -217,13 +225,13 @@ class Views:
                 yield from self._lookups()
             for name in table.reads:
                 yield from self._statements(self.pipeline.table(name))
-            yield from self._macros(lambda name: f"{name}(" in str(table.query))
+            yield from self._macros(table.macros)
             selects.append(self._as_stored(table, self._computed(table, lacking)))
 
         query = "\nunion all\n".join(selects) or table.no_rows()
         if table.name in self.only:
             query = f"from ({query}\n) where {self.only[table.name]}"
-        if not self.stamped:
+        if not self.stamped or table.name in self.pipeline.called:
             query = f"select * exclude ({', '.join(Stamp._fields)}) from ({query}\n)"
         elif self.alone:
             run_id, job, input = map(literal, self.runs[0].stamp)
@@ -232,11 +240,11 @@ class Views:
             query = in_order(table, query)
         yield create(table, query, bind=self.bind and table.stored and bool(self.runs))
 
-    def provide(self, names: Iterable[str], all_macros: bool = False) -> None:
-        """Make the views of some tables, by their full names, and of all that those read."""
-        statements = list(self._macros(lambda name: all_macros))
-        statements += [
-            each for name in names for each in self._statements(self.pipeline.table(name))
+    def provide(self, names: Iterable[str], macros: Iterable[str] = ()) -> None:
+        """Make the views of some tables and of all that those read, and then some macros."""
+        statements = [
+            statement for name in names for statement in self._statements(self.pipeline.table(name))
         ]
+        statements += self._macros(macros)
         if statements:
             self.connection.execute(";".join(statements))

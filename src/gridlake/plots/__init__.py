@@ -33,9 +33,9 @@ def plot(
         draw(stored, draft, kind, by, close_up)
 
 
-def _tracer(run: Manifest) -> ModuleType:
+def _tracer(run: StoredRun) -> ModuleType:
     if (found := own_module(run.pipeline, "polygons")) is None:
-        raise UsageError(f"a {run.pipeline} run has no regions")
+        raise UsageError(f"a {run.pipeline.name} run has no regions")
     return found
 
 
@@ -45,7 +45,8 @@ def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None)
         raise UsageError("-o needs a name that ends in .gpkg, .geojson or .parquet")
     replacing = replacing_layer if kind == "gpkg" else replacing_output
     with replacing(target) as draft:
-        _tracer(run).write_polygons(StoredRun(lake, run), draft, kind, memory)
+        stored = StoredRun(lake, run)
+        _tracer(stored).write_polygons(stored, draft, kind, memory)
 
 
 def figure(folder: Path, ax: Any, by: str | None, close_up: bool) -> Any:
@@ -58,4 +59,4 @@ def figure(folder: Path, ax: Any, by: str | None, close_up: bool) -> Any:
 
 def geodataframe(folder: Path) -> Any:
     run = StoredRun.at(folder)
-    return _tracer(run.manifest).geodataframe_of(run)
+    return _tracer(run).geodataframe_of(run)

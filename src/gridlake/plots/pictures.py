@@ -102,7 +102,7 @@ def _style() -> AbstractContextManager[None]:
 def figure_of(
     run: StoredRun, ax: Axes | None = None, by: str | None = None, close_up: bool = False
 ) -> Figure:
-    if (picture := own_module(run.manifest.pipeline, "picture")) is None:
+    if (picture := own_module(run.pipeline, "picture")) is None:
         raise UsageError(f"a {run.manifest.pipeline} run has no picture; try `gridlake sql --grid`")
     with _style():
         figure: Any = ax.get_figure(root=True) if ax else _Picture(dpi=150, layout="constrained")

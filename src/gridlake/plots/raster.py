@@ -118,7 +118,7 @@ def _write(grid: dict[str, Any], cells: Window, bands: list[Raster], target: Pat
 
 def write_raster(run: StoredRun, target: Path) -> None:
     grid = run.grid()
-    loader = own_module(run.manifest.pipeline, "loader")
+    loader = own_module(run.pipeline, "loader")
     if loader is None:
         raise UsageError(
             f"a {run.manifest.pipeline} run has no raster of its own; try `gridlake sql -o`"

@@ -177,13 +177,12 @@ class _Jobs:
 
     def place_of(self, pipeline: str) -> str:
         """A built-in's name as it is, or the path of a folder."""
-        if pipeline in builtin.names():
-            return pipeline
-        return os.path.abspath(_from(self.folder, "pipeline", pipeline))
+        path = _from(self.folder, "pipeline", pipeline)
+        return pipeline if builtin.meant_by(pipeline, path) else os.path.abspath(path)
 
     def _pipeline(self, given: str) -> Pipeline:
         path = Path(self.place_of(given))
-        if given in builtin.names() or not path.is_dir():
+        if not (path.is_absolute() and path.is_dir()):
             return pipelines.find(given, self.folder)
         for other in self.by_path:
             if other.name == path.name and other != path:
@@ -208,6 +207,9 @@ class _Jobs:
         for declared in (*options.declared(), *Settings.declared()):
             if declared.name in keys:
                 keys[declared.name] = _anchored(self.folder, declared, keys[declared.name])
+        for further in pipeline.inputs:
+            if isinstance(keys.get(further), str):
+                keys[further] = str(_from(self.folder, further, keys[further]))
         paths = [path_or_url("key 'inputs'", pattern) for pattern in entry.inputs]
         keys |= overrides
         job = pipelines.job_of(pipeline, name, paths, keys, _ENTRY_KEYS, self.folder)

@@ -118,7 +118,7 @@ class Project:
             if job := own.job:  # else it stays as it last was
                 declaration = replace(
                     declaration,
-                    definition="" if job.pipeline.is_builtin else job.pipeline.fingerprint,
+                    definition=job.pipeline.definition,
                     keeps_inputs=not job.model and job.settings.on_missing != "retire",
                 )
             declared[own.key] = declaration

@@ -4,14 +4,12 @@ Each `input` in the model is one grid. Its rows come in any order, so they are p
 file of codes, which is then fingerprinted and read like any other input.
 """
 
-import math
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -25,19 +23,20 @@ from gridlake.base.text import identifier, quoted
 from gridlake.engine import arrays
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
+from gridlake.engine.run import of_height
 from gridlake.geo.georeference import TRANSFORM, Extent, Georeference
 from gridlake.lake import verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import models
 from gridlake.project.definition import Project
+from gridlake.readers.placing import Canvas
 from gridlake.spec import lineage, loader
 from gridlake.spec.model import Model
 
 _COLUMNS = ("run_id", "input", "row", "col", "value")
 _OF_AN_EXTENT = ("run_id", "height", "width", "crs", "is_cut_out", *TRANSFORM)
 _ROWS_AT_ONCE = 1 << 19
-_CODE_BYTES = 4
 
 
 def _require_columns(model: Model) -> None:
@@ -61,59 +60,46 @@ def check_model(project: Project, job: Job) -> None:
         _require_columns(tables[job.model])
 
 
-def _shown(coordinate: float) -> str:
-    return "null" if math.isnan(coordinate) else f"{coordinate:.15g}"
-
-
 @dataclass
 class _Grid:
-    """One input, while its rows come in. All grids have their codes in one file."""
+    """One input, while its rows come in."""
 
+    folder: Path
     most_values: int
     extent: Extent | None = None
-    start: int = 0  # of its cells in that file
-    values: dict[str, int] = field(default_factory=dict)  # their codes count from 1; 0 is no row
+    canvas: Canvas | None = None
+    values: dict[str, int] = field(default_factory=lambda: {"": 0})  # with their codes
     cause: str | None = None  # why it fails
 
-    def _codes(self, texts: list[str], places: Array) -> Array:
+    def lies_on(self, extent: Extent) -> None:
+        if self.extent is None:
+            self.folder.mkdir()
+            self.extent = extent
+            self.canvas = Canvas(self.folder / "canvas", extent.height, extent.width)
+        elif self.extent != extent:
+            raise InputError("rows of runs that are on different grids")
+
+    def add(self, row: Array, col: Array, texts: list[str], places: Array) -> None:
+        """Each row's value is given as its place among some `texts`."""
+        assert self.canvas
         distinct, at = np.unique(places, return_inverse=True)
-        codes = [self.values.setdefault(texts[each], len(self.values) + 1) for each in distinct]
+        codes = [self.values.setdefault(texts[place], len(self.values)) for place in distinct]
         if len(self.values) > self.most_values + 1:
             raise InputError(f"over {self.most_values:,} different values; raise --max-values")
-        return np.array(codes, np.uint32)[at]
+        self.canvas.put(row, col, np.array(codes, np.uint32)[at])
 
-    def add(self, codes: Array, row: Array, col: Array, texts: list[str], places: Array) -> None:
-        """Each row's value is given as its place among some `texts`."""
-        assert self.extent
-        height, width = self.extent.height, self.extent.width
-        is_on_the_grid = (row >= 0) & (row < height) & (col >= 0) & (col < width)
-        is_whole = (row == np.floor(row)) & (col == np.floor(col))
-        for at in np.flatnonzero(~(is_on_the_grid & is_whole))[:1]:
-            cell = f"row {_shown(row[at])}, col {_shown(col[at])}"
-            raise InputError(f"the cell ({cell}), which is off the grid of {height} x {width}")
-        cells, own = (row * width + col).astype(np.int64), codes[self.start :]
-        is_repeated, turns = own[cells] > 0, np.arange(len(cells), dtype=np.uint32)
-        own[cells] = turns  # of two rows for one cell, only one finds its turn there again
-        for at in cells[is_repeated | (own[cells] != turns)][:1]:
-            raise InputError(f"two rows for the cell (row {at // width}, col {at % width})")
-        own[cells] = self._codes(texts, places)
-
-    def saved(self, codes: BinaryIO, folder: Path) -> Path:
+    def saved(self) -> Path:
         """With the values in order, so that the same cells always give the same bytes."""
-        assert self.extent
-        values = sorted({"", *self.values})
+        assert self.extent and self.canvas
+        values, canvas = sorted(self.values), self.canvas
         rank = {value: at for at, value in enumerate(values)}
-        recode = np.array([0, *map(rank.get, self.values)], np.min_scalar_type(len(values)))
-        height, width = shape = self.extent.height, self.extent.width
-
-        def bands() -> Iterator[Array]:
-            codes.seek(_CODE_BYTES * self.start)
-            for left in range(height * width, 0, -_ROWS_AT_ONCE):
-                data = codes.read(_CODE_BYTES * min(left, _ROWS_AT_ONCE))
-                yield recode[np.frombuffer(data, np.uint32)]
-
-        folder.mkdir()
-        return arrays.save_codes(bands(), shape, values, self.extent.georeference, folder)
+        recode = np.array([rank[value] for value in self.values], np.min_scalar_type(len(values)))
+        bands = of_height(canvas.height, max(1, _ROWS_AT_ONCE // canvas.width))
+        codes = (recode[canvas.rows(band.top, band.bottom)] for band in bands)
+        shape, place = (canvas.height, canvas.width), self.extent.georeference
+        path = arrays.save_codes(codes, shape, values, place, self.folder)
+        canvas.path.unlink()
+        return path
 
 
 @dataclass
@@ -122,16 +108,15 @@ class _Grids:
 
     job: Job
     runs: Mapping[str, dict[str, Any]]  # the parameters of those that it may name, by id
-    codes: BinaryIO
+    workspace: Path
     by_name: dict[str, _Grid] = field(default_factory=dict)
-    cells: int = 0  # of them all
 
     def _extent_of(self, run_id: str | None) -> Extent:
         if run_id is None or run_id not in self.runs:
             jobs = ", ".join(self.job.after)
             raise InputError(f"the run_id {quoted(str(run_id))}, which is no current run of {jobs}")
         parameters = self.runs[run_id]
-        if "crs" not in parameters:
+        if "crs" not in parameters or parameters["height"] is None:
             raise InputError(f"the run_id of a {parameters['pipeline']} run, which has no grid")
         if parameters.get("is_cut_out"):
             raise InputError("the run_id of a run with --cut-out, whose rows are not the map's")
@@ -147,14 +132,10 @@ class _Grids:
             grid.cause = grid.cause or f"{self.job.model} gives {error.cause}"
 
     def _grid(self, run_id: str | None, name: str) -> _Grid:
-        grid = self.by_name.setdefault(name, _Grid(self.job.settings.max_values))
+        folder = self.workspace / f"grid-{len(self.by_name)}"
+        grid = self.by_name.setdefault(name, _Grid(folder, self.job.settings.max_values))
         with self._failing_alone(grid):
-            extent = self._extent_of(run_id)
-            if grid.extent is None:
-                grid.extent, grid.start = extent, self.cells
-                self.cells += extent.height * extent.width
-            elif grid.extent != extent:
-                raise InputError("rows of runs that are on different grids")
+            grid.lies_on(self._extent_of(run_id))
         return grid
 
     def add(self, rows: pl.DataFrame) -> None:
@@ -164,13 +145,10 @@ class _Grids:
         grids = [self._grid(*each) for each in groups.select("run_id", "input").rows()]
         row, col, places = (groups[name].explode().to_numpy() for name in ("row", "col", "value"))
         ends, known = [0, *groups["count"].cum_sum()], texts.to_list()
-        self.codes.truncate(_CODE_BYTES * (self.cells + 1))
-        # Mapped anew each time, so that the pages of earlier rows leave the memory.
-        codes = np.asarray(np.memmap(self.codes, np.uint32, "r+"))
         for grid, (start, stop) in zip(grids, pairwise(ends), strict=True):
             if grid.cause is None:
                 with self._failing_alone(grid):
-                    grid.add(codes, row[start:stop], col[start:stop], known, places[start:stop])
+                    grid.add(row[start:stop], col[start:stop], known, places[start:stop])
 
 
 def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
@@ -212,7 +190,7 @@ def _parameters_by_run(connection: Connection, snapshot: Snapshot) -> dict[str, 
     return found
 
 
-def _grids(project: Project, job: Job, lake: Lake, codes: BinaryIO) -> dict[str, _Grid]:
+def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str, _Grid]:
     assert job.model and project.folders
     parents = {project.config_jobs[name].key for name in job.after}
     snapshot = Snapshot.of(lake).of_jobs(parents)
@@ -225,7 +203,7 @@ def _grids(project: Project, job: Job, lake: Lake, codes: BinaryIO) -> dict[str,
         verify.require_sound(
             lake, snapshot.current, {}, lineage.upstream(tables, [model, *parameters])
         )
-        grids = _Grids(job, _parameters_by_run(connection, snapshot), codes)
+        grids = _Grids(job, _parameters_by_run(connection, snapshot), workspace)
         for rows in _rows(connection, model):
             if (rows["input"].fill_null("") == "").any():
                 raise ModelError(f"{model.path}: a row has no input")
@@ -236,15 +214,14 @@ def _grids(project: Project, job: Job, lake: Lake, codes: BinaryIO) -> dict[str,
 def inputs_of(project: Project, job: Job, lake: Lake, workspace: Path) -> list[Input]:
     """Each grid of the job's model. If the model fails, there is one input: the model, with why."""
     assert job.model
-    with tempfile.TemporaryFile(dir=workspace) as codes:
-        try:
-            grids = _grids(project, job, lake, codes)
-        except GridlakeError as error:
-            cause = f"the job {job.name} cannot take the rows of {job.model}: {error}"
-            return [Input(job.model, workspace, error=ModelError(cause))]
-        return [
-            Input(name, workspace, error=InputError(grid.cause))
-            if grid.cause
-            else Input(name, grid.saved(codes, workspace / f"grid-{number}"))
-            for number, (name, grid) in enumerate(sorted(grids.items()))
-        ]
+    try:
+        grids = _grids(project, job, lake, workspace)
+    except GridlakeError as error:
+        cause = f"the job {job.name} cannot take the rows of {job.model}: {error}"
+        return [Input(job.model, workspace, error=ModelError(cause))]
+    return [
+        Input(name, workspace, error=InputError(grid.cause))
+        if grid.cause
+        else Input(name, grid.saved())
+        for name, grid in sorted(grids.items())
+    ]

@@ -14,6 +14,7 @@ from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import drop_forgotten_jobs
 from gridlake.project import feeding
 from gridlake.project.definition import Project
+from gridlake.spec import builtin
 
 
 def find(project: Project, job: Job, history: History, workspace: Path) -> tuple[list[Input], Gone]:
@@ -31,13 +32,15 @@ def find(project: Project, job: Job, history: History, workspace: Path) -> tuple
 def admit_one_off(job: Job, lake: Lake) -> None:
     """Refuse a pipeline whose runs would not fit those of its name that the lake has."""
     pipeline = job.pipeline
-    if pipeline.is_builtin:
+    if pipeline.name in builtin.RESERVED:  # no other pipeline can have its name
         return
-    kept = definitions.kept(lake, pipeline.name)
-    errors = {other.fingerprint: definitions.conflict(lake, pipeline, other) for other in kept}
+    others = {other.definition: other for other in definitions.kept(lake, pipeline.name)}
+    if pipeline.name in builtin.names():
+        others[""] = builtin.pipelines()[pipeline.name]
+    errors = {name: definitions.conflict(lake, pipeline, other) for name, other in others.items()}
     for state in History(lake).states() if any(errors.values()) else ():
         run = state.damaged.manifest if state.damaged else state.current
-        if run and run.pipeline == pipeline.name and (error := errors.get(run.definition)):
+        if run and run.pipeline == pipeline.name and (error := errors.get(run.kept_definition)):
             raise error
 
 

@@ -112,8 +112,7 @@ class Recorder:
         """
         project = self.project
         for pipeline in {job.pipeline.name: job.pipeline for job in project.all_jobs}.values():
-            if not pipeline.is_builtin:
-                definitions.keep(self.lake, pipeline)
+            definitions.keep(self.lake, pipeline)
         if self.owner is None:
             return
         if project.declaring(declared := self.lake.ledger().declared) != declared:

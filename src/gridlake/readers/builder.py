@@ -13,23 +13,17 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent, Georeference, in_degrees
 from gridlake.readers import sidecars
-from gridlake.readers.reading import BLOCK, Reading, Spool
-from gridlake.readers.text import MISSING, NUMBER, are_numbers
-from gridlake.spec.options import GridOptions, Limits
+from gridlake.readers.reading import BLOCK, Reading, Rows, Spool
+from gridlake.readers.symbols import Numbers, Symbols
+from gridlake.readers.text import MISSING, NUMBER, are_numbers, as_number
+from gridlake.spec.options import GridOptions
 
-Check = Callable[[str], str | None]
-"""Gives the cause for which a value is refused, if there is one."""
-
-ErrorLocator = Callable[[str, int], InputError]
-"""Makes the error for a cause at an index of what is being encoded."""
 _FLOAT32_LIMIT = float(np.finfo(np.float32).max)
 _SAMPLED_CELLS = 256  # of each piece
 
@@ -50,97 +44,24 @@ def plain_number(text: str) -> str:
     return repr(float(number)) if abs(float(number)) < 1e20 else f"{number.normalize():e}".lower()
 
 
-class Symbols:
-    def __init__(self, limits: Limits, checks: list[Check]) -> None:
-        self.limits = limits
-        self.checks = checks
-        self.codes = {"": 0}
-        self._byte_codes: dict[int, int] = {}
-
-    def _code(self, text: str, locate: Callable[[str], InputError]) -> int:
-        if len(text) > (longest := self.limits.max_value_length):
-            raise locate(f"the value is over {longest:,} characters long; raise --max-value-length")
-        text = unicodedata.normalize("NFC", text)  # an accent may be saved apart from its letter
-        if (code := self.codes.get(text)) is None:
-            for check in self.checks:
-                if cause := check(text):
-                    raise locate(cause)
-            if (code := len(self.codes)) > self.limits.max_values:
-                limit = self.limits.max_values
-                raise locate(f"there are over {limit:,} different values; raise --max-values")
-            self.codes[text] = code
-        return code
-
-    def encode(
-        self, values: pl.Series, locate: ErrorLocator, spell: Callable[[Any], str] = str.strip
-    ) -> NDArray[Any]:
-        distinct = values.unique(maintain_order=True)
-
-        def code(value: Any) -> int:
-            return self._code(
-                spell(value), lambda cause: locate(cause, values.index_of(value) or 0)
-            )
-
-        codes = pl.Series([code(value) for value in distinct], dtype=pl.UInt32)
-        coded = values.replace_strict(distinct, codes, return_dtype=pl.UInt32)
-        return coded.to_numpy().astype(np.min_scalar_type(len(self.codes) - 1))
-
-    def encode_bytes(
-        self, data: bytes, locate: ErrorLocator, spell: Callable[[int], str] = chr
-    ) -> NDArray[Any]:
-        """The same for values of one byte, which need no hashing."""
-        known = self._byte_codes
-
-        def learn(byte: int) -> None:
-            known[byte] = self._code(spell(byte), lambda cause: locate(cause, data.index(byte)))
-
-        fresh = data.translate(None, bytes(known))
-        while fresh:
-            for byte in dict.fromkeys(fresh[:1024]):
-                learn(byte)
-            fresh = fresh.translate(None, bytes(known))
-        lookup = [known.get(byte, 0) for byte in range(256)]
-        if max(lookup) > 255:
-            return np.array(lookup, np.uint16)[np.frombuffer(data, np.uint8)]
-        return np.frombuffer(data.translate(bytes(lookup)), np.uint8)
-
-    def encode_array(self, array: NDArray[Any], top: int, left: int = 0) -> NDArray[Any]:
-        """Encode a window of a binary raster, whose first cell is at `top` and `left`."""
-
-        def locate(cause: str, index: int) -> InputError:
-            row, col = divmod(index, array.shape[1])
-            return InputError(f"row {top + row}, col {left + col}: {cause}")
-
-        flat = np.ascontiguousarray(array, array.dtype.newbyteorder("=")).ravel()
-        if flat.dtype.kind in "SU":
-            return self.encode(pl.Series(flat.astype(str)), locate).reshape(array.shape)
-        bits = np.dtype(f"u{flat.itemsize}")
-
-        def spell(pattern: int) -> str:
-            value = np.array(pattern, bits).view(flat.dtype)[()]
-            return str(int(value) if flat.dtype.kind == "b" else value)
-
-        if flat.itemsize == 1:
-            return self.encode_bytes(flat.tobytes(), locate, spell).reshape(array.shape)
-        return self.encode(pl.Series(flat.view(bits)), locate, spell).reshape(array.shape)
-
-
 @dataclass(frozen=True)
 class Grid:
-    spool: Spool
+    spool: Rows
     columns: range  # those of the spool that belong to the grid
     values: list[str | None]  # by code
     recode: NDArray[Any] | None  # where several spellings are one value
     numeric: bool
     georeference: Georeference
-    unused_nodata: list[str]  # those that were asked for, and that no cell has
-    palette: dict[str, str]  # colours by value
-    largest: str | None  # the largest value of the file's type, if that is of whole numbers
-    transparent: Collection[str]  # the values that are so in its palette
-    is_lossy: bool
-    is_raster: bool  # a raster's file, or an array with a place
-    fills: Collection[str]  # -9999, and the least and largest values of the file's type
-    corners: Sequence[str | None]  # the values at the corners of the whole map
+    numbers: Numbers | None = None  # the cells that are not among the `values`, if any may be
+    # The rest is what its file tells.
+    unused_nodata: Sequence[str] = ()  # those that were asked for, and that no cell has
+    palette: dict[str, str] = field(default_factory=dict)  # colours by value
+    largest: str | None = None  # the largest value of the file's type, if that is of whole numbers
+    transparent: Collection[str] = ()  # the values that are so in its palette
+    is_lossy: bool = False
+    is_raster: bool = False  # a raster's file, or an array with a place
+    fills: Collection[str] = ()  # -9999, and the least and largest values of the file's type
+    corners: Sequence[str | None] = ()  # the values at the corners of the whole map
 
     @property
     def height(self) -> int:
@@ -164,8 +85,14 @@ class Grid:
         """Some of its cells, from top to bottom, as the map's row and col."""
         return cells
 
+    def as_spooled(self, top: int, bottom: int) -> NDArray[Any]:
+        return self.spool.rows(top, bottom)[:, self.columns.start : self.columns.stop]
+
     def codes(self, top: int, bottom: int) -> NDArray[Any]:
-        codes = self.spool.rows(top, bottom)[:, self.columns.start : self.columns.stop]
+        """Some rows as places among the `values`. A cell that is among the `numbers` has 0."""
+        codes = self.as_spooled(top, bottom)
+        if self.numbers:
+            codes = codes * (codes < self.numbers.first_code)
         return codes if self.recode is None else self.recode[codes]
 
     def pieces(self) -> Iterator[tuple[int, NDArray[Any]]]:
@@ -252,7 +179,7 @@ class GridBuilder:
         ]
 
     def _corners(self, columns: range) -> list[int]:
-        if self.cutter or not (self.spool.height and columns):
+        if self.cutter or self.symbols.numbers or not (self.spool.height and columns):
             return self.corners
         rows = (self.spool.rows(row, row + 1)[0] for row in {0, self.spool.height - 1})
         return [int(row[col]) for row in rows for col in {columns[0], columns[-1]}]
@@ -263,6 +190,13 @@ class GridBuilder:
         self.has_type = True
         if self.largest:
             self.fills |= {self.largest, str(np.iinfo(kind).min)} - {"0"}
+
+    def markers(self) -> list[str]:
+        """The values that may stand for no-data, as the file would store them."""
+        scale, offset = self.scale_and_offset
+        given = self.options.nodata_values
+        unscaled = (repr((as_number(value) - offset) / (scale or 1)) for value in given)
+        return [*self.nodata, *self.fills, *given, *unscaled]
 
     def settle_place(self) -> None:
         """Add what the side files and the options say to the file's own georeference."""
@@ -329,7 +263,8 @@ class GridBuilder:
         texts, has_fields = list(self.symbols.codes), self.reading.form["format"] != "chars"
         words = [text for text in texts if not are_numbers([text])]
         numeric = has_fields and not words
-        if has_fields and words and 2 * len(words) < len(texts):
+        numbers = self.symbols.numbers
+        if has_fields and words and not numbers and 2 * len(words) < len(texts):
             note = f"{quoted(words[0])} is no number, so all cells are compared as text"
             self.reading.notes.append(note)
         if self.scale_and_offset != (1, 0):
@@ -363,6 +298,7 @@ class GridBuilder:
             recode=np.array(recode, np.min_scalar_type(len(codes))) if is_merged else None,
             numeric=numeric,
             georeference=self.georeference,
+            numbers=numbers and replace(numbers, scale_and_offset=self.scale_and_offset),
             unused_nodata=[text for text in nodata if key_of(text) not in known],
             palette={value: colour for value, colour in self.palette.items() if value in codes},
             largest=self.largest,

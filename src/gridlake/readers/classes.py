@@ -14,9 +14,10 @@ from gridlake.base.errors import InputError
 from gridlake.base.text import counted, quoted
 from gridlake.readers import rim, small_tables
 from gridlake.readers.builder import Grid, plain_number
-from gridlake.readers.reading import faults_in
+from gridlake.readers.reading import Reading, faults_in
 from gridlake.readers.small_tables import SmallTable
 from gridlake.readers.text import MISSING, Line, as_number
+from gridlake.spec.options import Limits
 
 _OTHERS = "*"
 # The names of each column, the most certain first, in lower case and without punctuation.
@@ -122,7 +123,8 @@ def read_classes(given: str | Mapping[str, str], encoding: str | None) -> list[E
     """From a file, or from each value's class."""
     with faults_in(given if isinstance(given, str) else "classes"):
         if isinstance(given, str):
-            entries = _entries(small_tables.lines_of(Path(given).expanduser(), encoding))
+            reading = Reading(Path(given).expanduser(), Limits())
+            entries = _entries(small_tables.lines_of(reading, encoding))
         else:
             entries = [Entry(value, name, "") for value, name in given.items()]
         if not any(each.name for each in entries):
@@ -197,7 +199,7 @@ class Classes:
 def _is_a_mask(grid: Grid) -> bool:
     """Two values, such as 0 and 255. Beside a value such as -9999, the other is a lone class."""
     values = grid.values[1:]
-    if len(values) > 2 or any(as_number(each) <= -999 for each in values):
+    if grid.numbers or len(values) > 2 or any(as_number(each) <= -999 for each in values):
         return False
     # A few windows of a map may show only two of its many values.
     return not grid.is_cut_out or "0" in values

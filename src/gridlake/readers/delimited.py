@@ -182,13 +182,13 @@ def _find_labels(text: Text, layout: Layout, options: GridOptions) -> Labels:
     return found
 
 
-def _spelled(field: str) -> str:
+def spelled(field: str) -> str:
     """A field's value. Full-width digits and a typographic minus spell ordinary numbers."""
     plain = unicodedata.normalize("NFKC", field).replace("\u2212", "-").strip()
     return plain if NUMBER.fullmatch(plain) else field.strip()
 
 
-def _no_thousands(text: str) -> str | None:
+def no_thousands(text: str) -> str | None:
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         return f"the comma in {quoted(text)} may mark thousands or decimals; write it without"
     return None
@@ -209,7 +209,7 @@ def read(text: Text, layout: Layout, options: GridOptions, builder: GridBuilder)
     widths = [len(split(line, layout.separator)) for line in layout.rows]
     width, hint = commonest(widths), _hint(layout, widths)
     spacing = Spacing(layout.rows, found.flags(layout.format))
-    builder.symbols.checks.append(_no_thousands)
+    builder.symbols.checks.append(no_thousands)
     used = np.zeros(width, bool)
     if len(found.names) == width:
         used[found.columns :] = [bool(name) for name in found.names[found.columns :]]
@@ -220,7 +220,7 @@ def read(text: Text, layout: Layout, options: GridOptions, builder: GridBuilder)
             fields.require(width, hint)
             for column in range(min(found.columns, width)):
                 fields.values.scatter(np.arange(column, len(fields.values), width), "")
-            codes = builder.symbols.encode(fields.values, fields.error, _spelled).reshape(-1, width)
+            codes = builder.symbols.encode(fields.values, fields.error, spelled).reshape(-1, width)
             used |= codes.any(axis=0)
             builder.spool.append(codes)
 

@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from gridlake.base.errors import InputError
 from gridlake.geo.georeference import Extent
 from gridlake.readers import characters, delimited, esri, formats, npy, tables
-from gridlake.readers.builder import Check, Cutter, Grid, GridBuilder, Symbols
+from gridlake.readers.builder import Cutter, Grid, GridBuilder
 from gridlake.readers.layout import Layout
 from gridlake.readers.reading import Reading, Spool
+from gridlake.readers.symbols import Check, symbols_for
 from gridlake.readers.text import Text
 from gridlake.spec.options import GridOptions
 
@@ -74,9 +75,12 @@ def read_grid(
     *,
     check: Check | None = None,
     cutter: Cutter | None = None,
+    value_type: str = "varchar",
 ) -> Grid:
-    symbols = Symbols(reading.limits, [check] if check else [])
-    builder = GridBuilder(
+    """With a `value_type` of numbers, there is no limit on how many of them differ."""
+    checks = [check] if check else []
+    symbols = symbols_for(value_type, reading.limits, checks, scratch, lambda: builder.markers())
+    builder: GridBuilder = GridBuilder(
         reading, options, symbols, Spool(scratch / "grid", reading.limits), cutter=cutter
     )
     head, wanted = reading.head(), options.input_format

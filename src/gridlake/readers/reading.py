@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,6 +92,18 @@ def check_size(height: int, width: int, limits: Limits) -> None:
         raise InputError(f"{cause}; raise --max-cells")
     if max(height, width) > _LONGEST_SIDE:
         raise InputError(f"no side can be longer than {_LONGEST_SIDE:,} cells")
+
+
+class Rows(Protocol):
+    """A grid of codes, of which any rows can be had."""
+
+    @property
+    def height(self) -> int: ...
+
+    @property
+    def width(self) -> int: ...
+
+    def rows(self, top: int, bottom: int) -> NDArray[Any]: ...
 
 
 @dataclass

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from gridlake.base.errors import InputError
 from gridlake.readers.reading import Reading
 from gridlake.readers.text import PROSE, Line, Text, column_of, records, split
-from gridlake.spec.options import Limits
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,7 @@ class SmallTable:
         return InputError(cause, line.number, column_of(line, self.separator, field))
 
 
-def lines_of(path: Path, encoding: str | None = None) -> list[Line]:
-    reading = Reading(path, Limits())
+def lines_of(reading: Reading, encoding: str | None) -> list[Line]:
     if reading.head().startswith(b"\x03"):
         raise InputError("this file is a .dbf table; save the table as CSV")
     text = Text(reading, encoding)
@@ -44,7 +41,7 @@ def find(lines: list[Line], is_header: Callable[[list[str]], object]) -> SmallTa
     """The table below the first line whose names will do. A title may stand above it."""
     filled = [at for at, line in enumerate(lines) if line.text.strip()]
     for at in filled[:10]:
-        separator = next((each for each in "\t;,|" if each in lines[at].text), " ")
+        separator = next((mark for mark in "\t;,| " if mark in lines[at].text.strip(" ")), ",")
         coming = records(iter(lines[at:]), separator)
         if is_header(names := split(header := next(coming), separator)):
             return SmallTable(header, separator, names, list(coming))

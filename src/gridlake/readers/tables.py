@@ -18,9 +18,10 @@ from gridlake.base.connection import borrowed
 from gridlake.base.errors import InputError, unknown
 from gridlake.base.text import path_list, quoted, unguarded
 from gridlake.geo.georeference import Georeference
-from gridlake.readers.builder import ErrorLocator, GridBuilder
+from gridlake.readers.builder import GridBuilder
 from gridlake.readers.layout import Layout
 from gridlake.readers.reading import BLOCK, check_size
+from gridlake.readers.symbols import ErrorLocator
 from gridlake.readers.text import (
     COMMENT,
     NUMBER,
@@ -35,7 +36,7 @@ from gridlake.readers.text import (
 from gridlake.spec.options import GridOptions
 
 _BAND_CELLS = 1 << 24
-_POINT = np.dtype([("row", "f8"), ("col", "f8"), ("code", "u4"), ("line", "i8")])
+_POINT = np.dtype([("row", "f8"), ("col", "f8"), ("code", "u8"), ("line", "i8")])
 _BATCH_ROWS = 1 << 20
 _BATCH_BYTES = 1 << 25
 LONGITUDES, LATITUDES = ("lon", "long", "lng", "longitude"), ("lat", "latitude")
@@ -123,7 +124,7 @@ class Points:
 
         height, width = (int(index(axis, each[-1])) + 1 for axis, each in self.distinct.items())
         check_size(height, width, self.builder.reading.limits)
-        kind = np.min_scalar_type(len(self.builder.symbols.codes))
+        kind = self.builder.symbols.code_type
         step = max(1, _BAND_CELLS // width)
         for top in range(0, height, step):
             size = min(step, height - top) * width

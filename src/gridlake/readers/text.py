@@ -105,8 +105,7 @@ def _whole_lines(blocks: Iterator[bytes], longest: int) -> Iterator[Chunk]:
         yield Chunk(number, rest + b"\n")
 
 
-def _plain(chunk: Chunk) -> Chunk:
-    """The chunk with ordinary spaces, and with no characters that cannot be seen."""
+def _refuse_binary(chunk: Chunk) -> None:
     codes = np.frombuffer(chunk.data, np.uint8)
     only_newlines = np.count_nonzero(codes < 32) == np.count_nonzero(codes == 10)
     if not only_newlines and (control := _CONTROL.search(chunk.data)):
@@ -117,6 +116,10 @@ def _plain(chunk: Chunk) -> Chunk:
             cause += "with no byte order mark, give --encoding utf-16-le or -be. For a raster, "
             cause += "install the extra 'geo' and give --input-format raster"
         raise chunk.error(cause, control.start())
+
+
+def _plain(chunk: Chunk) -> Chunk:
+    """The chunk with ordinary spaces, and with no characters that cannot be seen."""
     if chunk.data.isascii():
         return chunk
     text = _SPACE.sub(" ", _INVISIBLE.sub("", chunk.data.decode()))
@@ -127,8 +130,15 @@ def _plain(chunk: Chunk) -> Chunk:
     return chunk
 
 
+def exact_chunks(reading: Reading, encoding: str | None) -> Iterator[Chunk]:
+    """The text as it stands, but for its encoding and the ends of its lines."""
+    for chunk in _whole_lines(_as_utf8(reading, encoding), reading.limits.max_line_length):
+        _refuse_binary(chunk)
+        yield chunk
+
+
 def chunks(reading: Reading, encoding: str | None) -> Iterator[Chunk]:
-    return map(_plain, _whole_lines(_as_utf8(reading, encoding), reading.limits.max_line_length))
+    return map(_plain, exact_chunks(reading, encoding))
 
 
 def are_numbers(values: Iterable[str]) -> bool:

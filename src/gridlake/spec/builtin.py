@@ -19,12 +19,22 @@ from gridlake.sql import ROOT
 
 COMPILED = Path(__file__).with_name("compiled.json")
 
+# No folder of a user's ever had one of these names. Any later built-in yields to one of its name.
+RESERVED = ("bingo", "peel", "regions", "windows")
+
 _lock = threading.Lock()
 
 
 @cache
 def names() -> tuple[str, ...]:
     return tuple(sorted(path.parent.name for path in ROOT.glob("*/summary.sql")))
+
+
+def meant_by(name: str, folder: Path) -> Pipeline | None:
+    """The built-in of a name, unless a user's pipeline of that name is in `folder`."""
+    if name in RESERVED or (name in names() and not any(folder.glob("*.sql"))):
+        return pipelines()[name]
+    return None
 
 
 @cache
@@ -40,7 +50,7 @@ def compiled() -> dict[str, Any]:
     """The content of compiled.json. A query's file is not needed beside the query."""
     from gridlake.spec import folder
 
-    loaded = [folder.load(ROOT / name, is_builtin=True).to_json() for name in names()]
+    loaded = [folder.load_builtin(name, has_python(name, "loader")).to_json() for name in names()]
     own = list(map(asdict, folder.lake_tables()))
     for table in (*own, *(table for each in loaded for table in each["tables"])):
         if table["query"]:
@@ -72,9 +82,10 @@ def lake_tables() -> dict[str, Model]:
         return _load()[0]
 
 
+@cache
 def has_python(pipeline: str, name: str) -> bool:
     """Whether there is a transforms/<pipeline>/<name>.py. It is not imported, which takes time."""
-    return pipeline in names() and (ROOT.with_name("transforms") / pipeline / f"{name}.py").exists()
+    return (ROOT.with_name("transforms") / pipeline / f"{name}.py").exists()
 
 
 def with_tables_of(some: Iterable[Pipeline]) -> dict[str, Model]:

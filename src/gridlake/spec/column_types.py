@@ -95,6 +95,27 @@ def refuse_types(connection: Connection, model: Model, refused: tuple[str, ...])
             )
 
 
+def is_number(kind: str) -> bool:
+    return kind in (*INTEGERS, *FLOATS) or kind.startswith("decimal")
+
+
+def check_grid_columns(table: Model) -> None:
+    """Raise ModelError unless a table's `row`, `col` and any `value` can be those of a grid."""
+    for name in ("row", "col"):
+        if (column := table.column(name)) and column.type not in INTEGERS:
+            raise ModelError(f"{table.path}: {name} must be an integer, and is a {column.type}")
+    if (value := table.column("value")) is None:
+        return
+    is_plain = is_number(value.type) or value.type.startswith(
+        ("varchar", "ENUM", "boolean", "date")
+    )
+    if not is_plain or value.type.endswith("]"):
+        raise ModelError(
+            f"{table.path}: a cell's value must be a number, text, a boolean or a date, "
+            f"and is a {value.type}"
+        )
+
+
 def _as_text(kind: DuckDBPyType) -> str | None:
     return "varchar" if _with_more_digits(kind) else None
 
@@ -130,3 +151,9 @@ def is_rounded(value: str, kind: DuckDBPyType) -> str:
         )
         tests.append(f"{before} is distinct from {after}")
     return f"({' or '.join(tests)})"
+
+
+def is_a_misfit(value: str, kind: DuckDBPyType) -> str:
+    """SQL that tells whether a value cannot be cast to `kind`, or would lose digits by that."""
+    cannot_be_cast = f"try_cast({value} as {kind}) is null"
+    return f"case when {cannot_be_cast} then {value} is not null else {is_rounded(value, kind)} end"

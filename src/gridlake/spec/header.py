@@ -15,6 +15,7 @@ _SETTINGS = {
     "nullable": _COLUMNS,
     "not null": _COLUMNS,
     "default": r"\S+ *=.+",
+    "halo": r"\d+",
     "severity": r"warn\w*|error",
     "revision": None,  # only built-ins have one, and `Version: 2` is prose
 }

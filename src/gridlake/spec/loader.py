@@ -4,12 +4,13 @@
 for which the tables that it reads must exist.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import decode_source
 from io import StringIO
+from itertools import accumulate
 from pathlib import Path
 
 import duckdb
@@ -19,6 +20,7 @@ from gridlake.base.connection import Connection
 from gridlake.base.disk import files_matching
 from gridlake.base.encoding import decoded
 from gridlake.base.errors import ModelError, QueryError, unknown
+from gridlake.base.text import identifier
 from gridlake.spec.header import header_of
 from gridlake.spec.model import LAKE_SCHEMA, Check, Column, Model, Pipeline, SqlFile
 
@@ -65,7 +67,7 @@ def naming(path: str) -> Iterator[None]:
         raise ModelError(f"{path}: {error}") from error
 
 
-def _resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
+def resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
     """A table's full name. As in DuckDB, a bare name is looked for in the file's schema first."""
     by_lower_case = {each.lower(): each for each in known}
     for candidate in (f"{file.schema}.{name}", name.removeprefix(f"{LAKE_SCHEMA}.")):
@@ -90,20 +92,24 @@ def declared(file: SqlFile, query: str | None) -> Model:
         defaults=header.defaults,
         in_reading_order=header.has("in reading order"),
         keeps_runs_apart=header.has("keeps runs apart"),
+        halo=header.value("halo") if header.has("halo") else None,
     )
 
 
 def parse(
-    connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
+    connection: Connection, file: SqlFile, known: Collection[str], folder: Path | None = None
 ) -> Model:
     """The model of a SELECT that may read the `known` tables, as yet without its columns.
 
     The relative paths in it start at `folder`.
     """
     with naming(file.path):
-        query = parser.parse(connection, file.text, folder)
+        return model_of(file, parser.parse(connection, file.text, folder), known)
+
+
+def model_of(file: SqlFile, query: parser.Query, known: Collection[str]) -> Model:
     model = declared(file, query.text)
-    reads = {_resolve(file, name, known) for name in query.tables}
+    reads = {resolve(file, name, known) for name in query.tables}
     # A table macro may read any table of its pipeline, and is too slow to stand in a view.
     reads |= {name for name in known if name.partition(".")[0] in query.macro_schemas}
     return replace(
@@ -155,18 +161,46 @@ def bind(connection: Connection, model: Model, rows: str) -> Model:
     return replace(model, columns=columns, key=tuple(names[name.lower()] for name in model.key))
 
 
-def parse_check(
-    connection: Connection, file: SqlFile, known: Iterable[str], folder: Path | None = None
-) -> Check:
-    """A check that may read the `known` tables, and files by paths that start at `folder`."""
-    severity = header_of(file).value("severity", "error").lower()
+def is_create_table(file: SqlFile) -> bool:
+    return parser.without_comments(file.text)[:2] == ["create", "table"]
+
+
+def parse_create_table(connection: Connection, file: SqlFile) -> Model:
+    """The model of a `create table`, with its columns. It is run, so close the connection first."""
+    tokens = [token.strip('"').lower() for token in parser.without_comments(file.text)]
+    name = "".join(tokens[2 : tokens.index("(")]) if "(" in tokens else None
+    depths = accumulate((token == "(") - (token == ")") for token in tokens)
+    outside = [token for token, depth in zip(tokens, depths, strict=True) if depth == 0]
+    with naming(file.path):
+        connection.extract_statements(file.text)  # for its account of a syntax error
+        is_plain = "".join(outside) == f"createtable{name})"
+        if not is_plain or name not in (file.name, f"{file.schema}.{file.name}"):
+            raise ModelError(f"{file.path}: it must be one `create table {file.name} (...)`")
+        connection.execute(f"drop view if exists {file.sql_name}")
+        connection.execute(file.text)
+        model = bind(connection, declared(file, None), file.sql_name)
+        constraints = connection.execute(
+            "select expression, constraint_column_names[1] from duckdb_constraints() "
+            "where constraint_type in ('CHECK', 'NOT NULL')"
+        ).fetchall()
+        conditions = tuple(
+            check or f"({identifier(column)} is not null)" for check, column in constraints
+        )
+        checks = (parser.parse(connection, f"select {check}") for check, _ in constraints if check)
+        is_volatile = any(check.is_volatile for check in checks)
+        connection.execute(f"drop table {file.sql_name}")
+    return replace(model, constraints=conditions, is_volatile=is_volatile)
+
+
+def as_check(model: Model, folder: Path | None = None) -> Check:
+    """A query as one for failing rows. The relative paths in it start at `folder`."""
+    severity = header_of(model).value("severity", "error").lower()
     if severity not in _SEVERITIES:
-        raise ModelError(f"{file.path}: severity must be error or warn, not {severity!r}")
-    model = parse(connection, file, known, folder)
+        raise ModelError(f"{model.path}: severity must be error or warn, not {severity!r}")
     assert model.query is not None
     return Check(
-        name=file.name,
-        path=file.path,
+        name=model.name,
+        path=model.path,
         query=model.query,
         reads=model.reads,
         reads_files=model.reads_files,
@@ -174,7 +208,16 @@ def parse_check(
         only_warns=severity == "warn",
         keeps_runs_apart=model.keeps_runs_apart,
         folder=str(folder) if folder else None,
+        calls=model.calls,
+        macros=model.macros,
     )
+
+
+def parse_check(
+    connection: Connection, file: SqlFile, known: Collection[str], folder: Path | None = None
+) -> Check:
+    """A check that may read the `known` tables, and files by paths that start at `folder`."""
+    return as_check(parse(connection, file, known, folder), folder)
 
 
 def check_paths(patterns: Sequence[str]) -> list[Path]:

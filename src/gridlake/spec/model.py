@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -47,17 +47,20 @@ class SqlFile:
 
 
 @dataclass(frozen=True)
-class Move:
-    """A step of a loop. Its query fills a working table, or repeats `body` while it has rows."""
+class LoopStep:
+    """Fills a working table by its query, or else repeats its body while that query has rows."""
 
     name: str
     path: str
-    query: str
+    query: str | None  # None for a body that is repeated only some number of times
     fills: str | None = None
-    body: tuple["Move", ...] = ()
+    body: tuple["LoopStep", ...] = ()
+    adds: bool = False  # the table keeps the rows that it has
+    times: str | None = None  # the most rounds: a number, or an option's name
+    round: str | None = None  # the working table that counts the rounds
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "Move":
+    def from_json(cls, fields: dict[str, Any]) -> "LoopStep":
         return cls(**{**fields, "body": tuple(map(cls.from_json, fields["body"]))})
 
 
@@ -80,7 +83,11 @@ class Model(SqlFile):
     keeps_runs_apart: bool = False  # so that one query may serve a whole batch
     is_for_one_run: bool = False  # its query may mix runs, so only a new run can compute it
     sees_stamp: bool = True  # else the tables that it reads show only their own columns
-    loop: tuple[Move, ...] = ()  # fills the working tables that its query reads
+    loop: tuple[LoopStep, ...] = ()  # fills the working tables that its query reads
+    calls: tuple[str, ...] = ()  # the tables of other pipelines that it reads: see `Call`
+    macros: tuple[str, ...] = ()  # those that it needs, each after those that it uses
+    halo: str | None = None  # a number or an option's name, if it is computed band by band
+    constraints: tuple[str, ...] = ()  # conditions on each row of a `create table`
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Model":
@@ -88,7 +95,7 @@ class Model(SqlFile):
         tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         tuples["columns"] = tuple(Column(**column) for column in fields["columns"])
         tuples["defaults"] = tuple(map(tuple, fields.get("defaults", ())))
-        tuples["loop"] = tuple(map(Move.from_json, fields.get("loop", ())))
+        tuples["loop"] = tuple(map(LoopStep.from_json, fields.get("loop", ())))
         return cls(**{**fields, **tuples})
 
     @property
@@ -109,6 +116,22 @@ class Model(SqlFile):
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:
         return tuple(column for column in self.columns if column not in STAMP)
+
+    def column(self, name: str) -> Column | None:
+        """By its name in lower case."""
+        return next((column for column in self.columns if column.name.lower() == name), None)
+
+    def has_just(self, *names: str) -> bool:
+        """Whether its own columns are those of some names, in any order."""
+        return {column.name.lower() for column in self.own_columns} == set(names)
+
+    @property
+    def is_a_grid(self) -> bool:
+        return self.has_just("row", "col", "value")
+
+    @property
+    def is_a_mask(self) -> bool:
+        return self.has_just("row", "col")
 
     @cached_property
     def as_declared(self) -> str:
@@ -155,6 +178,14 @@ class Check:
     sees_stamp: bool = True
     folder: str | None = None  # where its relative paths start
     is_thorough: bool = False  # an audit that runs only with --audit
+    calls: tuple[str, ...] = ()
+    macros: tuple[str, ...] = ()
+    is_by_band: bool = False  # it reads one table that has a halo, and may take each band alone
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Check":
+        tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        return cls(**{**fields, **tuples})
 
 
 @dataclass(frozen=True)
@@ -164,6 +195,21 @@ class Function:
     path: str
     source: str
     reads: tuple[str, ...]  # its parameters
+
+
+@dataclass(frozen=True)
+class Call:
+    """Another pipeline, run on one of the caller's tables. Queries with like arguments share it."""
+
+    name: str  # as in regions(forest)
+    path: str  # of the first file that makes it
+    callee: "Pipeline"
+    grid: str  # the caller's table that becomes the callee's `cells`
+    constants: Mapping[str, Any]  # by the callee's option
+    options: Mapping[str, str]  # by the callee's option: the caller's that gives its value
+    inputs: Mapping[str, str]  # by the callee's further input: the caller's table that fills it
+    # The callee's tables that are read, by the names under which the caller's queries see them.
+    tables: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -179,35 +225,62 @@ class Pipeline:
     macros: Mapping[str, str] = field(default_factory=dict)  # statements, by the macro's name
     folder: str | None = None  # None for a built-in
     functions: Mapping[str, Function] = field(default_factory=dict)  # by table
+    inputs: Mapping[str, bool] = field(default_factory=dict)  # further ones: whether it needs each
+    reads_lines: bool = False  # its table `lines` is the input's text
+    calls: Mapping[str, Call] = field(default_factory=dict)  # by name
 
     @property
     def is_builtin(self) -> bool:
+        """Whether it comes with the release, whose tests stand for it."""
         return self.folder is None
+
+    @property
+    def definition(self) -> str:
+        """The name under which a lake keeps it. It keeps no built-in, which has a revision."""
+        return "" if self.is_builtin else self.fingerprint
+
+    @cached_property
+    def called(self) -> dict[str, Model]:
+        """The tables of other pipelines that its queries read, by the names that they use."""
+        return {
+            name: as_called(call.callee.tables[table], self.name, name)
+            for call in self.calls.values()
+            for name, table in call.tables.items()
+        }
 
     def asks_for_time_or_chance(self, thorough: bool) -> bool:
         """Whether two runs of one input may differ. `thorough` counts the thorough audits too."""
         audits = (audit for audit in self.audits if thorough or not audit.is_thorough)
         queries: list[Model | Check] = [*self.tables.values(), *audits]
-        return any(query.is_volatile for query in queries)
+        return any(query.is_volatile for query in queries) or any(
+            call.callee.asks_for_time_or_chance(thorough) for call in self.calls.values()
+        )
 
     def table(self, name: str) -> Model:
         """By its full name or its short one."""
-        return self.tables[name.removeprefix(f"{self.name}.")]
+        name = name.removeprefix(f"{self.name}.")
+        return self.tables.get(name) or self.called[name]
 
     @cached_property
     def by_full_name(self) -> dict[str, Model]:
         return {table.full_name: table for table in self.tables.values()}
 
     def to_json(self) -> dict[str, Any]:
-        """Without its Python, which is never run from where this is kept."""
-        fields = asdict(self)
-        del fields["functions"]
+        """Without its Python and its calls, which are never run from where this is kept."""
+        fields = asdict(replace(self, functions={}, calls={}))
         return fields | {"tables": list(fields["tables"].values())}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Pipeline":
         tables = {each["name"]: Model.from_json(each) for each in fields["tables"]}
-        audits = (Check(**{**each, "reads": tuple(each["reads"])}) for each in fields["audits"])
+        audits = map(Check.from_json, fields["audits"])
         options = (Column(**each) for each in fields["options"])
         parts = {"tables": tables, "audits": tuple(audits), "options": tuple(options)}
         return cls(**{**fields, **parts})
+
+
+def as_called(table: Model, schema: str, name: str) -> Model:
+    """A callee's table as a stored one of the caller."""
+    return Model(
+        schema, name, table.path, "", None, table.grain, (), True, (), columns=table.columns
+    )

@@ -1,7 +1,7 @@
 """Reading a map in zones: squares, those of a raster, polygons, or circles around sites."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +13,6 @@ import polars as pl
 
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputBusyError, InputError
-from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
 from gridlake.geo.scale import Scale
 from gridlake.readers import classes
@@ -24,42 +23,27 @@ from gridlake.readers.reading import Reading, Spool, faults_in
 from gridlake.spec.options import GridOptions, RegionsOptions
 from gridlake.zones import border, layers, sites
 from gridlake.zones.grid import Spooled, Squares, Window, ZonedGrid, fill_sheet, within
+from gridlake.zones.lining_up import LinedUp, lined_up
 from gridlake.zones.polygons import Polygons
 
 _HINT = "resample it to the map's grid, or give polygons"
-_ALIGNED = 0.01  # of a cell
 
 
 @dataclass(frozen=True)
-class Raster:
-    grid: Grid
-    extent: Extent  # the map's
-    rows: range  # the map's row for each of its own; they count down if one of the two is south-up
-    cols: range
+class Raster(LinedUp):
+    """A raster of zones."""
 
     @property
     def values(self) -> list[str | None]:
         return self.grid.values
 
-    def _in(self, rows: range, cols: range) -> Array:
-        """Its codes in some of the map's rows and columns."""
-        down = (np.arange(rows.start, rows.stop) - self.rows.start) * self.rows.step
-        across = (np.arange(cols.start, cols.stop) - self.cols.start) * self.cols.step
-        has_row = (down >= 0) & (down < len(self.rows))
-        if not has_row.any():
-            return np.zeros((len(rows), len(cols)), np.uint8)
-        top = down[has_row].min()
-        own = self.grid.codes(top, down[has_row].max() + 1)
-        own = own.take(down - top, 0, mode="clip").take(across, 1, mode="clip")
-        return np.asarray(own * (has_row[:, None] & (across >= 0) & (across < len(self.cols))))
-
     def codes(self, top: int, bottom: int) -> Array:
-        return self._in(range(top, bottom), range(self.extent.width))
+        return self.window(range(top, bottom), range(self.extent.width), self.grid.codes)
 
     @property
     def cells_beyond(self) -> list[int]:
         """By code."""
-        counts, cols = np.zeros(len(self.values), np.int64), np.array(self.cols)
+        counts, cols = np.zeros(len(self.values), np.int64), self.map_cols
         for top, codes in self.grid.pieces():
             rows = np.array(self.rows[top : top + len(codes)])[:, None]
             is_off = (
@@ -69,13 +53,13 @@ class Raster:
         return list(map(int, counts))
 
     def _holds(self, code: int, cols: range, rows: range) -> Array:
-        return np.asarray(self._in(rows, cols) == code)
+        return np.asarray(self.window(rows, cols, self.grid.codes) == code)
 
     def windows(self) -> list[Window]:
         least, most = np.full((2, len(self.values)), 2**40), np.full((2, len(self.values)), -1)
         for top, codes in self.grid.pieces():
             down, across = np.nonzero(codes)
-            places = np.array(self.rows[top : top + len(codes)])[down], np.array(self.cols)[across]
+            places = np.array(self.rows[top : top + len(codes)])[down], self.map_cols[across]
             for axis, at in enumerate(places):
                 np.minimum.at(least[axis], codes[down, across], at)
                 np.maximum.at(most[axis], codes[down, across], at)
@@ -87,42 +71,6 @@ class Raster:
                 Window(name or "", rows, cols, partial(self._holds, code, cols), beyond[code])
             )
         return found
-
-
-def _are_apart(zones: Extent, crs: str) -> bool:
-    """Whether PROJ would move a raster's cells to bring them into another system."""
-    place = zones.georeference
-    assert place.crs
-    if systems.are_same(place.crs, crs):
-        return False
-    points = zones.lattice(3)
-    moved = np.column_stack(systems.transformer(place.crs, crs).transform(*points.T))
-    return not (abs(moved - points) < _ALIGNED * abs(place.steps).max()).all()
-
-
-def _lined_up(zones: Grid, extent: Extent) -> Raster:
-    theirs, ours = zones.georeference, extent.georeference
-    if theirs.crs and ours.crs and _are_apart(zones.extent, ours.crs):
-        raise InputError(f"it is on another grid: its coordinate system differs; {_HINT}")
-    if not (theirs.transform and ours.transform):
-        if (zones.height, zones.width) != (extent.height, extent.width):
-            raise InputError(
-                f"it is on another grid: it has {zones.height} x {zones.width} cells, "
-                f"and the map {extent.height} x {extent.width}; {_HINT}"
-            )
-        return Raster(zones, extent, range(zones.height), range(zones.width))
-    corners = np.array([[0, 0], [zones.width, 0], [0, zones.height]])
-    found = ours.to_cells(theirs.to_map(corners))
-    if graticule := extent.graticule:  # its longitudes may be counted another way round
-        turn = graticule.cols_around
-        found[:, 0] -= turn * np.round((found[:2, 0].mean() - extent.width / 2) / turn)
-    steps = np.where((found[1:] - found[0]).diagonal() < 0, -1, 1)
-    if abs(found - (np.round(found[0]) + corners * steps)).max() > _ALIGNED:
-        raise InputError(f"it is on another grid: its origin or cell size differs; {_HINT}")
-    (left, top), (across, down) = (np.round(found[0]) + (steps - 1) // 2).astype(int), steps
-    rows = range(top, top + down * zones.height, down)
-    cols = range(left, left + across * zones.width, across)
-    return Raster(zones, extent, rows, cols)
 
 
 def _without_fills(zones: Grid, options: RegionsOptions) -> Grid:
@@ -146,8 +94,8 @@ def _read_raster(
 ) -> Raster:
     reading = Reading(path, of_map.limits, layers.beside(path))
     try:
-        raster = _lined_up(read_grid(reading, scratch, GridOptions()), extent)
-        raster = replace(raster, grid=_without_fills(raster.grid, options))
+        placed = lined_up(read_grid(reading, scratch, GridOptions()), extent, _HINT)
+        raster = Raster(**vars(replace(placed, grid=_without_fills(placed.grid, options))))
     except InputError as error:
         if reading.form.get("format") == "long":
             error.cause += ". If its rows are sites, give --radius"
@@ -188,6 +136,7 @@ def _round_the_earth(read: ReadCodes, extent: Extent) -> ReadCodes:
 
 @dataclass
 class _ZonedReading:
+    read_map: Callable[..., Grid]  # it takes a `cutter`, if the zones are those of a file
     reading: Reading
     scratch: Path
     options: RegionsOptions
@@ -248,11 +197,11 @@ class _ZonedReading:
                 col_offset=offsets[:, 1],
             )
 
-        grid = read_grid(self.reading, self.scratch, self.options, cutter=cutter)
+        grid = self.read_map(cutter=cutter)
         return ZonedGrid(**vars(grid), **cut)
 
     def in_place(self) -> ZonedGrid:
-        grid = read_grid(self.reading, self.scratch, self.options)
+        grid = self.read_map()
         zoned = partial(ZonedGrid, **vars(grid), has_border=self.options.border)
         if size := self.options.zone_size:
             count = math.ceil(grid.height / size) * math.ceil(grid.width / size)
@@ -270,9 +219,14 @@ class _ZonedReading:
 
 
 def read_zoned(
-    reading: Reading, scratch: Path, options: RegionsOptions, fingerprint: str, scale: Scale | None
+    read_map: Callable[..., Grid],
+    reading: Reading,
+    scratch: Path,
+    options: RegionsOptions,
+    fingerprint: str,
+    scale: Scale | None,
 ) -> ZonedGrid:
     """Squares never overlap, and cover the map, so they need not be cut out."""
     (scratch / "zones").mkdir(exist_ok=True)
-    zoned = _ZonedReading(reading, scratch, options, fingerprint, scale)
+    zoned = _ZonedReading(read_map, reading, scratch, options, fingerprint, scale)
     return zoned.cut_out() if options.cut_out and options.zones else zoned.in_place()

@@ -17,7 +17,7 @@ from gridlake.readers import small_tables
 from gridlake.readers.reading import Reading
 from gridlake.readers.tables import LATITUDES, LONGITUDES
 from gridlake.readers.text import MISSING, NUMBER
-from gridlake.spec.options import RegionsOptions
+from gridlake.spec.options import Limits, RegionsOptions
 from gridlake.zones import layers
 from gridlake.zones.grid import Window, within
 from gridlake.zones.polygons import Placing
@@ -139,7 +139,8 @@ def _table(
         except pl.exceptions.PolarsError as error:
             raise InputError(f"cannot read it as a Parquet table: {error}") from error
         return frame.columns, [(None, list(row)) for row in texts], frame.to_dicts()
-    if (table := small_tables.find(small_tables.lines_of(path, encoding), _axes)) is None:
+    lines = small_tables.lines_of(Reading(path, Limits()), encoding)
+    if (table := small_tables.find(lines, _axes)) is None:
         return [], [], []
     names = table.names
     rows = [(line.number, fields + [""] * len(names)) for line, fields in table.rows()]

@@ -1,0 +1,130 @@
+"""Writing a grid as a long table, in the types that the table declares: `cells`, or an input."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from gridlake.base import dense
+from gridlake.base.connection import borrowed
+from gridlake.base.errors import InputError
+from gridlake.base.text import quoted
+from gridlake.engine.querying import views_of
+from gridlake.engine.run import Band, Run
+from gridlake.readers.builder import Grid, plain_number
+from gridlake.spec import column_types
+from gridlake.spec.model import Column, Model
+
+BYTES_PER_CELL = 80
+
+ReadValues = Callable[[Band], pl.Series]
+
+
+def _does_not_fit(table: Model, value: Column) -> str:
+    return f"does not fit {value.type}, the type that {table.path} gives it"
+
+
+def _in_its_type(table: Model, value: Column, grid: Grid) -> pl.Series:
+    """Each of a grid's `values` as a table declares it. Raises InputError if a cell's cannot be."""
+    texts = grid.values
+    if column_types.is_number(value.type):
+        texts = [text and plain_number(text) for text in texts]
+    with borrowed() as connection:
+        kind = connection.sqltype(value.type)
+        rows = connection.from_arrow(pl.DataFrame({"text": pl.Series(texts, dtype=pl.String)}))
+        typed, is_misfit = pl.DataFrame(
+            rows.select(
+                f"try_cast(text as {kind})::{column_types.stand_in(kind)} as typed, "
+                f"{column_types.is_a_misfit('text', kind)} as is_misfit"
+            )
+        )
+    if found := grid.first_cell(is_misfit.arg_true().to_list()):
+        _, cell = found
+        raise InputError(f"{cell} {_does_not_fit(table, value)}; if it is no-data, give --nodata")
+    return typed
+
+
+def _as_text(grid: Grid, band: Band) -> pl.Series:
+    return dense.as_text(pl.Series(grid.codes(band.top, band.bottom).ravel()), grid.values)
+
+
+def _as_typed(table: Model, value: Column, grid: Grid, typed: pl.Series, band: Band) -> pl.Series:
+    """`typed` are the grid's `values`. Its `numbers` are given their type here."""
+
+    def of_the_values() -> pl.Series:
+        return typed[pl.Series(grid.codes(band.top, band.bottom).ravel()).cast(pl.UInt32)]
+
+    if grid.numbers is None:
+        return of_the_values()
+    given = grid.numbers.of(grid.as_spooled(band.top, band.bottom).ravel())
+    numbers = given.cast(typed.dtype, strict=False)
+    if numbers.dtype != given.dtype:
+        if numbers.dtype.is_float():  # which may round
+            is_misfit = numbers.is_infinite().fill_null(False)
+        else:
+            is_misfit = numbers.cast(given.dtype, strict=False).ne_missing(given)
+        if is_misfit.any():
+            at = is_misfit.arg_true()[0]
+            place = f"row {band.top + at // grid.width}, col {at % grid.width}"
+            number = quoted(plain_number(given.slice(at, 1).cast(pl.String).item()))
+            raise InputError(f"{place}: the value {number} {_does_not_fit(table, value)}")
+    if numbers.has_nulls() and len(grid.values) > 1:
+        return numbers.zip_with(numbers.is_not_null(), of_the_values())
+    return numbers
+
+
+def _is_marked(grid: Grid, band: Band) -> pl.Series:
+    """Which cells have data, and are not 0."""
+    is_marked = np.array([bool(text) and plain_number(text or "") != "0" for text in grid.values])
+    marks = pl.Series(is_marked[grid.codes(band.top, band.bottom).ravel()])
+    if grid.numbers:
+        numbers = grid.numbers.of(grid.as_spooled(band.top, band.bottom).ravel())
+        return marks | (numbers != 0).fill_null(False)
+    return marks
+
+
+def _write_band(run: Run, table: Model, width: int, read: ReadValues, band: Band) -> None:
+    columns = dense.positions(band.top, band.rows, width)
+    if table.is_a_mask:
+        is_marked = read(band)
+        columns = {name: places.filter(is_marked) for name, places in columns.items()}
+    else:
+        columns["value"] = read(band)
+    as_declared = {column.name: columns[column.name.lower()] for column in table.own_columns}
+    run.write(table.name, as_declared, band.number)
+
+
+def check_constraints(run: Run, table: Model) -> None:
+    """Raise InputError for the first cell of a written grid that its `create table` forbids."""
+    if not table.constraints:
+        return
+    value = "value::varchar" if table.is_a_grid else "'1'"
+    with views_of([run], stamped=False) as views:
+        views.provide([table.name])
+        for condition in table.constraints:
+            breaking = f'select "row", col, {value} from {table.sql_name} where not {condition}'
+            if first := views.connection.execute(f"{breaking} order by all limit 1").fetchall():
+                [(row, col, text)] = first
+                what = "a cell with no data" if text is None else f"the value {quoted(text)}"
+                raise InputError(f"row {row}, col {col}: {what} fails {condition} in {table.path}")
+
+
+def write_grid(run: Run, table: Model, grid: Grid) -> None:
+    """A mask has a row for each cell that is marked, and any other table for every cell."""
+    read: ReadValues
+    if (value := table.column("value")) is None:
+        read = partial(_is_marked, grid)
+    elif value.type == "varchar":
+        read = partial(_as_text, grid)
+    else:
+        read = partial(_as_typed, table, value, grid, _in_its_type(table, value, grid))
+    bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, names=len(grid.values))
+    run.each(table.name, partial(_write_band, run, table, grid.width, read), bands)
+    check_constraints(run, table)
+
+
+def value_type(table: Model) -> str:
+    """The type that a table's cells are to be read as. Those of a mask are only compared with 0."""
+    value = table.column("value")
+    return value.type if value else "double"

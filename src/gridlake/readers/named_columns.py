@@ -1,0 +1,83 @@
+"""A table in CSV or Parquet, of which some columns are taken by their names."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+from polars.exceptions import PanicException, PolarsError
+
+from gridlake.base.errors import InputError
+from gridlake.readers import formats, small_tables
+from gridlake.readers.delimited import no_thousands, spelled
+from gridlake.readers.reading import Reading, check_size
+from gridlake.readers.text import MISSING, NUMBER
+from gridlake.spec.column_types import is_number
+from gridlake.spec.model import Model
+
+
+@dataclass(frozen=True)
+class Records:
+    frame: pl.DataFrame  # those of the wanted columns that it has, named in lower case
+    places: pl.Series  # of each record: its line, or else its number
+    header_line: int | None  # None if it is no text
+
+    def error(self, cause: str, place: int | None) -> InputError:
+        """About one record, or with no `place` about the header."""
+        if self.header_line:
+            return InputError(cause, place or self.header_line)
+        return InputError(f"record {place}: {cause}" if place else cause)
+
+
+def _wanted(names: Sequence[str], table: Model, line: int | None = None) -> dict[str, int]:
+    """The place among some names of each of a table's columns that is there."""
+    plain = [name.strip().lower() for name in names]
+    wanted = [column.name.lower() for column in table.own_columns]
+    for name in wanted:
+        if plain.count(name) > 1:
+            raise InputError(f"it has two columns named {name}", line)
+    return {name: plain.index(name) for name in wanted if name in plain}
+
+
+def of_frame(rows: pl.LazyFrame, table: Model) -> Records:
+    wanted = _wanted(rows.collect_schema().names(), table)
+    frame = rows.select(pl.nth(place).alias(name) for name, place in wanted.items()).collect()
+    return Records(frame, pl.int_range(1, frame.height + 1, eager=True), None)
+
+
+def _of_text(reading: Reading, table: Model, encoding: str | None) -> Records:
+    lines = small_tables.lines_of(reading, encoding)
+    found = small_tables.find(
+        lines, lambda names: 2 * len(_wanted(names, table)) > len(table.own_columns)
+    )
+    if (found := found or small_tables.find(lines, lambda names: _wanted(names, table))) is None:
+        names = ", ".join(column.name for column in table.own_columns)
+        raise InputError(f"the first line must name the columns {names}", lines[0].number, 1)
+    rows = list(found.rows())
+    columns = {}
+    for name, place in _wanted(found.names, table, found.header.number).items():
+        texts = [fields[place] if place < len(fields) else "" for _, fields in rows]
+        if (column := table.column(name)) and is_number(column.type):
+            for (line, _), text in zip(rows, texts, strict=True):
+                if cause := no_thousands(text):
+                    raise found.error(cause, line, place)
+            texts = ["" if MISSING.fullmatch(text) else _as_number(text) for text in texts]
+        columns[name] = pl.Series([text or None for text in texts], dtype=pl.String)
+    places = pl.Series([line.number for line, _ in rows], dtype=pl.Int64)
+    return Records(pl.DataFrame(columns), places, found.header.number)
+
+
+def _as_number(field: str) -> str:
+    """With a decimal point, and with all of its digits."""
+    text = spelled(field)
+    return text.replace(",", ".") if NUMBER.fullmatch(text) else text
+
+
+def read(reading: Reading, table: Model, encoding: str | None) -> Records:
+    if formats.own_format(reading.head()) != "parquet":
+        return _of_text(reading, table, encoding)
+    try:
+        rows = pl.scan_parquet(reading.path, glob=False, hive_partitioning=False)
+        check_size(rows.select(pl.len()).collect().item(), 1, reading.limits)
+        return of_frame(rows, table)
+    except (PolarsError, PanicException) as error:
+        raise InputError(f"cannot read it as a Parquet table: {error}".splitlines()[0]) from error

@@ -1,0 +1,176 @@
+"""Finding the calls in a query, as in `from regions.regions(forest, connectivity := 8)`.
+
+Each is replaced by the name of a table, which the callee's steps will have written by the time that
+the query runs. engine/calls.py takes those steps.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from typing import Any
+
+from gridlake.base import parser, syntax
+from gridlake.base.connection import Connection
+from gridlake.base.errors import ModelError, QueryError, unknown
+from gridlake.base.syntax import Node
+from gridlake.spec import column_types, loader
+from gridlake.spec.model import Call, Model, Pipeline, SqlFile, as_called
+
+_DUCKDB_S_SCHEMAS = ("", "main", "system")
+
+
+def _bare_name(argument: Node) -> str | None:
+    if argument["type"] == "COLUMN_REF" and len(argument["column_names"]) == 1:
+        return str(argument["column_names"][0]).lower()
+    return None
+
+
+def _plain(value: Any) -> Any:
+    """A constant as a config would give it: a number, a boolean, text, or a collection of those."""
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return value if isinstance(value, int | float | Decimal | None) else str(value)
+
+
+@dataclass
+class Calls:
+    """Those of one folder, as its queries are read."""
+
+    connection: Connection
+    schema: str
+    find_callee: Callable[[str], Pipeline]  # by name. Raises QueryError if there is none
+    macros: Collection[str]  # the folder's own, which are no calls
+    tables: Collection[str] = ()  # the folder's, by their short names
+    options: Collection[str] = ()  # the folder's
+    by_name: dict[str, Call] = field(default_factory=dict)
+    called: dict[str, Model] = field(default_factory=dict)  # by their full names in the caller
+
+    def _table(self, argument: Node, ctes: Collection[str], what: str) -> str:
+        name = _bare_name(argument)
+        if argument["type"] == "COLUMN_REF" and argument["column_names"][:-1] == [self.schema]:
+            name, ctes = argument["column_names"][-1].lower(), ()
+        if name is None:
+            raise QueryError(f"{what} must be the name of one of the folder's tables")
+        if name in ctes:
+            raise QueryError(f"{what} is {name}, which is a CTE; move its query to {name}.sql")
+        if name not in self.tables:
+            raise QueryError(f"{what}: {unknown('table', name, list(self.tables))}")
+        return name
+
+    def _constant(self, argument: Node, what: str) -> Any:
+        text = f"select {syntax.expression_as_sql(self.connection, {**argument, 'alias': ''})}"
+        query = parser.parse(self.connection, text)
+        has_names = any(node["type"] == "COLUMN_REF" for node, _ in syntax.nodes(argument))
+        if has_names or query.tables or query.reads_files or query.is_volatile:
+            raise QueryError(f"{what} must be a constant, or the name of an option")
+        [(value,)] = self.connection.execute(text).fetchall()
+        return _plain(value)
+
+    def _call(self, file: SqlFile, function: Node, ctes: Collection[str]) -> Call:
+        """The call that a function stands for, as yet with none of the callee's tables."""
+        callee, shown = self.find_callee(function["schema"].lower()), syntax.function_name(function)
+        if not (cells := callee.tables.get("cells")) or not cells.is_a_grid or callee.reads_lines:
+            raise QueryError(f"{callee.name} cannot be called, because its input is no mere grid")
+        first, *others = function["arguments"] or [None]
+        if first is None or first["name"] or not all(argument["name"] for argument in others):
+            raise QueryError(f"{shown} takes a table, and then only arguments such as name := 1")
+        grid = self._table(first["expression"], ctes, f"the first argument of {shown}")
+        own_options = {name.lower(): name for name in self.options}
+        constants: dict[str, Any] = {}
+        options: dict[str, str] = {}
+        inputs: dict[str, str] = {}
+        for argument in others:
+            key, given = argument["name"].lower(), argument["expression"]
+            what = f"the argument {key} of {shown}"
+            if key in (*constants, *options, *inputs):
+                raise QueryError(f"{what} is given twice")
+            if key in callee.inputs:
+                inputs[key] = self._table(given, ctes, what)
+            elif (name := _bare_name(given)) is None:
+                constants[key] = self._constant(given, what)
+            elif name in own_options:
+                options[key] = own_options[name]
+            else:
+                raise QueryError(f"{what}: {unknown('option', name, list(self.options))}")
+        for name, is_needed in callee.inputs.items():
+            if is_needed and name not in inputs:
+                raise QueryError(f"{shown} needs the input {name}; give it as {name} := TABLE")
+        return Call(
+            f"{callee.name}({grid})", file.path, callee, grid, constants, options, inputs, {}
+        )
+
+    def _shared(self, call: Call) -> Call:
+        """An earlier call with the same arguments, or else this one under a name of its own."""
+
+        def arguments(of: Call) -> str:
+            # As text, because to Python 1 is 1.0 and True.
+            given: list[Mapping[str, Any]] = [of.constants, of.options, of.inputs]
+            return repr([of.callee.name, of.grid, *(sorted(kind.items()) for kind in given)])
+
+        for earlier in self.by_name.values():
+            if arguments(earlier) == arguments(call):
+                return earlier
+        if call.name in self.by_name:
+            return replace(call, name=f"{call.name} {len(self.by_name) + 1}")
+        return call
+
+    def _replace(self, file: SqlFile, node: Node, ctes: Collection[str]) -> Call:
+        """Make a call's node of the syntax tree that of a table."""
+        function = node["function"]
+        call, table = self._shared(self._call(file, function, ctes)), function["function_name"]
+        if table.lower() not in call.callee.tables:
+            cause = unknown("table", table, list(call.callee.tables))
+            raise QueryError(f"{call.callee.name}: {cause}")
+        if node["with_ordinality"] != "WITHOUT_ORDINALITY":
+            raise QueryError("the rows of a call have no order, so it takes no `with ordinality`")
+        name = f"{table.lower()} of {call.name}"
+        self.by_name[call.name] = replace(call, tables={**call.tables, name: table.lower()})
+        called = as_called(call.callee.tables[table.lower()], self.schema, name)
+        self.called[called.full_name] = called
+
+        [statement] = syntax.statements(self.connection, f"from {called.sql_name}")
+        as_written = {key: node[key] for key in ("sample", "column_name_alias")}
+        as_written["alias"] = node["alias"] or table
+        node.clear()
+        node.update(statement["node"]["from_table"] | as_written)
+        return call
+
+    def _is_a_call(self, node: Node) -> bool:
+        if node["type"] != "TABLE_FUNCTION":
+            return False
+        function = node["function"]
+        is_a_macro = syntax.function_name(function) in self.macros
+        return function["schema"].lower() not in _DUCKDB_S_SCHEMAS and not is_a_macro
+
+    def replaced_in(self, file: SqlFile) -> tuple[str, set[str]]:
+        """A file's query with a table for each call, and the folder's tables that calls read."""
+        with loader.naming(file.path):
+            query = parser.parse(self.connection, file.text, macros=self.macros)
+            if not query.macro_schemas:
+                return query.text, set()
+            [statement] = syntax.statements(self.connection, query.text)
+            syntax.keep_column_names(self.connection, statement)
+            found = [
+                (node, ctes) for node, ctes in syntax.nodes(statement) if self._is_a_call(node)
+            ]
+            calls = [self._replace(file, node, ctes) for node, ctes in found]
+            text = syntax.as_sql(self.connection, statement)
+        tables = {table for call in calls for table in (call.grid, *call.inputs.values())}
+        return text, {f"{self.schema}.{table}" for table in ("parameters", *tables)}
+
+
+def check_arguments(pipeline: Pipeline) -> None:
+    """Raise ModelError for a call that is given a table without the columns that it needs."""
+    for call in pipeline.calls.values():
+        for parameter, argument in {"cells": call.grid, **call.inputs}.items():
+            wanted, given = call.callee.tables[parameter], pipeline.tables[argument]
+            if not (wanted.is_a_grid or wanted.is_a_mask):
+                continue  # it is matched by its header, as a file would be
+            for name in (column.name.lower() for column in wanted.own_columns):
+                if given.column(name) is None:
+                    raise ModelError(
+                        f"{call.path}: {call.name} needs a column {name}, which {given.path} lacks"
+                    )
+            column_types.check_grid_columns(given)
