@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.bounded import shapes, tables, winding
+from benchmarks.calls import calls, halo
 from benchmarks.chains import chain
 from benchmarks.delivery import delivery
 from benchmarks.folders import folders
@@ -154,7 +155,7 @@ SECTIONS = {
         *(views, filters, history, vast, change, diff),
         *(tables, memory, chain, shapes, landscape, places, awkward),
         *(windows, sparse_windows, dates),
-        *(folders, delivery, country, release),
+        *(folders, calls, halo, delivery, country, release),
     )
 }
 

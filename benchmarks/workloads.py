@@ -105,6 +105,19 @@ def write_cover(size: int, seed: int, file: str, in_degrees: bool) -> None:
             raster.write(cells, 1, window=((top, top + len(row)), (0, size)))
 
 
+def write_heights(size: int, seed: int, file: str) -> None:
+    """A GeoTIFF of rough hills in float32, on the grid of a cover. Nearly all its cells differ."""
+    import rasterio
+
+    row, col = np.ogrid[:size, :size]
+    roughness = np.random.default_rng(seed).random((size, size), dtype="f4")
+    heights = (500 + 200 * np.sin(row / 300) * np.cos(col / 200) + roughness).astype("f4")
+    profile = {"driver": "GTiff", "height": size, "width": size, "count": 1, "dtype": "float32"}
+    place = {"crs": "EPSG:32617", "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)}
+    with rasterio.open(file, "w", nodata=-9999, **profile, **place) as raster:
+        raster.write(heights, 1)
+
+
 def write_mosaic(tile: Path, side: int, times: int) -> Path:
     """A VRT that has a projected cover again and again, and starts where that does."""
     size = f'xSize="{side}" ySize="{side}"'
@@ -129,5 +142,7 @@ if __name__ == "__main__":
     for seed, file in enumerate(sys.argv[3:]):
         if sys.argv[1] in ("cover", "degrees"):
             write_cover(int(sys.argv[2]), seed, file, in_degrees=sys.argv[1] == "degrees")
+        elif sys.argv[1] == "heights":
+            write_heights(int(sys.argv[2]), seed, file)
         else:
             Path(file).write_bytes(make(sys.argv[1], int(sys.argv[2]), seed))

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -11,12 +11,11 @@ from gridlake.base.connection import Connection, borrowed, lock_settings, new_co
 from gridlake.base.disk import replacing
 from gridlake.base.errors import AuditError, CheckError, QueryError
 from gridlake.base.text import counted, identifier
-from gridlake.base.threads import in_threads
 from gridlake.engine.querying import blaming, views_in, views_of
 from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.lake.records import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
-from gridlake.lake.views import RunFiles, Views
+from gridlake.lake.views import Views
 from gridlake.spec import loader
 from gridlake.spec.model import Check, Model, Pipeline
 
@@ -25,6 +24,7 @@ CheckResults = dict[str, str | None]
 
 _SAMPLE_ROWS = 3
 _LONGEST_VALUE = 80
+_MOST_BITS = 1_000_000_000  # that DuckDB puts in one bitstring
 
 
 def load(pipeline: Pipeline, patterns: Sequence[str], project: Path | None) -> tuple[Check, ...]:
@@ -92,19 +92,26 @@ def audits_of(run: Run) -> list[Check]:
     ]
 
 
-def _failing_rows_in(run: Run, check: Check, part: str) -> str | None:
-    table = run.pipeline.table(check.reads[0])
-    with borrowed(run.folder.parent, run.memory // run.threads, threads=1) as connection:
-        files = RunFiles(run.stamp, {table.name: [part]})
-        views_in(connection, run.pipeline, [files], alone=True).provide([table.name])
-        return failing_rows(connection, check)
+def _has_each_cell_once(connection: Connection, run: Run, table: Model) -> bool:
+    """Whether a table's rows are different cells of the grid. A bit for each needs no sorting."""
+    height, width = replace(run).tables.shape
+    if not height or height * width > _MOST_BITS:
+        return False
+    is_on_the_grid = f'"row" between 0 and {height - 1} and col between 0 and {width - 1}'
+    place = f'case when {is_on_the_grid} then "row"::bigint * {width} + col::bigint end'
+    cells = f"bit_count(bitstring_agg({place}, 0, {height * width - 1}))"
+    return connection.execute(f"select {cells} = count(*) from {table.sql_name}").fetchall() == [
+        (True,)
+    ]
 
 
-def _failing_rows_by_band(run: Run, check: Check) -> str | None:
-    """Those of the first band that has any. A table with a halo has a part for each band."""
-    parts = run.files().parts[run.pipeline.table(check.reads[0]).name]
-    found = in_threads(partial(_failing_rows_in, run, check), parts, run.threads)
-    return next(filter(None, found), None)
+def _failing_rows_of_audit(run: Run, views: Views, audit: Check) -> str | None:
+    views.provide([*audit.reads, *audit.calls], audit.macros)
+    if audit.is_key_of_cells and _has_each_cell_once(
+        views.connection, run, run.pipeline.table(*audit.reads)
+    ):
+        return None
+    return failing_rows(views.connection, audit)
 
 
 def audit(run: Run) -> ManifestUpdate:
@@ -119,11 +126,7 @@ def audit(run: Run) -> ManifestUpdate:
         with views_of([run], alone, stamped) as views:
             for each in alike:
                 with blaming(pipeline, each.path):
-                    views.provide([*each.reads, *each.calls], each.macros)
-                    if each.is_by_band:
-                        rows = _failing_rows_by_band(run, each)
-                    else:
-                        rows = failing_rows(views.connection, each)
+                    rows = _failing_rows_of_audit(run, views, each)
                 if rows and each.only_warns:
                     notes.append(f"the audit {each.name} warns ({rows})")
                 elif rows:

@@ -14,6 +14,7 @@ from gridlake.base.connection import closed_connection, use_schema
 from gridlake.base.errors import ModelError, QueryError, unknown
 from gridlake.spec import calls, lineage, loader
 from gridlake.spec.binding import Binder
+from gridlake.spec.column_types import INTEGERS
 from gridlake.spec.header import header_of
 from gridlake.spec.model import LAKE_SCHEMA, Call, Check, Model, Pipeline, SqlFile
 from gridlake.spec.reading import Reader, given_file, listed, shown
@@ -88,6 +89,15 @@ def _tables_to_store(tables: list[Model], reader: Reader) -> set[str]:
     return read_by_band | {f"{reader.schema}.{name}" for name in names}
 
 
+def _is_keyed_by_cell(table: Model) -> bool:
+    types = {
+        column.name.lower(): column.type for column in table.columns if column.name in table.key
+    }
+    return types.keys() == {"run_id", "row", "col"} and {types["row"], types["col"]} <= set(
+        INTEGERS
+    )
+
+
 def _key_audits(tables: Mapping[str, Model], is_trusted: bool) -> Iterator[Check]:
     """The keys of trusted tables are held by the tests, so only `--audit` pays for those."""
     if not is_trusted:
@@ -105,7 +115,7 @@ def _key_audits(tables: Mapping[str, Model], is_trusted: bool) -> Iterator[Check
                 table.bad_keys(table.sql_name),
                 (table.full_name,),
                 is_thorough=is_trusted or is_ours,
-                is_by_band=bool(table.halo) and "row" in map(str.lower, table.key),
+                is_key_of_cells=_is_keyed_by_cell(table),
             )
 
 

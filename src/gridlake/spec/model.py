@@ -180,7 +180,7 @@ class Check:
     is_thorough: bool = False  # an audit that runs only with --audit
     calls: tuple[str, ...] = ()
     macros: tuple[str, ...] = ()
-    is_by_band: bool = False  # it reads one table that has a halo, and may take each band alone
+    is_key_of_cells: bool = False  # it checks that no two rows of a table have one row and col
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Check":
