@@ -20,7 +20,7 @@ from gridlake.engine import calls, checking, functions, grids, lines, own_option
 from gridlake.engine.job import LOAD, GivenFile, Job, Loader, as_json, options_of_inputs
 from gridlake.engine.plan import Plan, Planner
 from gridlake.engine.results import Figures
-from gridlake.engine.run import Step, has_module, own_module, twin_of
+from gridlake.engine.run import Step, own_module, twin_of
 from gridlake.lake import json_values
 from gridlake.lake.store import path_or_url
 from gridlake.spec import builtin, lineage
@@ -75,7 +75,7 @@ def _options_in_a_call(callee: Pipeline) -> dict[str, str]:
     of_files = {option.name for option in GridOptions.declared()}
     declared = loader_of(callee).options.declared()
     names = [option.name for option in declared if not option.kind.is_path]
-    if not has_module(callee, "loader"):
+    if not builtin.has_module(callee, "loader"):
         names += [option.name for option in callee.options]
     return {name.lower(): name for name in names if name not in of_files}
 
@@ -250,7 +250,7 @@ def _job_of_callee(caller: Job, call: Call, tables: Collection[str]) -> Job:
     needed, audits = calls.needed_for(callee, tables, caller.settings.audit)
     # A view with a twin is stored on the way, or else the next query would compute it by its SQL.
     upstream = lineage.upstream(callee.by_full_name, map(callee.table, needed))
-    with_twins = {table.name for table in upstream if has_module(callee, table.name)}
+    with_twins = {table.name for table in upstream if builtin.has_module(callee, table.name)}
     job = replace(
         job,
         pipeline=replace(callee, audits=audits),

@@ -61,17 +61,14 @@ def blaming(pipeline: Pipeline, path: str) -> Iterator[None]:
 
 
 def in_parts(run: Run, table: Model, connection: Connection, source: str) -> Iterator[pl.DataFrame]:
-    """The table's own columns of some rows. There is always a part.
-
-    A built-in's are in the order of its key, by which twins and filters find their parts.
-    """
+    """The table's own columns of some rows. There is always a part."""
     own = ", ".join(
         f"{identifier(column.name)}::{column_types.stand_in(connection.sqltype(column.type))} "
         f"as {identifier(column.name)}"
         for column in table.own_columns
     )
     key = ", ".join(identifier(name) for name in table.key if name != "run_id")
-    in_order = f" order by {key}" if key and run.pipeline.is_builtin else ""
+    in_order = f" order by {key}" if key and table.in_key_order else ""
     # A part is in memory several times over while it is written.
     rows = min(max(run.memory // (128 * len(table.columns)), 2048), _PART_ROWS)
     reader: Any = connection.sql(f"select {own} from {source}{in_order}").to_arrow_reader(rows)

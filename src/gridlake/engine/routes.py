@@ -45,10 +45,7 @@ _TEMPORARY_TABLE = re.compile(r"create (or replace )?temp(orary)? table ")
 def _has_twin(pipeline: Pipeline, table: Model) -> bool:
     """Whether a view, or one that it reads, has a twin."""
     reads = lineage.upstream(pipeline.by_full_name, [table])
-    computed = [read for read in reads if not read.stored]
-    return pipeline.is_builtin and any(
-        builtin.has_python(view.schema, view.name) for view in computed
-    )
+    return any(not read.stored and builtin.has_module(pipeline, read.name) for read in reads)
 
 
 def _is_a_model(table: Model) -> bool:

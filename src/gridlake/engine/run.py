@@ -373,13 +373,9 @@ def steps_in(module: str) -> list[Step]:
     return _by_module[module]
 
 
-def has_module(pipeline: Pipeline, name: str) -> bool:
-    """Whether a pipeline has a transforms/<pipeline>/<name>.py, as only a built-in can."""
-    return pipeline.is_builtin and builtin.has_python(pipeline.name, name)
-
-
 def own_module(pipeline: Pipeline, name: str) -> ModuleType | None:
-    if has_module(pipeline, name):
+    """transforms/<pipeline>/<name>.py, if the pipeline is a built-in that has such a file."""
+    if builtin.has_module(pipeline, name):
         return importlib.import_module(f"{_TRANSFORMS}.{pipeline.name}.{name}")
     return None
 

@@ -52,7 +52,7 @@ def _file_name(job: object, input: object) -> str:
 
 def _goes_run_by_run(pipeline: Pipeline | None, table: Model, runs: list[RunFiles]) -> bool:
     """Whether every run holds the table, or has a twin's help with it. DuckDB is slower then."""
-    if not (pipeline and pipeline.is_builtin) or len(table.key) < 2:
+    if not (pipeline and table.in_key_order) or len(table.key) < 2:
         return False
     return all(
         run.holds(table)

@@ -161,7 +161,7 @@ class Binder:
         is_keyed = model.key or model.name in ("parameters", "summary")
         if self.is_trusted:
             never_null = [name for name in model.key if name not in model.nullable]
-            model = replace(model, not_null=(*never_null, *model.not_null))
+            model = replace(model, not_null=(*never_null, *model.not_null), in_key_order=True)
         else:
             model = self._distrusted(model)
         if model.name == "cells" and not (reader.has_a_loader and has_run_id):

@@ -50,7 +50,7 @@ def compiled() -> dict[str, Any]:
     """The content of compiled.json. A query's file is not needed beside the query."""
     from gridlake.spec import folder
 
-    loaded = [folder.load_builtin(name, has_python(name, "loader")).to_json() for name in names()]
+    loaded = [folder.load_builtin(name, _has_file(name, "loader")).to_json() for name in names()]
     own = list(map(asdict, folder.lake_tables()))
     for table in (*own, *(table for each in loaded for table in each["tables"])):
         if table["query"]:
@@ -83,9 +83,13 @@ def lake_tables() -> dict[str, Model]:
 
 
 @cache
-def has_python(pipeline: str, name: str) -> bool:
-    """Whether there is a transforms/<pipeline>/<name>.py. It is not imported, which takes time."""
+def _has_file(pipeline: str, name: str) -> bool:
     return (ROOT.with_name("transforms") / pipeline / f"{name}.py").exists()
+
+
+def has_module(pipeline: Pipeline, name: str) -> bool:
+    """Whether there is a transforms/<pipeline>/<name>.py. It is not imported, which takes time."""
+    return pipeline.is_builtin and _has_file(pipeline.name, name)
 
 
 def with_tables_of(some: Iterable[Pipeline]) -> dict[str, Model]:

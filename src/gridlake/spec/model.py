@@ -80,6 +80,7 @@ class Model(SqlFile):
     not_null: tuple[str, ...] = ()  # further columns that are never null
     defaults: tuple[tuple[str, str], ...] = ()  # SQL by column, for runs from before that column
     in_reading_order: bool = False  # nearly every cell has a row, and they come row after row
+    in_key_order: bool = False  # its query's rows are sorted, so that twins find them by part
     keeps_runs_apart: bool = False  # so that one query may serve a whole batch
     is_for_one_run: bool = False  # its query may mix runs, so only a new run can compute it
     sees_stamp: bool = True  # else the tables that it reads show only their own columns
