@@ -4,7 +4,7 @@ select distinct
     cells.col,
     front.steps + 1 as steps
 from front
-cross join (values (-1, 0), (1, 0), (0, -1), (0, 1)) as sides (down, across)
+cross join offsets(4)
 inner join cells on cells.row = front.row + down and cells.col = front.col + across
 anti join wet on cells.row = wet.row and cells.col = wet.col
 cross join parameters

@@ -1,4 +1,0 @@
--- The new front is wet too.
-select * from wet
-union all
-select * from front
