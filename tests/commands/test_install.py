@@ -64,6 +64,14 @@ def test_installed():
     )
     assert peeled["removed"] == labelled["regions"] == played["first_score"] == near["most"] == 2
 
+    symbols = "unnest(split(text, '')) with ordinality as symbols (value, place)"
+    cells = f"select row, place - 1 as col, value from lines, {symbols} where section = 1"
+    write("cut/cells.sql", cells)
+    counts = "count(*) as regions, (select count(*) from offsets(8)) as steps"
+    write("cut/summary.sql", f"select {counts} from regions.regions(cells)")
+    cut = json.loads(gridlake("apply", "cut", write("level.txt", "ABA\nABA\n\n<>\n"), "--json"))
+    assert (cut["regions"], cut["steps"]) == (3, 8)
+
 
 def test_duckdb_1_reads_the_catalog():
     project({"total": "-- stored\nselect sum(removed) from peel.summary"})

@@ -18,6 +18,7 @@ from support import (
     manifest_of,
     random_grid,
     records,
+    rows_of,
     running,
     write,
 )
@@ -60,6 +61,18 @@ def assert_as_local(result, source, **options):
         found, expected = (each.table(table).drop("run_id").collect() for each in (result, local))
         # Bands change the order of a sum of decimals, and so its last digits.
         assert_frame_equal(found, expected, check_row_order=False, rel_tol=1e-12, abs_tol=0)
+
+
+def a_call_and_a_halo_have_their_bands_on_workers(address, client):
+    grid = write("classes.txt", random_grid(9, 12, "1123"))
+    # Each of three bands has a task for its cells. Then it has three in the call of regions, or one
+    # for the table with a halo, whose two seams are checked.
+    for name, table, tasks in (("sieve", "sieved", 3 * 4), ("majority", "smoothed", 3 * 2 + 2)):
+        folder, before = ROOT / "examples/pipelines" / name, sum(tasks_done(client))
+        result = gridlake.apply(folder, grid, dask=address, band_rows=3)
+        assert sum(tasks_done(client)) == before + tasks
+        assert result.summary.changed > 0
+        assert rows_of(result, table) == rows_of(gridlake.apply(folder, grid, lake="local"), table)
 
 
 def a_worker_that_differs_from_us_is_named(address, client):
@@ -121,6 +134,8 @@ def test_two_workers_share_the_work_and_one_may_die():
         )
         assert (near.summary.most_metres, far.summary.most_metres) == (1, 2)
         assert sum(tasks_done(client)) == before + 2
+
+        a_call_and_a_halo_have_their_bands_on_workers(address, client)
 
         before = tasks_done(client)[0]
         with ThreadPoolExecutor(1) as pool:

@@ -75,6 +75,23 @@ def test_a_user_s_pipeline_has_a_task_for_each_table(api):
     assert [task["name"].partition(":")[0] for task in tasks] == expected
 
 
+def test_each_step_of_a_call_is_a_task(api):
+    folder = ROOT / "examples/pipelines/core"
+    state = apply_flow(folder, folder / "rolls.txt", return_state=True)
+    assert state.result()[0].summary.islands == 2
+    expected = [
+        *("load", "cells"),
+        *(f"peel(cells): {step}" for step in ("load", "cells", "removals", "audit")),
+        "remaining",
+        *(f"regions(remaining): {step}" for step in ("load", "cells", "pieces", "seams")),
+        *(f"regions(remaining): {step}" for step in ("labels", "summary", "audit")),
+        *("islands", "summary", "audit", "publish"),
+    ]
+    tasks = finished_tasks(api, state, len(expected))
+    assert [task["name"].rpartition(": ")[0] for task in tasks] == expected
+    assert {task["state_type"] for task in tasks} == {"COMPLETED"}
+
+
 def test_a_bad_input_fails_the_flow_run_and_is_not_retried(api):
     write("in/{a}|<b>[c](d).txt", "@x\n")
     write("in/good.txt", WORKED_EXAMPLE)

@@ -47,7 +47,7 @@ notify = ["json://127.0.0.1:${{HOOK_PORT}}/${{HOOK_SECRET}}"]
 
 [export]
 to = "out"
-tables = ["peel.summary", "models.total", "regions.summary", "erode.summary"]
+tables = ["peel.summary", "models.total", "regions.summary", "erode.summary", "erode.sown"]
 
 [jobs.warehouse]
 pipeline = "peel"
@@ -67,6 +67,7 @@ pipeline = "erode"
 after = ["rounds"]
 model = "first_round"
 occupied = 1
+plots = "plots.csv"
 
 [jobs.garden]
 pipeline = "regions"
@@ -207,8 +208,19 @@ def a_chain_runs_in_one_tick(api):
     assert exported("peel", "removed", "warehouse") == exported("regions", "area", "rounds") == [43]
     assert exported("erode", "occupied", "again") == [13]
     assert pl.read_parquet("out/models/total.parquet").item() == 43
+    assert pl.read_parquet("out/erode/sown.parquet")["area"].to_list() == [2]
     line = r"20\d\d-\d\d-\d\d \d\d:\d\d:\d\d warehouse: inbox/a.txt: .* the check slow warns"
     assert re.search(line, Path("serve.log").read_text())
+
+
+def each_step_of_a_call_is_a_task(api):
+    steps = {f"regions(cells): {step}" for step in ("load", "pieces", "seams", "labels", "audit")}
+
+    def completed():
+        tasks = ask(api, "task_runs", task_runs={"state": {"type": {"any_": ["COMPLETED"]}}})
+        return {task["name"].rpartition(": ")[0] for task in tasks}
+
+    eventually(lambda: {"plots", *steps, "sown"} <= completed(), 30, pause=0.5)
 
 
 def a_changed_config_holds_and_a_broken_one_does_not(api, messages):
@@ -244,6 +256,11 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
     write("garden.txt", "AB\n")
     Path("games").mkdir()
     shutil.copytree(ROOT / "sql/peel", "erode")
+    write("erode/inputs/plots.sql", "create table plots (region integer)")
+    write(
+        "erode/sown.sql", "select area from regions.regions(cells) semi join plots using (region)"
+    )
+    write("plots.csv", "region\n1\n")
     write("models/total.sql", "-- stored\nselect max(removed) from peel.summary")
     cells = "select run_id, input, row, col, round as value from peel.removals"
     write("models/rounds.sql", cells)
@@ -267,6 +284,7 @@ def test_serve_from_start_through_kill_9_to_sigterm(messages, copy_database, mon
         strangers_are_refused(api)
         new_jobs_run_at_once(api)
         a_chain_runs_in_one_tick(api)
+        each_step_of_a_call_is_a_task(api)
         a_broken_pipeline_fails_no_other_job(api, messages)
         cli("regions", "garden.txt", "--prefect", "--force", "--lake", LAKE)  # on that server
         assert len(ask(api, "flow_runs", flow_runs={"name": {"like_": "regions 20"}})) == 2
