@@ -152,7 +152,7 @@ def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
     except OutOfTimeError as error:
         raise GridlakeError(
             f"{attempt.place}: it was still at work when the input had taken "
-            f"{job.settings.timeout:g} s; raise --timeout, if it is no loop without an end"
+            f"{job.settings.timeout:g} s; if it is not an endless loop, raise --timeout"
         ) from error
     return StepResult(returned, time.perf_counter() - started)
 

@@ -213,6 +213,7 @@ def test_a_callee_s_audits_run_where_they_concern_what_it_computes():
         ("from regions.labels(cells, connectivity := (from summary))", "must be a constant"),
         ("from regions.labels(cells, planar := true, planar := true)", "twice|uplicate"),
         ("from regions.labels(cells, 8)", "takes a table, and then only arguments such as"),
+        ("from regions.labels", r"give it a grid, as in regions.labels\(cells\)"),
         ("from regions.labels()", "takes a table"),
         ("from regions.labels('cells')", "must be the name of one of the folder's tables"),
         ("from regions.labels(cels)", "unknown table 'cels'; did you mean 'cells'"),
@@ -277,7 +278,7 @@ def test_a_table_that_is_no_grid_of_the_callee_fails_the_run_and_loses_nothing(r
 def test_a_call_s_metres_are_right_or_refused_as_the_pipeline_s_are():
     source = geotiff("map.tif", blocks(9, 9), None, 20, 60, 0.001)
     areas = "select round(sum(ca) * 1e10)::integer as area from regions.class_metrics(cells{})"
-    with pytest.raises(gridlake.InputError, match=r"look like degrees.*planar := true"):
+    with pytest.raises(gridlake.InputError, match=r"look like degrees.*the argument planar"):
         gridlake.apply(folder("caller", {"summary.sql": areas.format("")}), source)
     planar = folder("caller", {"summary.sql": areas.format(", planar := true")})
     assert gridlake.apply(planar, source).summary.area == (blocks(9, 9) != NO_DATA).sum()

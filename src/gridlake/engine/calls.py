@@ -4,6 +4,7 @@ The callee has a job and a run of its own, inside those of the caller. Its input
 `CalledSource`, and its tables stay in the caller's scratch folder, where the caller reads them.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -117,8 +118,8 @@ def _naming(call: Call) -> Iterator[None]:
         yield
     except GridlakeError as error:
         cause = f"{call.path}: in the call of {call.name}: {error}"
-        if any(f" --{flag}" in cause for flag in ("planar", "occupied", "edge-depth", "step")):
-            cause += ". In a call, a flag is an argument, as in planar := true"
+        if flag := re.search(r" --(planar|occupied|edge-depth|radius|step|value|square)\b", cause):
+            cause += f". In a call, --{flag[1]} is the argument {flag[1].replace('-', '_')}"
         raise (InputError if isinstance(error, InputError) else type(error))(cause) from error
 
 

@@ -72,7 +72,7 @@ def check_name(name: str, path: Path) -> None:
 
 def _options_in_a_call(callee: Pipeline) -> dict[str, str]:
     """By their names in lower case. Those that say how a file is read are not among them."""
-    of_files = {option.name for option in GridOptions.declared()}
+    of_files = {"zone_field", "zone_layer", *(option.name for option in GridOptions.declared())}
     declared = loader_of(callee).options.declared()
     names = [option.name for option in declared if not option.kind.is_path]
     if not builtin.has_module(callee, "loader"):

@@ -71,8 +71,9 @@ class Calls:
     def _call(self, file: SqlFile, function: Node, ctes: Collection[str]) -> Call:
         """The call that a function stands for, as yet with none of the callee's tables."""
         callee, shown = self.find_callee(function["schema"].lower()), syntax.function_name(function)
-        if not (cells := callee.tables.get("cells")) or not cells.is_a_grid or callee.reads_lines:
-            raise QueryError(f"{callee.name} cannot be called, because its input is no mere grid")
+        if callee.reads_lines or not callee.tables["cells"].is_a_grid:
+            what = "`lines`" if callee.reads_lines else "more than a grid"
+            raise QueryError(f"{callee.name} cannot be called, because it reads {what}")
         first, *others = function["arguments"] or [None]
         if first is None or first["name"] or not all(argument["name"] for argument in others):
             raise QueryError(f"{shown} takes a table, and then only arguments such as name := 1")
@@ -148,6 +149,10 @@ class Calls:
         """A file's query with a table for each call, and the folder's tables that calls read."""
         with loader.naming(file.path):
             query = parser.parse(self.connection, file.text, macros=self.macros)
+            for table in query.tables:
+                if table.partition(".")[0] not in (table, self.schema):
+                    hint = f"to call another pipeline, give it a grid, as in {table}(cells)"
+                    raise QueryError(f"unknown table {table!r}; {hint}")
             if not query.macro_schemas:
                 return query.text, set()
             [statement] = syntax.statements(self.connection, query.text)
