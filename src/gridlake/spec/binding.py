@@ -86,6 +86,17 @@ class Binder:
             return False
         return any((column.name.lower(), column.type) == (name, marker) for column in columns)
 
+    def reads_the_size(self, model: Model) -> bool:
+        """Whether a query needs `height` or `width` of `parameters`, or hands them on."""
+        names = self.bound(model).names
+        parameters = self.tables[f"{model.schema}.parameters"]
+        rows = f"select * exclude (height, width) from ({parameters.no_rows(self._prepare(model))})"
+        self.connection.execute(f"create or replace view {parameters.sql_name} as {rows}")
+        try:
+            return self._with_columns(model).names != names
+        except ModelError:
+            return True
+
     def bound(self, model: Model) -> Model:
         """The model of a query, with its columns."""
         sees_stamp = self._prepare(model)

@@ -64,6 +64,20 @@ def _waiting_for_the_grid(tables: list[Model], reader: Reader) -> list[Model]:
     return waiting
 
 
+def _refuse_the_size_before_the_cut(tables: list[Model], reader: Reader, binder: Binder) -> None:
+    by_name = {table.full_name: table for table in tables}
+    cells = by_name.get(f"{reader.schema}.cells")
+    if cells is None or not cells.query:
+        return
+    for table in lineage.upstream(by_name, [cells]):
+        reads_parameters = table.query and reader.parameters.full_name in table.reads
+        if reads_parameters and binder.reads_the_size(table):
+            raise ModelError(
+                f"{table.path}: height and width are known only once cells.sql has cut the grid; "
+                "select just the options that it needs from parameters"
+            )
+
+
 def _check_the_input_is_read(tables: list[Model], audits: list[Model], reader: Reader) -> None:
     by_name = {table.name: table for table in tables}
     if "cells" not in by_name:
@@ -169,6 +183,7 @@ class _Folders:
             }
             audits = [binder.audit(audit, is_thorough=False) for audit in quick]
             audits += [binder.audit(audit, is_thorough=True) for audit in thorough]
+            _refuse_the_size_before_the_cut(ordered, reader, binder)
             binder.check_macros()
         reader.refuse_unread_files()
         used = [name for query in queries for name in query.macros]
