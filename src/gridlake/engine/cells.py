@@ -12,7 +12,7 @@ from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.engine.querying import views_of
 from gridlake.engine.run import Band, Run
-from gridlake.readers.builder import Grid, plain_number
+from gridlake.readers.builder import Grid, exact_number, plain_number
 from gridlake.spec import column_types
 from gridlake.spec.model import Column, Model
 
@@ -25,20 +25,39 @@ def _does_not_fit(table: Model, value: Column) -> str:
     return f"does not fit {value.type}, the type that {table.path} gives it"
 
 
+def _cast_by_duckdb(given: pl.Series, value: Column) -> tuple[pl.Series, pl.Series]:
+    """Some values in a column's type, and which of them do not fit it."""
+    with borrowed() as connection:
+        kind = connection.sqltype(value.type)
+        # By its text, the double 0.1 is the decimal 0.1, however many digits that has.
+        source = "given::varchar" if kind.id == "decimal" else "given"
+        typed, is_misfit = pl.DataFrame(
+            connection.from_arrow(pl.DataFrame({"given": given})).select(
+                f"try_cast({source} as {kind})::{column_types.stand_in(kind)} as typed, "
+                f"{column_types.is_a_misfit(source, kind)} as is_misfit"
+            )
+        )
+    return typed, is_misfit
+
+
+def _cast_numbers(
+    given: pl.Series, value: Column, kind: pl.DataType
+) -> tuple[pl.Series, pl.Series]:
+    """The same for numbers. Polars is faster, and is right for its own integers and floats."""
+    if not (kind.is_integer() or kind.is_float()):
+        return _cast_by_duckdb(given, value)
+    numbers = given.cast(kind, strict=False)
+    if kind.is_float():  # which may round
+        return numbers, numbers.is_infinite().fill_null(False)
+    return numbers, numbers.cast(given.dtype, strict=False).ne_missing(given)
+
+
 def _in_its_type(table: Model, value: Column, grid: Grid) -> pl.Series:
     """Each of a grid's `values` as a table declares it. Raises InputError if a cell's cannot be."""
     texts = grid.values
     if column_types.is_number(value.type):
-        texts = [text and plain_number(text) for text in texts]
-    with borrowed() as connection:
-        kind = connection.sqltype(value.type)
-        rows = connection.from_arrow(pl.DataFrame({"text": pl.Series(texts, dtype=pl.String)}))
-        typed, is_misfit = pl.DataFrame(
-            rows.select(
-                f"try_cast(text as {kind})::{column_types.stand_in(kind)} as typed, "
-                f"{column_types.is_a_misfit('text', kind)} as is_misfit"
-            )
-        )
+        texts = [text and exact_number(text) for text in texts]
+    typed, is_misfit = _cast_by_duckdb(pl.Series(texts, dtype=pl.String), value)
     if found := grid.first_cell(is_misfit.arg_true().to_list()):
         _, cell = found
         raise InputError(f"{cell} {_does_not_fit(table, value)}; if it is no-data, give --nodata")
@@ -58,12 +77,9 @@ def _as_typed(table: Model, value: Column, grid: Grid, typed: pl.Series, band: B
     if grid.numbers is None:
         return of_the_values()
     given = grid.numbers.of(grid.as_spooled(band.top, band.bottom).ravel())
-    numbers = given.cast(typed.dtype, strict=False)
-    if numbers.dtype != given.dtype:
-        if numbers.dtype.is_float():  # which may round
-            is_misfit = numbers.is_infinite().fill_null(False)
-        else:
-            is_misfit = numbers.cast(given.dtype, strict=False).ne_missing(given)
+    numbers = given
+    if given.dtype != typed.dtype:
+        numbers, is_misfit = _cast_numbers(given, value, typed.dtype)
         if is_misfit.any():
             at = is_misfit.arg_true()[0]
             place = f"row {band.top + at // grid.width}, col {at % grid.width}"
@@ -75,8 +91,9 @@ def _as_typed(table: Model, value: Column, grid: Grid, typed: pl.Series, band: B
 
 
 def _is_marked(grid: Grid, band: Band) -> pl.Series:
-    """Which cells have data, and are not 0."""
-    is_marked = np.array([bool(text) and plain_number(text or "") != "0" for text in grid.values])
+    """Which cells have data, and are not 0 or false."""
+    texts = (plain_number(text or "0").lower() for text in grid.values)
+    is_marked = np.array([text not in ("0", "false") for text in texts])
     marks = pl.Series(is_marked[grid.codes(band.top, band.bottom).ravel()])
     if grid.numbers:
         numbers = grid.numbers.of(grid.as_spooled(band.top, band.bottom).ravel())

@@ -44,6 +44,15 @@ def plain_number(text: str) -> str:
     return repr(float(number)) if abs(float(number)) < 1e20 else f"{number.normalize():e}".lower()
 
 
+def exact_number(text: str) -> str:
+    """As `plain_number`, unless that would drop digits."""
+    plain = plain_number(text)
+    if not NUMBER.fullmatch(text):
+        return plain
+    number = Decimal(text.replace(",", "."))
+    return str(number) if number.is_finite() and number != Decimal(plain) else plain
+
+
 @dataclass(frozen=True)
 class Grid:
     spool: Rows
@@ -133,16 +142,16 @@ def _spelling(value: str, numeric: bool) -> str:
     return plain_number(value) if numeric else unicodedata.normalize("NFC", value)
 
 
+def _decimal(number: float) -> Decimal:
+    single = np.float32(number)
+    return Decimal(str(single if float(single) == number else number))
+
+
 def scaled(value: str, scale: float, offset: float) -> str:
     """In decimals, so that 110 with a scale of 0.1 is 11, even if that was saved as a float32."""
-
-    def decimal(number: float) -> Decimal:
-        single = np.float32(number)
-        return Decimal(str(single if float(single) == number else number))
-
     if not NUMBER.fullmatch(value) or not (stored := Decimal(plain_number(value))).is_finite():
         return value
-    return plain_number(str(stored * decimal(scale) + decimal(offset)))
+    return plain_number(str(stored * _decimal(scale) + _decimal(offset)))
 
 
 @dataclass
@@ -285,12 +294,14 @@ class GridBuilder:
                 known.add(key)
                 recode.append(0)
             else:
+                value = exact_number(text) if numeric and self.symbols.keeps_all_digits else value
                 recode.append(codes.setdefault(value, len(codes)))
         is_merged = len(codes) < len(recode)
         values, columns = list(codes), self.columns or range(self.spool.width)
         is_raster = self.reading.form["format"] in ("geotiff", "raster", "esri") or (
             self.has_type and self.georeference.transform is not None
         )
+        scale, offset = map(_decimal, self.scale_and_offset)
         return Grid(
             spool=self.spool,
             columns=columns,
@@ -298,7 +309,7 @@ class GridBuilder:
             recode=np.array(recode, np.min_scalar_type(len(codes))) if is_merged else None,
             numeric=numeric,
             georeference=self.georeference,
-            numbers=numbers and replace(numbers, scale_and_offset=self.scale_and_offset),
+            numbers=numbers and replace(numbers, scale_and_offset=(scale, offset)),
             unused_nodata=[text for text in nodata if key_of(text) not in known],
             palette={value: colour for value, colour in self.palette.items() if value in codes},
             largest=self.largest,

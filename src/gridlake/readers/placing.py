@@ -91,7 +91,8 @@ def _codes(symbols: Symbols, values: pl.Series) -> Array:
         values = values.cast(pl.UInt8)
     has_a_numpy_type = values.dtype.is_integer() or values.dtype.is_float()
     if not has_a_numpy_type or (values.dtype.is_float() and not isinstance(symbols, NumberSymbols)):
-        spell = _as_a_file_spells if values.dtype.is_numeric() else str
+        is_spelled_anew = values.dtype.is_numeric() and not symbols.keeps_all_digits
+        spell = _as_a_file_spells if is_spelled_anew else str
         return symbols.encode(values.cast(pl.String).fill_null(""), locate, spell)
     if values.dtype.is_float():
         values = values.fill_nan(None)
@@ -115,7 +116,7 @@ def grid_of(
     check_size(extent.height, extent.width, limits)
     scratch.mkdir(parents=True, exist_ok=True)
     symbols = symbols_for(value_type, limits, [], scratch)
-    has_few_codes = limits.max_values + extent.height * extent.width < 2**32 - 2
+    has_few_codes = symbols.limits.max_values + extent.height * extent.width < 2**32 - 2
     kind = np.uint32 if has_few_codes else np.uint64
     canvas = Canvas(scratch / "canvas", extent.height, extent.width, kind)
     for frame in frames:

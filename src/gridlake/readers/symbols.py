@@ -1,8 +1,10 @@
 """Turning cells into integer codes, which are all that the readers keep. Code 0 is no-data."""
 
+import math
 import unicodedata
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,10 @@ ErrorLocator = Callable[[str, int], InputError]
 """Makes the error for a cause at an index of what is being encoded."""
 
 _EXACT_DIGITS = 15  # of a double
+_OVER_FLOAT32 = np.float64(3.41e38)
+_UNSCALED = (Decimal(1), Decimal(0))
+_VALUES_OF_16_BITS = 1 << 16
+_WIDE_INTEGERS = {"bigint": pl.Int64, "ubigint": pl.UInt64}
 _NEARLY_THE_LARGEST_FLOAT32 = 3.4e38  # tools round that favourite no-data value in different ways
 
 
@@ -33,15 +39,17 @@ class Numbers:
     path: Path
     kind: "np.dtype[Any]"
     first_code: int
-    scale_and_offset: tuple[float, float] = (1, 0)
+    scale_and_offset: tuple[Decimal, Decimal] = _UNSCALED
 
     def of(self, codes: NDArray[Any]) -> pl.Series:
         """The number of each code, and null for the codes of other values."""
         places = codes.astype(np.int64) - self.first_code
         numbers = np.asarray(np.memmap(self.path, self.kind, "r").take(places, mode="clip"))
-        if self.scale_and_offset != (1, 0):
+        if self.scale_and_offset != _UNSCALED:
+            # In whole numbers until the one division, so that 3 with a scale of 0.1 is 0.3.
             scale, offset = self.scale_and_offset
-            numbers = numbers.astype(float) * scale + offset
+            unit = math.lcm(scale.as_integer_ratio()[1], offset.as_integer_ratio()[1])
+            numbers = (numbers.astype(float) * float(scale * unit) + float(offset * unit)) / unit
         if (is_other := codes < self.first_code).any():
             return pl.Series(numbers).set(pl.Series(is_other), None)
         return pl.Series(numbers)
@@ -49,6 +57,8 @@ class Numbers:
 
 class Symbols:
     """Gives each distinct value a code, as it first comes."""
+
+    keeps_all_digits = False  # of a number, also those that a double would lose
 
     def __init__(self, limits: Limits, checks: list[Check]) -> None:
         self.limits = limits
@@ -149,10 +159,13 @@ class NumberSymbols(Symbols):
         markers: Callable[[], Iterable[str]],
     ) -> None:
         """`markers` gives the values that may mark no-data, once the first cells have come."""
-        super().__init__(limits, checks)
+        # The numbers of a narrow type share codes too, and there is room for them all.
+        most_shared = max(limits.max_values, _VALUES_OF_16_BITS)
+        super().__init__(replace(limits, max_values=most_shared), checks)
         self.path, self.markers = path, markers
+        self.wide_integer = _WIDE_INTEGERS.get(value_type)
         self.keeps_all_digits = value_type not in FLOATS
-        self.first_code = self.next_code = limits.max_values + 1
+        self.first_code = self.next_code = most_shared + 1
         self.kind = np.dtype(float)
         path.write_bytes(b"")
 
@@ -177,7 +190,7 @@ class NumberSymbols(Symbols):
         least, most = rounded.min(), rounded.max()
         if max(-least, most) < _NEARLY_THE_LARGEST_FLOAT32:  # and none is NaN
             return np.isin(rounded, [marker for marker in self._markers if least <= marker <= most])
-        is_largest = (abs(rounded) >= _NEARLY_THE_LARGEST_FLOAT32) & (abs(numbers) < 3.41e38)
+        is_largest = (abs(rounded) >= _NEARLY_THE_LARGEST_FLOAT32) & (abs(numbers) < _OVER_FLOAT32)
         return np.asarray(np.isin(rounded, self._markers) | is_largest | ~np.isfinite(numbers))
 
     def _own_codes(self, numbers: NDArray[Any]) -> NDArray[Any]:
@@ -196,7 +209,8 @@ class NumberSymbols(Symbols):
             )
         numbers = texts.cast(pl.Float64, strict=False)
         if self.keeps_all_digits:
-            numbers = numbers.set(texts.str.len_bytes() > _EXACT_DIGITS, None)
+            is_long = texts.str.len_bytes() > _EXACT_DIGITS
+            numbers = numbers.set(is_long | (numbers.abs() >= 10.0**_EXACT_DIGITS), None)
         return numbers.fill_null(np.nan).to_numpy()
 
     def encode(
@@ -205,7 +219,13 @@ class NumberSymbols(Symbols):
         if values.dtype != pl.String:  # the bits of a narrow type, which has few values
             return super().encode(values, locate, spell)
         numbers = self._parsed(values)
-        codes = self._own_codes(numbers)
+        if self.wide_integer:  # which a double cannot hold
+            integers = values.str.strip_chars().cast(self.wide_integer, strict=False)
+            whole = pl.Series(np.where(numbers == np.floor(numbers), numbers, np.nan))
+            integers = integers.fill_null(whole.cast(self.wide_integer, strict=False))
+            codes, numbers = self._own_codes(integers.fill_null(0).to_numpy()), integers.to_numpy()
+        else:
+            codes = self._own_codes(numbers)
         if len(shared := np.flatnonzero(self._must_share(numbers))):
             codes[shared] = super().encode(
                 values[shared], lambda cause, at: locate(cause, int(shared[at])), spell
