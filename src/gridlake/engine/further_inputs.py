@@ -115,6 +115,17 @@ def _broken_constraint(connection: Connection, table: Model, records: Records) -
             [(place,)] = rows.filter(f"not {condition}").min(f'"{_PLACE}"').fetchall()
             if place is not None:
                 return records.error(f"this row fails {condition} in {table.path}", place)
+    keys = "select constraint_column_names from duckdb_constraints() "
+    keys += "where table_name = ? and constraint_type in ('PRIMARY KEY', 'UNIQUE')"
+    for (names,) in connection.execute(keys, [table.name]).fetchall():
+        key = ", ".join(map(identifier, names))
+        second = f'min("{_PLACE}", 2)[2] as place'
+        with suppress(duckdb.BinderException):
+            whole = rows.filter(" and ".join(f"{identifier(name)} is not null" for name in names))
+            [(place,)] = whole.aggregate(second, key).min("place").fetchall()
+            if place is not None:
+                cause = f"an earlier row has the same {' and '.join(names)}"
+                return records.error(f"{cause}, which {table.path} forbids", place)
     return None
 
 
