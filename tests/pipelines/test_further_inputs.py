@@ -143,6 +143,7 @@ def test_an_input_that_cannot_be_used_is_named_and_loses_nothing():
 def test_a_project_follows_a_changed_input_also_for_a_main_input_that_is_kept():
     folder(PRICES, "project/toy")
     main = write("project/inbox/a.txt", "ab\n")
+    write("project/inbox/b.txt", "cd\n")
     job = 'pipeline = "toy"\ninputs = "inbox"\nsettle = 0\non_missing = "keep"\n'
     config = write(
         "project/gridlake.toml", f'lake = "lake"\n[jobs.a]\n{job}prices = "prices.csv"\n'
@@ -152,7 +153,7 @@ def test_a_project_follows_a_changed_input_also_for_a_main_input_that_is_kept():
         write("project/prices.csv", f"code,name,price\n1,oak,{price}\n")
         plan = cli("run", config, "--dry-run").stdout.partition("inbox/a.txt")[2]
         cli("run", config)
-        return plan, query("select total from toy.summary", "project/lake")
+        return plan, query("select distinct total from toy.summary", "project/lake")
 
     assert total_with(1)[1] == [(1,)]
     plan, total = total_with(2)
