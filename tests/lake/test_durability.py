@@ -17,7 +17,7 @@ from support import GRIDLAKE, WORKED_EXAMPLE, cli, query, random_grid, running, 
 import gridlake
 from gridlake.base import disk
 from gridlake.base.errors import InputBusyError
-from gridlake.engine import grids
+from gridlake.engine import source
 from gridlake.lake import parquet
 
 STATE = """
@@ -120,13 +120,13 @@ def test_four_writers_and_a_reader():
 
 
 def test_a_file_that_changes_while_it_is_read(monkeypatch):
-    honest = grids.read_grid
+    honest = source.read_grid
 
     def overtaken(*arguments, **options):
         write("grid.txt", "..\n")
         return honest(*arguments, **options)
 
-    monkeypatch.setattr(grids, "read_grid", overtaken)
+    monkeypatch.setattr(source, "read_grid", overtaken)
     with pytest.raises(InputBusyError, match="changed while it was being read"):
         gridlake.peel(write("grid.txt", "@@\n"))
     assert query("from runs") == []

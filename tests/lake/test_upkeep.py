@@ -7,7 +7,7 @@ import pytest
 from support import WORKED_EXAMPLE, cli, contents, project, query, records, write
 
 import gridlake
-from gridlake.engine import grids
+from gridlake.engine import source
 from gridlake.flows import batch
 from gridlake.lake.records import ago
 from gridlake.lake.store import Lake
@@ -208,13 +208,13 @@ def test_since_is_when_an_input_came_into_its_state():
 
 def test_an_input_that_is_retired_during_its_attempt_stays_retired(monkeypatch):
     gridlake.peel(write("a.txt", "@\n"))
-    honest = grids.read_grid
+    honest = source.read_grid
 
     def overtaken(*arguments, **options):
         forget(Lake.open(None), ["a.txt"], job=None)
         return honest(*arguments, **options)
 
-    monkeypatch.setattr(grids, "read_grid", overtaken)
+    monkeypatch.setattr(source, "read_grid", overtaken)
     gridlake.peel(write("a.txt", "@@\n"))
     assert (query(STATES), query(TOTAL)) == ([("a.txt", "retired")], [(None,)])
     [entry] = Lake.open(None).ledger().inputs.values()

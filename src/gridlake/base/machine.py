@@ -29,7 +29,7 @@ def _glibc(function: str, *arguments: int) -> None:
 def tune_memory() -> None:
     global _is_our_own
     _is_our_own = True
-    gc.set_threshold(100_000)  # imports and runs make many objects and little garbage
+    gc.set_threshold(300_000)  # imports and runs make many objects and little garbage
     # One band's freed arrays are kept for the next. Fresh pages cost up to a tenth of a run.
     _glibc("mallopt", _M_TRIM_THRESHOLD, _KEPT_BYTES)
     _glibc("mallopt", _M_MMAP_THRESHOLD, _LARGEST_REUSED_BYTES)
