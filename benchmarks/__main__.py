@@ -14,6 +14,7 @@ from benchmarks.folders import folders
 from benchmarks.idle import idle
 from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
+from benchmarks.paths import hard_paths, paths, vast_paths
 from benchmarks.queries import change, diff, filters, history, vast, views
 from benchmarks.release import release
 from benchmarks.windows import dates, sparse_windows, windows
@@ -154,7 +155,7 @@ SECTIONS = {
         *(large, small, sql, peers, sql_shape, growth, bands, winding, batches, idle),
         *(views, filters, history, vast, change, diff),
         *(tables, memory, chain, shapes, landscape, places, awkward),
-        *(windows, sparse_windows, dates),
+        *(windows, sparse_windows, dates, paths, hard_paths, vast_paths),
         *(folders, calls, halo, delivery, country, release),
     )
 }

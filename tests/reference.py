@@ -1,5 +1,6 @@
 """The three puzzles in plain Python, as slow and as obvious as can be. Tables are sets of rows."""
 
+import heapq
 from collections import Counter
 
 FACES = {"north": (-1, 0), "east": (0, 1), "south": (1, 0), "west": (0, -1)}
@@ -166,3 +167,17 @@ def bingo(draws, boards, win=("rows", "columns"), masks=(), need=1):
     ends = [winners[at][part] if winners else None for at in (0, -1) for part in (0, 5)]
     summary = {(len(boards), len(winners), *ends)}
     return {**tables, "draws": set(enumerate(draws, 1)), "summary": summary}
+
+
+def least_costs(frictions, sources, steps, price, barriers=()):
+    """Dijkstra's search, by (row, col). `price(cell, next_cell)` is that of one step."""
+    costs, heap = {}, sorted((0.0, cell) for cell in sources if cell in frictions)
+    while heap:
+        cost, (row, col) = heapq.heappop(heap)
+        if (row, col) not in costs:
+            costs[row, col] = cost
+            for down, across in steps:
+                ahead = row + down, col + across
+                if ahead in frictions and (row, col, down, across) not in barriers:
+                    heapq.heappush(heap, (cost + price((row, col), ahead), ahead))
+    return costs

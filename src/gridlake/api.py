@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
 import duckdb
@@ -163,13 +162,11 @@ def _one_grid(pipeline: Pipeline, grid: object, /, **options: Any) -> Result[Any
 
 
 def apply(folder: StrPath, input: StrPath | InMemory, /, **options: Any) -> Result[Any]:
-    """Run the pipeline in a folder on a grid, which is given as for `regions`.
+    """Run the pipeline in a folder, or the built-in `paths`, on a grid given as for `regions`.
 
     `options` are those of its parameters.sql, and the flags of the command.
     """
-    if not os.path.isdir(path := os.path.expanduser(folder)):
-        raise UsageError(f"there is no folder {path}")
-    return _one_grid(pipelines.in_folder(Path(path)), input, **options)
+    return _one_grid(pipelines.to_apply(folder), input, **options)
 
 
 def peel(

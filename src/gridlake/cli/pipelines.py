@@ -69,10 +69,13 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
 
 
 @flags.command(
-    help=f"Run the pipeline in a FOLDER of SQL on some grids.\n\n{_PATHS}",
-    epilog=flags.example("apply pipelines/life glider.txt --set generations=100"),
+    help=f"Run the pipeline in a FOLDER of SQL, or `paths`, on some grids.\n\n{_PATHS}",
+    epilog=flags.example(
+        "apply pipelines/life glider.txt --set generations=100",
+        "apply paths friction.tif --set sources=water.tif",
+    ),
 )
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("folder", type=click.Path())
 @click.option(
     "--set",
     "settings",
@@ -81,26 +84,26 @@ def _command(name: str, options: type[Options], help: str, *examples: str) -> cl
     help="An option of parameters.sql, or the file of a further input. Repeatable.",
 )
 @_on_paths(ApplyOptions)
-def apply(folder: Path, settings: list[str], **given: Any) -> int:
+def apply(folder: str, settings: list[str], **given: Any) -> int:
     from gridlake.base.connection import start_early
 
     start_early()
     from gridlake.engine.job import options_of_inputs
-    from gridlake.engine.pipelines import in_folder
+    from gridlake.engine.pipelines import to_apply
 
-    pipeline = in_folder(folder)
+    pipeline = to_apply(folder)
     known = {option.name: f"({option.type}): {option.about}" for option in pipeline.options}
     known |= dict.fromkeys(options_of_inputs(pipeline), "(as the flag of that name)")
     known |= {name: f"(a file): {pipeline.tables[name].grain}" for name in pipeline.inputs}
     if given["all_classes"] and "all_classes" in known:
         cause = "to give --all-classes, rename its option all_classes; to set that, use --set"
-        raise UsageError(f"{folder / 'parameters.sql'}: {cause}")
+        raise UsageError(f"{Path(folder, 'parameters.sql')}: {cause}")
     values: dict[str, str] = {}
     for name, equals, value in (each.partition("=") for each in settings):
         if name not in known:
             listed = "".join(f"\n  {option} {about}" for option, about in known.items())
             cause = unknown("option", name, list(known)) if known else "it has no options"
-            raise UsageError(f"{folder / 'parameters.sql'}: {cause}{listed}")
+            raise UsageError(f"{Path(folder, 'parameters.sql')}: {cause}{listed}")
         if not equals or name in values:
             raise UsageError(f"give --set {name}=VALUE, and give it once")
         values[name] = value

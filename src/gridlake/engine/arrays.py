@@ -16,7 +16,6 @@ from gridlake.base.errors import InputError, UsageError, optional
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.lake.records import digest
-from gridlake.readers import netcdf
 from gridlake.readers.sidecars import ARRAY_PLACE
 
 _DATA = Path(ARRAY_PLACE).with_suffix(".data").name
@@ -118,6 +117,8 @@ def save_zones(zones: Any, folder: Path) -> Path:
 
 def save(grid: Any, name: str | None, transform: Any, crs: Any, folder: Path) -> Path:
     """Without a name, a grid is named after its content, so that it supersedes no other."""
+    from gridlake.readers import netcdf  # a run of files starts sooner without it
+
     if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise UsageError(f"name must be a name, not {name!r}")
     placed, path = _georeference(transform, crs), folder / _DATA

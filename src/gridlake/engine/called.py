@@ -9,15 +9,13 @@ import polars as pl
 
 from gridlake.base.errors import InputError
 from gridlake.engine.run import ManifestUpdate, Run
-from gridlake.engine.source import Source
+from gridlake.engine.source import LOST_PLACE, Source
 from gridlake.readers import placing
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import Reading
 from gridlake.readers.symbols import Check
 from gridlake.spec.model import Call, Model
 from gridlake.spec.options import GridOptions, Limits
-
-LOST_PLACE = "lost_place"  # the key in a run's form under which it hands that on to its calls
 
 
 @dataclass(frozen=True)

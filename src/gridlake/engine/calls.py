@@ -12,11 +12,11 @@ from dataclasses import replace
 
 from gridlake.base.errors import GridlakeError, InputError
 from gridlake.engine import checking
-from gridlake.engine.called import LOST_PLACE, CalledSource
+from gridlake.engine.called import CalledSource
 from gridlake.engine.job import LOAD, Job
 from gridlake.engine.plan import Node, Plan, build, tables_written_by
 from gridlake.engine.run import ManifestUpdate, Run, Step
-from gridlake.engine.source import Source
+from gridlake.engine.source import LOST_PLACE, Source
 from gridlake.spec import lineage
 from gridlake.spec.model import Call, Check, Pipeline
 
@@ -31,7 +31,7 @@ def needed_for(
 
     An audit runs if it reads a table that is computed, or only tables that the callee is given.
     """
-    given = {"cells", "parameters", *callee.inputs}
+    given = {"cells", "parameters", *callee.given, *callee.inputs}
     audits = [audit for audit in callee.audits if is_thorough or not audit.is_thorough]
     needed = {"parameters", *tables}
     while True:

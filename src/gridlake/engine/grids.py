@@ -6,12 +6,12 @@ from typing import Any
 
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
-from gridlake.engine import cells, lines
-from gridlake.engine.called import LOST_PLACE, CalledSource
+from gridlake.engine import cells, lines, step_lengths
+from gridlake.engine.called import CalledSource
 from gridlake.engine.job import Job
 from gridlake.engine.kept import KeptSource
 from gridlake.engine.run import ManifestUpdate, Run, Step, check_budget, steps_in
-from gridlake.engine.source import Source
+from gridlake.engine.source import LOST_PLACE, Source
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import (
     Classes,
@@ -108,6 +108,8 @@ def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid
     write_parameters(run, grid, **job.own_values)
     if run.pipeline.reads_lines:
         lines.write(run, source, source.reading(run.settings), options.encoding)
+    if "step_lengths" in run.pipeline.given:
+        step_lengths.write(run, grid, reading)
     if reading.lost_place:
         reading.form[LOST_PLACE] = reading.lost_place
     return grid, ManifestUpdate(form=reading.form, notes=reading.notes)

@@ -11,7 +11,7 @@ from pathlib import Path
 from gridlake.base.errors import InputError
 from gridlake.engine.job import Job, options_of_inputs
 from gridlake.engine.run import CACHED_CELLS, Run, StoredTables
-from gridlake.engine.source import Source
+from gridlake.engine.source import LOST_PLACE, Source
 from gridlake.lake import parquet, verify
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
@@ -61,7 +61,8 @@ class KeptSource(Source):
         return False
 
     def reading(self, limits: Limits) -> Reading:
-        return Reading(self.path, limits, form=dict(self.run.form), notes=[_NOTE])
+        form = dict(self.run.form)
+        return Reading(self.path, limits, form=form, notes=[_NOTE], lost_place=form.get(LOST_PLACE))
 
     @cached_property
     def tables(self) -> StoredTables:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from gridlake.base.errors import InputError
-from gridlake.engine import cells, querying
+from gridlake.engine import cells, querying, step_lengths
 from gridlake.engine.job import Job
 from gridlake.engine.kept import KeptSource
 from gridlake.engine.run import ManifestUpdate, Run
@@ -81,4 +81,6 @@ def cut_grid(run: Run, job: Job, table: Model) -> Grid:
     shutil.rmtree(run.draft / table.name)
     cells.write_grid(run, table, grid)
     _write_parameters(run, job, height, width)
+    if "step_lengths" in run.pipeline.given:
+        step_lengths.write(run, grid, Reading(run.folder, run.settings))
     return grid

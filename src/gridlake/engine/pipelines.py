@@ -133,19 +133,30 @@ def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
     return in_folder(path)
 
 
+def to_apply(given: str | os.PathLike[str]) -> Pipeline:
+    """A folder, or a built-in that has no command of its own."""
+    name = os.fspath(given)
+    if name in builtin.RESERVED:
+        raise UsageError(
+            f"{name} is no folder to apply; it has a command and a function of its own"
+        )
+    return find(name)
+
+
 def _reads_a_grid(pipeline: Pipeline) -> bool:
     """Whether the readers make a grid of its input. If not, it takes only the input's lines."""
     return "cells" in pipeline.tables and not pipeline.tables["cells"].query
 
 
 def _loading_steps(pipeline: Pipeline) -> list[Step]:
-    written = ["parameters", "lines"] if pipeline.reads_lines else ["parameters"]
+    of_the_text = ["lines"] if pipeline.reads_lines else []
+    of_the_grid = ["step_lengths"] if "step_lengths" in pipeline.given else []
     if _reads_a_grid(pipeline):
-        steps = [Step(grids.load, (), written), grids.CELLS]
+        steps = [Step(grids.load, (), ["parameters", *of_the_text, *of_the_grid]), grids.CELLS]
     else:
-        steps = [Step(lines.load, (), written)]
+        steps = [Step(lines.load, (), ["parameters", *of_the_text])]
         if cut := pipeline.tables.get("cells"):
-            steps.append(Step(lines.cut_grid, cut.reads, ["cells"], table="cells"))
+            steps.append(Step(lines.cut_grid, cut.reads, ["cells", *of_the_grid], table="cells"))
     for table in map(pipeline.table, pipeline.inputs):
         from gridlake.engine.further_inputs import fill  # other pipelines start sooner without it
 

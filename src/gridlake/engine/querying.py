@@ -10,7 +10,7 @@ import duckdb
 import polars as pl
 
 from gridlake.base.connection import Connection, borrowed, use_schema
-from gridlake.base.errors import ModelError
+from gridlake.base.errors import InputError, ModelError
 from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint
 from gridlake.engine.run import ManifestUpdate, Run
@@ -20,6 +20,7 @@ from gridlake.spec import column_types, loops
 from gridlake.spec.model import LoopStep, Model, Pipeline
 
 _PART_ROWS = 1 << 21
+_RAISED_BY_SQL = "Invalid Input Error: "  # what DuckDB puts before the text of error(...)
 
 
 @contextmanager
@@ -46,15 +47,17 @@ def views_in(
 
 @contextmanager
 def blaming(pipeline: Pipeline, path: str) -> Iterator[None]:
-    """Raise the errors of a user's query with its file. Those of a built-in are gridlake's."""
+    """Raise the errors of a user's query with its file. A built-in may refuse its input."""
     try:
         yield
     except duckdb.IOException:
         raise  # the disk's, and worth another try
     except (duckdb.Error, OSError) as error:  # Arrow hands on DuckDB's errors as OSError
+        cause = str(error).partition("\n")[0]
+        if pipeline.is_builtin and cause.startswith(_RAISED_BY_SQL):
+            raise InputError(cause.removeprefix(_RAISED_BY_SQL)) from error
         if pipeline.is_builtin or getattr(error, "errno", None):
             raise
-        cause = str(error).partition("\n")[0]
         if cause.startswith("Out of Memory"):
             cause += ". If it is no recursion without an end, raise --memory"
         raise ModelError(f"{path}: {cause}") from error

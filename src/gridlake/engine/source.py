@@ -30,6 +30,8 @@ from gridlake.readers.sidecars import SIDE_FILES, is_passed_over
 from gridlake.readers.symbols import Check
 from gridlake.spec.options import GridOptions, Limits
 
+LOST_PLACE = "lost_place"  # the key of a run's form that keeps `Reading.lost_place`
+
 _COARSEST_CLOCK_NS = 2_000_000_000
 _NO_VRT = "a VRT in a bucket is not read, since it names other files; give its tiles, or a GeoTIFF"
 _ROOM_FOR_HEADERS = 1 << 20

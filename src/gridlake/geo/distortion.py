@@ -196,13 +196,20 @@ def assess(extent: Extent, cells_with_data: Callable[[], Array]) -> Verdict:
     return assess_cells(place, cells_with_data())
 
 
-def require_circles(place: Georeference) -> None:
-    """Refuse a map on which a radius in metres cannot be right."""
+def doubt_of_distances(place: Georeference, what: str) -> str | None:
+    """Why distances in any direction cannot be right on a map, if they cannot."""
     if place.scale and place.scale.cosine is None:
-        raise InputError(
-            f"the scale of {_name(place)} varies over the map, and puts the circles of --radius "
+        return (
+            f"the scale of {_name(place)} varies over the map, and puts {what} "
             f"over {_TOLERANCE:.0%} off; {_REPROJECT}"
         )
+    return None
+
+
+def require_circles(place: Georeference) -> None:
+    """Refuse a map on which a radius in metres cannot be right."""
+    if doubt := doubt_of_distances(place, "the circles of --radius"):
+        raise InputError(doubt)
 
 
 def require_rectangles(place: Georeference, flag: str) -> None:

@@ -12,7 +12,6 @@ from gridlake.lake import definitions
 from gridlake.lake.history import History
 from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import drop_forgotten_jobs
-from gridlake.project import feeding
 from gridlake.project.definition import Project
 from gridlake.spec import builtin
 
@@ -20,6 +19,8 @@ from gridlake.spec import builtin
 def find(project: Project, job: Job, history: History, workspace: Path) -> tuple[list[Input], Gone]:
     """Find a job's inputs. A one-off command looks for those that have gone only if it is asked."""
     if job.model:
+        from gridlake.project import feeding  # other jobs start sooner without it
+
         found = feeding.inputs_of(project, job, history.lake, workspace)
         return found, missing.not_given(history, job, found)
     found = inputs.expand(job, history.lake, workspace)

@@ -21,7 +21,6 @@ from gridlake.base.errors import LakeError, ModelError, QueryError, UsageError
 from gridlake.base.progress import showing_progress
 from gridlake.base.text import identifier
 from gridlake.base.threads import interruptible
-from gridlake.engine.routes import Router
 from gridlake.lake import catalog, health, model_index, result_files, verify, views
 from gridlake.lake.model_index import Part, Published
 from gridlake.lake.snapshot import Snapshot
@@ -176,6 +175,8 @@ class ModelBuilder:
     def _write(self, model: Model, path: Path, columns: str = "*") -> None:
         def write(rows: Relation) -> None:
             result_files.write_parquet(rows, path)
+
+        from gridlake.engine.routes import Router  # a run with no models starts sooner without it
 
         as_a_view = {**self.built, model.full_name: Published(model, model)}
         with (

@@ -128,6 +128,8 @@ class Grid:
         """A sample from all over the map, as its col and row."""
         found = [np.empty((0, 2), int)]
         for top, codes in self.pieces():
+            if self.numbers:
+                codes = codes | (self.as_spooled(top, top + len(codes)) >= self.numbers.first_code)
             if len(cells := np.argwhere(codes)):
                 chosen = np.linspace(0, len(cells) - 1, _SAMPLED_CELLS).astype(int)
                 found.append(self.on_the_map(cells[chosen] + (top, 0)))

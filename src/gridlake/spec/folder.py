@@ -45,7 +45,8 @@ def _revision(files: Sequence[SqlFile]) -> int:
 
 def _needs_the_grid(table: Model, reader: Reader) -> bool:
     is_lined_up = table.name in reader.inputs and (table.is_a_grid or table.is_a_mask)
-    return bool(table.calls or table.halo or is_lined_up)
+    is_measured = table.name in reader.given & {"step_lengths"}
+    return bool(table.calls or table.halo or is_lined_up or is_measured)
 
 
 def _waiting_for_the_grid(tables: list[Model], reader: Reader) -> list[Model]:
@@ -203,7 +204,7 @@ class _Folders:
             folder=None if is_trusted else str(path),
             functions=reader.functions,
             inputs=reader.inputs,
-            reads_lines=any(table.name == "lines" for table in given),
+            given=tuple(table.name for table in given),
             calls=reader.calls.by_name,
         )
         calls.check_arguments(pipeline)

@@ -227,13 +227,18 @@ class Pipeline:
     folder: str | None = None  # None for a built-in
     functions: Mapping[str, Function] = field(default_factory=dict)  # by table
     inputs: Mapping[str, bool] = field(default_factory=dict)  # further ones: whether it needs each
-    reads_lines: bool = False  # its table `lines` is the input's text
+    given: tuple[str, ...] = ()  # the tables of sql/internal/grid/ that it reads
     calls: Mapping[str, Call] = field(default_factory=dict)  # by name
 
     @property
     def is_builtin(self) -> bool:
         """Whether it comes with the release, whose tests stand for it."""
         return self.folder is None
+
+    @property
+    def reads_lines(self) -> bool:
+        """Whether its table `lines` is the input's text."""
+        return "lines" in self.given
 
     @property
     def definition(self) -> str:
@@ -277,7 +282,7 @@ class Pipeline:
         audits = map(Check.from_json, fields["audits"])
         options = (Column(**each) for each in fields["options"])
         parts = {"tables": tables, "audits": tuple(audits), "options": tuple(options)}
-        return cls(**{**fields, **parts})
+        return cls(**{**fields, **parts, "given": tuple(fields.get("given", ()))})
 
 
 def as_called(table: Model, schema: str, name: str) -> Model:

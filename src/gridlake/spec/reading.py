@@ -58,7 +58,11 @@ class Reader:
         self.functions: dict[str, Function] = {}
         self.inputs: dict[str, bool] = {}
         self.files = self._files()
-        self.given = {"cells", "lines"} - self.files.keys()  # unless it has its own of that name
+        self.given = {
+            "cells",
+            "lines",
+            "step_lengths",
+        } - self.files.keys()  # unless it has its own of that name
         own_macros = map(self._read, self._in_subfolder("macros"))
         self.macros = Macros(connection, given_file(self.schema, "offsets"), own_macros)
         self.parameters, self.options = self._parameters(self.files.pop("parameters", None))
@@ -221,9 +225,10 @@ class Reader:
         return [self.parameters, *map(self._table, self.files.values())]
 
     def given_tables(self, read: Collection[str]) -> list[Model]:
-        """`lines` if it is among the tables that are `read`, and `cells` unless only `lines` is."""
+        """Those of them that are `read`, and `cells` unless only `lines` is."""
         names = {name for name in self.given if f"{self.schema}.{name}" in read}
-        names = names or self.given & {"cells"}
+        if names != {"lines"}:
+            names |= self.given & {"cells"}
         return [self._declared(given_file(self.schema, name)) for name in sorted(names)]
 
     def audits(self, folder: str) -> list[Model]:

@@ -1,0 +1,7 @@
+-- One row per cell of the second largest patch.
+-- key: row, col
+select
+    row,
+    col
+from habitats
+where rank = 2

@@ -1,0 +1,1 @@
+"""The twin of sql/paths."""
