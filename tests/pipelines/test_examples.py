@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from scipy import ndimage
+from skimage.graph import MCP, MCP_Geometric
 from support import CASES, ROOT, game_text, manifest_of, records, rows_of, write
 
 import gridlake
@@ -127,3 +128,31 @@ def test_each_job_of_the_config_runs():
     assert {result["status"] for result in results} == {"ok"}
     folders = {summary.parent.name for summary in EXAMPLES.glob("*/summary.sql")}
     assert {result["pipeline"] for result in results} == folders
+
+
+def test_route():
+    maze = EXAMPLES / "route/maze.txt"
+    grid = np.array([list(line) for line in maze.read_text().splitlines()])
+    search = MCP(np.where(grid == "#", np.inf, 1), fully_connected=False)
+    search.find_costs(np.argwhere(grid == "S"))
+    expected = search.traceback(np.argwhere(grid == "E")[0])
+    result = gridlake.apply(EXAMPLES / "route", maze)
+    assert (rows_of(result, "walked"), result.summary.steps) == (set(expected), len(expected) - 1)
+    assert gridlake.apply(EXAMPLES / "route", write("shut.txt", "S#E\n")).summary.steps is None
+
+
+def test_corridor():
+    cover, table = ROOT / "examples/landcover/maps/2021.asc", EXAMPLES / "corridor/resistances.csv"
+    grid = np.loadtxt(cover, skiprows=6)
+    frictions = np.full(grid.shape, np.inf)
+    for value, friction in np.loadtxt(table, delimiter=",", skiprows=1):
+        frictions[grid == value] = friction
+    patches, _ = ndimage.label(grid == 41)
+    largest = np.argsort(-np.bincount(patches.ravel())[1:])[:2] + 1
+    through = sum(
+        MCP_Geometric(frictions, sampling=(30, 30)).find_costs(np.argwhere(patches == patch))[0]
+        for patch in largest
+    )
+    result = gridlake.apply(EXAMPLES / "corridor", cover, resistances=table, habitat=41)
+    expected = set(map(tuple, np.argwhere(through <= 1.05 * through.min()).tolist()))
+    assert {row[:2] for row in rows_of(result, "corridor")} == expected

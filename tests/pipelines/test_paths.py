@@ -13,7 +13,9 @@ import reference
 from support import ROOT, cli, manifest_of, query, records, rows_of, write
 
 import gridlake
+from gridlake.engine import pipelines
 from gridlake.transforms.paths import costs as twin
+from gridlake.transforms.paths import search
 
 GEOD = pyproj.Geod(ellps="WGS84")
 EIGHT = [step for step in product((-1, 0, 1), repeat=2) if any(step)]
@@ -132,7 +134,8 @@ LARGER = {
 
 @pytest.mark.parametrize("grid", LARGER.values(), ids=LARGER)
 @pytest.mark.parametrize("every", [1000, 9])
-def test_wide_and_thin_fronts_give_the_same_costs(grid, every):
+def test_wide_and_thin_fronts_give_the_same_costs(grid, every, monkeypatch):
+    monkeypatch.setattr(search, "_FEW", 60)  # so that a small grid's front has several piles
     place = PLACES["degrees" if every == 9 else "oblong"]
     marks = np.zeros(grid.shape, "uint8")
     marks[::every, ::every] = 1
@@ -221,6 +224,8 @@ def test_a_grid_that_does_not_fit_is_refused_with_the_budget_that_would_do():
     options = {"sources": raster("sources", marks), "memory": "500MB"}
     with pytest.raises(gridlake.InputError, match="the least that would do is 630MB"):
         gridlake.apply("paths", raster("map", marks), **options)
+    job = pipelines.job_of(pipelines.find("paths"), None, [], options)
+    assert list(job.plan)[:2] == ["load", "budget"]  # before any table is written
     assert gridlake.apply("paths", "map.npy", **options | {"memory": "630MB"}).summary.reached == 0
 
 

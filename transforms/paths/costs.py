@@ -13,13 +13,14 @@ from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, evenly,
 from gridlake.readers.builder import Grid
 from gridlake.transforms.paths.search import UNREACHED, WALL, Move, Terrain, spread
 
-_BYTES_OF_A_COST = 8
-_SLACK = 64_000_000  # bytes, for the front and for a band that is read or written
+_BYTES_PER_CELL = 12  # for its cost, and for its friction as a float32
+_BYTES_PER_SOURCE = 64  # all of them are in the first front
+_SLACK = 64_000_000  # bytes, for a later front and for a band that is read or written
 
 
-def _require_memory(run: Run, cells: int, bytes_per_cell: int) -> None:
+def _require_memory(run: Run, cells: int, more_bytes: int = 0) -> None:
     """A path may wind through the whole grid, so all of that must be in memory."""
-    needed = cells * bytes_per_cell + _SLACK
+    needed = cells * _BYTES_PER_CELL + more_bytes + _SLACK
     if needed > run.memory and cells > CACHED_CELLS:
         raise InputError(machine.budget_too_small(machine.least_budget(needed)))
 
@@ -30,7 +31,7 @@ def _read_band(run: Run, band: Band) -> Array:
     return cells.select("value").collect().to_series().to_numpy().reshape(band.rows, -1)
 
 
-def _lay_out(run: Run, bands: list[Band], more_bytes_per_cell: int) -> tuple[Array, Array]:
+def _lay_out(run: Run, bands: list[Band], more_bytes: int) -> tuple[Array, Array]:
     """The frictions, as float32 if that holds them, and the first costs. The rim is of walls."""
     height, width = run.tables.shape
     friction, cost = (
@@ -48,7 +49,7 @@ def _lay_out(run: Run, bands: list[Band], more_bytes_per_cell: int) -> tuple[Arr
         with np.errstate(over="ignore"):
             friction[inside] = values
         if (friction[inside] != values).any():
-            _require_memory(run, cost.size, _BYTES_OF_A_COST + 12 + more_bytes_per_cell)
+            _require_memory(run, height * width, more_bytes + cost.nbytes)
             friction = friction.astype(float)
             friction[inside] = values
     return friction.ravel(), cost.ravel()
@@ -96,7 +97,7 @@ class Fits:
 @step()
 def budget(run: Run, grid: Grid) -> Fits:
     """Refuse a grid that is too large as soon as its size is known."""
-    _require_memory(run, grid.height * grid.width, _BYTES_OF_A_COST + 4)
+    _require_memory(run, grid.height * grid.width)
     return Fits()
 
 
@@ -105,11 +106,15 @@ def costs(run: Run, fits: Fits) -> ManifestUpdate:
     height, width = run.tables.shape
     bands, moves = evenly(height, max(1, CACHED_CELLS // width)), _moves(run)
     has_barriers = not run.tables.scan("barriers").head(1).collect().is_empty()
-    _require_memory(run, height * width, _BYTES_OF_A_COST + 4 + has_barriers)
-    friction, cost = _lay_out(run, bands, more_bytes_per_cell=has_barriers)
+    sources = run.tables.scan("sources")
+    more_bytes = _BYTES_PER_SOURCE * sources.select(pl.len()).collect().item()
+    if has_barriers:
+        more_bytes += height * width
+    _require_memory(run, height * width, more_bytes)
+    friction, cost = _lay_out(run, bands, more_bytes)
     forbidden = _forbidden(run, moves, len(cost)) if has_barriers else None
     terrain = Terrain(friction, cost, width + 2, moves, forbidden)
-    work = spread(terrain, _places(run.tables.scan("sources"), height, width))
+    work = spread(terrain, _places(sources, height, width))
     # In threads, since the costs are too many to send to another machine.
     list(in_threads(partial(_write_band, run, cost.reshape(-1, width + 2)), bands, run.threads))
     return ManifestUpdate(work=work)

@@ -207,7 +207,9 @@ def _plan(job: Job, wanted: Collection[str] | None = None) -> Plan:
     if job.settings.engine != "sql":
         steps += [step for table in sorted(stored) for step in twin_of(pipeline, table)]
     plan = Planner(pipeline, steps, stored).plan(stored if wanted is None else wanted)
-    return {LOAD: plan[LOAD], **plan}
+    # A step that writes nothing and needs only the input may refuse that, and so comes early.
+    early = {name: node for name, node in plan.items() if node.after == (LOAD,) and not node.writes}
+    return {LOAD: plan[LOAD], **early, **plan}
 
 
 def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
