@@ -29,6 +29,7 @@ from gridlake.project.config import export_section, load
 from gridlake.project.definition import ConfigJob, Project, one_off_name
 from gridlake.project.recording import record_stop
 from gridlake.spec import builtin
+from gridlake.spec.model import RESERVED
 from gridlake.spec.options import ApplyOptions
 
 
@@ -163,12 +164,12 @@ def _flow_named(name: str) -> Flow[..., Any]:
 
 
 def flow_of(job: ConfigJob) -> Flow[..., Any]:
-    if job.pipeline in builtin.RESERVED:
+    if job.pipeline in RESERVED:
         return _flow_named(job.pipeline)
     return _flow_named("apply").with_options(name=f"gridlake-{job.pipeline_name}")
 
 
 def __getattr__(name: str) -> Flow[..., Any]:
-    if name not in [f"{each}_flow" for each in ("apply", *builtin.RESERVED)]:
+    if name not in [f"{each}_flow" for each in ("apply", *RESERVED)]:
         raise AttributeError(f"there is no flow {name!r}")
     return _flow_named(name.removesuffix("_flow"))

@@ -20,6 +20,7 @@ from gridlake.lake.store import locate
 from gridlake.project.config import load
 from gridlake.project.definition import ConfigJob, Project
 from gridlake.spec import builtin
+from gridlake.spec.model import RESERVED
 from gridlake.spec.options import ApplyOptions, Options
 
 Inputs = str | Path | list[str | Path]
@@ -78,7 +79,7 @@ def parameters_of(job: Job, lake: Path) -> dict[str, Any]:
     own = {each.name for each in job.options.declared()}
     options = {key: value for key, value in job.keys.items() if key in own}
     settings = {key: value for key, value in job.keys.items() if key not in own}
-    if job.pipeline.name not in builtin.RESERVED:  # which have flows of their own
+    if job.pipeline.name not in RESERVED:  # which have flows of their own
         names = [*job.own_values, *options_of_inputs(job.pipeline)]
         values = {name: settings.pop(name) for name in names if name in settings}
         options |= {"pipeline": job.pipeline.folder or job.pipeline.name, "options": values}
@@ -127,7 +128,7 @@ def deployed_parameters(project: Project, declared: ConfigJob) -> dict[str, Any]
     options: type[Options] = ApplyOptions
     if declared.job:
         parameters, options = parameters_of(declared.job, project.lake), type(declared.job.options)
-    elif declared.pipeline in builtin.RESERVED:
+    elif declared.pipeline in RESERVED:
         options = loader_of(builtin.pipelines()[declared.pipeline]).options
     else:
         parameters["pipeline"] = declared.pipeline

@@ -28,8 +28,7 @@ from gridlake.geo import systems
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake, locate
 from gridlake.project.definition import Project, one_off_name
-from gridlake.spec.builtin import RESERVED
-from gridlake.spec.model import Pipeline
+from gridlake.spec.model import RESERVED, Pipeline
 from gridlake.spec.options import CLASSES, Engine, StrPath
 
 

@@ -70,6 +70,7 @@ def filled():
         gridlake.bingo(CASES / "bingo_board_never_wins.txt", engine=engine, job=engine)
     gridlake.regions(CASES / "regions_notch.txt", band_rows=1)
     gridlake.windows(CASES / "regions_notch.txt", radius=2)
+    gridlake.apply("paths", write("costs.txt", "12\n30\n"), sources=write("from.txt", "10\n00\n"))
     return Path("lake").absolute()
 
 

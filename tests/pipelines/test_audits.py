@@ -36,6 +36,12 @@ SPOILERS = {
         "each_window_has_each_class": "delete from windows.class_metrics where row = 0",
         "metrics_lie_within_their_bounds": "update windows.landscape_metrics set sidi = 2",
     },
+    "paths": {
+        "sources_cost_nothing": "update paths.costs set cost = 1 where cost = 0",
+        "no_step_lowers_a_cost_midway": "update paths.costs set cost = 9 where col = 1",
+        "no_step_lowers_a_cost": "delete from paths.costs where col = 1",
+        "each_cost_is_that_of_a_path": "delete from paths.steps where col = 1",
+    },
     "bingo": {
         "every_board_is_settled": "delete from bingo.wins where board = 3",
         "places_follow_turns": "update bingo.wins set place = 1 where place = 2",
@@ -59,6 +65,10 @@ def connection(tmp_path_factory):
     for pipeline, name in INPUTS.items():
         getattr(gridlake, pipeline)(CASES / name, lake=folder / "plain")
     gridlake.windows(CASES / INPUTS["regions"], lake=folder / "plain", radius=2)
+    sources = write(folder / "sources.txt", "10\n00\n")
+    gridlake.apply(
+        "paths", write(folder / "a.txt", "12\n31\n"), sources=sources, lake=folder / "plain"
+    )
     source = geotiff(folder / "map.tif", [[1, 1, 1, 1, 1, 2, 1]] * 5, 4326, 10, 50, 0.01)
     gridlake.regions(
         source, lake=folder / "measured", metrics=True, edge_depth=2, zone_size=9, border=True
@@ -77,6 +87,8 @@ def test_the_audit_finds_its_fault(pipeline, audit, connection):
     connection.execute(f"create schema if not exists {pipeline}; use {pipeline}")
     for table in check.reads:
         connection.execute(f"create or replace table {table} as from {lake}.{table}")
+    for macro in check.macros:
+        connection.execute(builtin.pipelines()[pipeline].macros[macro])
     text = check.query
     assert connection.execute(text).fetchall() == []
     if audit.startswith("key_of_"):

@@ -17,6 +17,7 @@ CONTENTS = {
     "peel": [random_grid(4 + seed, 6, "@@.", seed) for seed in range(4)] + ["..\n"],
     "regions": [random_grid(3 + seed, 5, "AAB", seed) for seed in range(5)],
     "windows": [random_grid(3 + seed, 5, "AAB", seed) for seed in range(2)],
+    "paths": [random_grid(3, 4, "0129", seed) for seed in range(3)],
     "bingo": [path.read_text() for path in sorted(CASES.glob("bingo_*.txt"))[:5]],
 }
 
@@ -26,9 +27,10 @@ CONTENTS = {
 def test_a_batch_equals_its_inputs_run_alone(pipeline, engine):
     paths = [write(f"inbox/{at}.txt", text) for at, text in enumerate(CONTENTS[pipeline])]
     stored = [name for name, table in builtin.pipelines()[pipeline].tables.items() if table.stored]
-    options = {"engine": engine} | ({"radius": 2} if pipeline == "windows" else {})
+    own = {"windows": {"radius": 2}, "paths": {"sources": write("from.txt", "1000\n" * 3)}}
+    options = {"engine": engine, **own.get(pipeline, {})}
     for together, path in zip(gridlake.batch(pipeline, paths, **options), paths, strict=True):
-        alone = solve(pipeline, path.read_text(), **options)
+        [alone] = gridlake.batch(pipeline, path, job="alone", **options)
         assert together.summary == alone.summary
         for table in stored:
             assert rows_of(together, table) == rows_of(alone, table), table

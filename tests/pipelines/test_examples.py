@@ -143,7 +143,7 @@ def test_route():
 
 def test_corridor():
     cover, table = ROOT / "examples/landcover/maps/2021.asc", EXAMPLES / "corridor/resistances.csv"
-    grid = np.loadtxt(cover, skiprows=6)
+    grid = np.loadtxt(cover, skiprows=5)
     frictions = np.full(grid.shape, np.inf)
     for value, friction in np.loadtxt(table, delimiter=",", skiprows=1):
         frictions[grid == value] = friction

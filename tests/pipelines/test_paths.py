@@ -3,6 +3,7 @@
 import math
 import shutil
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -247,3 +248,14 @@ def test_it_is_a_job_of_a_config_and_yields_to_a_folder_of_its_name(even):
     write("gridlake.toml", job)
     assert records("run")[0]["whose"] == "mine"
     assert query("select whose from paths.summary") == [("mine",)]
+
+
+@pytest.mark.parametrize("name", ["paths", "costs"])
+def test_a_model_keeps_a_name_that_paths_has_too(name):
+    write(f"models/{name}.sql", "select 1 as one"), write("a.txt", "@\n")
+    job = '[jobs.a]\npipeline = "peel"\ninputs = "a.txt"\nsettle = 0'
+    write(
+        "gridlake.toml", f'models = "models"\nexport = {{ to = "out", tables = ["{name}"] }}\n{job}'
+    )
+    cli("run")
+    assert list(Path("out").rglob("*.parquet")) == [Path(f"out/models/{name}.parquet")]

@@ -24,7 +24,7 @@ from gridlake.engine.run import Step, own_module, twin_of
 from gridlake.lake import json_values
 from gridlake.lake.store import path_or_url
 from gridlake.spec import builtin, lineage
-from gridlake.spec.model import NAME, NAME_RULE, Call, Model, Pipeline
+from gridlake.spec.model import NAME, NAME_RULE, RESERVED, Call, Model, Pipeline
 from gridlake.spec.options import ApplyOptions, GridOptions, Options, Settings
 
 OptionsT = TypeVar("OptionsT", bound=Options)
@@ -65,7 +65,7 @@ def _parsed(kind: str) -> DuckDBPyType:
 def check_name(name: str, path: Path) -> None:
     if not NAME.fullmatch(name):
         raise UsageError(f"{path}: a pipeline's name must be of {NAME_RULE}")
-    taken = (*_TAKEN_NAMES, *builtin.RESERVED, *builtin.lake_tables())
+    taken = (*_TAKEN_NAMES, *RESERVED, *builtin.lake_tables())
     if name in taken or name.startswith("internal"):
         raise UsageError(f"{path}: gridlake uses the name {name}; rename the folder")
 
@@ -136,9 +136,9 @@ def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
 def to_apply(given: str | os.PathLike[str]) -> Pipeline:
     """A folder, or a built-in that has no command of its own."""
     name = os.fspath(given)
-    if name in builtin.RESERVED:
+    if name in RESERVED:
         raise UsageError(
-            f"{name} is no folder to apply; it has a command and a function of its own"
+            f"{name}: gridlake uses the name {name}, for a pipeline with a command of its own"
         )
     return find(name)
 

@@ -14,7 +14,7 @@ from gridlake.base.errors import LakeError, UsageError
 from gridlake.lake.records import FORMAT_VERSION, RunHead, seal, unseal
 from gridlake.lake.store import DEFINITIONS, Lake
 from gridlake.spec import builtin
-from gridlake.spec.model import Pipeline
+from gridlake.spec.model import RESERVED, Pipeline
 
 
 def kept(lake: Lake, name: str) -> list[Pipeline]:
@@ -46,7 +46,7 @@ def of_runs(lake: Lake, runs: Iterable[RunHead]) -> dict[str, Pipeline]:
         if name in newest:
             if newest[name].kept_definition:
                 found[name] = of_run(lake, newest[name])
-        elif name not in builtin.RESERVED and (latest := kept(lake, name)[:1]):
+        elif name not in RESERVED and (latest := kept(lake, name)[:1]):
             found[name] = latest[0]
     return found
 

@@ -19,6 +19,7 @@ from typing import Any, Literal, NamedTuple
 from gridlake._version import VERSION
 from gridlake.base.errors import UsageError
 from gridlake.spec import builtin
+from gridlake.spec.model import RESERVED
 from gridlake.spec.options import DURATION
 
 Moment = str
@@ -207,7 +208,7 @@ class Manifest(RunHead):
         if body["format_version"] == 1:
             _check_format_1(body)
         body.setdefault("revision", body["format_version"])  # until 4, each release had its own
-        body.setdefault("is_builtin", body.get("pipeline") in builtin.RESERVED)  # until 5
+        body.setdefault("is_builtin", body.get("pipeline") in RESERVED)  # until 5
         try:
             return cls(**{key: value for key, value in body.items() if key in _KEYS})
         except TypeError as error:

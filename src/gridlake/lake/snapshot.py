@@ -13,7 +13,7 @@ from gridlake.lake.model_index import Index, Versions, owner_of, read_index
 from gridlake.lake.records import Declaration, Moment, RunHead, digest, job_key
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
-from gridlake.spec.model import Model, Pipeline
+from gridlake.spec.model import RESERVED, Model, Pipeline
 
 _LAYOUT = 9  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
@@ -120,7 +120,7 @@ class Snapshot:
         pipelines = {}
         for key, job in jobs.items():
             name = key.partition("/")[0]
-            if name not in pipelines and (job.definition or name not in builtin.names()):
+            if name not in pipelines and name not in RESERVED:
                 # Format 4 does not say which definition a config has.
                 own_runs = (run for run in self.current if job_key(run.pipeline, run.job) in jobs)
                 pipelines[name] = self.lake.definition(name, job.definition) or (

@@ -14,6 +14,7 @@ from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import drop_forgotten_jobs
 from gridlake.project.definition import Project
 from gridlake.spec import builtin
+from gridlake.spec.model import RESERVED
 
 
 def find(project: Project, job: Job, history: History, workspace: Path) -> tuple[list[Input], Gone]:
@@ -33,7 +34,7 @@ def find(project: Project, job: Job, history: History, workspace: Path) -> tuple
 def admit_one_off(job: Job, lake: Lake) -> None:
     """Refuse a pipeline whose runs would not fit those of its name that the lake has."""
     pipeline = job.pipeline
-    if pipeline.name in builtin.RESERVED:  # no other pipeline can have its name
+    if pipeline.name in RESERVED:  # no other pipeline can have its name
         return
     others = {other.definition: other for other in definitions.kept(lake, pipeline.name)}
     if pipeline.name in builtin.names():

@@ -14,13 +14,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gridlake.spec.model import Model, Pipeline
+from gridlake.spec.model import RESERVED, Model, Pipeline
 from gridlake.sql import ROOT
 
 COMPILED = Path(__file__).with_name("compiled.json")
-
-# No folder of a user's ever had one of these names. Any later built-in yields to one of its name.
-RESERVED = ("bingo", "peel", "regions", "windows")
 
 _lock = threading.Lock()
 

@@ -1,10 +1,10 @@
 """Choosing among tables, and showing them and what each reads."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from gridlake.base.errors import UsageError, unknown
 from gridlake.base.text import printable, show_table
-from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, RESERVED, Model
 
 
 def in_listing_order(models: Iterable[Model]) -> list[Model]:
@@ -13,13 +13,22 @@ def in_listing_order(models: Iterable[Model]) -> list[Model]:
     return sorted(models, key=lambda model: (rank.get(model.schema, 0), model.full_name))
 
 
+def _matching(tables: Collection[Model], name: str) -> list[Model]:
+    of_that_schema = [table for table in tables if name == table.schema]
+    return of_that_schema or [table for table in tables if name in (table.full_name, table.name)]
+
+
 def named(tables: Mapping[str, Model], names: Sequence[str]) -> list[Model]:
     """The tables that some names stand for: `peel.rounds`, all of `peel`, or every `summary`."""
+    shipped = {own.schema for own in tables.values() if own.path.startswith(f"sql/{own.schema}/")}
+    later = shipped.difference(RESERVED)
+    others = [table for table in tables.values() if table.schema not in later]
     chosen: dict[str, Model] = {}
     for name in names:
-        found = [each for each in tables.values() if name == each.schema] or [
-            each for each in tables.values() if name in (each.full_name, each.name)
-        ]
+        found = _matching(others, name)
+        # A name that only a user's tables had keeps its meaning when a release adds a built-in.
+        if not found or any(table.schema in RESERVED for table in found):
+            found = _matching(tables.values(), name)
         if not found:
             raise UsageError(unknown("table", name, list(tables)))
         chosen |= {model.full_name: model for model in in_listing_order(found)}

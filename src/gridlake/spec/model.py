@@ -12,6 +12,8 @@ LAKE_SCHEMA = "main"  # of `runs` and the other tables about the lake itself
 PROJECT_SCHEMA = "models"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,62}")  # of a pipeline, and of its tables
 NAME_RULE = "lower-case letters, digits and _, and start with a letter"
+# No folder of a user's ever had one of these names. Any later built-in yields to one of its name.
+RESERVED = ("bingo", "peel", "regions", "windows")
 _SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
 
 
