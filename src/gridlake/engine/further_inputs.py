@@ -107,8 +107,9 @@ def _refuse_misfits(connection: Connection, table: Model, records: Records) -> N
 
 def _broken_constraint(connection: Connection, table: Model, records: Records) -> InputError | None:
     """DuckDB says that some row has failed a check, and not which."""
-    columns = (column for name in records.frame.columns if (column := table.column(name)))
-    typed = ", ".join(f"{identifier(c.name)}::{c.type} as {identifier(c.name)}" for c in columns)
+    given = [column for column in table.own_columns if column.name.lower() in records.frame.columns]
+    types = {identifier(column.name): column.type for column in given}
+    typed = ", ".join(f"{name}::{kind} as {name}" for name, kind in types.items())
     rows = connection.sql(f'select "{_PLACE}", {typed} from "given rows"')
     for condition in table.constraints:
         with suppress(duckdb.BinderException):  # it is about a column that has taken its default
