@@ -169,8 +169,8 @@ def even():
 @pytest.mark.parametrize(
     ("cost", "settings", "audit"),
     [
-        (99, {}, "no_step_lowers_a_cost_midway"),
-        (np.inf, {}, "no_step_lowers_a_cost_midway"),
+        (99, {}, "no_step_lowers_a_cost"),
+        (np.inf, {}, "no_step_lowers_a_cost"),
         (6.5, {"audit": True}, "each_cost_is_that_of_a_path"),
     ],
 )

@@ -7,7 +7,7 @@ import polars as pl
 
 from gridlake.base import dense, machine
 from gridlake.base.dense import Array
-from gridlake.base.errors import InputError
+from gridlake.base.errors import AuditError, InputError
 from gridlake.base.threads import in_threads
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, evenly, step
 from gridlake.readers.builder import Grid
@@ -15,6 +15,7 @@ from gridlake.transforms.paths.search import UNREACHED, WALL, Move, Terrain, spr
 
 _BYTES_PER_CELL = 12  # for its cost, and for its friction as a float32
 _BYTES_PER_SOURCE = 64  # all of them are in the first front
+_AUDITED_AT_ONCE = 1 << 16  # cells, whose temporary arrays stay in the cache
 _SLACK = 64_000_000  # bytes, for a later front and for a band that is read or written
 
 
@@ -83,6 +84,35 @@ def _forbidden(run: Run, moves: list[Move], cells: int) -> Array:
     return bits
 
 
+def _audit(terrain: Terrain, band: Band) -> None:
+    """The audit no_step_lowers_a_cost, for the steps that leave a band. In SQL it is slow."""
+    cost, friction = (
+        cells.reshape(-1, terrain.stride) for cells in (terrain.cost, terrain.friction)
+    )
+
+    def shifted(down: int, across: int) -> tuple[slice, slice]:
+        rows = slice(band.top + 1 + down, band.bottom + 1 + down)
+        return rows, slice(1 + across, terrain.stride - 1 + across)
+
+    own = shifted(0, 0)
+    so_far, behind = np.where(cost[own] == WALL, UNREACHED, cost[own]), friction[own].astype(float)
+    for bit, move in enumerate(terrain.moves):
+        ahead = shifted(move.down, move.across)
+        price = friction[ahead]
+        if move.half_lengths is not None:
+            price = behind + price
+            price *= move.half_lengths[own[0], None]
+        is_lower = so_far + price < cost[ahead]
+        if terrain.forbidden is not None:
+            is_lower &= terrain.forbidden.reshape(cost.shape)[own] & (1 << bit) == 0
+        if is_lower.any():
+            row, col = np.argwhere(is_lower)[0] + (band.top + move.down, move.across)
+            raise AuditError(
+                f"the audit no_step_lowers_a_cost failed (row={row}, col={col}), so nothing was "
+                "published; this is a fault in gridlake"
+            )
+
+
 def _write_band(run: Run, cost: Array, band: Band) -> None:
     own = cost[band.top + 1 : band.bottom + 1, 1:-1].ravel()
     cells = pl.DataFrame({**dense.positions(band.top, band.rows, cost.shape[1] - 2), "cost": own})
@@ -115,6 +145,8 @@ def costs(run: Run, fits: Fits) -> ManifestUpdate:
     forbidden = _forbidden(run, moves, len(cost)) if has_barriers else None
     terrain = Terrain(friction, cost, width + 2, moves, forbidden)
     work = spread(terrain, _places(sources, height, width))
+    strips = evenly(height, max(1, _AUDITED_AT_ONCE // width))
+    list(in_threads(partial(_audit, terrain), strips, run.threads))
     # In threads, since the costs are too many to send to another machine.
     list(in_threads(partial(_write_band, run, cost.reshape(-1, width + 2)), bands, run.threads))
     return ManifestUpdate(work=work)

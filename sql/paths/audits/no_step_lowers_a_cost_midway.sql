@@ -1,5 +1,5 @@
 -- The rule of thorough/no_step_lowers_a_cost.sql, for the 100,000 cells in the middle rows. On all
--- of a large grid it would take several times as long as the search.
+-- of a large grid it would take several times as long as the search, so the twin checks that.
 with middle as materialized (
     select
         run_id,
