@@ -27,12 +27,12 @@ JobOfCallee = Callable[[Job, Call, Collection[str]], Job]
 def needed_for(
     callee: Pipeline, tables: Collection[str], is_thorough: bool
 ) -> tuple[set[str], tuple[Check, ...]]:
-    """The tables that a call must have besides those that are read, and the audits that it runs.
+    """The tables that a call must have for some to be read, and the audits that it runs.
 
     An audit runs if it reads a table that is computed, or only tables that the callee is given.
     """
     given = {"cells", "parameters", *callee.given, *callee.inputs}
-    audits = [audit for audit in callee.audits if is_thorough or not audit.is_thorough]
+    audits = callee.audits_to_run(is_thorough)
     needed = {"parameters", *tables}
     while True:
         upstream = lineage.upstream(callee.by_full_name, map(callee.table, needed))
@@ -87,7 +87,7 @@ def with_calls(job: Job, job_of_callee: JobOfCallee) -> Job:
     called = {
         key: pipeline.tables[key].calls for key, node in job.plan.items() if node.step is None
     }
-    audits = [check for check in pipeline.audits if job.settings.audit or not check.is_thorough]
+    audits = pipeline.audits_to_run(job.settings.audit)
     by_audits = [name for check in audits for name in check.calls]
     tables: dict[str, set[str]] = defaultdict(set)  # by call
     for name in (*(name for names in called.values() for name in names), *by_audits):

@@ -86,8 +86,7 @@ def audits_of(run: Run) -> list[Check]:
 
     return [
         each
-        for each in run.pipeline.audits
-        if run.settings.audit or not each.is_thorough
+        for each in run.pipeline.audits_to_run(run.settings.audit)
         if not each.reads or any(is_at_hand(run.pipeline.table(name)) for name in each.reads)
     ]
 

@@ -158,7 +158,7 @@ def _fill_from_a_file(run: Run, job: Job, table: Model) -> list[str]:
     try:
         with faults_in(file.path):
             reading = Reading(file.path, run.settings, layers.beside(file.path))
-            if table.is_a_grid or table.is_a_mask:
+            if table.is_a_grid_or_mask:
                 cells.write_grid(run, table, _read_grid(run, job, table, reading))
             else:
                 _write_records(
@@ -178,7 +178,7 @@ def _fill_from_a_file(run: Run, job: Job, table: Model) -> list[str]:
 def _fill_from_the_caller(run: Run, source: CalledSource, table: Model) -> None:
     given = source.caller.pipeline.tables[source.call.inputs[table.name]]
     rows = source.caller.tables.scan(given.name).drop(Stamp._fields)
-    if not (table.is_a_grid or table.is_a_mask):
+    if not table.is_a_grid_or_mask:
         with faults_in(given.path):
             _write_records(run, table, named_columns.of_frame(rows, table))
     elif run.pipeline.inputs[table.name] or not rows.head(1).collect().is_empty():

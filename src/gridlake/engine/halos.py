@@ -31,7 +31,7 @@ def _lies_on_the_grid(pipeline: Pipeline, table: Model) -> bool:
     if not (row and col and row.type in column_types.INTEGERS):
         return False
     for source in lineage.upstream(pipeline.by_full_name, [table]):
-        is_lined_up = source.name in pipeline.inputs and (source.is_a_grid or source.is_a_mask)
+        is_lined_up = source.name in pipeline.inputs and source.is_a_grid_or_mask
         if is_lined_up or source.calls or source.name in ("cells", *pipeline.called):
             return True
     return False

@@ -57,7 +57,7 @@ def options_of_inputs(pipeline: Pipeline) -> list[str]:
     names = []
     for table in map(pipeline.table, pipeline.inputs):
         names.append(table.name)
-        if table.is_a_grid or table.is_a_mask:
+        if table.is_a_grid_or_mask:
             names += [f"{table.name}_band", f"{table.name}_nodata"]
     return names
 

@@ -171,7 +171,7 @@ def check_arguments(pipeline: Pipeline) -> None:
     for call in pipeline.calls.values():
         for parameter, argument in {"cells": call.grid, **call.inputs}.items():
             wanted, given = call.callee.tables[parameter], pipeline.tables[argument]
-            if not (wanted.is_a_grid or wanted.is_a_mask):
+            if not wanted.is_a_grid_or_mask:
                 continue  # it is matched by its header, as a file would be
             for name in (column.name.lower() for column in wanted.own_columns):
                 if given.column(name) is None:

@@ -44,7 +44,7 @@ def _revision(files: Sequence[SqlFile]) -> int:
 
 
 def _needs_the_grid(table: Model, reader: Reader) -> bool:
-    is_lined_up = table.name in reader.inputs and (table.is_a_grid or table.is_a_mask)
+    is_lined_up = table.name in reader.inputs and table.is_a_grid_or_mask
     is_measured = table.name in reader.given & {"step_lengths"}
     return bool(table.calls or table.halo or is_lined_up or is_measured)
 

@@ -136,6 +136,11 @@ class Model(SqlFile):
     def is_a_mask(self) -> bool:
         return self.has_just("row", "col")
 
+    @property
+    def is_a_grid_or_mask(self) -> bool:
+        """Whether, as a further input, it is lined up with the run's grid."""
+        return self.is_a_grid or self.is_a_mask
+
     @cached_property
     def as_declared(self) -> str:
         """Selects all columns from its parts, with a cast where Parquet may have another type."""
@@ -256,10 +261,13 @@ class Pipeline:
             for name, table in call.tables.items()
         }
 
+    def audits_to_run(self, thorough: bool) -> list[Check]:
+        """The thorough ones run only with `--audit`."""
+        return [audit for audit in self.audits if thorough or not audit.is_thorough]
+
     def asks_for_time_or_chance(self, thorough: bool) -> bool:
         """Whether two runs of one input may differ. `thorough` counts the thorough audits too."""
-        audits = (audit for audit in self.audits if thorough or not audit.is_thorough)
-        queries: list[Model | Check] = [*self.tables.values(), *audits]
+        queries: list[Model | Check] = [*self.tables.values(), *self.audits_to_run(thorough)]
         return any(query.is_volatile for query in queries) or any(
             call.callee.asks_for_time_or_chance(thorough) for call in self.calls.values()
         )

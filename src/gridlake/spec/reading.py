@@ -199,7 +199,7 @@ class Reader:
 
     def _further_input(self, file: SqlFile) -> Model:
         table = replace(self._declared(file), optional=False)
-        if table.is_a_grid or table.is_a_mask:
+        if table.is_a_grid_or_mask:
             column_types.check_grid_columns(table)
             return replace(table, reads=(self.parameters.full_name,))
         return table
