@@ -135,6 +135,12 @@ def colour_at(axes, x, y):
     return to_hex(matplotlib.image.imread("at.png")[-int(up) - 1, int(across)])
 
 
+def test_the_title_has_the_name_of_the_input_and_not_its_folder():
+    Path("maps").mkdir()
+    figure = gridlake.regions(write("maps/grid.txt", "AB\n")).plot()
+    assert figure.get_suptitle() == "grid.txt\n2 regions, 4-connected"
+
+
 def test_the_close_up_comes_only_on_request():
     result = gridlake.regions(write("grid.txt", random_grid(500, 20, "AB")))
     assert len(result.plot().axes) == 1

@@ -36,7 +36,7 @@ def test_a_query_lies_cell_on_cell_over_its_map(place, value):
         ("select run_id, row, col, region from regions.labels", "rows of 2 runs"),
         (
             "select run_id, row, 0 as col, 1 from regions.labels where job = 'a'",
-            "row 0, col 0 is given twice",
+            "row 0, col 0 comes twice",
         ),
         (
             "select run_id, 7 as row, col, 1 from regions.labels where job = 'a'",

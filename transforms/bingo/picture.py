@@ -3,12 +3,13 @@
 import polars as pl
 from matplotlib.patches import Circle, Rectangle
 
-from gridlake.plots.pictures import INK, PAPER, Canvas
+from gridlake.plots.colours import INK, PAPER
+from gridlake.plots.pictures import RunCanvas
 
 _MARKED, _LINE = "#8fc1e8", "#ffd966"
 
 
-def paint(canvas: Canvas) -> str:
+def paint(canvas: RunCanvas) -> str:
     canvas.refuse_by()
     run, (height, width) = canvas.run, canvas.run.tables.shape
     [axes] = canvas.panels(1, 1, height / width)
@@ -44,7 +45,7 @@ def paint(canvas: Canvas) -> str:
             axes.text(col, row, text, ha="center", va="center", fontsize=size, color=INK)
     axes.set(xlim=(-0.52, width - 0.48), ylim=(height - 0.48, -0.52), aspect="equal")
     axes.set_axis_off()
-    canvas.add_legend({"marked": _MARKED, "complete line": _LINE})
+    canvas.add_legend([("marked", _MARKED), ("complete line", _LINE)])
     if not win:
         return "no board wins; board 1 after the last draw"
     tie = f", tied with {tied.height - 1:,} more" if tied.height > 1 else ""

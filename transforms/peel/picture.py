@@ -10,13 +10,14 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from gridlake.engine.published import Window
-from gridlake.plots.pictures import PAPER, Canvas
+from gridlake.plots.colours import PAPER
+from gridlake.plots.pictures import RunCanvas
 from gridlake.transforms.peel.loader import EMPTY, SURVIVOR, rounds_in
 
 _SURVIVED = "#1b3a5c"
 
 
-def paint(canvas: Canvas) -> str:
+def paint(canvas: RunCanvas) -> str:
     canvas.refuse_by()
     run, summary = canvas.run, canvas.run.manifest.summary
     last = summary["rounds"] or 0
@@ -35,5 +36,5 @@ def paint(canvas: Canvas) -> str:
     if last:
         ticks = MaxNLocator(integer=True, min_n_ticks=1)
         canvas.add_colour_bar(scale, "removed in round", ticks=ticks)
-    canvas.add_legend({"survives": _SURVIVED, "empty": PAPER})
+    canvas.add_legend([("survives", _SURVIVED), ("empty", PAPER)])
     return f"{summary['removed']:,} of {summary['occupied']:,} cells removed in {last:,} rounds"

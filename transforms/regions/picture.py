@@ -4,38 +4,27 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import matplotlib
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, Normalize, is_color_like, to_rgb
+from matplotlib.colors import to_rgb
 from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
-from gridlake.base.errors import GridlakeError, UsageError, unknown
-from gridlake.base.text import quoted
+from gridlake.base.errors import UsageError, unknown
 from gridlake.engine.published import StoredRun, Window, read_table
 from gridlake.geo.georeference import Extent
 from gridlake.plots import maps
-from gridlake.plots.pictures import INK, NO_DATA, PAPER, Canvas, shortened
-from gridlake.readers.builder import plain_number
-from gridlake.readers.text import NUMBER
+from gridlake.plots.colours import INK, NO_DATA, PAPER, class_colours, fitting_scale, palette_of
+from gridlake.plots.pictures import RunCanvas, shortened
 from gridlake.spec import builtin
 from gridlake.transforms.regions.backdrop import Backdrop, backdrop_of
 from gridlake.transforms.regions.patches import with_offsets
 
-_LEGEND_ENTRIES = 26
 _MOST_NAMED_SITES = 40
 _LEGIBLE = 200  # cells to a side, beyond which outlines would darken the colours
 _COLOURED_BY = {"regions": "region", "patch_metrics": "region", "landscape_metrics": "zone"}
-
-
-def _palette(count: int) -> NDArray[Any]:
-    """Forty colours, the most distinct first, and then the same again."""
-    paired, more = (matplotlib.colormaps[name](np.arange(20)) for name in ("tab20", "tab20b"))
-    colours = np.vstack([paired[::2], paired[1::2], *(more[at::4] for at in (0, 2, 1, 3))])
-    return colours[np.arange(count) % len(colours), :3]
 
 
 def _borders(numbers: NDArray[Any], on_both_sides: bool) -> NDArray[Any]:
@@ -45,11 +34,6 @@ def _borders(numbers: NDArray[Any], on_both_sides: bool) -> NDArray[Any]:
         is_border[one] |= differ
         is_border[other] |= differ & on_both_sides
     return is_border
-
-
-def _in_order(value: str) -> tuple[float, str]:
-    """Numbers by their size, and then names."""
-    return float(plain_number(value)) if NUMBER.fullmatch(value) else np.inf, value
 
 
 def _all_of(extent: Extent) -> Window:
@@ -130,17 +114,13 @@ def _class_colours(drawn: _Map) -> dict[str, Any]:
     """By value, the largest first."""
     classes = drawn.regions.group_by("value").agg(pl.col("area").sum())
     values = classes.sort("area", "value", descending=[True, False]).collect()["value"].to_list()
-    own = drawn.run.manifest.form.get("palette", {})
+    palette = palette_of(drawn.run.manifest)
     if backdrop := drawn.backdrop:
         values += sorted(
             {str(backdrop.values[at]) for at in np.unique(backdrop.codes) if at} - {*values}
         )
-        own = backdrop.palette | own
-    for value in own.keys() & values:
-        if not is_color_like(own[value]):
-            raise GridlakeError(f"the class {quoted(value)} has the unknown colour {own[value]!r}")
-    ours = zip(values, _palette(len(values)), strict=True)
-    return {value: to_rgb(own[value]) if value in own else colour for value, colour in ours}
+        palette = backdrop.palette | palette
+    return class_colours(values, palette)
 
 
 def _with_metric(drawn: _Map, by: str) -> pl.LazyFrame:
@@ -157,13 +137,8 @@ def _with_metric(drawn: _Map, by: str) -> pl.LazyFrame:
 
 
 def _scale(figures: pl.LazyFrame) -> ScalarMappable:
-    """Logarithmic for what spans orders of magnitude, as the sizes of patches do."""
     least, most = figures.select(least=pl.min("shown"), most=pl.max("shown")).collect().row(0)
-    is_wide = least is not None and 0 < 1000 * least < most
-    colours = matplotlib.colormaps["viridis"].with_extremes(bad=NO_DATA)
-    return ScalarMappable(
-        LogNorm(least, most) if is_wide else Normalize(least or 0, most or 1), colours
-    )
+    return fitting_scale(least or 0, most or 1)
 
 
 def _outlined(
@@ -182,14 +157,14 @@ def _outlined(
     return image
 
 
-def paint(canvas: Canvas) -> str:
+def paint(canvas: RunCanvas) -> str:
     run, drawn = canvas.run, _Map(canvas.run)
     if canvas.close_up and drawn.is_cut_out:
         raise UsageError("the zones of this run are cut out, and so it has no close-up")
     colours = _class_colours(drawn)
     regions = _with_metric(drawn, canvas.by) if canvas.by else drawn.regions
     scale = _scale(regions) if canvas.by else None
-    has_own_colours = bool(scale or run.manifest.form.get("palette"))
+    has_own_colours = bool(scale or palette_of(run.manifest))
 
     def image_of(window: Window) -> NDArray[Any]:
         labels = drawn.labels(window)
@@ -221,11 +196,7 @@ def paint(canvas: Canvas) -> str:
     if scale:
         canvas.add_colour_bar(scale, str(canvas.by))
     else:
-        listed = sorted(list(colours)[:_LEGEND_ENTRIES], key=_in_order)
-        entries = {shortened(value, 32): colours[value] for value in listed}
-        if run.manifest.summary["area"] != extent.height * extent.width and not drawn.backdrop:
-            entries["no data"] = NO_DATA
-        more = f"\n(largest {_LEGEND_ENTRIES} of {len(colours):,})"
-        canvas.add_legend(entries, f"value{more}" if len(colours) > _LEGEND_ENTRIES else "value")
+        has_gaps = run.manifest.summary["area"] != extent.height * extent.width
+        canvas.add_class_legend("value", colours, len(colours), has_gaps and not drawn.backdrop)
     connectivity = run.tables.parameters["connectivity"]
     return f"{run.manifest.summary['regions']:,} regions, {connectivity}-connected"

@@ -1,21 +1,19 @@
 """Windows as maps: a column for each radius, and a row for each figure."""
 
-import matplotlib
 import numpy as np
 import polars as pl
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 
 from gridlake.base.errors import UsageError, unknown
 from gridlake.plots import maps
-from gridlake.plots.pictures import NO_DATA, Canvas, shortened
+from gridlake.plots.colours import linear_scale
+from gridlake.plots.pictures import RunCanvas, shortened
 from gridlake.transforms.windows.figures import OF_A_CLASS, OF_A_LANDSCAPE, cells_of, distinct
 
 _MOST_CLASSES = 3
 Figure = tuple[str, str | None]  # a column, and its class if it is of one
 
 
-def _chosen(canvas: Canvas) -> tuple[list[Figure], list[float]]:
+def _chosen(canvas: RunCanvas) -> tuple[list[Figure], list[float]]:
     """The figures and radii. `by` names a figure as a band does, with or without its radius."""
     radii = distinct(canvas.run, "spans", "radius").to_list()
     values = distinct(canvas.run, "classes", "value").to_list()
@@ -34,19 +32,18 @@ def _chosen(canvas: Canvas) -> tuple[list[Figure], list[float]]:
     raise UsageError(unknown("figure", canvas.by, list(by_name)))
 
 
-def paint(canvas: Canvas) -> str:
+def paint(canvas: RunCanvas) -> str:
     if canvas.close_up:
         raise UsageError("a windows run has no close-up")
     run, (figures, radii) = canvas.run, _chosen(canvas)
     extent, cells = run.extent, maps.thinned(run.window)
     panels = iter(canvas.panels(len(figures), len(radii), maps.shape_of(extent, cells)))
-    colours = matplotlib.colormaps["viridis"].with_extremes(bad=NO_DATA)
     for name, value in figures:
         images = [cells_of(run, radius, pl.col(name), value, cells) for radius in radii]
         most = np.nan_to_num(images).max() or 1
-        scale, row = ScalarMappable(Normalize(0, most), colours), [next(panels) for _ in radii]
+        scale, row = linear_scale(0, most), [next(panels) for _ in radii]
         for axes, radius, image in zip(row, radii, images, strict=True):
-            maps.show(axes, extent, cells, image, cmap=colours, norm=scale.norm)
+            maps.show(axes, extent, cells, image, cmap=scale.cmap, norm=scale.norm)
             axes.set_title(f"within {radius:,.12g} m")
             if not canvas.given:
                 axes.label_outer()

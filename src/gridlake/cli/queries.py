@@ -20,6 +20,9 @@ _FORMS = {
     ".jsonl": "json",
     ".tif": "tif",
     ".tiff": "tif",
+    ".png": "picture",
+    ".svg": "picture",
+    ".pdf": "picture",
 }
 
 
@@ -36,7 +39,7 @@ _FORMS = {
     "-o",
     "--output",
     type=click.Path(path_type=Path),
-    help="Write a .parquet, .csv, .jsonl or .tif.",
+    help="Write a .parquet, .csv, .jsonl or .tif, or draw a .png, .svg or .pdf.",
 )
 @click.option("--run", metavar="ID", help="Show only this run, current or not. Its start will do.")
 @click.option(

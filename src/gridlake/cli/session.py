@@ -10,18 +10,19 @@ from textwrap import shorten
 import click
 import duckdb
 
+from gridlake import plots
 from gridlake.base import machine, parser
-from gridlake.base.connection import Relation, lock_settings, querying
+from gridlake.base.connection import Connection, Relation, lock_settings, querying
 from gridlake.base.errors import QueryError
 from gridlake.base.progress import QueryProgress, showing_progress
-from gridlake.base.text import identifier, printable, show_table, tell
+from gridlake.base.text import printable, show_table, tell
 from gridlake.base.threads import interruptible
 from gridlake.engine.routes import Deliver, Router
 from gridlake.lake import catalog, result_files
 from gridlake.lake.records import RUN_ID
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.spec.model import STAMP
+from gridlake.plots.result_cells import CELLS, result_cells, value_column
 
 _LONGEST_SIDE = 1000
 _NO_CELL = "."
@@ -30,24 +31,16 @@ _LONGEST_NAME = 40  # of a query, beside its progress
 _FILE_HINT = "If a file of the lake cannot be read, try again, and then run `gridlake verify`."
 
 
-def _cells(rows: Relation) -> dict[tuple[int, int], str]:
-    others = [name for name in rows.columns if name.lower() not in ("row", "col")]
-    if len(rows.columns) - len(others) == 2 and len(others) > 1:  # as `select *` gives
-        others = [name for name in others if name not in [column.name for column in STAMP]]
-    if len(others) != 1 or not {"row", "col"} <= {name.lower() for name in rows.columns}:
-        raise QueryError(
-            f"--grid needs row, col and one more column, not {', '.join(rows.columns)}"
-        )
-    wanted = f'"row"::bigint, col::bigint, {identifier(others[0])}::varchar'
-    found = rows.project(wanted).limit(_LONGEST_SIDE**2 + 1).fetchall()
-    cells = {}
-    for row, col, value in found:
-        if row is None or col is None:
-            raise QueryError("--grid cannot place a cell whose row or col is null")
-        if (row, col) in cells:
-            raise QueryError(f"row {row}, col {col} comes twice; choose one run, input or board")
-        cells[row, col] = _NO_CELL if value is None else printable(value)
-    return cells
+def _cells(connection: Connection, rows: Relation) -> dict[tuple[int, int], str]:
+    """The text of each cell of a result, by its row and col."""
+    column = value_column(rows, "--grid")
+    with result_cells(connection, rows.limit(_LONGEST_SIDE**2 + 1), column, "varchar") as cells:
+        cells.refuse_misplaced()
+        texts = connection.execute(f'select "row"::bigint, col::bigint, value from {CELLS}')
+        return {
+            (row, col): _NO_CELL if text is None else printable(text)
+            for row, col, text in texts.fetchall()
+        }
 
 
 def _span(places: list[int]) -> range:
@@ -85,6 +78,7 @@ def _discard(rows: Relation) -> None:
 
 @dataclass
 class _Printer:
+    connection: Connection
     form: str
     most_rows: int | None
     progress: QueryProgress
@@ -111,7 +105,7 @@ class _Printer:
         if self.form == "table":
             self._table(rows)
         elif self.form == "grid":
-            cells = _cells(rows)
+            cells = _cells(self.connection, rows)
             self.progress.end()
             _draw(cells)
         else:
@@ -155,6 +149,8 @@ class Session:
             from gridlake.plots.raster import write_result  # imports the engines
 
             write_result(self.connection, self.lake, rows, target)
+        elif form == "picture":
+            plots.plot_result(self.connection, self.lake, rows, target)
         else:
             result_files.save_text(_lines(rows, form), target)
 
@@ -174,7 +170,9 @@ class Session:
                         continue
                     name = shorten(statement, _LONGEST_NAME, placeholder=" ...")
                     with showing_progress(name, self.connection) as progress:
-                        deliver: Deliver = _Printer(form, most_rows, progress).print
+                        deliver: Deliver = _Printer(
+                            self.connection, form, most_rows, progress
+                        ).print
                         if changes and not is_last:
                             deliver = _discard
                         elif target:

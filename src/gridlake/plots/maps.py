@@ -19,8 +19,15 @@ _LONGEST_SHAPE = 8  # a grid with no georeference that is longer still is stretc
 
 
 def thinned(cells: Window) -> Window:
+    """Every so many of the rows and cols, so that neither side has more than PIXELS."""
     step = math.ceil(max(map(len, cells)) / PIXELS)
-    return Window(*(side[:: step if len(side) > step * _LONGEST_SHAPE else 1] for side in cells))
+
+    def thin(side: range) -> range:
+        if len(side) > step * _LONGEST_SHAPE:
+            return side[::step]
+        return side[:: math.ceil(len(side) / PIXELS)]  # the short side of a strip keeps more
+
+    return Window(*map(thin, cells))
 
 
 def placing(extent: Extent) -> Affine2D:

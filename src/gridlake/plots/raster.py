@@ -14,19 +14,18 @@ import numpy as np
 from gridlake.base.connection import Connection, Relation
 from gridlake.base.dense import Array
 from gridlake.base.errors import QueryError, UsageError, optional
-from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint
 from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.run import own_module
 from gridlake.geo import systems
-from gridlake.lake.history import History
 from gridlake.lake.result_files import CUT_SHORT, replacing_output
 from gridlake.lake.store import Lake
+from gridlake.plots.grids import drawing_command, raster_grid
+from gridlake.plots.result_cells import CELLS, result_cells, value_column
 from gridlake.readers.sidecars import is_passed_over
 
 _TILE = 256
 _BAND_CELLS = 1 << 23
-_PLACE = ("run_id", "row", "col")
 _TIFF = (".tif", ".tiff")
 # What follows a raster's whole name, as in a.tif.ovr: statistics, overviews, masks and classes.
 _AFTER_THE_NAME = (
@@ -117,102 +116,50 @@ def _write(grid: dict[str, Any], cells: Window, bands: list[Raster], target: Pat
 
 
 def write_raster(run: StoredRun, target: Path) -> None:
-    grid = run.grid()
+    grid = raster_grid(run)
     loader = own_module(run.pipeline, "loader")
     if loader is None:
         raise UsageError(
-            f"a {run.manifest.pipeline} run has no raster of its own; try `gridlake sql -o`"
+            f"a {run.manifest.pipeline} run has no raster of its own. Write one of its tables, "
+            f"as in:\n{drawing_command(run, 'tif')}"
         )
     _write(grid, run.window, loader.LOADER.rasters(run), target)
 
 
-def _value_column(rows: Relation) -> tuple[str, bool]:
-    """Its name, and whether it holds whole numbers."""
-    others = {
-        name: kind.id
-        for name, kind in zip(rows.columns, rows.types, strict=True)
-        if name.lower() not in _PLACE
-    }
-    if len(others) > 1:  # as `select *` gives
-        others = {name: kind for name, kind in others.items() if name not in ("job", "input")}
-    if len(others) != 1 or not set(_PLACE) <= set(map(str.lower, rows.columns)):
-        raise QueryError(
-            f"a GeoTIFF needs run_id, row, col and one more column, not {', '.join(rows.columns)}"
-        )
-    [(name, kind)] = others.items()
-    is_whole = kind.endswith(("int", "integer", "boolean"))
-    if not is_whole and kind not in ("float", "double", "decimal"):
-        what = "text" if kind in ("varchar", "enum") else f"of type {kind}"
-        raise QueryError(
-            f"the column {name} is {what}, and a GeoTIFF holds numbers; try {name}::double"
-        )
-    return name, is_whole
-
-
-def _run_of_cells(connection: Connection, lake: Lake) -> StoredRun:
-    ids = [
-        run_id
-        for (run_id,) in connection.execute(
-            "select distinct run_id from cells_out order by 1"
-        ).fetchall()
-    ]
-    if not ids or None in ids:
-        raise QueryError("the result has no rows, or rows with no run_id, and so lies on no map")
-    if len(ids) > 1:
-        raise QueryError(
-            f"the result has rows of {len(ids)} runs, such as {ids[0]} and {ids[1]}; filter on one"
-        )
-    return StoredRun(lake, History(lake).find(ids[0]))
-
-
-def _refuse_misplaced(connection: Connection, height: int, width: int) -> None:
-    is_on_the_grid = f"down between 0 and {height - 1} and across between 0 and {width - 1}"
-    for chosen, cause in (
-        (
-            f"where ({is_on_the_grid} and down % 1 = 0 and across % 1 = 0) is not true",
-            f"is no cell of the grid of {height} x {width}",
-        ),
-        ("group by all having count(*) > 1", "is given twice"),
-    ):
-        first = f"select down, across from cells_out {chosen} order by all limit 1"
-        for row, col in connection.execute(first).fetchall():
-            if row is None or col is None:
-                raise QueryError("the result has a null row or col")
-            raise QueryError(f"row {row:.15g}, col {col:.15g} {cause}")
+def _integer_type(connection: Connection, name: str) -> tuple[str, float]:
+    """The type of raster that holds a result's whole numbers, and its no-data value."""
+    [(largest,)] = connection.execute(
+        f"select coalesce(max(abs(value)), 0) from {CELLS}"
+    ).fetchall()
+    if largest >= 2**53:
+        raise QueryError(f"the column {name} has numbers too large for GDAL; try {name}::double")
+    return ("int32", -(2**31)) if largest < 2**31 else ("int64", -(2**53))
 
 
 def write_result(connection: Connection, lake: Lake, rows: Relation, target: Path) -> None:
-    """A cell with no row, or with a null, is no-data."""
-    name, is_whole = _value_column(rows)
-    value = f"{identifier(name)}::{'bigint' if is_whole else 'double'}"
-    cells = rows.project(
-        f'run_id::varchar as run_id, "row"::double as down, col::double as across, {value} as value'
-    )
-    cells.query(
-        "result_cells", "create or replace temp table cells_out as from result_cells order by down"
-    )
-    grid = _run_of_cells(connection, lake).grid()
-    _refuse_misplaced(connection, grid["height"], grid["width"])
-    kind, nodata = "float64", math.nan
-    if is_whole:
-        [(largest,)] = connection.execute(
-            "select coalesce(max(abs(value)), 0) from cells_out"
-        ).fetchall()
-        if largest >= 2**53:
-            raise QueryError(
-                f"the column {name} has numbers too large for GDAL; try {name}::double"
-            )
-        kind, nodata = ("int32", -(2**31)) if largest < 2**31 else ("int64", -(2**53))
-
-    def layer(window: Window) -> Array:
-        top, laid_out = window.rows.start, np.full(tuple(map(len, window)), nodata, kind)
-        found = connection.sql(
-            "select down::integer, across::integer, value from cells_out "
-            f"where down between {top} and {window.rows[-1]} and value is not null"
+    """Write a result on its run's grid. A cell with no row, or with a null, is no-data."""
+    column = value_column(rows, "a GeoTIFF", needs_run_id=True)
+    name, is_whole = column.name, column.is_integer or column.type == "boolean"
+    if not is_whole and not column.is_number:
+        what = "text" if column.type in ("varchar", "enum") else f"of type {column.type}"
+        raise QueryError(
+            f"the column {name} is {what}, and a GeoTIFF holds numbers; try {name}::double"
         )
-        down, across, values = (column.to_numpy() for column in found.pl())
-        laid_out[down - top, across] = values
-        return laid_out
+    cast = "bigint" if is_whole else "double"
+    with result_cells(connection, rows, column, cast, sort=True) as cells:
+        grid = raster_grid(StoredRun(lake, cells.run(lake)))
+        cells.refuse_misplaced((grid["height"], grid["width"]))
+        kind, nodata = _integer_type(connection, name) if is_whole else ("float64", math.nan)
 
-    every_cell = Window(range(grid["height"]), range(grid["width"]))
-    _write(grid, every_cell, [Raster(name, kind, nodata, layer)], target)
+        def layer(window: Window) -> Array:
+            top, laid_out = window.rows.start, np.full(tuple(map(len, window)), nodata, kind)
+            band = connection.sql(
+                f'select "row"::integer, col::integer, value from {CELLS} '
+                f'where "row" between {top} and {window.rows[-1]} and value is not null'
+            )
+            down, across, values = (series.to_numpy() for series in band.pl())
+            laid_out[down - top, across] = values
+            return laid_out
+
+        every_cell = Window(range(grid["height"]), range(grid["width"]))
+        _write(grid, every_cell, [Raster(name, kind, nodata, layer)], target)
