@@ -1,5 +1,6 @@
 """`gridlake diff`, and ages for --as-of."""
 
+import shutil
 import time
 from collections import Counter
 from pathlib import Path
@@ -123,6 +124,26 @@ def test_what_an_edit_to_the_models_would_change():
     assert "several tables" in cli("diff", "summary", "--against", "try", code=2).stderr
     assert "give one of" in cli("diff", "keyed", code=2).stderr
 
+    lines = cli("diff", "--against", "try", code=1).stdout.splitlines()
+    assert lines[0].startswith("models.broken has failed in ")
+    assert lines[1:] == [
+        "models.keyed: 0 added, 0 removed, 1 changed",
+        "models.new: new, with 1 row",
+        "models.unkeyed: 0 added, 1 removed, 0 changed",
+        "models.wider: 0 added, 0 removed, 1 changed; new columns: change",
+        "",
+        "Differences in 5 of 10 tables.",
+        "To see the rows of one: gridlake diff models.keyed --against try",
+    ]
+    backwards = records("diff", "--lake", "try", "--against", "lake", code=1)
+    assert [(table["change"], table["removed"], table["gone_columns"]) for table in backwards] == [
+        ("failed", None, []),
+        ("changed", 0, []),
+        ("gone", 1, []),
+        ("changed", 0, []),
+        ("changed", 0, ["change"]),
+    ]
+
 
 def test_as_of_takes_an_age():
     gridlake.peel(write("a.txt", "@\n"))
@@ -156,6 +177,15 @@ def test_a_column_of_another_type_is_named_and_compared():
     done = cli("diff", "models.list", "--against", "try", "--json", code=1)
     assert done.stdout == '{"change":"changed","before":{"b":"2"},"a":1,"b":"[2]"}\n'
     assert "b (integer -> integer[])" in done.stderr
+    assert records("diff", "--against", "try", code=1)[2] == {
+        "table": "models.same",
+        "change": "changed",
+        **dict.fromkeys(CHANGES, 0),
+        "new_columns": [],
+        "gone_columns": [],
+        "retyped_columns": [{"name": "b", "before": "integer", "after": "decimal(2,1)"}],
+        "error": None,
+    }
 
 
 def test_a_run_in_both_states_is_compared_if_its_definition_has_changed():
@@ -171,3 +201,77 @@ def test_a_run_in_both_states_is_compared_if_its_definition_has_changed():
         ("added", "b.txt"),
         ("changed", "a.txt"),
     ]
+
+
+def changed_tables(*flags):
+    """By each table that differs: the counts of its added, removed and changed rows."""
+    tables = records("diff", *flags, code=1)
+    return {table["table"]: tuple(table[change] for change in CHANGES) for table in tables}
+
+
+def test_one_off_runs_ids_and_times_are_no_differences():
+    models = {
+        "renamed": "-- stored\nselect run_id as made_by, rounds from peel.summary",
+        "timed": "select run_id, finished_at from runs where is_current",
+    }
+    export = '[export]\nto = "out"\ntables = ["peel.rounds", "runs", "inputs", "health"]'
+    project(models, grids={"a": "@@@\n" * 3}, more=export)
+    cli("run")
+    cli("run", "--force")
+    then = now()
+    cli("peel", write("other.txt", "@\n"))
+    cli("regions", "other.txt")
+    cli("run", "--trial", "--lake", "elsewhere/try")
+
+    for flags in (("--against", "elsewhere/try"), ("--as-of", then)):
+        assert cli("diff", *flags).stdout == "No differences in 6 tables.\n"
+    assert records("diff", "--against", "elsewhere/try") == []
+    for table in ("peel.rounds", "models.renamed"):
+        assert records("diff", table, "--against", "elsewhere/try") == []
+    # These two are not about the project, and so count the one-off runs.
+    assert "1 removed" in cli("diff", "regions.cells", "--against", "elsewhere/try", code=1).stdout
+    assert "1 added" in cli("diff", "peel.rounds", "--as-of", then, code=1).stdout
+
+    Path("gridlake.toml").unlink()
+    whole = changed_tables("--against", "elsewhere/try")
+    assert whole["peel.cells"] == whole["regions.summary"] == (0, 1, 0)
+    assert "peel.rounds" not in whole  # it is a view
+
+
+def test_an_edit_to_a_pipeline_that_a_one_off_command_has_tried():
+    write("toy/summary.sql", "select 1 as n")
+    write("toy/marked.sql", "-- key: row, col\nselect row, col, col as mark from cells")
+    write("toy/dropped.sql", "select 1 as n")
+    write("in/a.txt", "AB\n")
+    write("in/b.txt", "A\n")
+    write("gridlake.toml", '[jobs.own]\npipeline = "toy"\ninputs = "in"\nsettle = 0\n')
+    cli("run")
+    shutil.copytree("lake", "copy/lake")  # as in another checkout of the project
+    then = now()
+    # The two cells of a.txt swap their marks, which a careless sum of hashes would not notice.
+    swapped = "select row, col, max(col) over () - col as mark from cells"
+    write("toy/marked.sql", f"-- key: row, col\n{swapped}")
+    Path("toy/dropped.sql").unlink()
+    cli("apply", "toy", "in/a.txt")
+    cli("run", "--trial", "--lake", "try")
+
+    expected = {"toy.dropped": (0, 2, 0), "toy.marked": (0, 0, 2)}
+    assert changed_tables("--against", "try") == expected
+    assert "2 removed" in cli("diff", "dropped", "--against", "try", code=1).stdout
+    assert records("diff", "--against", "copy/lake") == []
+    cli("run")
+    assert changed_tables("--as-of", then) == expected
+
+
+def test_a_job_that_takes_the_place_of_another():
+    project(grids={"a": "@\n"})
+    cli("run")
+    write("gridlake.toml", '[jobs.patches]\npipeline = "regions"\ninputs = "inbox"\nsettle = 0\n')
+    cli("run", "--trial", "--lake", "try")
+    tables = changed_tables("--against", "try")
+    assert (tables["peel.summary"], tables["regions.summary"]) == ((0, 1, 0), (1, 0, 0))
+
+    cli("peel", "inbox/a.txt", "--lake", "only_one_offs")
+    tables = changed_tables("--lake", "only_one_offs", "--against", "try")
+    assert tables["regions.summary"] == (1, 0, 0)
+    assert "peel.summary" not in tables

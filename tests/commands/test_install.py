@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -90,3 +91,20 @@ def test_duckdb_1_reads_the_catalog():
     )
     shown = run(sys.executable, "-c", script, f"select {counts}", env={"PYTHONPATH": "old"})
     assert shown == f"1.5.0 {query(f'select {counts}')}\n"
+
+
+def test_the_manual_s_lines_turn_on_completion():
+    manual = (ROOT / "docs" / "commands.md").read_text()
+    lines = {
+        shell: line for line, shell in re.findall(r"`([^`]*_COMPLETE=(\w+)_source.*)`", manual)
+    }
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path}
+    press_tab = "COMP_WORDS=(gridlake diff --ag); COMP_CWORD=2; _gridlake_completion gridlake"
+    script = f'{lines.pop("bash")}; {press_tab}; echo "${{COMPREPLY[@]}}"'
+    assert run("bash", "-c", script, env=environment) == "--against\n"
+
+    assert set(lines) == {"zsh", "fish"}
+    for shell in lines:  # they may not be installed
+        source = run("gridlake", env=environment | {"_GRIDLAKE_COMPLETE": f"{shell}_source"})
+        assert f"_GRIDLAKE_COMPLETE={shell}_complete" in source

@@ -1,138 +1,230 @@
-"""The work of `gridlake diff`: saving a table's two states, and showing how they differ."""
+"""The work of `gridlake diff`: choosing what to compare, and showing how it differs."""
 
+import json
+import shlex
 import sys
 import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from gridlake.base.connection import Relation, new_connection, querying
+from gridlake.base import machine
+from gridlake.base.connection import Connection, new_connection
 from gridlake.base.errors import QueryError, UsageError
-from gridlake.base.progress import showing_progress
-from gridlake.base.text import counted, literal, printable, show_table, tell
-from gridlake.cli.session import Session
+from gridlake.base.text import counted, printable, show_table, tell
 from gridlake.lake import result_files
 from gridlake.lake.comparing import CHANGES, Comparison
+from gridlake.lake.snapshot import Snapshot
+from gridlake.lake.store import CONFIG_NAME, Lake
+from gridlake.project import config, differences, lake_states
+from gridlake.project.definition import Project
+from gridlake.project.differences import Difference, SavedTable, Saver
 from gridlake.spec import lineage
-from gridlake.spec.model import LAKE_SCHEMA, Model
+from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA
 
 _FIRST_ROWS = 10
 _RETYPED = "columns of another type"
 
 
-def _full_name(name: str, sides: list[Session]) -> str:
-    known = sides[0].snapshot.tables() | sides[1].snapshot.tables()
-    for side in sides:
-        for full_name, entry in side.snapshot.models.items():
-            if entry.error and name in (full_name, entry.source.name):
-                raise QueryError(f"{full_name} has failed in {side.lake.root}: {entry.error}")
-    found = [each.full_name for each in lineage.named(known, [name])]
-    if len(found) > 1:
-        raise UsageError(f"{name!r} stands for several tables; choose from {', '.join(found)}")
-    return found[0]
+@dataclass(frozen=True)
+class Request:
+    """The command's flags."""
+
+    lake: str | None
+    as_of: str | None
+    against: str | None
+    memory: int | None
+    as_json: bool
+
+    @cached_property
+    def lakes(self) -> tuple[Lake, Lake]:
+        """That of the earlier state, and that of the later."""
+        return Lake.open(self.lake), Lake.open(self.against or self.lake)
+
+    @cached_property
+    def config(self) -> Path:
+        return Path(CONFIG_NAME).absolute()
+
+    def project_jobs(self) -> set[str]:
+        """The keys of the jobs that ./gridlake.toml has run in either lake."""
+        if not self.config.is_file():
+            return set()
+        return {key for lake in self.lakes for key in lake_states.declared_jobs(lake, self.config)}
+
+    def command_for(self, table: str) -> str:
+        """The command that shows the rows of one table."""
+        words = ["gridlake", "diff", table]
+        flags = {"--as-of": self.as_of, "--against": self.against, "--lake": self.lake}
+        for flag, value in flags.items():
+            if value:
+                words += [flag, value]
+        return shlex.join(words)
 
 
-def _names_runs(table: Model) -> bool:
-    """Whether its run_id stands for a job and an input. In `runs` it is the run itself."""
-    return "run_id" in map(str.lower, table.names) and table.full_name != "runs"
+@contextmanager
+def _saver(
+    request: Request, jobs: Collection[str], scratch: str, ignores_history: bool
+) -> Iterator[Saver]:
+    """Open both states, with only some of the project's jobs or else whole.
+
+    They are closed before anything is compared, for the memory that they hold.
+    """
+    memory, path = machine.memory_for_data(request.memory), request.config if jobs else None
+    with (
+        lake_states.opened(request.lakes[0], request.as_of, memory, path, jobs) as before,
+        lake_states.opened(request.lakes[1], None, memory, path, jobs) as after,
+    ):
+        yield Saver((before, after), Path(scratch), ignores_history)
 
 
-def _key(table: Model) -> list[str]:
-    key = [name.lower() for name in table.key]
-    if _names_runs(table) and "run_id" in key:
-        key = ["job", "input", *(name for name in key if name not in ("run_id", "job", "input"))]
-    return key
+def _connection_for_comparing(request: Request) -> Connection:
+    return new_connection(machine.memory_for_data(request.memory), preserve_insertion_order=False)
 
 
-def _shared_runs(table: Model, sides: list[Session]) -> set[str]:
-    """A run never changes, so one that both states have need not be read."""
-    before, after = (side.snapshot for side in sides)
-    definitions = [each.pipelines.get(table.schema) for each in (before, after)]
-    if None in definitions or len({each.fingerprint for each in definitions if each}) > 1:
-        return set()
-    return {run.run_id for run in before.current} & {run.run_id for run in after.current}
+def _counts(difference: Difference) -> str:
+    return ", ".join(f"{count:,} {change}" for change, count in difference.rows.items())
 
 
-def _query(table: Model, side: Session, shared: set[str]) -> str:
-    rows = f"from {table.sql_name} as own"
-    if shared:
-        runs = (run.run_id for run in side.snapshot.current if run.pipeline == table.schema)
-        own = [literal(run_id) for run_id in runs if run_id not in shared]
-        rows += f" where run_id in ({', '.join(own) or 'null'})"
-    if not _names_runs(table):
-        return rows
-    lacking = [name for name in ("job", "input") if name not in map(str.lower, table.names)]
-    if lacking:  # only a model can lack them
-        rows += f" left join {LAKE_SCHEMA}.runs on runs.run_id = own.run_id::varchar"
-    columns = [*(f"runs.{name}" for name in lacking), "own.* exclude (run_id)"]
-    return f"select {', '.join(columns if len(table.names) > 1 else columns[:-1])} {rows}"
+def _retyped(difference: Difference) -> list[str]:
+    return [f"{name} ({old} -> {new})" for name, old, new in difference.retyped_columns]
 
 
-def _save(side: Session, query: str, name: str, path: Path) -> None:
-    def write(rows: Relation) -> None:
-        result_files.write_parquet(rows, path)
+def _about_columns(difference: Difference) -> list[str]:
+    titles = {
+        "new columns": difference.new_columns,
+        "columns that have gone": difference.gone_columns,
+        _RETYPED: _retyped(difference),
+    }
+    return [f"{title}: {', '.join(columns)}" for title, columns in titles.items() if columns]
 
-    with querying(side.connection), showing_progress(name, side.connection) as progress:
-        side.router.answer(side.snapshot, query, write, progress)
 
-
-def _changed_types(before: Model | None, after: Model | None) -> list[str]:
-    """Each column whose type differs between a table's two states, in words."""
-    if not (before and after):
-        return []
-    earlier = {column.name.lower(): column.type for column in before.columns}
-    return [
-        f"{column.name} ({earlier[column.name.lower()]} -> {column.type})"
-        for column in after.columns
-        if earlier.get(column.name.lower(), column.type) != column.type
+def _show_rows(difference: Difference, comparison: Comparison) -> None:
+    lines = [f"{difference.table}: {_counts(difference)}", *_about_columns(difference)]
+    changed = [
+        f"{comparison.names[place]} ({counted(rows, 'row')})"
+        for place, rows in comparison.changed_columns().items()
     ]
+    if changed:
+        lines.append(f"columns that changed: {', '.join(changed)}")
+    print("\n".join(map(printable, lines)))
+    for change, count in difference.rows.items():
+        if count:
+            rows = comparison.for_people(change).limit(_FIRST_ROWS)
+            print(f"\n{change}" + (f", the first {_FIRST_ROWS}" if count > _FIRST_ROWS else ""))
+            show_table(rows.columns, rows.fetchall())
 
 
-def _show(comparison: Comparison, name: str, counts: dict[str, int], retyped: list[str]) -> None:
-    print(printable(f"{name}: {', '.join(f'{counts[each]:,} {each}' for each in CHANGES)}"))
-    names = comparison.names
-    changed = comparison.changed_columns().items()
-    for title, columns in {
-        "new columns": [names[at] for at in comparison.new],
-        "columns that have gone": [names[at] for at in comparison.gone],
-        _RETYPED: retyped,
-        "columns that changed": [f"{names[at]} ({counted(rows, 'row')})" for at, rows in changed],
-    }.items():
-        if columns:
-            print(printable(f"{title}: {', '.join(columns)}"))
-    for change in (each for each in CHANGES if counts[each]):
-        rows = comparison.for_people(change).limit(_FIRST_ROWS)
-        print(
-            f"\n{change}" + (f", the first {_FIRST_ROWS}" if counts[change] > _FIRST_ROWS else "")
-        )
-        show_table(rows.columns, rows.fetchall())
+def _full_name(name: str, snapshots: Sequence[Snapshot]) -> str:
+    differences.require_working(name, snapshots)
+    known = snapshots[0].tables() | snapshots[1].tables()
+    names = [table.full_name for table in lineage.named(known, [name])]
+    if len(names) > 1:
+        raise UsageError(f"{name!r} stands for several tables; choose from {', '.join(names)}")
+    return names[0]
 
 
-def show_differences(name: str, before: Session, after: Session, as_json: bool) -> bool:
-    """Gives whether there are any."""
-    sides = [before, after]
-    name = _full_name(name, sides)
-    tables = [side.snapshot.tables().get(name) for side in sides]
-    latest = tables[1] or tables[0]
-    assert latest
-    shared, retyped = _shared_runs(latest, sides), _changed_types(*tables)
+def _jobs_for_table(name: str, request: Request) -> set[str]:
+    """The project's jobs, if a table of the project is compared between two of its lakes.
+
+    Otherwise there are none, and all runs count, as they do in `gridlake sql`.
+    """
+    jobs = request.project_jobs() if request.against else set()
+    if not all(lake_states.owner_of_jobs(lake, request.config, jobs) for lake in request.lakes):
+        return set()
+    schemas = {LAKE_SCHEMA, PROJECT_SCHEMA, *(key.partition("/")[0] for key in jobs)}
+    snapshots = [Snapshot.of(lake) for lake in request.lakes]
+    tables = snapshots[0].tables() | snapshots[1].tables()
+    # A one-off run of an edited pipeline may hide a table that the project's definition has.
+    is_hidden = not any(name in (table.full_name, table.name) for table in tables.values())
+    if is_hidden or tables[_full_name(name, snapshots)].schema in schemas:
+        return jobs
+    return set()
+
+
+def show_table_differences(name: str, request: Request) -> bool:
+    """Show the rows of one table that differ. Gives whether anything does."""
+    jobs = _jobs_for_table(name, request)
     with tempfile.TemporaryDirectory() as scratch:
-        paths = [Path(scratch, f"{state}.parquet") for state in ("before", "after")]
-        for side, other, table, path in zip(sides, sides[::-1], tables, paths, strict=True):
-            if table:
-                _save(side, _query(table, side, shared), name, path)
-            else:  # it is new, or has gone
-                _save(other, f"{_query(latest, other, set())} limit 0", name, path)
-        for side in sides:
-            side.connection.close()  # for the memory that it holds
-        with new_connection(after.memory) as connection, querying(connection):
-            connection.execute("set preserve_insertion_order = false")
-            with showing_progress(name, connection):
-                comparison = Comparison.of(connection, paths[0], paths[1], _key(latest))
-            counts = {change: comparison.count(change) for change in CHANGES}
-            if as_json:
-                if retyped:
-                    tell("note", f"{_RETYPED}: {', '.join(retyped)}")
+        with _saver(request, jobs, scratch, ignores_history=bool(jobs)) as saver:
+            saved = saver.save(_full_name(name, [state.snapshot for state in saver.states]))
+        with (
+            _connection_for_comparing(request) as connection,
+            saved.compared(connection) as (difference, comparison),
+        ):
+            if request.as_json:
+                if difference.retyped_columns:
+                    tell("note", f"{_RETYPED}: {', '.join(_retyped(difference))}")
                 for change in CHANGES:
                     sys.stdout.writelines(result_files.json_lines(comparison.records(change)))
             else:
-                _show(comparison, name, counts, retyped)
-    return any(counts.values()) or bool(comparison.new or comparison.gone or retyped)
+                _show_rows(difference, comparison)
+    return difference.has_changes
+
+
+def _line(difference: Difference) -> str:
+    if difference.error:
+        cause = difference.error.splitlines()[0]
+        return cause if cause.startswith(difference.table) else f"{difference.table}: {cause}"
+    if difference.change == "changed":
+        return (
+            f"{difference.table}: {'; '.join([_counts(difference), *_about_columns(difference)])}"
+        )
+    rows = counted(sum(difference.rows.values()), "row")
+    return f"{difference.table}: {difference.change}, with {rows}"
+
+
+def _as_record(difference: Difference) -> dict[str, object]:
+    return {
+        "table": difference.table,
+        "change": difference.change,
+        **{change: difference.rows.get(change) for change in CHANGES},
+        "new_columns": difference.new_columns,
+        "gone_columns": difference.gone_columns,
+        "retyped_columns": [
+            {"name": name, "before": old, "after": new}
+            for name, old, new in difference.retyped_columns
+        ],
+        "error": difference.error,
+    }
+
+
+def _compare_project(request: Request) -> list[Difference]:
+    """Compare each of the project's tables. One that cannot be read spoils no other."""
+    jobs = request.project_jobs()
+    project = config.load(request.config, alerting=False) if jobs else Project(Path(), [])
+    saved: list[SavedTable] = []
+    results: dict[str, Difference] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        with _saver(request, jobs, scratch, ignores_history=True) as saver:
+            names = differences.tables_of(project, [state.snapshot for state in saver.states])
+            for name in names:
+                try:
+                    saved.append(saver.save(name))
+                except QueryError as error:
+                    results[name] = Difference(name, "failed", error=str(error))
+        with _connection_for_comparing(request) as connection:
+            for table in saved:
+                with table.compared(connection) as (difference, _):
+                    results[table.name] = difference
+    return [results[name] for name in names]
+
+
+def show_project_differences(request: Request) -> bool:
+    """Show a line for each of the project's tables that differs. Gives whether any does."""
+    compared = _compare_project(request)
+    differing = [table for table in compared if table.has_changes or table.change != "changed"]
+    for difference in differing:
+        print(
+            json.dumps(_as_record(difference)) if request.as_json else printable(_line(difference))
+        )
+    if request.as_json:
+        return bool(differing)
+    if not differing:
+        print(f"No differences in {counted(len(compared), 'table')}.")
+        return False
+    print(f"\nDifferences in {len(differing):,} of {counted(len(compared), 'table')}.")
+    if readable := [difference.table for difference in differing if not difference.error]:
+        print(printable(f"To see the rows of one: {request.command_for(readable[0])}"))
+    return True

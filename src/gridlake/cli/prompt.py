@@ -18,6 +18,7 @@ from prompt_toolkit.output import create_output
 from gridlake.base.errors import GridlakeError, UsageError, unknown
 from gridlake.base.parser import is_complete
 from gridlake.base.text import tell
+from gridlake.cli import table_listing
 from gridlake.cli.session import Session
 from gridlake.spec import lineage
 
@@ -76,10 +77,12 @@ def _obey(session: Session, text: str) -> None:
     if command == ".help":
         print(_HELP)
     elif command == ".tables":
-        lineage.overview(lineage.named(tables, names) or lineage.in_listing_order(tables.values()))
+        table_listing.overview(
+            lineage.named(tables, names) or lineage.in_listing_order(tables.values())
+        )
     elif command == ".schema":
         for table in lineage.named(tables, names) or lineage.in_listing_order(tables.values()):
-            lineage.describe(table)
+            table_listing.describe(table)
     else:
         raise UsageError(unknown("command", command, _COMMANDS))
 

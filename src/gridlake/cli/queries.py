@@ -90,28 +90,38 @@ def _as_record(table: Model) -> dict[str, object]:
 
 @flags.command(epilog=flags.example("tables", "tables regions.sides", "tables --graph peel"))
 @click.argument("table", required=False)
-@click.option("--graph", is_flag=True, help="Print what each table reads, as a Mermaid chart.")
+@click.option(
+    "--graph",
+    is_flag=True,
+    help="Print what each table reads, as a Mermaid chart. Beside a config, draw that project.",
+)
 @flags.as_json
 @flags.lake
 def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> None:
     """List the tables and the lake's models, or give the grain, columns and inputs of one."""
+    from gridlake.cli import mermaid, table_listing
     from gridlake.lake.snapshot import Snapshot
-    from gridlake.lake.store import Lake, locate
+    from gridlake.lake.store import CONFIG_NAME, Lake, locate
 
     if graph and as_json:
         raise UsageError("give only one of --graph and --json")
+    if graph and not table and Path(CONFIG_NAME).is_file():
+        from gridlake.cli.project_graph import chart_of_project
+
+        print(chart_of_project(Path(CONFIG_NAME)))
+        return
     known = Snapshot.of(Lake(locate(lake))).tables()
     chosen = lineage.named(known, [table]) if table else lineage.in_listing_order(known.values())
     if graph:
-        print(lineage.mermaid(lineage.upstream(known, chosen)))
+        print(mermaid.chart_of_tables(lineage.upstream(known, chosen)))
     elif as_json:
-        for each in chosen:
-            print(json.dumps(_as_record(each)))
+        for model in chosen:
+            print(json.dumps(_as_record(model)))
     elif table:
-        for each in chosen:
-            lineage.describe(each)
+        for model in chosen:
+            table_listing.describe(model)
     else:
-        lineage.overview(chosen)
+        table_listing.overview(chosen)
 
 
 @flags.command(epilog=flags.example("runs --job garden"))
@@ -138,31 +148,37 @@ def runs(job: str | None, as_json: bool, lake: str | None) -> None:
 
 @flags.command(
     epilog=flags.example(
-        "diff regions.class_metrics --as-of 1d", "diff models.habitat --against try"
+        "diff --against try",
+        "diff models.habitat --against try",
+        "diff regions.class_metrics --as-of 1d",
     )
 )
-@click.argument("table")
+@click.argument("table", required=False)
 @click.option("--as-of", metavar="TIME", help="Compare now with then: ISO, in UTC, or as in 1d.")
 @click.option("--against", metavar="DIR", help="Compare this lake, as before, with that one.")
 @flags.as_json
 @flags.memory
 @flags.lake
 def diff(
-    table: str,
+    table: str | None,
     as_of: str | None,
     against: str | None,
     as_json: bool,
     memory: int | None,
     lake: str | None,
 ) -> int:
-    """Show the rows of a table that were added, removed or changed. Exits 1 if there are any."""
-    from gridlake.cli.diff import show_differences
-    from gridlake.cli.session import Session
+    """Show the rows of a table that were added, removed or changed. Exits 1 if there are any.
+
+    With no TABLE, list those of the project's models and exported tables that differ.
+    """
+    from gridlake.cli.diff import Request, show_project_differences, show_table_differences
 
     if (as_of is None) == (not against):
         raise UsageError("give one of --as-of and --against")
-    before, after = Session(lake, None, as_of, memory), Session(against or lake, None, None, memory)
-    return int(interruptible(lambda: show_differences(table, before, after, as_json)))
+    request = Request(lake, as_of, against, memory, as_json)
+    if table is None:
+        return int(interruptible(lambda: show_project_differences(request)))
+    return int(interruptible(lambda: show_table_differences(table, request)))
 
 
 COMMANDS = [sql, diff, tables, runs]

@@ -263,10 +263,11 @@ class Plan:
     dropped: set[str]  # the files of the tables that it no longer has
 
 
-def _chosen(snapshot: Snapshot, project: Project, exporting: _Exporting) -> Iterator[Model]:
-    """The tables that a project exports. With a config, no earlier state of it has a say."""
-    assert project.export
-    wanted = project.export
+def chosen(snapshot: Snapshot, project: Project) -> tuple[list[Model], list[str]]:
+    """The tables that a project exports, and the names in its export that stand for no table.
+
+    With no [export], the default holds. With a config, no earlier state of it has a say.
+    """
     stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
     asked = {(job.pipeline.name, name) for job in project.all_jobs for name in job.requested_tables}
 
@@ -275,18 +276,19 @@ def _chosen(snapshot: Snapshot, project: Project, exporting: _Exporting) -> Iter
             return (table.schema, table.name) in asked
         return (table.schema, table.name) in stored | asked
 
-    if not wanted.tables:
+    if not (project.export and project.export.tables):
         schemas = [declared.pipeline_name for declared in project.config_jobs.values()]
         schemas = schemas or _pipelines_that_ran(snapshot)
-        for table in lineage.in_listing_order(snapshot.tables().values()):
-            if table.schema in schemas and (table.stored or is_stored(table)):
-                yield table
-    for name in wanted.tables:
+        listed = lineage.in_listing_order(snapshot.tables().values())
+        tables = [table for table in listed if table.schema in schemas]
+        return [table for table in tables if table.stored or is_stored(table)], []
+    tables, unknown = [], []
+    for name in project.export.tables:
         try:
-            yield from _meant(snapshot.tables(), [name], is_stored)
+            tables += _meant(snapshot.tables(), [name], is_stored)
         except UsageError:
-            error = LakeError(f"cannot export {name}: the lake has no such table")
-            exporting.done.errors[name] = error
+            unknown.append(name)
+    return tables, unknown
 
 
 def _obstacle(snapshot: Snapshot, project: Project, tables: Iterable[Model]) -> str | None:
@@ -306,7 +308,10 @@ def plan(snapshot: Snapshot, project: Project) -> Plan:
     wanted, versions = project.export, snapshot.versions(snapshot.models)
     holdings = Holdings(destination_of(snapshot.lake, wanted.to), project.owner)
     exporting = _Exporting(holdings, wanted.layout)
-    tables = {place_of(each, wanted.layout): each for each in _chosen(snapshot, project, exporting)}
+    exported, unknown = chosen(snapshot, project)
+    for name in unknown:
+        exporting.done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
+    tables = {place_of(table, wanted.layout): table for table in exported}
     behind = [
         table
         for table in tables.values()

@@ -1,9 +1,8 @@
-"""Choosing among tables, and showing them and what each reads."""
+"""Choosing among tables by their names, and finding what they read."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from gridlake.base.errors import UsageError, unknown
-from gridlake.base.text import printable, show_table
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, RESERVED, Model
 
 
@@ -45,41 +44,3 @@ def upstream(tables: Mapping[str, Model], chosen: Iterable[Model]) -> list[Model
             found[model.full_name] = model
             waiting += [tables[name] for name in model.reads if name in tables]
     return in_listing_order(found.values())
-
-
-def _label(text: str) -> str:
-    """Mermaid shows a character's code as that character, and never as markup."""
-    return "".join(char if char.isalnum() or char in "._ " else f"#{ord(char)};" for char in text)
-
-
-def mermaid(models: Sequence[Model]) -> str:
-    """A flowchart in which stored tables are cylinders, and views are boxes."""
-    ids: dict[str, str] = {}
-    lines = ["flowchart LR"]
-    for number, model in enumerate(models, 1):
-        plain = model.full_name.isascii() and model.name.isidentifier()
-        node = ids[model.full_name] = model.full_name if plain else f"table{number}"
-        label = f'"{_label(model.full_name)}"'
-        lines.append(f"    {node}[({label})]" if model.stored else f"    {node}[{label}]")
-    for model in models:
-        lines += [
-            f"    {ids[name]} --> {ids[model.full_name]}" for name in model.reads if name in ids
-        ]
-    return "\n".join(lines)
-
-
-def overview(tables: Iterable[Model]) -> None:
-    rows = [(each.full_name, each.kind, each.grain) for each in tables]
-    show_table(["table", "kind", "grain"], rows)
-
-
-def describe(table: Model) -> None:
-    print(printable(f"{table.full_name} ({table.kind}): {table.grain}"))
-    if table.reads:
-        print(printable(f"Reads {', '.join(table.reads)}."))
-    rows = [
-        (column.name, column.type, "key" if column.name in table.key else "", column.about)
-        for column in table.columns
-    ]
-    show_table(["column", "type", "key", "meaning"], rows)
-    print()
