@@ -51,6 +51,7 @@ lint: setup
 generate: setup
 	$(BIN)/python -m gridlake.spec.builtin > build/compiled.json
 	cat build/compiled.json > src/gridlake/spec/compiled.json
+	$(BIN)/python -m gridlake.lake.template src/gridlake/lake/template.duckdb
 	$(BIN)/python docs/generate.py
 
 bench: setup

@@ -17,6 +17,7 @@ from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module,
 from benchmarks.paths import hard_paths, paths, vast_paths
 from benchmarks.queries import change, diff, filters, history, vast, views
 from benchmarks.release import release
+from benchmarks.warm import warm
 from benchmarks.windows import dates, sparse_windows, windows
 from benchmarks.workloads import PIPELINE
 
@@ -156,7 +157,7 @@ SECTIONS = {
         *(views, filters, history, vast, change, diff),
         *(tables, memory, chain, shapes, landscape, places, awkward),
         *(windows, sparse_windows, dates, paths, hard_paths, vast_paths),
-        *(folders, calls, halo, delivery, country, release),
+        *(folders, calls, halo, delivery, country, release, warm),
     )
 }
 

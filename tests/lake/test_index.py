@@ -16,7 +16,7 @@ TOTAL = "select count(*), sum(removed) from peel.summary"
 
 @pytest.fixture
 def results(monkeypatch):
-    for module in ("lake.index", "lake.catalog", "engine.routes"):
+    for module in ("lake.index", "lake.contents", "engine.routes"):
         monkeypatch.setattr(f"gridlake.{module}.MANY_RUNS", 3)
     return gridlake.batch("peel", [write(f"{n}.txt", "@" * n) for n in range(1, 11)])
 

@@ -25,7 +25,7 @@ from gridlake.base.progress import QueryProgress
 from gridlake.base.syntax import Node
 from gridlake.base.text import identifier
 from gridlake.engine.references import references_in
-from gridlake.lake import catalog, views
+from gridlake.lake import contents, views
 from gridlake.lake.index import MANY_RUNS
 from gridlake.lake.records import RunHead, Stamp
 from gridlake.lake.snapshot import Snapshot
@@ -122,7 +122,7 @@ class _Needs:
         all_ids = {run.run_id for run in runs}
         if not (runs and conditions):
             return all_ids
-        stamps = catalog.rows_of_text(Stamp._fields, [run.stamp for run in runs])
+        stamps = contents.rows_of_text(Stamp._fields, [run.stamp for run in runs])
         try:
             terms = (syntax.expression_as_sql(self.connection, term) for term in conditions)
             passing = f"select run_id from ({stamps}) where ({') and ('.join(terms)})"
@@ -281,7 +281,7 @@ class _Front:
         for table in tables:
             if _is_a_model(table):
                 part = self.snapshot.models[table.full_name].part
-                rows = catalog.model_rows(connection, self.snapshot, table, part)
+                rows = contents.model_rows(connection, self.snapshot, table, part)
             else:
                 rows = table.no_rows() if table in routed else f"from lake.{table.sql_name}"
             self._execute(views.create(table, rows, bind=False))

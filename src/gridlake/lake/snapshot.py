@@ -15,7 +15,7 @@ from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import RESERVED, Model, Pipeline
 
-_LAYOUT = 9  # raise this with any change to the catalog's views, so that catalogs are rebuilt
+_LAYOUT = 10  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
 def _in_order(runs: Iterable[RunHead]) -> list[RunHead]:
@@ -171,7 +171,8 @@ class Snapshot:
             str(self.lake.root),
             self._history_digest,
             repr((self.models, self.health, self.declared)),
-            *(each.fingerprint for each in self.own_pipelines.values()),
+            # A pipeline's fingerprint leaves out its comments, which the catalog shows.
+            *map(repr, self.own_pipelines.values()),
             *run_ids,
         )
 

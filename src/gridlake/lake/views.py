@@ -103,6 +103,38 @@ def create(table: SqlFile, query: str, bind: bool = True) -> str:
     return f"create or replace view {table.sql_name} {options}as {query}\n"
 
 
+def _query_macro(table: SqlFile) -> str:
+    return f"internal.{identifier(f'query_of_{table.schema}.{table.name}')}()"
+
+
+def create_indirect(table: SqlFile) -> str:
+    """A view that runs whichever query `set_query` has given it last."""
+    return create(table, f"from query({_query_macro(table)})")
+
+
+def set_query(table: SqlFile, query: str) -> str:
+    """Change the rows of a view from `create_indirect`, but not its columns or its comments.
+
+    The query is kept as text, so DuckDB parses it only when the view is read.
+    """
+    return f"create or replace macro {_query_macro(table)} as {literal(query)}"
+
+
+def comments(table: Model) -> Iterator[str]:
+    """Statements that give a table's view its grain, and its columns their comments."""
+    if table.grain:
+        yield f"comment on view {table.sql_name} is {literal(table.grain)}"
+    for column in table.columns:
+        if column.about:
+            name = f"{table.sql_name}.{identifier(column.name)}"
+            yield f"comment on column {name} is {literal(column.about)}"
+
+
+def set_fingerprint(fingerprint: str) -> str:
+    """A view that says what a catalog, or its template, was made from."""
+    return f"create or replace view internal.built as select {literal(fingerprint)}"
+
+
 def failing(table: SqlFile, message: str) -> str:
     """A view that gives an error, so that a query of a broken table says what is wrong."""
     return create(table, f"select null as broken where error({literal(message)})")
@@ -123,7 +155,7 @@ class Views:
     pipeline: Pipeline
     runs: Sequence[RunFiles]
     alone: bool = False  # for one run: its id is a constant, and so costs nothing to join or sort
-    bind: bool = False  # read the first file of each stored table at once
+    in_catalog: bool = False  # its template has the views, and a built-in's macros
     stamped: bool = True  # else the tables of one run show only their own columns
     only: Mapping[str, str] = field(default_factory=dict)  # by table: a condition on its rows
     _made: set[str] = field(default_factory=set)
@@ -163,6 +195,8 @@ class Views:
         return rows if all(lacking) else f"{rows}\nwhere {self._by_run(lacking, 'integer')} = 1"
 
     def _macros(self, names: Iterable[str]) -> Iterator[str]:
+        if self.in_catalog and self.pipeline.is_builtin:
+            return
         for name in names:
             if name not in self._macros_made:
                 self._macros_made.append(name)
@@ -238,7 +272,7 @@ class Views:
             query = _stamped(table, query, [f"{run_id}::enum({run_id})", job, input])
         else:
             query = in_order(table, query)
-        yield create(table, query, bind=self.bind and table.stored and bool(self.runs))
+        yield set_query(table, query) if self.in_catalog else create(table, query, bind=False)
 
     def provide(self, names: Iterable[str], macros: Iterable[str] = ()) -> None:
         """Make the views of some tables and of all that those read, and then some macros."""
