@@ -144,6 +144,11 @@ def test_a_logarithmic_scale_has_plain_numbers():
     assert "<!-- 10,000 -->" in Path("a.svg").read_text()
 
 
+@pytest.mark.parametrize(("middle", "scale"), [(10, "log"), (5000, "linear")])
+def test_the_scale_is_logarithmic_only_if_most_numbers_are_small(draw, middle, scale):
+    assert draw(row_of(1, middle, 10_000)).axes[1].get_yscale() == scale
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
@@ -152,6 +157,7 @@ def test_a_logarithmic_scale_has_plain_numbers():
         (["'10'", "'x'", "'9'"], ["9", "10", "x"]),
         (["[1, 2]"], ["[1, 2]"]),
         (["7", "7"], ["7"]),
+        (["0.3", "0.1::double + 0.2"], ["0.3", "0.30000000000000004"]),
         (["'inf'::double", "'nan'"], ["inf", "no data"]),
         (["null::integer"], ["no data"]),
     ],
@@ -245,8 +251,10 @@ def test_a_run_with_no_grid_says_so(name):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_plot_gives_the_command_that_draws_a_users_pipeline(suffix):
-    refusal = cli("plot", run_id_of("route"), "-o", f"a.{suffix}", code=2).stderr
+def test_plot_gives_the_command_that_draws_a_users_pipeline(suffix, lake, monkeypatch):
+    run_id = run_id_of("route")
+    monkeypatch.delenv("GRIDLAKE_LAKE")
+    refusal = cli("plot", run_id, "--lake", lake, "-o", f"a.{suffix}", code=2).stderr
     cli(*shlex.split(refusal.splitlines()[-1])[1:])
     assert Path(f"map.{suffix}").exists()
 

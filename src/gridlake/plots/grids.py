@@ -1,9 +1,12 @@
 """The grid that a run's cells lie on, and what to tell the user if it has none."""
 
+import shlex
 from typing import Any
 
 from gridlake.base.errors import UsageError
+from gridlake.base.text import identifier
 from gridlake.engine.published import StoredRun
+from gridlake.lake.store import locate
 from gridlake.spec.column_types import is_number
 
 
@@ -34,6 +37,9 @@ def drawing_command(run: StoredRun, suffix: str) -> str:
         ]
         is_a_grid = {"row", "col"} <= set(names) and set(table.key) <= {"run_id", "row", "col"}
         if is_a_grid and others:  # the last such table is the nearest to the pipeline's result
-            table_name, value = table.full_name, others[0].name
+            table_name, value = table.full_name, identifier(others[0].name)
     query = f"select run_id, row, col, {value} from {table_name}"
-    return f'gridlake sql "{query}" --run {run.manifest.run_id} -o map.{suffix}'
+    command = ["gridlake", "sql", query, "--run", run.manifest.run_id, "-o", f"map.{suffix}"]
+    if run.lake.root.resolve() != locate(None):
+        command += ["--lake", str(run.lake.root)]
+    return shlex.join(command)

@@ -195,4 +195,5 @@ def new_figure() -> Figure:
 def save(figure: Figure, target: Path) -> None:
     """Write a picture in the format of its suffix, whole or not at all."""
     with replacing_output(target) as draft, drawing_style():
-        figure.savefig(draft, format=target.suffix.lower().lstrip("."))
+        # Beside a map of fixed proportions, the layout can push a label over the figure's edge.
+        figure.savefig(draft, format=target.suffix.lower().lstrip("."), bbox_inches="tight")

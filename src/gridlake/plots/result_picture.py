@@ -1,5 +1,6 @@
 """The picture of a query's result: classes with a legend, or numbers with a colour scale."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -37,7 +38,7 @@ _BOOLEANS = {"false": "#b4c3d6", "true": "#c8372d"}
 _INFINITIES = {-np.inf: "#f2a7d3", np.inf: "#d62728"}  # neither is on the scale
 _WITHOUT_A_RUN = "; to draw the result by its rows and cols alone, leave out run_id"
 _DATES = dates.date2num([date(1000, 1, 1), date(9000, 1, 1)])  # type: ignore[no-untyped-call]
-_LARGEST = 1e300  # beyond which the arithmetic of a scale overflows
+_LARGEST = 1e150  # beyond which the arithmetic of a scale overflows
 
 
 def _on_the_grid(cells: ResultCells, run: StoredRun) -> tuple[Extent, Window]:
@@ -69,6 +70,8 @@ def _around(cells: ResultCells) -> tuple[Extent, Window]:
 
 @dataclass
 class _Painter:
+    """Draws a result's cells, which lie in `window` of the map `extent`."""
+
     canvas: Canvas
     cells: ResultCells
     column: ValueColumn
@@ -98,7 +101,7 @@ class _Painter:
             "select min(number) filter (isfinite(number)), max(number) filter (isfinite(number)), "
             f"count(*) from ({numbers})"
         ).fetchall()
-        if least == most:
+        if least is None or math.isclose(least, most, rel_tol=1e-12):
             self.paint_classes()
             return
         lowest, highest = _DATES if is_a_date else (-_LARGEST, _LARGEST)
@@ -114,7 +117,12 @@ class _Painter:
         )
 
     def paint_numbers(self, numbers: Array, least: float, most: float, is_a_date: bool) -> None:
-        scale = (colours.linear_scale if is_a_date else colours.fitting_scale)(least, most)
+        """Draw the sampled numbers, on a scale between the ends of all the finite ones."""
+        scale = colours.linear_scale(least, most)
+        # On a logarithmic scale, evenly spread numbers would be nearly all one colour.
+        are_mostly_small = (numbers < most / 10).sum() >= np.isfinite(numbers).sum() / 2
+        if are_mostly_small and not is_a_date:
+            scale = colours.fitting_scale(least, most)
         image = np.asarray(scale.to_rgba(numbers))[..., :3]
         off_the_scale = []
         for infinity, colour in _INFINITIES.items():
