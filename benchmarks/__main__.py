@@ -10,7 +10,7 @@ from benchmarks.bounded import shapes, tables, winding
 from benchmarks.calls import calls, halo
 from benchmarks.chains import chain
 from benchmarks.delivery import delivery
-from benchmarks.folders import folders
+from benchmarks.folders import cases, folders
 from benchmarks.idle import idle
 from benchmarks.landscape import awkward, country, landscape, places
 from benchmarks.measure import GRIDLAKE, Timing, gridlake, make, median, module, race, source, timed
@@ -157,7 +157,7 @@ SECTIONS = {
         *(views, filters, history, vast, change, diff),
         *(tables, memory, chain, shapes, landscape, places, awkward),
         *(windows, sparse_windows, dates, paths, hard_paths, vast_paths),
-        *(folders, calls, halo, delivery, country, release, warm),
+        *(folders, cases, calls, halo, delivery, country, release, warm),
     )
 }
 

@@ -50,5 +50,33 @@ def folders(scratch: Path) -> Iterator[Sequence[object]]:
     yield generations, ours.seconds, theirs.seconds, ratio, steps
 
 
+def cases(scratch: Path) -> Iterator[Sequence[object]]:
+    """`gridlake test`: what one more case of puzzle size, 140 x 140, adds to the command."""
+    yield "pipeline", "1 case, s", "11 cases, s", "each further case, s"
+    grid = source(scratch, "rolls", 140)
+    for name, options, table in (
+        ("life", 'alive = "@"', "summary"),
+        ("majority", "", "smoothed"),
+        ("core", "", "islands"),
+    ):
+        folder = shutil.copytree(_LIFE.with_name(name), scratch / "cases" / name)
+        shutil.rmtree(folder / "tests")
+        (folder / "tests/0/expected").mkdir(parents=True)
+        digits = grid.read_text().replace("@", "1").replace(".", "2")
+        (folder / "tests/0/input.txt").write_text(
+            digits if name == "majority" else grid.read_text()
+        )
+        (folder / "tests/0/options.toml").write_text(options)
+        (folder / f"tests/0/expected/{table}.csv").touch()
+        timed(GRIDLAKE, "test", folder, "--update")
+        for number in range(1, 11):
+            shutil.copytree(folder / "tests/0", folder / f"tests/{number}")
+        test_in = partial(timed, GRIDLAKE, "test")
+        many, one, _ = race(
+            partial(test_in, folder), partial(test_in, folder / "tests/0"), 3, False
+        )
+        yield name, one.seconds, many.seconds, (many.seconds - one.seconds) / 10
+
+
 if __name__ == "__main__":
     _in_plain_duckdb(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -17,7 +17,7 @@ every job and input. Keys are in bold. A *stored* table is Parquet that every ru
 is computed when it is queried, at [these costs](performance.md#queries), unless a run has stored it
 with [`--store`](lake.md#stored-or-computed). An *optional* one is stored only by the runs whose
 [options](landscape.md) call for it. `gridlake tables TABLE` names the tables that one reads, and
-`gridlake tables --graph` draws them all."""
+Outside a project, `gridlake tables --graph` draws them all."""
 
 
 def _kind(table: Model) -> str:

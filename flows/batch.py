@@ -17,7 +17,7 @@ import polars as pl
 from gridlake.base.errors import GridlakeError
 from gridlake.base.machine import release_memory
 from gridlake.base.threads import OutOfTimeError, checkpoint, interruptible
-from gridlake.engine import calls, checking
+from gridlake.engine import calls, checking, debugging
 from gridlake.engine.attempts import Attempt, StepResult, explained, with_retries
 from gridlake.engine.checking import audits_of, can_be_shared
 from gridlake.engine.job import LOAD
@@ -65,8 +65,8 @@ def _audit_together(runs: Sequence[Run]) -> set[str]:
     return set()
 
 
-def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
-    """All but publishing. It writes only in the runs' own folders, so it can be done anywhere."""
+def take_steps(batch: list[Attempt], executor: Executor) -> None:
+    """Load each input, write its tables, and run its audits and checks."""
     job = batch[0].job
     for attempt in batch:
         attempt.run = replace(
@@ -84,7 +84,17 @@ def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
     if job.checks:
         take("checks", ["audit"], _check)
 
+
+def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
+    """All but publishing. It writes only in the runs' own folders, so it can be done anywhere."""
+    take_steps(batch, executor)
     for attempt in batch:
+        if attempt.job.debug:
+            with _failing_alone(attempt):
+                attempt.debug_lines = debugging.list_steps(attempt)
+                debugging.keep_tables(attempt)
+                if attempt.error and LOAD in attempt.steps:
+                    attempt.manifest = _with_tables(attempt)
         if not attempt.error:
             with _failing_alone(attempt):
                 attempt.finished = with_retries(partial(_manifest, attempt))
@@ -135,10 +145,13 @@ def _take_step(
         if attempt.manifest.run_id in served:
             attempt.steps[name] = StepResult(None, seconds / len(going))
             continue
+        started = time.perf_counter()
         with _failing_alone(attempt):
             work = partial(_timed, name, alone, attempt)
             awaited = [attempt.steps[each] for each in after]
             attempt.steps[name] = executor.step(name, attempt.manifest.input, work, awaited)
+        if attempt.error:
+            attempt.failed_step = {name: time.perf_counter() - started}
 
 
 def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
@@ -196,20 +209,13 @@ def _check(attempt: Attempt) -> ManifestUpdate:
     return ManifestUpdate(checks=results)
 
 
-def _manifest(attempt: Attempt) -> Manifest:
+def _with_tables(attempt: Attempt) -> Manifest:
+    """The attempt's manifest, with the steps that it has taken and the tables that it has."""
     run, written = attempt.run, attempt.run.files().parts
     tables = {name: parts for name, parts in written.items() if name not in run.pipeline.called}
-    values = [value for result in attempt.steps.values() for value in result.values]
-    updates = [value for value in values if isinstance(value, ManifestUpdate)]
     return replace(
         attempt.manifest,
-        audited=run.settings.audit,
-        form={key: value for update in updates for key, value in update.form.items()},
-        notes=[note for update in updates for note in update.notes],
-        work={key: value for update in updates for key, value in update.work.items()},
-        checks={key: value for update in updates for key, value in update.checks.items()},
         steps={name: result.seconds for name, result in attempt.steps.items()},
-        summary=parquet.figures(run.pipeline.tables["summary"], tables["summary"]),
         tables={
             table: {os.path.basename(part): os.path.getsize(part) for part in parts}
             for table, parts in tables.items()
@@ -219,5 +225,24 @@ def _manifest(attempt: Attempt) -> Manifest:
             for table, parts in tables.items()
             for part in parts
         },
-        columns={table: run.pipeline.tables[table].names for table in tables},
+        columns={
+            name: table.names for name, table in run.pipeline.tables.items() if name in tables
+        },
+    )
+
+
+def _manifest(attempt: Attempt) -> Manifest:
+    """The manifest of an attempt that has taken all its steps."""
+    run, manifest = attempt.run, _with_tables(attempt)
+    values = [value for result in attempt.steps.values() for value in result.values]
+    updates = [value for value in values if isinstance(value, ManifestUpdate)]
+    summary = [f"{run.draft}/summary/{part}" for part in manifest.tables["summary"]]
+    return replace(
+        manifest,
+        audited=run.settings.audit,
+        form={key: value for update in updates for key, value in update.form.items()},
+        notes=[note for update in updates for note in update.notes],
+        work={key: value for update in updates for key, value in update.work.items()},
+        checks={key: value for update in updates for key, value in update.checks.items()},
+        summary=parquet.figures(run.pipeline.tables["summary"], summary),
     )

@@ -110,7 +110,10 @@ def _attempt(sharing: list[Input], attempts: Attempts, executor: Executor) -> It
         published = in_threads(to_the_lake, prepared, machine.cores())
         for item, start in zip(sharing, begun, strict=True):
             if isinstance(start, Attempt):
-                yield attempts.end(next(published))
+                attempt = next(published)
+                for line in attempt.debug_lines:
+                    executor.observer.tell("debug", line)
+                yield attempts.end(attempt)
             elif not (item.kept and start.status == "unchanged"):  # a note has named those
                 yield start
 

@@ -24,6 +24,7 @@ from gridlake.lake.records import digest
 _MOST_ROWS = 200
 _PROGRESS_SECONDS = 10
 _LEVELS = {
+    "debug": logging.INFO,
     "info": logging.INFO,
     "note": logging.WARNING,
     "warning": logging.WARNING,

@@ -59,8 +59,8 @@ def _cell(value: object) -> str:
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
 
 
-def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print columns, numbers to the right; a lone row that is too wide goes down the page."""
+def table_lines(names: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    """Lay out columns, numbers to the right; a lone row that is too wide goes down the page."""
     from rich import box  # slow to import, and `--json` needs none of it
     from rich.console import Console
     from rich.table import Table
@@ -81,7 +81,11 @@ def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
             table.add_row(_cell(name), _cell(value))
     with console.capture() as shown:
         console.print(table)
-    print("\n".join(line.rstrip() for line in shown.get().splitlines()))
+    return [line.rstrip() for line in shown.get().splitlines()]
+
+
+def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print("\n".join(table_lines(names, rows)))
 
 
 def counted(count: int, noun: str) -> str:

@@ -18,7 +18,7 @@ _GROUPS = {
     "Zones and sites": "zones zone_field zone_size zone_layer radius cut_out border",
     "If a file is refused or misread": "input_format encoding band header row_labels columns crs "
     "planar all_classes blank free card",
-    "What is run and kept": "force audit checks store timeout settle on_missing retain",
+    "What is run and kept": "debug force audit checks store timeout settle on_missing retain",
     "How it is run": "engine memory band_rows prefect dask dask_timeout",
     "Limits on an input": " ".join(each.name for each in Limits.declared()),
 }
@@ -114,4 +114,10 @@ memory = click.option(
     "--memory", metavar="SIZE", callback=_budget, help="Such as 2GB. Default: half of what is free."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
-settings = together(as_json, of(Settings))
+debug = click.option(
+    "--debug",
+    is_flag=True,
+    help="Print each step's rows and seconds. Keep a failed run's tables, and a loop's working "
+    "tables, for `sql --run`.",
+)
+settings = together(as_json, debug, of(Settings))

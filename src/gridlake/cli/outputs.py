@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from gridlake.base.errors import ModelError
+from gridlake.base.errors import LakeError, ModelError
 from gridlake.base.text import printable, tell
 from gridlake.base.threads import interruptible
 from gridlake.cli import flags
@@ -73,6 +73,8 @@ def _write(writer: Callable[..., None], run_id: str, output: Path, lake: str | N
 
     opened = Lake.open(lake)
     run, target = History(opened).find(run_id), check_output(opened, output)
+    if run.has_failed:
+        raise LakeError(f"the run {run.run_id} failed, so only `sql --run` shows its tables")
     interruptible(lambda: writer(opened, run, target))
     print(output)
 

@@ -29,6 +29,7 @@ def _run(
     job: str | None,
     lake: str | None,
     as_json: bool,
+    debug: bool,
     values: Mapping[str, str],
     **keys: Any,
 ) -> int:
@@ -39,9 +40,8 @@ def _run(
 
     root = locate(lake)
     job = one_off_name(root, pipeline.name, job)
-    return run_and_report(
-        Project(root, [job_of(pipeline, job, paths, {**keys, **values})]), as_json
-    )
+    project = Project(root, [job_of(pipeline, job, paths, {**keys, **values})])
+    return run_and_report(project.debugged() if debug else project, as_json)
 
 
 def _on_paths(options: type[Options]) -> Callable[[Any], Any]:

@@ -1,4 +1,4 @@
-"""The commands that work on a project: init, run and serve."""
+"""The commands that work on a project: init, run, test and serve."""
 
 import json
 import os
@@ -13,6 +13,7 @@ import click
 
 from gridlake.base.errors import UsageError
 from gridlake.base.text import printable, show_table, tell
+from gridlake.base.threads import interruptible
 from gridlake.cli import flags
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def _write_template(what: str, folder: Path) -> list[Path]:
 @click.argument("folder", metavar="[DIR]", type=click.Path(path_type=Path), default=".")
 @click.option("--pipeline", metavar="NAME", help="Write only a pipeline, as DIR/pipelines/NAME.")
 def init(folder: Path, pipeline: str | None) -> None:
-    """Write a small project, with a job, a model and a check. Nothing is overwritten."""
+    """Write a small project, with a job, a model, a check and a test. Nothing is overwritten."""
 
     if pipeline is None:
         written, command = _write_template("project", folder), ["run", folder]
@@ -122,6 +123,7 @@ def run(
     trial: bool,
     lake: str | None,
     as_json: bool,
+    debug: bool,
     **keys: Any,
 ) -> int:
     """Run the jobs of a gridlake.toml once, and then its models, checks and export.
@@ -140,6 +142,8 @@ def run(
     project = load(config, overrides, names, lake, alerting=not trial)
     if not project.jobs:
         raise UsageError(f"{project.config}: {project.broken[0].error}")
+    if debug:
+        project = project.debugged()
     if dry_run:
         return 0 if _dry_run(project, as_json) else 1
     if trial:
@@ -149,6 +153,24 @@ def run(
             )
         return _trial(project, lake is not None, as_json)
     return run_and_report(project, as_json)
+
+
+@flags.command(epilog=flags.example("test", "test pipelines/life --update"))
+@click.argument("folder", type=click.Path(path_type=Path), required=False)
+@click.option("--update", is_flag=True, help="Write the expected files that a case has anew.")
+@click.option("--debug", is_flag=True, help="Print each step's rows and seconds.")
+def test(folder: Path | None, update: bool, debug: bool) -> int:
+    """Run the test cases of a pipeline or a project, and print the rows that differ.
+
+    FOLDER is that of a pipeline, a project or one case. With none, the cases are those of the
+    pipelines in ./gridlake.toml, and those of its models in ./tests.
+    """
+    from gridlake.base.connection import start_early
+
+    start_early()
+    from gridlake.cli.testing import run_cases
+
+    return interruptible(lambda: run_cases(folder, update, debug))
 
 
 @flags.command(epilog=flags.example("serve examples/gridlake.toml --port 4300"))
@@ -170,4 +192,4 @@ def serve(config: Path, port: int, lake: str | None) -> None:
     serve_jobs(project, Lake.create(project.lake), port)
 
 
-COMMANDS = [init, run, serve]
+COMMANDS = [init, run, test, serve]

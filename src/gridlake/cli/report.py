@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TextIO
 
+from gridlake.base.errors import AuditError
 from gridlake.base.progress import new_bar
 from gridlake.base.streams import printing_to_stderr
 from gridlake.base.text import printable, show_table, tell
@@ -56,6 +57,20 @@ def _show(job: Job, results: list[Result[Any]]) -> None:
     print()
 
 
+def _point_to_tables(job: Job, outcomes: list[Outcome]) -> None:
+    """Say how to look at the tables of a run that has failed, or at a loop's working tables."""
+    errors = [outcome.error for outcome in outcomes if isinstance(outcome, Failure)]
+    if not job.debug:
+        if any(isinstance(error, AuditError) for error in errors):
+            tell("note", "to look at the tables of a run that fails, give --debug")
+        return
+    for outcome in outcomes:
+        has_failed = isinstance(outcome, Failure)
+        if outcome.path and any(outcome.path.glob("*/" if has_failed else "*.*/")):
+            what = "its tables" if has_failed else "its working tables"
+            tell("note", f"{outcome.input}: `gridlake sql --run {outcome.run_id}` shows {what}")
+
+
 class Report(Observer):
     """Errors, notes and JSON go out as they come; people's tables after each job."""
 
@@ -101,7 +116,9 @@ class Report(Observer):
                 self.due = time.monotonic() + _SECONDS_BETWEEN_LINES
 
     def tell(self, level: Level, text: str) -> None:
-        if level != "info":
+        if level == "debug":
+            print(printable(text), file=sys.stderr)
+        elif level != "info":
             tell(level, text)
         elif not self.as_json:
             print(printable(text))
@@ -127,6 +144,7 @@ class Report(Observer):
                 "note", f"{job.name}: {more:,} more of its inputs have notes, which --json shows"
             )
         self.repeated = 0
+        _point_to_tables(job, outcomes)
         results = [each for each in outcomes if isinstance(each, Result)]
         if not results or self.as_json:
             return

@@ -112,6 +112,8 @@ def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str 
         return "its pipeline asks for the time or for chance"
     if settings.force:
         return "force is set"
+    if job.debug:
+        return "debug is set"
     if settings.audit and not current.audited:
         return "its run has not had the thorough audits"
     if lacking := job.requested_tables - current.tables.keys():
@@ -180,6 +182,8 @@ class Attempt:
     place: str = ""  # the file that it is at work on, and any round of a loop
     finished: Manifest | None = None  # once all its steps are taken
     error: GridlakeError | None = None
+    failed_step: dict[str, float] = field(default_factory=dict)  # its seconds, by its name
+    debug_lines: list[str] = field(default_factory=list)
 
 
 class Attempts:
@@ -228,6 +232,8 @@ class Attempts:
 
     def end(self, attempt: Attempt) -> Outcome:
         """The outcome of an attempt that has been published, or has failed."""
+        if attempt.manifest.tables:  # it has failed, and `--debug` keeps them
+            attempt.run.draft.rename(self._draft_of_failure(attempt.manifest))
         shutil.rmtree(attempt.run.folder, ignore_errors=True)
         if attempt.error:
             return self._failure(attempt.manifest, attempt.error)
@@ -273,6 +279,7 @@ class Attempts:
             threads=machine.cores(),
             stores=tables_written_by(self.job.plan),
             settings=self.job.settings,
+            debug=self.job.debug,
         )
 
     def _supersedes(self, run: Manifest) -> bool:
@@ -302,12 +309,16 @@ class Attempts:
         summary = self.job.loader.summary(**{each.name: run.summary[each.name] for each in figures})
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)
 
+    def _draft_of_failure(self, failed: Manifest) -> Path:
+        return self.workspace / failed.run_id
+
     def _record(self, failed: Manifest) -> Manifest:
         """Record a failure, unless the input is already failing in just this way."""
         last = repeated_failure(self.job, failed, self._history_of(failed.input).state())
-        if last and last.error == failed.error:
+        if last and last.error == failed.error and not failed.tables:
             return last
-        (draft := self._new_folder()).mkdir()
+        draft = self._draft_of_failure(failed)
+        draft.mkdir(exist_ok=True)
         self.lake.publish(draft, failed)
         return failed
 

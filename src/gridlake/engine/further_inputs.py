@@ -9,7 +9,7 @@ import duckdb
 
 from gridlake.base.connection import Connection, closed_connection
 from gridlake.base.errors import InputBusyError, InputError, UsageError
-from gridlake.base.text import identifier, quoted
+from gridlake.base.text import identifier
 from gridlake.engine import cells, grids
 from gridlake.engine.called import CalledSource
 from gridlake.engine.job import GivenFile, Job
@@ -21,15 +21,12 @@ from gridlake.readers import named_columns
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import Classes
 from gridlake.readers.grid import read_grid
-from gridlake.readers.named_columns import Records
+from gridlake.readers.named_columns import PLACE, Records
 from gridlake.readers.reading import Reading, faults_in
-from gridlake.spec import column_types
 from gridlake.spec.model import Model, Pipeline
 from gridlake.spec.options import FILE, GridOptions
 from gridlake.zones import layers
 from gridlake.zones.lining_up import lined_up
-
-_PLACE = "place of the record"  # a column that no table is likely to have
 
 
 def given_files(pipeline: Pipeline, keys: Mapping[str, Any]) -> dict[str, GivenFile]:
@@ -84,43 +81,22 @@ def _read_grid(run: Run, job: Job, table: Model, reading: Reading) -> Grid:
     return raster.on_the_map()
 
 
-def _refuse_misfits(connection: Connection, table: Model, records: Records) -> None:
-    given = connection.sql('from "given rows"')
-    for name, given_type in zip(given.columns, given.types, strict=True):
-        if (column := table.column(name)) and given_type != (
-            kind := connection.sqltype(column.type)
-        ):
-            value = identifier(name)
-            misfits = given.filter(column_types.is_a_misfit(value, kind))
-            if (
-                first := misfits.select(f'"{_PLACE}", {value}::varchar')
-                .order("1")
-                .limit(1)
-                .fetchall()
-            ):
-                [(place, text)] = first
-                cause = (
-                    f"{name} must be {column.type}, as {table.path} says, and not {quoted(text)}"
-                )
-                raise records.error(cause, place)
-
-
 def _broken_constraint(connection: Connection, table: Model, records: Records) -> InputError | None:
     """DuckDB says that some row has failed a check, and not which."""
     given = [column for column in table.own_columns if column.name.lower() in records.frame.columns]
     types = {identifier(column.name): column.type for column in given}
     typed = ", ".join(f"{name}::{kind} as {name}" for name, kind in types.items())
-    rows = connection.sql(f'select "{_PLACE}", {typed} from "given rows"')
+    rows = connection.sql(f'select "{PLACE}", {typed} from "given rows"')
     for condition in table.constraints:
         with suppress(duckdb.BinderException):  # it is about a column that has taken its default
-            [(place,)] = rows.filter(f"not {condition}").min(f'"{_PLACE}"').fetchall()
+            [(place,)] = rows.filter(f"not {condition}").min(f'"{PLACE}"').fetchall()
             if place is not None:
                 return records.error(f"this row fails {condition} in {table.path}", place)
     keys = "select constraint_column_names from duckdb_constraints() "
     keys += "where table_name = ? and constraint_type in ('PRIMARY KEY', 'UNIQUE')"
     for (names,) in connection.execute(keys, [table.name]).fetchall():
         key = ", ".join(map(identifier, names))
-        second = f'min("{_PLACE}", 2)[2] as place'
+        second = f'min("{PLACE}", 2)[2] as place'
         with suppress(duckdb.BinderException):
             whole = rows.filter(" and ".join(f"{identifier(name)} is not null" for name in names))
             [(place,)] = whole.aggregate(second, key).min("place").fetchall()
@@ -139,10 +115,11 @@ def _write_records(run: Run, table: Model, records: Records) -> None:
         for (name,) in connection.execute(needed, [table.name]).fetchall():
             if name.lower() not in records.frame.columns:
                 raise records.error(f"it has no column {name}, which {table.path} declares", None)
-        connection.register("given rows", records.frame.with_columns(records.places.alias(_PLACE)))
+        given = records.in_duckdb(connection)
+        given.create_view("given rows")
         try:
-            _refuse_misfits(connection, table, records)
-            rows = f'select * exclude ("{_PLACE}") from "given rows"'
+            records.refuse_misfits(connection, given, table.own_columns, table.path)
+            rows = f'select * exclude ("{PLACE}") from "given rows"'
             connection.execute(f"insert into {table.sql_name} by name {rows}")
         except duckdb.ConstraintException as error:
             cause = f"{str(error).removeprefix('Constraint Error: ').rstrip('.')} in {table.path}"

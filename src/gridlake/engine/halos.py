@@ -71,7 +71,7 @@ class _Banded:
         ):
             shown = querying.views_in(connection, run.pipeline, [files], True, table.sees_stamp)
             shown.only = only
-            with querying.ready_for(run, table, shown):
+            with querying.TableQuery(run, table, shown).ready():
                 yield connection, self._own_rows(band, str(table.query))
             shown.drop_macros()
 

@@ -19,7 +19,7 @@ from gridlake.spec.options import GridOptions, Options, Settings
 
 LOAD = "load"
 
-Level = Literal["info", "note", "warning", "error"]
+Level = Literal["debug", "info", "note", "warning", "error"]
 
 
 def _nothing(given: object) -> Sequence[str]:
@@ -84,6 +84,7 @@ class Job:
     folder: Path | None = None  # that of its config, at which its relative paths start
     inputs: Mapping[str, GivenFile] = field(default_factory=dict)  # the further ones, by name
     calls: Mapping[str, "Job"] = field(default_factory=dict)  # each callee's, by the call's name
+    debug: bool = False  # see debugging.py
 
     def changes_since(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """The earlier value of each option that has changed since a run with some `parameters`."""

@@ -50,7 +50,7 @@ def write(run: Run, source: Source, reading: Reading, encoding: str | None) -> N
         raise InputError("its file has gone, and its run did not keep its lines")
 
 
-def _write_parameters(run: Run, job: Job, height: int | None, width: int | None) -> None:
+def write_parameters(run: Run, job: Job, height: int | None, width: int | None) -> None:
     size = {"height": height, "width": width}
     run.write_row("parameters", **job.own_values, **size, **Georeference().columns())
 
@@ -60,13 +60,18 @@ def load(run: Run, job: Job, options: GridOptions, source: Source) -> ManifestUp
     reading = source.reading(run.settings)
     reading.form["format"] = "lines"
     write(run, source, reading, options.encoding)
-    _write_parameters(run, job, None, None)
+    write_parameters(run, job, None, None)
     return ManifestUpdate(form=reading.form, notes=reading.notes)
 
 
 def cut_grid(run: Run, job: Job, table: Model) -> Grid:
-    """Write `cells` by its query, and then again with a row for every cell of the grid."""
+    """Write `cells` by its query."""
     querying.write_table(run, table)
+    return complete_grid(run, job, table)
+
+
+def complete_grid(run: Run, job: Job, table: Model) -> Grid:
+    """Write `cells` again with a row for every cell, up to its greatest `row` and `col`."""
     rows = replace(run).tables
     ends = rows.scan(table.name).select(pl.len(), pl.max("row", "col").fill_null(0).clip(0) + 1)
     count, height, width = ends.collect().row(0)
@@ -80,7 +85,7 @@ def cut_grid(run: Run, job: Job, table: Model) -> Grid:
         raise InputError(f"{table.path} gives {error.cause}") from error
     shutil.rmtree(run.draft / table.name)
     cells.write_grid(run, table, grid)
-    _write_parameters(run, job, height, width)
+    write_parameters(run, job, height, width)
     if "step_lengths" in run.pipeline.given:
         step_lengths.write(run, grid, Reading(run.folder, run.settings))
     return grid

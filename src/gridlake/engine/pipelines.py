@@ -5,7 +5,7 @@ lines.py, and by further_inputs.py.
 """
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
@@ -212,6 +212,11 @@ def _plan(job: Job, wanted: Collection[str] | None = None) -> Plan:
     return {LOAD: plan[LOAD], **early, **plan}
 
 
+def planned(job: Job, wanted: Collection[str] | None = None) -> Job:
+    """Plan a job and its calls, for some tables or else for all that it stores."""
+    return calls.with_calls(replace(job, plan=_plan(job, wanted)), _job_of_callee)
+
+
 def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
     """A job with its options checked, and as yet with no inputs and no plan."""
     loader = loader_of(pipeline)
@@ -269,7 +274,7 @@ def _job_of_callee(caller: Job, call: Call, tables: Collection[str]) -> Job:
         pipeline=replace(callee, audits=audits),
         requested_tables=job.requested_tables.union(tables, with_twins),
     )
-    return calls.with_calls(replace(job, plan=_plan(job, needed)), _job_of_callee)
+    return planned(job, needed)
 
 
 def _given_files(job: Job, keys: Mapping[str, Any]) -> tuple[dict[str, GivenFile], dict[str, Any]]:
@@ -300,10 +305,11 @@ def job_of(
     keys: Mapping[str, Any],
     others: Sequence[str] = (),
     project: Path | None = None,
+    plan: Callable[[Job], Job] = planned,
 ) -> Job:
     """A key that is None is unset. `others` are further keys to suggest for a misspelling.
 
-    `project` is the folder of its config, if it has one.
+    `project` is the folder of its config, if it has one. A test case has its own way to `plan`.
     """
     name = pipeline.name if name is None else name
     _check_name(name)
@@ -324,10 +330,9 @@ def job_of(
     job = replace(
         job,
         paths=paths,
-        plan=_plan(job),
         checks=checks,
         parameters=job.parameters | of_files,
         folder=project,
         inputs=files,
     )
-    return calls.with_calls(job, _job_of_callee)
+    return plan(job)

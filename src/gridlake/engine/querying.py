@@ -1,8 +1,9 @@
 """Writing a run's table by its query and any loop, from the tables that are written so far."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,7 @@ from gridlake.base.connection import Connection, borrowed, use_schema
 from gridlake.base.errors import InputError, ModelError
 from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint
+from gridlake.engine.loop_log import LoopLog
 from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.lake import parquet
 from gridlake.lake.views import RunFiles, Views
@@ -96,13 +98,18 @@ def count_of(run: Run, given: str, path: str) -> int | None:
 
 
 @dataclass
-class _Loop:
-    """Fills the working tables of one table's loop."""
+class TableQuery:
+    """Makes all that one table's query reads: views, macros, and the working tables of its loop."""
 
     run: Run
     table: Model
-    connection: Connection
-    taken: Counter[str] = field(default_factory=Counter)  # how often each query has filled one
+    views: Views
+    taken: Counter[str] = field(default_factory=Counter)  # how often each step was taken
+    log: LoopLog = field(default_factory=LoopLog)
+
+    @property
+    def connection(self) -> Connection:
+        return self.views.connection
 
     def _tell(self, step: LoopStep, rounds: tuple[int, ...]) -> None:
         checkpoint()
@@ -120,45 +127,67 @@ class _Loop:
             if step.query and not self.connection.execute(test).fetchall():
                 return
             loops.start_round(self.connection, step, number)
-            self.follow(step.body, (*rounds, number))
+            self._follow(step.body, (*rounds, number))
             number += 1
 
-    def follow(self, steps: Iterable[LoopStep], rounds: tuple[int, ...] = ()) -> None:
-        """`rounds` are those of the loops around the steps, from the outermost."""
+    def _fill(self, step: LoopStep) -> None:
+        self.taken[f"{self.table.name}/{step.name}"] += 1
+        if not self.run.debug:
+            loops.fill(self.connection, step)
+            return
+        rows_before = self._count_rows(step) if step.adds else 0
+        started = time.perf_counter()
+        loops.fill(self.connection, step)
+        seconds = time.perf_counter() - started
+        self.log.add(step, self._count_rows(step) - rows_before, seconds)
+
+    def _count_rows(self, step: LoopStep) -> int:
+        return len(self.connection.sql(f"from temp.{identifier(str(step.fills))}"))
+
+    def _follow(self, steps: Iterable[LoopStep], rounds: tuple[int, ...] = ()) -> None:
+        """Take some steps. `rounds` are those of the loops around them, from the outermost."""
         for step in steps:
             with blaming(self.run.pipeline, step.path):
                 if step.fills:
                     self._tell(step, rounds)
-                    loops.fill(self.connection, step)
-                    self.taken[f"{self.table.name}/{step.name}"] += 1
+                    self._fill(step)
                 else:
                     self._repeat(step, rounds)
 
+    @contextmanager
+    def ready(self) -> Iterator[None]:
+        """The query can be run inside this block."""
+        table = self.table
+        self.views.provide([*table.reads, *table.calls], table.macros)
+        self._follow(table.loop)
+        if table.loop:
+            self.run.tell(table.name, table.path)
+        yield
+        loops.drop_working_tables(self.connection, table.loop)
 
-@contextmanager
-def ready_for(run: Run, table: Model, views: Views) -> Iterator[Counter[str]]:
-    """Make all that a table's query reads. Gives how often each step of its loop was taken."""
-    views.provide([*table.reads, *table.calls], table.macros)
-    loop = _Loop(run, table, views.connection)
-    loop.follow(table.loop)
-    if table.loop:
-        run.tell(table.name, table.path)
-    yield loop.taken
-    loops.drop_working_tables(views.connection, table.loop)
+    def save_for_debugging(self) -> None:
+        if self.run.debug and self.table.loop:
+            self.log.save(self.run, self.table, self.connection)
+
+
+def _write_by_query(run: Run, table: Model) -> ManifestUpdate:
+    with ExitStack() as after_an_error, views_of([run], stamped=table.sees_stamp) as views:
+        query = TableQuery(run, table, views)
+        # This is done outside the inner block, in which a timeout would interrupt it too.
+        after_an_error.callback(query.save_for_debugging)
+        with query.ready():
+            parts = in_parts(run, table, views.connection, f"({table.query}\n)")
+            run.write_parts(table.name, parts)
+            query.save_for_debugging()
+        after_an_error.pop_all()
+    return ManifestUpdate(work=dict(query.taken))
 
 
 def write_table(run: Run, table: Model) -> ManifestUpdate | None:
-    """By its query and any loop, or by its view."""
+    """Write a table by its query and any loop, or else by its view."""
     with blaming(run.pipeline, table.path):
-        if not table.is_for_one_run or run.published:
-            with views_of([run]) as views:
-                run.write_parts(table.name, rows_in_parts(run, table.name, views))
-            return None
-        with (
-            views_of([run], stamped=table.sees_stamp) as views,
-            ready_for(run, table, views) as taken,
-        ):
-            run.write_parts(
-                table.name, in_parts(run, table, views.connection, f"({table.query}\n)")
-            )
-        return ManifestUpdate(work=dict(taken))
+        if table.is_for_one_run and not run.published:
+            return _write_by_query(run, table)
+        with views_of([run]) as views:
+            run.write_parts(table.name, rows_in_parts(run, table.name, views))
+        return None

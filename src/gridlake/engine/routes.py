@@ -64,6 +64,8 @@ def _is_worth_routing(snapshot: Snapshot, table: Model) -> bool:
     if table.schema not in snapshot.pipelines or table.name == "summary":
         return False
     runs = _runs_of(snapshot, table)
+    if any(run.has_failed for run in runs):
+        return False  # only the catalog knows which tables `--debug` could not keep
     if len(runs) >= MANY_RUNS:
         return True
     if all(snapshot.lake.files(run).selection(table) for run in runs):

@@ -206,6 +206,7 @@ class Run:
     settings: Settings = field(default_factory=Settings)
     published: RunFiles | None = None  # set to compute more tables of a run that is in the lake
     is_scratch: bool = False  # its tables will not be published, as those of a call are not
+    debug: bool = False  # see debugging.py
     map_bands: MapBands | None = None  # set to have bands reported, or worked on elsewhere
     listener: Callable[[str, str], None] | None = None  # see `tell`
 
@@ -283,8 +284,9 @@ class Run:
         return self.folder / f"{table}-{part}.sha256"
 
     def checksum(self, table: str, part: str) -> str:
-        if os.path.getsize(part) > _LARGE_PART:
-            return self._checksum_file(table, os.path.basename(part)).read_text()
+        saved = self._checksum_file(table, os.path.basename(part))
+        if os.path.getsize(part) > _LARGE_PART and table in self.pipeline.tables:
+            return saved.read_text()
         return checksum(part)
 
     def save(self, value: Value) -> Saved[Value]:

@@ -14,7 +14,7 @@ import duckdb
 from gridlake.base.connection import Connection, borrowed, new_connection
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
-from gridlake.lake import contents, template, verify
+from gridlake.lake import contents, debug_tables, template, verify
 from gridlake.lake.records import parse_moment
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -133,7 +133,10 @@ def connect(
     )
     if run is not None or as_of is not None or jobs:
         connection = new_connection(memory, **settings)
-        return connection, _in_memory(connection, take_snapshot)
+        snapshot = _in_memory(connection, take_snapshot)
+        if run is not None:
+            debug_tables.show(connection, snapshot)
+        return connection, snapshot
 
     def start() -> tuple[Connection, str | None]:
         connection = new_connection(memory, **settings)

@@ -84,7 +84,9 @@ class Comparison:
                 f"{identifier(spelt[name]) if name in has[view] else 'null'}::{kind} as c{at}"
                 for at, (name, kind) in enumerate(zip(names, kinds, strict=True))
             )
-            connection.execute(f"create temp view {view} as select {', '.join(columns)} {rows}")
+            connection.execute(
+                f"create or replace temp view {view} as select {', '.join(columns)} {rows}"
+            )
         is_keyed = {name.lower() for name in key} <= has["before"] & has["after"]
         comparison = cls(
             connection,
@@ -118,7 +120,7 @@ class Comparison:
             values = ", ".join(f"c{at}: {side}.c{at}" for at in self._places)
             columns.append(f"case when {side}.{last} is not null then {{{values}}} end as {side}")
         self.connection.execute(
-            f"create temp table {table} as select {', '.join(columns)} "
+            f"create or replace temp table {table} as select {', '.join(columns)} "
             f"from {old} as old full join {new} as new on {same} "
             f"where old.{last} is null or new.{last} is null or {self._differ_in(self._places)}"
         )
@@ -156,7 +158,7 @@ class Comparison:
             else f"old is not null and new is not null and ({self._differ_in(doubles)})"
         )
         self.connection.execute(
-            "create temp table differences as "
+            "create or replace temp table differences as "
             "from alike where old is not null and new is not null "
             f"union all from others where not ({are_two}) "
             f"union all select old, null from others where {are_two} "

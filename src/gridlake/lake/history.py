@@ -189,7 +189,7 @@ class History:
         return [(each, run_id) for each in self.inputs.values() for run_id in each.run_ids]
 
     def find(self, prefix: str) -> Manifest:
-        """The good run whose id starts with `prefix`, current or not."""
+        """The run whose id starts with `prefix`, current or not. It must have tables."""
         found = [(each, run_id) for each, run_id in self.runs() if run_id.startswith(prefix)]
         if len(found) != 1:
             hint = "see `gridlake runs`" if found else "it may have been pruned"

@@ -90,7 +90,7 @@ def part_damage(lake: Lake, run: RunFolder, to_read: Collection[str] = ()) -> st
     """
     if run.manifest is None:
         return run.damage
-    if run.succeeded and (lost := definitions.damage_of(lake, run.manifest)):
+    if run.manifest.tables and (lost := definitions.damage_of(lake, run.manifest)):
         return lost
     any_newer = False
     for table, sizes in run.manifest.tables.items():
@@ -132,8 +132,8 @@ def sound_run(lake: Lake, pipeline: str, run_id: str) -> Manifest:
         raise LakeError(f"the lake has no run {run_id}; it may have been pruned")
     if damage := with_damage(lake, lake.ledger(), pipeline, run).damage:
         raise LakeError(damage_message(run_id, damage))
-    if run.manifest is None or not run.succeeded:
-        raise LakeError(f"the run {run_id} has no tables, because it failed")
+    if run.manifest is None or not run.manifest.tables:
+        raise LakeError(f"the run {run_id} has no tables, because it failed; --debug keeps them")
     return run.manifest
 
 

@@ -178,6 +178,11 @@ def figures(summary: Model, parts: list[str]) -> dict[str, Any]:
         return json_values.only_row(connection, rows, summary.own_columns)
 
 
+def row_count(part: Path) -> int:
+    with pa.OSFile(os.fsencode(part)) as file:
+        return int(ParquetFile(file).metadata.num_rows)
+
+
 def extent(part: str, column: str) -> tuple[float, float]:
     """The least and the greatest value of a column of numbers, by the file's statistics."""
     with pa.OSFile(os.fsencode(part)) as file:

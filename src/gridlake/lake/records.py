@@ -157,6 +157,11 @@ class RunHead:
         return Stamp(self.run_id, self.job, self.input)
 
     @property
+    def has_failed(self) -> bool:
+        """Only a whole manifest can be that of a failure."""
+        return False
+
+    @property
     def kept_definition(self) -> str:
         """The `definition` of its pipeline, as `Pipeline` gives that."""
         return "" if self.is_builtin else self.definition
@@ -197,6 +202,10 @@ class Manifest(RunHead):
     tables: dict[str, dict[str, int]] = field(default_factory=dict)  # with each part's size
     checks: dict[str, str | None] = field(default_factory=dict)
     checksums: dict[str, str] = field(default_factory=dict)  # by `table/part`
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status == "failed"
 
     def write(self, path: Path) -> None:
         path.write_bytes(seal(vars(self)))

@@ -133,6 +133,18 @@ def _anchored(folder: Path, option: Option, value: object) -> object:
     return value
 
 
+def with_paths_from(folder: Path, pipeline: Pipeline, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys of a job, with the path of each file taken from a folder."""
+    keys = dict(given)
+    for declared in (*pipelines.loader_of(pipeline).options.declared(), *Settings.declared()):
+        if declared.name in keys:
+            keys[declared.name] = _anchored(folder, declared, keys[declared.name])
+    for further in pipeline.inputs:
+        if isinstance(keys.get(further), str):
+            keys[further] = str(_from(folder, further, keys[further]))
+    return keys
+
+
 def _feeding_model(entry: _Entry, options: type[Options], models: Path | None) -> str | None:
     """The full name of the model that a job takes in place of files, if it takes one."""
     if entry.model is None:
@@ -204,12 +216,7 @@ class _Jobs:
         if not pipeline.is_builtin:  # a loop of the user's may have no end
             keys["timeout"] = self.timeout
         keys |= {key: value for key, value in given.items() if key not in _ENTRY_KEYS}
-        for declared in (*options.declared(), *Settings.declared()):
-            if declared.name in keys:
-                keys[declared.name] = _anchored(self.folder, declared, keys[declared.name])
-        for further in pipeline.inputs:
-            if isinstance(keys.get(further), str):
-                keys[further] = str(_from(self.folder, further, keys[further]))
+        keys = with_paths_from(self.folder, pipeline, keys)
         paths = [path_or_url("key 'inputs'", pattern) for pattern in entry.inputs]
         keys |= overrides
         job = pipelines.job_of(pipeline, name, paths, keys, _ENTRY_KEYS, self.folder)

@@ -9,6 +9,7 @@ from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.engine.job import Job
 from gridlake.lake.model_index import owner_of, read_index
 from gridlake.lake.records import FLOW, Declaration, digest, job_key
+from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
 Layout = Literal["single", "by_input"]
@@ -102,6 +103,15 @@ class Project:
         if not self.config:
             return list(self.jobs)
         return [declared.job for declared in self.config_jobs.values() if declared.job]
+
+    def empty_lake(self) -> Snapshot:
+        """A lake with no runs, which has the tables of the project's pipelines."""
+        empty = Snapshot(Lake(self.lake, dry_run=True), [], [], [], {})
+        return empty.with_pipelines(job.pipeline for job in self.all_jobs)
+
+    def debugged(self) -> "Project":
+        """The project as `--debug` runs it."""
+        return replace(self, jobs=[replace(job, debug=True) for job in self.jobs])
 
     def declaring(self, before: Mapping[str, Declaration]) -> dict[str, Declaration]:
         """The jobs that a lake's ledger holds, once this project's config has declared its own."""

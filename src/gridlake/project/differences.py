@@ -85,27 +85,18 @@ class SavedTable:
     @contextmanager
     def compared(self, connection: Connection) -> Iterator[tuple[Difference, Comparison]]:
         """Compare the two states. The rows that differ are in the connection for the block."""
-        try:
-            with querying(connection):
-                with showing_progress(self.name, connection):
-                    comparison = Comparison.of(connection, *self.files, self.key)
-                difference = Difference(
-                    self.name,
-                    "changed" if self.before and self.after else "new" if self.after else "gone",
-                    {change: comparison.count(change) for change in CHANGES},
-                    [comparison.names[place] for place in comparison.new],
-                    [comparison.names[place] for place in comparison.gone],
-                    self._retyped_columns(),
-                )
-                yield difference, comparison
-        finally:
-            _drop_temporary_tables(connection)
-
-
-def _drop_temporary_tables(connection: Connection) -> None:
-    listing = "select table_name, table_type from information_schema.tables"
-    for name, kind in connection.execute(f"{listing} where table_catalog = 'temp'").fetchall():
-        connection.execute(f"drop {'view' if kind == 'VIEW' else 'table'} {identifier(name)}")
+        with querying(connection):
+            with showing_progress(self.name, connection):
+                comparison = Comparison.of(connection, *self.files, self.key)
+            difference = Difference(
+                self.name,
+                "changed" if self.before and self.after else "new" if self.after else "gone",
+                {change: comparison.count(change) for change in CHANGES},
+                [comparison.names[place] for place in comparison.new],
+                [comparison.names[place] for place in comparison.gone],
+                self._retyped_columns(),
+            )
+            yield difference, comparison
 
 
 def tables_of(project: Project, snapshots: Sequence[Snapshot]) -> list[str]:

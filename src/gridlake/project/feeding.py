@@ -51,11 +51,9 @@ def _require_columns(model: Model) -> None:
 def check_model(project: Project, job: Job) -> None:
     """Refuse a model that lacks a column. Whatever else is wrong with it fails the job."""
     assert job.model and project.folders
-    empty = Snapshot(Lake(project.lake, dry_run=True), [], [], [], {})
-    empty = empty.with_pipelines(other.pipeline for other in project.all_jobs)
     with (
         suppress(ModelError),
-        models.as_view(empty, project.folders, job.model, None) as (_, tables),
+        models.as_view(project.empty_lake(), project.folders, job.model, None) as (_, tables),
     ):
         _require_columns(tables[job.model])
 

@@ -188,16 +188,20 @@ class ModelBuilder:
             router.answer(lake, f"select {columns} from {model.sql_name}", write, progress)
 
     def _check_key(self, model: Model, part: Path) -> None:
-        if not model.key:
-            return
-        bad_keys = model.bad_keys(f"({views.over_parts(model, [str(part)])})")
-        first = f"select columns(*)::varchar from ({bad_keys} order by all limit 1)"
-        if row := self.connection.execute(first).fetchone():
-            fault = "null" if None in row else "repeated"
-            values = ", ".join(
-                f"{name}={value}" for name, value in zip(model.key, row, strict=True)
-            )
-            raise ModelError(f"{model.path}: its key is {fault} ({values})")
+        if fault := fault_in_key(self.connection, model, part):
+            raise ModelError(fault)
+
+
+def fault_in_key(connection: Connection, model: Model, part: Path) -> str | None:
+    """Name the first key that is null or repeated in a file of a model's rows."""
+    if not model.key:
+        return None
+    bad_keys = model.bad_keys(f"({views.over_parts(model, [str(part)])})")
+    first = f"select columns(*)::varchar from ({bad_keys} order by all limit 1)"
+    if (row := connection.execute(first).fetchone()) is None:
+        return None
+    values = ", ".join(f"{name}={value}" for name, value in zip(model.key, row, strict=True))
+    return f"{model.path}: its key is {'null' if None in row else 'repeated'} ({values})"
 
 
 @dataclass
@@ -333,6 +337,21 @@ def _build(
 
 
 @contextmanager
+def as_views(
+    snapshot: Snapshot, folders: Folders, only: str | None = None, memory: int | None = None
+) -> Iterator[tuple[Connection, model_index.Index]]:
+    """A connection in which the models, or `only` one, are views over a snapshot.
+
+    Nothing is published. The index has the error of each model that cannot be built.
+    """
+    assert folders.models
+    sources, unreadable = _read_folder(snapshot.lake, folders.models)
+    with _builder(replace(snapshot, models={}), folders, memory, None) as builder:
+        builder.errors |= unreadable
+        yield builder.connection, builder.build(sources, only)
+
+
+@contextmanager
 def as_view(
     snapshot: Snapshot, folders: Folders, name: str, memory: int | None
 ) -> Iterator[tuple[Connection, dict[str, Model]]]:
@@ -340,14 +359,10 @@ def as_view(
 
     Nothing is published. Raises ModelError if the model cannot be built.
     """
-    assert folders.models
-    sources, unreadable = _read_folder(snapshot.lake, folders.models)
-    with _builder(replace(snapshot, models={}), folders, memory, None) as builder:
-        builder.errors |= unreadable
-        index = builder.build(sources, only=name)
+    with as_views(snapshot, folders, name, memory) as (connection, index):
         if name not in index or index[name].error:
             raise ModelError(index[name].error if name in index else f"{name} has no file")
-        yield builder.connection, snapshot.tables(index)
+        yield connection, snapshot.tables(index)
 
 
 def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> ModelChanges:

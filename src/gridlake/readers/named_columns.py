@@ -6,13 +6,18 @@ from dataclasses import dataclass
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
 
+from gridlake.base.connection import Connection, Relation
 from gridlake.base.errors import InputError
+from gridlake.base.text import identifier, quoted
 from gridlake.readers import formats, small_tables
 from gridlake.readers.delimited import no_thousands, spelled
 from gridlake.readers.reading import Reading, check_size
-from gridlake.readers.text import MISSING, NUMBER
-from gridlake.spec.column_types import is_number
-from gridlake.spec.model import Model
+from gridlake.readers.small_tables import SmallTable
+from gridlake.readers.text import MISSING, NUMBER, Line
+from gridlake.spec.column_types import is_a_misfit, is_number
+from gridlake.spec.model import Column, Model
+
+PLACE = "place of the record"  # a column that no table is likely to have
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,29 @@ class Records:
         if self.header_line:
             return InputError(cause, place or self.header_line)
         return InputError(f"record {place}: {cause}" if place else cause)
+
+    def in_duckdb(self, connection: Connection) -> Relation:
+        """The records, with their places in the column `PLACE`."""
+        return connection.from_arrow(self.frame.with_columns(self.places.alias(PLACE)))
+
+    def refuse_misfits(
+        self, connection: Connection, rows: Relation, columns: Sequence[Column], source: str
+    ) -> None:
+        """Raise InputError for a value of the `rows` that its column's type cannot hold.
+
+        `source` is the file that declares the columns.
+        """
+        given_types = dict(zip(rows.columns, rows.types, strict=True))
+        for column in columns:
+            name, kind = column.name.lower(), connection.sqltype(column.type)
+            if given_types.get(name, kind) == kind:
+                continue
+            misfits = rows.filter(is_a_misfit(identifier(name), kind))
+            first = misfits.select(f'"{PLACE}", {identifier(name)}::varchar').order("1").limit(1)
+            if misfit := first.fetchall():
+                [(place, text)] = misfit
+                cause = f"{name} must be {column.type}, as {source} says, and not {quoted(text)}"
+                raise self.error(cause, place)
 
 
 def _wanted(names: Sequence[str], table: Model, line: int | None = None) -> dict[str, int]:
@@ -57,17 +85,19 @@ def _of_text(reading: Reading, table: Model, encoding: str | None) -> Records:
     for name, place in _wanted(found.names, table, found.header.number).items():
         texts = [fields[place] if place < len(fields) else "" for _, fields in rows]
         if (column := table.column(name)) and is_number(column.type):
-            for (line, _), text in zip(rows, texts, strict=True):
-                if cause := no_thousands(text):
-                    raise found.error(cause, line, place)
-            texts = ["" if MISSING.fullmatch(text) else _as_number(text) for text in texts]
+            texts = [
+                "" if MISSING.fullmatch(text) else as_number(found, line, place, text)
+                for (line, _), text in zip(rows, texts, strict=True)
+            ]
         columns[name] = pl.Series([text or None for text in texts], dtype=pl.String)
     places = pl.Series([line.number for line, _ in rows], dtype=pl.Int64)
     return Records(pl.DataFrame(columns), places, found.header.number)
 
 
-def _as_number(field: str) -> str:
-    """With a decimal point, and with all of its digits."""
+def as_number(table: SmallTable, line: Line, place: int, field: str) -> str:
+    """Spell the field at some place in a line with a decimal point, and with all of its digits."""
+    if cause := no_thousands(field):
+        raise table.error(cause, line, place)
     text = spelled(field)
     return text.replace(",", ".") if NUMBER.fullmatch(text) else text
 

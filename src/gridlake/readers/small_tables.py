@@ -15,11 +15,12 @@ class SmallTable:
     names: list[str]
     body: list[Line]
 
-    def rows(self) -> Iterator[tuple[Line, list[str]]]:
-        """Each line and its fields, of which the last may be lacking."""
+    def rows(self, with_quoted_blanks: bool = False) -> Iterator[tuple[Line, list[str]]]:
+        """Each line that is not blank, and its fields, of which the last may be lacking."""
         for line in self.body:
             fields = split(line, self.separator)
-            if any(fields) and not (PROSE.match(line.text) and len(fields) != len(self.names)):
+            is_filled = any(fields) or (with_quoted_blanks and '"' in line.text)
+            if is_filled and not (PROSE.match(line.text) and len(fields) != len(self.names)):
                 if any(fields[len(self.names) :]):
                     cause = "this line has more fields than the header"
                     cause += "; quote a name that holds the separator"

@@ -177,7 +177,7 @@ def _joined(lines: Iterator[Line], separator: str, width: int) -> list[Line]:
         return list(islice(again, reader.line_num))
     taken = list(islice(again, reader.line_num))
     # In two lines that are each as wide as a row, the quotes may be ditto marks or cells.
-    if taken[0].text.count(separator) == taken[-1].text.count(separator) == width - 1:
+    if taken[0].text.count(separator) == taken[-1].text.count(separator) == width - 1 > 0:
         return taken
     return [Line(taken[0].number, "\n".join(line.text for line in taken))]
 

@@ -154,7 +154,11 @@ def bind(connection: Connection, steps: Iterable[LoopStep]) -> None:
             raise ModelError(f"{step.path}: the loop changes a column or its type in every round")
 
 
+def working_tables(steps: Iterable[LoopStep]) -> set[str]:
+    """The names of the tables that some steps fill, and of those that count their rounds."""
+    return {name for step in flattened(steps) if (name := step.fills or step.round)}
+
+
 def drop_working_tables(connection: Connection, steps: Iterable[LoopStep]) -> None:
-    for name in {step.fills or step.round for step in flattened(steps)}:
-        if name:
-            connection.execute(f"drop table if exists temp.{identifier(name)}")
+    for name in working_tables(steps):
+        connection.execute(f"drop table if exists temp.{identifier(name)}")
