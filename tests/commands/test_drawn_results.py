@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 from maps import geotiff
 from matplotlib.colors import to_hex
 from support import ROOT, cli, write
@@ -96,6 +97,19 @@ def test_a_table_is_drawn_on_its_map_in_the_colours_of_its_run(draw):
 
 def test_a_users_pipeline_has_the_colours_of_its_classes(draw):
     assert ("wood", "#008000") in legend(draw("from distance.cells"))
+
+
+def test_a_users_pipeline_has_the_colours_of_its_raster(draw, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("GRIDLAKE_LAKE", str(tmp_path / "lake"))
+    profile = {"width": 2, "height": 1, "count": 1, "dtype": "uint8", "crs": "EPSG:32617"}
+    place = rasterio.Affine(30, 0, 5e5, 0, -30, 4e6)
+    with rasterio.open("coloured.tif", "w", transform=place, **profile) as raster:
+        raster.write(np.array([[42, 90]], np.uint8), 1)
+        raster.write_colormap(1, {42: (0, 128, 0), 90: (0, 0, 255)})
+    write("own/summary.sql", "select count(*) as n from cells")
+    gridlake.apply("own", "coloured.tif")
+    assert legend(draw("from own.cells")) == [("42", "#008000"), ("90", "#0000ff")]
 
 
 def test_without_run_id_the_picture_is_just_around_the_cells(draw):

@@ -189,3 +189,15 @@ def test_a_kept_template_holds_nothing_of_another_lake():
     gridlake.peel(write("a.txt", "@@\n"))
     assert query("select input from peel.summary") == [("a.txt",)]
     assert b"secret" not in Path("lake/catalog.duckdb").read_bytes()
+
+
+def test_a_quoted_name_keeps_its_comment_and_the_catalog_can_be_attached():
+    write("own/summary.sql", 'select count(*) as "all cells. n"  -- counted\nfrom cells')
+    gridlake.apply("own", write("grid.txt", "ab\n"))
+    with duckdb.connect() as connection:
+        connection.execute("attach 'lake/catalog.duckdb' as other (read_only)")
+        comment = "select comment from duckdb_columns() where column_name = 'all cells. n'"
+        assert connection.execute(comment).fetchall() == [("counted",)]
+        assert connection.execute('select "all cells. n" from other.own.summary').fetchall() == [
+            (2,)
+        ]

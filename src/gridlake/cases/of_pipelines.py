@@ -11,6 +11,7 @@ import polars as pl
 from gridlake.base import machine
 from gridlake.base.connection import borrowed
 from gridlake.base.errors import InputError, UsageError
+from gridlake.base.threads import in_threads
 from gridlake.cases import tables
 from gridlake.cases.folders import Case
 from gridlake.cases.verdicts import Expectation, Verdict
@@ -180,7 +181,7 @@ def _attempt(job: Job, case: Case, scratch: Path) -> Attempt:
         job.pipeline,
         manifest.stamp,
         folder=scratch / job.settings.engine,
-        memory=machine.memory_for_data(job.settings.memory),
+        memory=machine.memory_for_data(job.settings.memory) // machine.cores(),  # cases run at once
         threads=machine.cores(),
         stores=tables_written_by(job.plan),
         settings=job.settings,
@@ -214,6 +215,20 @@ def _judge(attempt: Attempt, expectations: list[Expectation], scratch: Path) -> 
     return verdict
 
 
+def _of_both_engines(with_twins: Verdict, in_sql: Verdict) -> Verdict:
+    """One verdict, which names the engines if they do not fail alike."""
+    faults = with_twins.faults
+    if in_sql.faults != with_twins.faults:
+        faults = []
+        if with_twins.faults:
+            faults += ["With the twins:", *with_twins.faults]
+        if in_sql.faults:
+            faults += ["With --engine sql:", *in_sql.faults]
+    return Verdict(
+        faults, with_twins.updated + in_sql.updated, with_twins.debug_lines + in_sql.debug_lines
+    )
+
+
 def run_case(pipeline: Pipeline, folder: Path, scratch: Path, update: bool, debug: bool) -> Verdict:
     """Run a case, on both engines if it has a twin. Raises UsageError for a mistake in it."""
     case = Case.read(folder, pipeline.tables)
@@ -224,18 +239,10 @@ def run_case(pipeline: Pipeline, folder: Path, scratch: Path, update: bool, debu
     given = {table.name: _given_rows(table, path) for table, path in case.given.items()}
     pipeline, keys = _with_tables_given(pipeline, case), _options_of(pipeline, case)
 
-    def run_with(keys: Mapping[str, Any]) -> tuple[Job, Verdict]:
-        job = replace(_job_of(pipeline, case, given, keys), debug=debug)
-        return job, _judge(_attempt(job, case, scratch), expectations, scratch)
-
-    job, verdict = run_with(keys)
-    if "engine" in keys or not _has_a_twin(job):
-        return verdict
-    _, in_sql = run_with(keys | {"engine": "sql"})
-    verdict.debug_lines += in_sql.debug_lines
-    verdict.updated += in_sql.updated
-    if in_sql.faults != verdict.faults:
-        with_twins = ["With the twins:", *verdict.faults] if verdict.faults else []
-        in_sql_alone = ["With --engine sql:", *in_sql.faults] if in_sql.faults else []
-        verdict.faults = [*with_twins, *in_sql_alone]
-    return verdict
+    jobs = [_job_of(pipeline, case, given, keys)]
+    if "engine" not in keys and _has_a_twin(jobs[0]):
+        jobs.append(_job_of(pipeline, case, given, keys | {"engine": "sql"}))
+    jobs = [replace(job, debug=debug) for job in jobs]
+    attempts = in_threads(partial(_attempt, case=case, scratch=scratch), jobs, machine.cores())
+    verdicts = [_judge(attempt, expectations, scratch) for attempt in attempts]
+    return verdicts[0] if len(verdicts) == 1 else _of_both_engines(*verdicts)

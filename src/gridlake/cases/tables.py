@@ -25,6 +25,8 @@ _NULL = "NULL"
 _NEEDS_QUOTES = re.compile(rf'[",;\t\n\r]|^[\s#]|\s$|^$|^{_NULL}$')
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
+Rows = Sequence[tuple[Line, list[str]]]
+
 
 @contextmanager
 def _as_a_mistake(path: Path) -> Iterator[None]:
@@ -75,22 +77,39 @@ def _quotes_everything(table: SmallTable) -> bool:
 
 def _text_value(table: SmallTable, line: Line, place: int, field: str) -> str | None:
     """Quotes keep a text's spaces, and tell the empty text and the text NULL from a null."""
-    in_quotes = _QUOTED.match(line.text, column_of(line, table.separator, place) - 1)
+    in_quotes = None
+    if '"' in line.text:
+        in_quotes = _QUOTED.match(line.text, column_of(line, table.separator, place) - 1)
     text = in_quotes[1].replace('""', '"') if in_quotes else field
     if text in ("", _NULL) and (_quotes_everything(table) or not in_quotes):
         return None
     return unguarded(text)
 
 
-def _value(table: SmallTable, line: Line, place: int, field: str, column: Column) -> str | None:
-    """The text that DuckDB casts to a field's value, or None for a null."""
-    if column.type.startswith(("varchar", "ENUM")):
-        return _text_value(table, line, place, field)
+def _other_value(table: SmallTable, line: Line, place: int, field: str, kind: str) -> str | None:
     field = unguarded(field)
-    is_nan = column.type in FLOATS and field.lower().lstrip("+-") == "nan"
+    is_nan = kind in FLOATS and field.lower().lstrip("+-") == "nan"
     if MISSING.fullmatch(field) and not is_nan:
         return None
-    return named_columns.as_number(table, line, place, field) if is_number(column.type) else field
+    return named_columns.as_number(table, line, place, field) if is_number(kind) else field
+
+
+def _values(table: SmallTable, rows: Rows, place: int, column: Column) -> pl.Series:
+    """One column as the texts that DuckDB casts to its values."""
+    values: list[str | None] = []
+    known: dict[str, str | None] = {}  # most fields come many times
+    is_text = column.type.startswith(("varchar", "ENUM"))
+    for line, fields in rows:
+        if place >= len(fields):
+            raise table.error("this line has fewer fields than the header", line, len(fields))
+        field = fields[place]
+        if is_text:
+            values.append(_text_value(table, line, place, field))
+            continue
+        if field not in known:
+            known[field] = _other_value(table, line, place, field, column.type)
+        values.append(known[field])
+    return pl.Series(column.name.lower(), values, pl.String)
 
 
 def read(connection: Connection, path: Path, columns: Sequence[Column], source: str) -> Relation:
@@ -100,22 +119,14 @@ def read(connection: Connection, path: Path, columns: Sequence[Column], source: 
     """
     with _as_a_mistake(path):
         table, named = _read_header(path, columns)
-        lines, rows = [], []
-        for line, fields in table.rows(with_quoted_blanks=not _quotes_everything(table)):
-            if len(fields) < len(named):
-                raise table.error("this line has fewer fields than the header", line, len(fields))
-            values = enumerate(zip(fields, named, strict=False))
-            rows.append([_value(table, line, place, *value) for place, value in values])
-            lines.append(line.number)
-        schema = {column.name.lower(): pl.String for column in named}
-        frame = pl.DataFrame(rows, schema, orient="row")
-        records = Records(frame, pl.Series(lines, dtype=pl.Int64), table.header.number)
+        rows = list(table.rows(with_quoted_blanks=not _quotes_everything(table)))
+        frame = pl.DataFrame([_values(table, rows, *column) for column in enumerate(named)])
+        lines = pl.Series([line.number for line, _ in rows], dtype=pl.Int64)
+        records = Records(frame, lines, table.header.number)
         texts = records.in_duckdb(connection)
         records.refuse_misfits(connection, texts, named, source)
-    casts = (
-        f"{identifier(column.name)}::{column.type} as {identifier(column.name)}" for column in named
-    )
-    return texts.select(", ".join(casts))
+    types = {identifier(column.name): column.type for column in named}
+    return texts.select(", ".join(f"{name}::{kind} as {name}" for name, kind in types.items()))
 
 
 def _field(text: str | None) -> str:

@@ -4,14 +4,15 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from gridlake.base import machine
 from gridlake.base.connection import queries_limited_to
 from gridlake.base.errors import UsageError
 from gridlake.base.text import counted, printable, tell
+from gridlake.base.threads import in_threads
 from gridlake.cases import of_models, of_pipelines
 from gridlake.cases.folders import TESTS, cases_in
 from gridlake.cases.verdicts import Verdict
@@ -37,6 +38,17 @@ def _is_a_pipeline(folder: Path) -> bool:
     return any(folder.glob("*.sql"))
 
 
+def _in_a_scratch_folder(
+    run_case: Callable[[Path, Path], Verdict], case: Path
+) -> Verdict | UsageError:
+    """Run a case. Gives its verdict, or else the mistake in it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            return run_case(case, Path(scratch))
+        except UsageError as error:
+            return error
+
+
 @dataclass
 class Tester:
     update: bool
@@ -44,52 +56,49 @@ class Tester:
     only: Path | None = None  # the one case to run
     counts: Counter[str] = field(default_factory=Counter)
 
-    @contextmanager
-    def _reporting_mistakes(self) -> Iterator[None]:
-        """A mistake ends only what it is in."""
-        try:
-            yield
-        except UsageError as error:
-            self.counts["mistakes"] += 1
-            sys.stdout.flush()
-            tell("error", error)
+    def _report_mistake(self, error: object) -> None:
+        """A mistake ends only the case or the pipeline that it is in."""
+        self.counts["mistakes"] += 1
+        sys.stdout.flush()
+        tell("error", error)
 
     def _cases_in(self, folder: Path) -> list[Path]:
         return [self.only] if self.only else cases_in(_shown(folder))
 
-    def _run(self, case: Path, run_case: Callable[[Path, Path], Verdict]) -> None:
-        with self._reporting_mistakes(), tempfile.TemporaryDirectory() as scratch:
-            verdict = run_case(case, Path(scratch))
-            for line in verdict.debug_lines:
-                print(printable(line), file=sys.stderr)
-            status = "failed" if verdict.faults else "passed"
-            self.counts[status] += 1
-            for path in verdict.updated:
-                print(printable(f"wrote {path}"))
-            print(printable(f"{case}: {status}"))
-            for line in verdict.faults:
-                print(printable(f"  {line}".rstrip()))
+    def _report(self, case: Path, verdict: Verdict | UsageError) -> None:
+        if isinstance(verdict, UsageError):
+            self._report_mistake(verdict)
+            return
+        for line in verdict.debug_lines:
+            print(printable(line), file=sys.stderr)
+        status = "failed" if verdict.faults else "passed"
+        self.counts[status] += 1
+        for path in verdict.updated:
+            print(printable(f"wrote {path}"))
+        print(printable(f"{case}: {status}"))
+        for line in verdict.faults:
+            print(printable(f"  {line}".rstrip()))
 
     def _test_pipeline(self, pipeline: Pipeline) -> None:
         run_case = partial(of_pipelines.run_case, pipeline, update=self.update, debug=self.debug)
-        for case in self._cases_in(Path(str(pipeline.folder))):
-            self._run(case, run_case)
+        cases = self._cases_in(Path(str(pipeline.folder)))
+        verdicts = in_threads(partial(_in_a_scratch_folder, run_case), cases, machine.cores())
+        for case, verdict in zip(cases, verdicts, strict=True):
+            self._report(case, verdict)
 
     def _test_models(self, project: Project, folder: Path) -> None:
-        if cases := self._cases_in(folder):
-            with (
-                self._reporting_mistakes(),
-                queries_limited_to(project.timeout),
-                of_models.model_cases(project) as models,
-            ):
-                for case in cases:
-                    self._run(case, partial(models.run_case, update=self.update))
+        cases = self._cases_in(folder)
+        if not cases:
+            return
+        with queries_limited_to(project.timeout), of_models.model_cases(project) as models:
+            run_case = partial(models.run_case, update=self.update)
+            for case in cases:
+                self._report(case, _in_a_scratch_folder(run_case, case))
 
     def _test_project(self, folder: Path) -> None:
         project = config.load(folder, alerting=False)
         for error in dict.fromkeys(str(job.error) for job in project.broken):
-            with self._reporting_mistakes():
-                raise UsageError(error)
+            self._report_mistake(error)
         if not self.only:
             used = _with_callees(job.pipeline for job in project.all_jobs)
             for pipeline in {own.folder: own for own in used if not own.is_builtin}.values():
@@ -109,8 +118,10 @@ class Tester:
             self.test(folder.resolve().parent.parent)
         elif not self.only:
             for summary in sorted(folder.glob("[!._]*/summary.sql")):
-                with self._reporting_mistakes():
+                try:
                     self._test_pipeline(pipelines.in_folder(summary.parent))
+                except UsageError as error:
+                    self._report_mistake(error)
 
 
 def run_cases(folder: Path | None, update: bool, debug: bool) -> int:

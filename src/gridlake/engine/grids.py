@@ -110,6 +110,8 @@ def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid
         lines.write(run, source, source.reading(run.settings), options.encoding)
     if "step_lengths" in run.pipeline.given:
         step_lengths.write(run, grid, reading)
+    if grid.palette:
+        reading.form["palette"] = grid.palette
     if reading.lost_place:
         reading.form[LOST_PLACE] = reading.lost_place
     return grid, ManifestUpdate(form=reading.form, notes=reading.notes)

@@ -4,6 +4,7 @@
 for which the tables that it reads must exist.
 """
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -35,7 +36,7 @@ def column_remarks(text: str, declared: bool) -> dict[str, str]:
     remarks = {}
     for line in text.splitlines():
         code, _, remark = line.partition(" -- ")
-        words = code.replace(",", " ").replace(".", " ").split()
+        words = re.findall(r'"[^"]+"|[^\s,.]+', code)
         if words and remark:
             name = words[0] if declared else words[-1]
             remarks[name.strip('"').lower()] = remark.strip()
