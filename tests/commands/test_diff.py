@@ -132,7 +132,7 @@ def test_what_an_edit_to_the_models_would_change():
         "models.unkeyed: 0 added, 1 removed, 0 changed",
         "models.wider: 0 added, 0 removed, 1 changed; new columns: change",
         "",
-        "Differences in 5 of 10 tables.",
+        "Differences in 5 of 10 tables: the models and what would be exported.",
         "To see the rows of one: gridlake diff models.keyed --against try",
     ]
     backwards = records("diff", "--lake", "try", "--against", "lake", code=1)
@@ -224,7 +224,10 @@ def test_one_off_runs_ids_and_times_are_no_differences():
     cli("run", "--trial", "--lake", "elsewhere/try")
 
     for flags in (("--against", "elsewhere/try"), ("--as-of", then)):
-        assert cli("diff", *flags).stdout == "No differences in 6 tables.\n"
+        assert (
+            cli("diff", *flags).stdout
+            == "No differences in 6 tables: the models and what would be exported.\n"
+        )
     assert records("diff", "--against", "elsewhere/try") == []
     for table in ("peel.rounds", "models.renamed"):
         assert records("diff", table, "--against", "elsewhere/try") == []
@@ -275,3 +278,14 @@ def test_a_job_that_takes_the_place_of_another():
     tables = changed_tables("--lake", "only_one_offs", "--against", "try")
     assert tables["regions.summary"] == (1, 0, 0)
     assert "peel.summary" not in tables
+
+
+def test_a_trial_that_fails_in_a_lake_with_good_rows_is_no_all_clear():
+    project()
+    cli("run")
+    cli("run", "--trial", "--lake", "try")
+    cli("diff", "--against", "try")
+    write("inbox/a.txt", "@@\n@@@\n@@\n")
+    cli("run", "--trial", "--lake", "try", code=1)
+    [line] = cli("diff", "--against", "try", code=1).stdout.splitlines()
+    assert line.startswith("job peel is failing in ") and "ragged" in line

@@ -1,6 +1,7 @@
 """`--debug`: each step's rows, and the tables that are kept for `sql --run`."""
 
 import re
+import shlex
 import shutil
 
 from support import ROOT, cli, query, records, write
@@ -141,3 +142,18 @@ def test_an_input_that_is_refused_keeps_nothing():
     done = cli("regions", write("ragged.txt", "AA\nAAA\nAA\n"), "--debug", code=1)
     assert steps_of(done) == {"load": ("", "failed")}
     assert "sql --run" not in done.stderr
+
+
+def test_a_step_that_stands_twice_is_listed_twice_and_a_trial_names_its_lake():
+    write("own/one.toml", 'steps = ["work", { times = 1, do = ["work"] }]')
+    write("own/one/work.sql", "select 1 as n")
+    write("own/one.sql", "from work")
+    write("own/summary.sql", "select count(*) as n from cells")
+    write("gridlake.toml", '[jobs.a]\npipeline = "own"\ninputs = ["a.txt"]\nsettle = 0')
+    write("a.txt", "ab\n")
+    errors = cli("run", "--trial", "--debug").stderr
+    assert re.findall(r"work = work +1 +[\d.]+ *(.*)", errors) == ["", "1 round: 1"]
+    assert "give the trial a --lake" in errors
+    errors = cli("run", "--trial", "--debug", "--lake", "a try").stderr
+    command = shlex.split(re.search(r"`gridlake (.*)`", errors)[1])
+    assert "work" in cli(*command, "show tables from own").stdout

@@ -50,6 +50,7 @@ def test_init_writes_cases_that_pass():
     cli("init", "--pipeline", "near")
     assert statuses(cli("test")) == {"percent_removed": "passed"}
     assert statuses(cli("test", "pipelines")) == {"two_in_a_corner": "passed"}
+    assert statuses(cli("test", "pipelines/near/tests")) == {"two_in_a_corner": "passed"}
     with Path("gridlake.toml").open("a") as config:
         config.write('[jobs.near]\npipeline = "pipelines/near"\ninputs = ["inbox"]\n')
     assert statuses(cli("test")) == {"two_in_a_corner": "passed", "percent_removed": "passed"}
@@ -113,7 +114,7 @@ def test_a_mistake_is_never_a_pass():
         "parameters": ({"given": {"parameters": "height\n1\n"}, **good}, "set the options in"),
         "option": ({"options": "reach = 1", **good}, "options.toml: unknown key 'reach'"),
         "dask": ({"options": 'dask = "local"', **good}, "a case has no key 'dask'"),
-        "no_input": ({"input": None, **good}, "it needs an input file"),
+        "no_input": ({"input": None, **good}, "it needs a file named input"),
         "bad_input": ({"input": "ab\nabc\nab\n", **good}, "input.txt: line 2"),
         "unread": ({"given": {"cells": "row,col\n0,0\n"}, **good}, "it is not read"),
     }
@@ -121,11 +122,12 @@ def test_a_mistake_is_never_a_pass():
         case(name, **files)
     write(case("folder", **good) / "expect/rows.csv", "k\n")
     write(case("suffix", **good) / "expected/rows.xlsx", "k\n")
+    write(case("stray", **good) / "rows.csv", "k\n")
     write(case("toml", **good) / "option.toml", "")
     write(case("two_inputs", **good) / "input.csv", "a,b\n")
     causes = {name: cause for name, (_, cause) in mistakes.items()}
     causes |= {"folder": "unknown folder", "suffix": "end in .csv", "toml": "unknown file"}
-    causes |= {"two_inputs": "keep one"}
+    causes |= {"two_inputs": "keep one", "stray": "move it into"}
     case("sound", **good)
     done = cli("test", "own", code=2)
     assert statuses(done) == {"sound": "passed"}
@@ -138,8 +140,8 @@ def test_a_mistake_is_never_a_pass():
 def test_no_case_is_a_mistake():
     pipeline(summary=COUNT.format("cells"))
     assert "own has no test case" in cli("test", "own", code=2).stderr
-    assert "there is no gridlake.toml" in cli("test", code=2).stderr
-    assert "there is no folder" in cli("test", "other", code=2).stderr
+    assert "this folder has no test case" in cli("test", code=2).stderr
+    assert "other is no folder" in cli("test", "other", code=2).stderr
 
 
 def test_files_as_spreadsheets_save_them():
@@ -257,6 +259,8 @@ def test_a_loop_with_no_end_fails_its_case():
     write("flood/flooded/advance.sql", "from front")
     write("flood/tests/round_a_wall/options.toml", 'source = "S"\ntimeout = 0.3')
     assert "still at work" in cli("test", "flood", code=1).stdout
+    write("flood/tests/round_a_wall/expected/wet.csv", "row\n")
+    assert "a loop's working table" in cli("test", "flood", code=2).stderr
 
 
 def test_cases_are_no_part_of_a_fingerprint():

@@ -9,7 +9,7 @@ import gridlake
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing():
     cli("init", "p")
-    assert Path("p/.gitignore").read_text().split() == ["/lake/", "/out/"]
+    assert Path("p/.gitignore").read_text().split() == ["/lake/", "/out/", "/try/"]
     assert "models.slowest: published" in cli("run", "p").stdout
     assert query("select input, rounds from models.slowest", "p/lake")[0] == ("inbox/south.txt", 4)
     write("p/inbox/empty.txt", "..\n")

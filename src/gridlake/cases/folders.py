@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gridlake.base.errors import UsageError, unknown
 from gridlake.readers.sidecars import is_passed_over
+from gridlake.spec import loops
 from gridlake.spec.model import Model
 
 TESTS = "tests"
@@ -30,6 +31,8 @@ def _files_of_tables(folder: Path, tables: Mapping[str, Model]) -> dict[Model, P
             raise UsageError(f"{path}: the name of a table's file must end in .csv")
         table = by_lower_name.get(path.stem.lower())
         if table is None:
+            if any(path.stem in loops.working_tables(other.loop) for other in tables.values()):
+                raise UsageError(f"{path}: a case cannot give or expect a loop's working table")
             with_a_schema = [name for name in tables if name.endswith(f".{path.stem}")]
             cause = unknown("table", path.stem, sorted(with_a_schema or tables))
             raise UsageError(f"{path}: {cause}")
@@ -66,10 +69,15 @@ class Case:
                 raise UsageError(f"{path}: {unknown('folder', path.name, [_GIVEN, _EXPECTED])}")
             if path.suffix == ".toml" and path.name != _OPTIONS:
                 raise UsageError(f"{path}: {unknown('file', path.name, [_OPTIONS])}")
+            if path.suffix == ".csv" and path.stem in tables.keys() - {"input"}:
+                raise UsageError(f"{path}: move it into {_GIVEN}/ or {_EXPECTED}/")
         given = _files_of_tables(folder / _GIVEN, tables)
         expected = _files_of_tables(folder / _EXPECTED, tables)
         if not expected:
-            raise UsageError(f"{folder}: it has nothing to compare; add {_EXPECTED}/TABLE.csv")
+            raise UsageError(
+                f"{folder}: it has nothing to compare; add {_EXPECTED}/TABLE.csv, which may be "
+                "empty for --update to fill"
+            )
         for table, path in expected.items():
             if table in given:
                 raise UsageError(f"{path}: this table is also given, so it cannot differ")

@@ -101,7 +101,7 @@ def _check_the_input(pipeline: Pipeline, case: Case, needed: list[Model]) -> Non
         needs_the_grid = (is_of_the_grid and table.name not in given) or table.calls or table.halo
         if reads_lines or (needs_the_grid and "cells" not in given):
             raise UsageError(
-                f"{case.folder}: it needs an input file, such as input.txt, for the table "
+                f"{case.folder}: it needs a file named input, as in input.txt, for the table "
                 f"{'lines' if reads_lines else table.name}"
             )
 
@@ -201,7 +201,7 @@ def _judge(attempt: Attempt, expectations: list[Expectation], scratch: Path) -> 
     if attempt.job.debug:
         verdict.debug_lines = debugging.list_steps(attempt)
     if attempt.error:
-        verdict.faults += [str(attempt.error), ""]
+        verdict.faults += [str(attempt.error).removesuffix(", so nothing was published"), ""]
         if any(expectation.is_to_update for expectation in expectations):
             return verdict
     finished = [node for name, node in attempt.job.plan.items() if name in attempt.steps]

@@ -190,15 +190,19 @@ def _as_record(difference: Difference) -> dict[str, object]:
     }
 
 
-def _compare_project(request: Request) -> list[Difference]:
-    """Compare each of the project's tables. One that cannot be read spoils no other."""
+def _compare_project(request: Request) -> tuple[list[Difference], list[Difference]]:
+    """Compare each of the project's tables. One that cannot be read spoils no other.
+
+    Also gives the jobs that are in trouble.
+    """
     jobs = request.project_jobs()
     project = config.load(request.config, alerting=False) if jobs else Project(Path(), [])
     saved: list[SavedTable] = []
     results: dict[str, Difference] = {}
     with tempfile.TemporaryDirectory() as scratch:
         with _saver(request, jobs, scratch, ignores_history=True) as saver:
-            names = differences.tables_of(project, [state.snapshot for state in saver.states])
+            snapshots = [state.snapshot for state in saver.states]
+            names = differences.tables_of(project, snapshots)
             for name in names:
                 try:
                     saved.append(saver.save(name))
@@ -208,23 +212,25 @@ def _compare_project(request: Request) -> list[Difference]:
             for table in saved:
                 with table.compared(connection) as (difference, _):
                     results[table.name] = difference
-    return [results[name] for name in names]
+    return [results[name] for name in names], differences.jobs_in_trouble(*snapshots)
 
 
 def show_project_differences(request: Request) -> bool:
     """Show a line for each of the project's tables that differs. Gives whether any does."""
-    compared = _compare_project(request)
+    compared, jobs = _compare_project(request)
     differing = [table for table in compared if table.has_changes or table.change != "changed"]
-    for difference in differing:
+    for difference in (*jobs, *differing):
         print(
             json.dumps(_as_record(difference)) if request.as_json else printable(_line(difference))
         )
     if request.as_json:
-        return bool(differing)
+        return bool(jobs or differing)
+    tables = f"{counted(len(compared), 'table')}: the models and what would be exported"
     if not differing:
-        print(f"No differences in {counted(len(compared), 'table')}.")
-        return False
-    print(f"\nDifferences in {len(differing):,} of {counted(len(compared), 'table')}.")
+        if not jobs:
+            print(f"No differences in {tables}.")
+        return bool(jobs)
+    print(f"\nDifferences in {len(differing):,} of {tables}.")
     if readable := [difference.table for difference in differing if not difference.error]:
         print(printable(f"To see the rows of one: {request.command_for(readable[0])}"))
     return True

@@ -102,7 +102,7 @@ def _trial(project: "Project", has_a_lake: bool, as_json: bool) -> int:
     # Beside the project's lake, because the system's temporary folder may be too small.
     project.lake.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".gridlake-trial-", dir=project.lake.parent) as lake:
-        return run_and_report(replace(project, lake=Path(lake)), as_json)
+        return run_and_report(replace(project, lake=Path(lake)), as_json, is_lake_kept=False)
 
 
 @flags.command(

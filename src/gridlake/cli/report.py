@@ -1,5 +1,7 @@
 """Telling people, or programs, how each input went."""
 
+import os
+import shlex
 import sys
 import threading
 import time
@@ -14,6 +16,7 @@ from gridlake.engine.job import Job, Level, Observer
 from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.flows.launch import launch
 from gridlake.lake import json_values
+from gridlake.lake.store import locate
 from gridlake.project.definition import Project
 
 if TYPE_CHECKING:
@@ -57,7 +60,7 @@ def _show(job: Job, results: list[Result[Any]]) -> None:
     print()
 
 
-def _point_to_tables(job: Job, outcomes: list[Outcome]) -> None:
+def _point_to_tables(job: Job, outcomes: list[Outcome], is_lake_kept: bool) -> None:
     """Say how to look at the tables of a run that has failed, or at a loop's working tables."""
     errors = [outcome.error for outcome in outcomes if isinstance(outcome, Failure)]
     if not job.debug:
@@ -66,15 +69,25 @@ def _point_to_tables(job: Job, outcomes: list[Outcome]) -> None:
         return
     for outcome in outcomes:
         has_failed = isinstance(outcome, Failure)
-        if outcome.path and any(outcome.path.glob("*/" if has_failed else "*.*/")):
-            what = "its tables" if has_failed else "its working tables"
-            tell("note", f"{outcome.input}: `gridlake sql --run {outcome.run_id}` shows {what}")
+        if not (outcome.path and any(outcome.path.glob("*/" if has_failed else "*.*/"))):
+            continue
+        tables = "its tables" if has_failed else "its working tables"
+        if not is_lake_kept:
+            tell("note", f"{outcome.input}: to keep {tables}, give the trial a --lake")
+            continue
+        command, lake = ["gridlake", "sql", "--run", str(outcome.run_id)], outcome.path.parents[1]
+        if lake != locate(None):
+            command += ["--lake", os.path.relpath(lake)]
+        tell("note", f"{outcome.input}: `{shlex.join(command)}` shows {tables}")
 
 
 class Report(Observer):
     """Errors, notes and JSON go out as they come; people's tables after each job."""
 
-    def __init__(self, as_json: bool, output: TextIO | None = None) -> None:
+    def __init__(
+        self, as_json: bool, output: TextIO | None = None, is_lake_kept: bool = True
+    ) -> None:
+        self.is_lake_kept = is_lake_kept
         self.as_json = as_json
         self.output = output  # for the JSON, if that does not go to sys.stdout
         self.inputs = self.done = 0
@@ -144,7 +157,7 @@ class Report(Observer):
                 "note", f"{job.name}: {more:,} more of its inputs have notes, which --json shows"
             )
         self.repeated = 0
-        _point_to_tables(job, outcomes)
+        _point_to_tables(job, outcomes, self.is_lake_kept)
         results = [each for each in outcomes if isinstance(each, Result)]
         if not results or self.as_json:
             return
@@ -152,12 +165,12 @@ class Report(Observer):
             _show(job, results)
 
 
-def run_and_report(project: Project, as_json: bool) -> int:
+def run_and_report(project: Project, as_json: bool, is_lake_kept: bool = True) -> int:
     """Gives the exit code."""
     with ExitStack() as stack:
         is_for_a_program = as_json and not sys.stdout.isatty()  # and a table's Python may print
         output = stack.enter_context(printing_to_stderr()) if is_for_a_program else None
-        report = Report(as_json, output)
+        report = Report(as_json, output, is_lake_kept)
         stack.callback(report.close_bar)
         result = launch(project, report)
     if result.obstacle:

@@ -108,11 +108,13 @@ class Tester:
     def test(self, folder: Path) -> None:
         """Run the cases of a project, a pipeline or a folder of pipelines, or else one case."""
         if not folder.is_dir():
-            raise UsageError(f"there is no folder {folder}")
+            raise UsageError(f"{folder} is no folder")
         if (folder / CONFIG_NAME).exists():
             self._test_project(folder)
         elif _is_a_pipeline(folder):
             self._test_pipeline(pipelines.in_folder(folder))
+        elif folder.resolve().name == TESTS and not self.only:
+            self.test(folder.resolve().parent)
         elif folder.resolve().parent.name == TESTS and not self.only:
             self.only = folder
             self.test(folder.resolve().parent.parent)
@@ -126,14 +128,13 @@ class Tester:
 
 def run_cases(folder: Path | None, update: bool, debug: bool) -> int:
     """Gives the exit code."""
-    if folder is None and not Path(CONFIG_NAME).exists():
-        raise UsageError(f"there is no {CONFIG_NAME} here; give the FOLDER of a pipeline")
     tester = Tester(update, debug)
     tester.test(folder or Path())
     counts = tester.counts
     if not counts:
         raise UsageError(
-            f"{folder or 'the project'} has no test case; a case is a folder such as "
+            f"{folder or 'this folder'} has no test case. Give the FOLDER of a project or a "
+            "pipeline, in which a case is a folder such as "
             f"{TESTS}/NAME, with expected/TABLE.csv in it"
         )
     totals = [f"{counts[status]:,} {status}" for status in ("passed", "failed") if counts[status]]

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
 
-from gridlake.base.text import table_lines
+from gridlake.base.text import counted, table_lines
 from gridlake.engine import loop_log
 from gridlake.engine.attempts import Attempt
 from gridlake.engine.job import LOAD
-from gridlake.engine.loop_log import LoopLog
 from gridlake.engine.plan import Node
 from gridlake.engine.run import Run
 from gridlake.lake import parquet
@@ -46,12 +45,10 @@ def _rows_written(node: Node, run: Run) -> int | str:
 
 
 def _round_by_round(rows: list[int]) -> str:
-    if len(rows) == 1:
-        return ""
     counts = list(map(str, rows))
     if len(rows) > _FIRST_ROUNDS + _LAST_ROUNDS:
         counts[_FIRST_ROUNDS:-_LAST_ROUNDS] = ["..."]
-    return f"{len(rows):,} rounds: {' '.join(counts)}"
+    return f"{counted(len(rows), 'round')}: {' '.join(counts)}"
 
 
 def _rounded(seconds: float) -> Decimal:
@@ -65,8 +62,9 @@ def _lines_of_step(attempt: Attempt, name: str, seconds: float) -> Iterator[Line
         yield name, _rows_written(node, run), _rounded(seconds), ""
     else:
         yield name, "", _rounded(seconds), "failed"
-    for step, log in LoopLog.load(run, node.name).steps.items():
-        yield f"  {step}", sum(log.rows), _rounded(log.seconds), _round_by_round(log.rows)
+    for log in loop_log.saved_steps(run, node.name):
+        rounds = _round_by_round(log.rows) if log.is_repeated else ""
+        yield f"  {log.name}", sum(log.rows), _rounded(log.seconds), rounds
 
 
 def list_steps(attempt: Attempt) -> list[str]:

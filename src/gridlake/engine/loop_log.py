@@ -23,17 +23,19 @@ _LOOPS, _LOG = "loops", "log.json"
 
 @dataclass
 class StepLog:
+    name: str  # as in "wet += front"
+    is_repeated: bool
     rows: list[int] = field(default_factory=list)  # that it gave, each time that it was taken
     seconds: float = 0
 
 
 @dataclass
 class LoopLog:
-    steps: dict[str, StepLog] = field(default_factory=dict)  # by the step, as in "wet += front"
+    steps: dict[int, StepLog] = field(default_factory=dict)  # by the step's identity
 
-    def add(self, step: LoopStep, rows: int, seconds: float) -> None:
+    def add(self, step: LoopStep, is_repeated: bool, rows: int, seconds: float) -> None:
         name = f"{step.fills} {'+=' if step.adds else '='} {step.name}"
-        log = self.steps.setdefault(name, StepLog())
+        log = self.steps.setdefault(id(step), StepLog(name, is_repeated))
         log.rows.append(rows)
         log.seconds += seconds
 
@@ -41,7 +43,7 @@ class LoopLog:
         """Save the log of a table's loop, and the working tables as they now are."""
         folder = run.folder / _LOOPS / table.name
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / _LOG).write_text(json.dumps(asdict(self)["steps"]))
+        (folder / _LOG).write_text(json.dumps(list(map(asdict, self.steps.values()))))
         if run.is_scratch:  # the tables of a call are not kept
             return
         for name in loops.working_tables(table.loop):
@@ -49,13 +51,13 @@ class LoopLog:
             with suppress(duckdb.Error), replacing(folder / f"{name}.parquet") as draft:
                 result_files.write_parquet(connection.sql(f"from temp.{identifier(name)}"), draft)
 
-    @classmethod
-    def load(cls, run: Run, table: str) -> "LoopLog":
-        """Read the log that a table's loop has saved. It is empty if the table has no loop."""
-        path = run.folder / _LOOPS / table / _LOG
-        if not path.exists():
-            return cls()
-        return cls({name: StepLog(**log) for name, log in json.loads(path.read_text()).items()})
+
+def saved_steps(run: Run, table: str) -> list[StepLog]:
+    """Read the log that a table's loop has saved. It is empty if the table has no loop."""
+    path = run.folder / _LOOPS / table / _LOG
+    if not path.exists():
+        return []
+    return [StepLog(**log) for log in json.loads(path.read_text())]
 
 
 def keep_working_tables(run: Run) -> None:

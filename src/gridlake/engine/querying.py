@@ -130,7 +130,7 @@ class TableQuery:
             self._follow(step.body, (*rounds, number))
             number += 1
 
-    def _fill(self, step: LoopStep) -> None:
+    def _fill(self, step: LoopStep, is_repeated: bool) -> None:
         self.taken[f"{self.table.name}/{step.name}"] += 1
         if not self.run.debug:
             loops.fill(self.connection, step)
@@ -139,7 +139,7 @@ class TableQuery:
         started = time.perf_counter()
         loops.fill(self.connection, step)
         seconds = time.perf_counter() - started
-        self.log.add(step, self._count_rows(step) - rows_before, seconds)
+        self.log.add(step, is_repeated, self._count_rows(step) - rows_before, seconds)
 
     def _count_rows(self, step: LoopStep) -> int:
         return len(self.connection.sql(f"from temp.{identifier(str(step.fills))}"))
@@ -150,7 +150,7 @@ class TableQuery:
             with blaming(self.run.pipeline, step.path):
                 if step.fills:
                     self._tell(step, rounds)
-                    self._fill(step)
+                    self._fill(step, is_repeated=bool(rounds))
                 else:
                     self._repeat(step, rounds)
 

@@ -192,7 +192,7 @@ class History:
         """The run whose id starts with `prefix`, current or not. It must have tables."""
         found = [(each, run_id) for each, run_id in self.runs() if run_id.startswith(prefix)]
         if len(found) != 1:
-            hint = "see `gridlake runs`" if found else "it may have been pruned"
+            hint = "see `gridlake runs`" if found else "it may be in another lake, or pruned"
             raise LakeError(f"{len(found)} run ids start with {prefix!r}; {hint}")
         [(history, run_id)] = found
         return sound_run(self.lake, history.pipeline, run_id)

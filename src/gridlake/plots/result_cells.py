@@ -125,7 +125,9 @@ class ResultCells:
                 grid = f"the grid of {height} x {width}"
                 raise QueryError(f"{_named(cell)} is no cell of {grid}{advice}")
         if cell := self._repeated_cell():
-            raise QueryError(f"{_named(cell)} comes twice; choose one run, input or board")
+            raise QueryError(
+                f"{_named(cell)} comes twice; choose one run, input or board, or one row for it"
+            )
 
     def _repeated_cell(self) -> tuple[Any, ...] | None:
         """The first cell that has several rows.

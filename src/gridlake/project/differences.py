@@ -115,6 +115,23 @@ def tables_of(project: Project, snapshots: Sequence[Snapshot]) -> list[str]:
     return [*dict.fromkeys(name for name in exported if name not in models), *sorted(models)]
 
 
+def jobs_in_trouble(before: Snapshot, after: Snapshot) -> list[Difference]:
+    """The jobs that are failing or stale in the later state, and were not so in the earlier.
+
+    Such a job keeps its last good rows, so its tables may seem not to differ.
+    """
+    earlier = {(job.name, job.error) for job in before.health if job.kind == "job"}
+    return [
+        Difference(
+            f"job {job.name}",
+            "failed",
+            error=f"job {job.name} is {job.state} in {after.lake.root}: {job.error}",
+        )
+        for job in after.health
+        if job.kind == "job" and job.state != "ok" and (job.name, job.error) not in earlier
+    ]
+
+
 def require_working(name: str, snapshots: Sequence[Snapshot]) -> None:
     """Raise QueryError if a name is that of a model that has failed in one of some snapshots."""
     for snapshot in reversed(snapshots):
