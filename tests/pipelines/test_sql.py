@@ -101,8 +101,8 @@ def regions_cases(count):
 def test_the_loop_of_labels():
     tables = Tables("regions", zone_cells=[])
     labels = tables.pipeline.tables["labels"]
-    run = SimpleNamespace(pipeline=tables.pipeline, tell=lambda work, place: None)
-    loop = querying._Loop(run, labels, tables.connection)
+    run = SimpleNamespace(pipeline=tables.pipeline, tell=lambda work, place: None, debug=False)
+    loop = querying.TableQuery(run, labels, SimpleNamespace(connection=tables.connection))
     for grid, connectivity, nodata in regions_cases(12):
         expected = reference.regions(grid, connectivity, nodata)
         tables.give("cells", [expected["cells"]])

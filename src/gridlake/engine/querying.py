@@ -127,7 +127,7 @@ class TableQuery:
             if step.query and not self.connection.execute(test).fetchall():
                 return
             loops.start_round(self.connection, step, number)
-            self._follow(step.body, (*rounds, number))
+            self.follow(step.body, (*rounds, number))
             number += 1
 
     def _fill(self, step: LoopStep, is_repeated: bool) -> None:
@@ -144,7 +144,7 @@ class TableQuery:
     def _count_rows(self, step: LoopStep) -> int:
         return len(self.connection.sql(f"from temp.{identifier(str(step.fills))}"))
 
-    def _follow(self, steps: Iterable[LoopStep], rounds: tuple[int, ...] = ()) -> None:
+    def follow(self, steps: Iterable[LoopStep], rounds: tuple[int, ...] = ()) -> None:
         """Take some steps. `rounds` are those of the loops around them, from the outermost."""
         for step in steps:
             with blaming(self.run.pipeline, step.path):
@@ -159,7 +159,7 @@ class TableQuery:
         """The query can be run inside this block."""
         table = self.table
         self.views.provide([*table.reads, *table.calls], table.macros)
-        self._follow(table.loop)
+        self.follow(table.loop)
         if table.loop:
             self.run.tell(table.name, table.path)
         yield
