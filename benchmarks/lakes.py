@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measure import GRIDLAKE, timed
 from gridlake.base.disk import checksum
 from gridlake.lake.history import key_of
-from gridlake.lake.records import Entry, digest, seal
+from gridlake.lake.records import InputRecord, as_checked_json, digest
 from gridlake.lake.store import Lake
 
 LAST_RELEASE = "40b6375"
@@ -55,11 +55,11 @@ def filled(source: Path, inputs: int, runs_each: int) -> Path:
         own_summary.write_parquet(part := folder / _SUMMARY)
         own["tables"] = body["tables"] | {"summary": {part.name: part.stat().st_size}}
         own["checksums"] = body["checksums"] | {_SUMMARY: checksum(part)}
-        (folder / "manifest.json").write_bytes(seal(own))
+        (folder / "manifest.json").write_bytes(as_checked_json(own))
     if runs_each > 1:  # as real runs would have left it
-        with Lake(lake).changing() as ledger:
+        with Lake(lake).editing_ledger() as ledger:
             for input, run_id in latest.items():
-                ledger.inputs[key_of("peel", "peel", input)] = Entry(
+                ledger.inputs[key_of("peel", "peel", input)] = InputRecord(
                     "peel", input, latest_run=run_id
                 )
     return lake

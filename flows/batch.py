@@ -18,7 +18,7 @@ from gridlake.base.errors import GridlakeError
 from gridlake.base.machine import release_memory
 from gridlake.base.threads import OutOfTimeError, checkpoint, interruptible
 from gridlake.engine import calls, checking, debugging
-from gridlake.engine.attempts import Attempt, StepResult, explained, with_retries
+from gridlake.engine.attempts import Attempt, StepResult, as_gridlake_error, with_retries
 from gridlake.engine.checking import audits_of, can_be_shared
 from gridlake.engine.job import LOAD
 from gridlake.engine.plan import Node
@@ -123,7 +123,7 @@ def _failing_alone(attempt: Attempt) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        attempt.error = explained(error, attempt.manifest.input, attempt.job.settings)
+        attempt.error = as_gridlake_error(error, attempt.manifest.input, attempt.job.settings)
 
 
 def _take_step(
@@ -172,7 +172,7 @@ def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
 
 def _build(node: Node, attempt: Attempt) -> object:
     values = [value for name in node.after for value in attempt.steps[name].values]
-    return calls.take(node, attempt.job, attempt.run, attempt.source, values)
+    return calls.take_step(node, attempt.job, attempt.run, attempt.source, values)
 
 
 def _let_go(batch: list[Attempt], steps: list[str]) -> None:

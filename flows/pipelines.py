@@ -20,7 +20,7 @@ from gridlake.engine.job import Job, Observer
 from gridlake.flows.prefect import parameters
 from gridlake.flows.prefect.parameters import Inputs, signature_of, with_signature
 from gridlake.flows.prefect.subflows import FlowExecutor, final_state
-from gridlake.flows.prefect.tasks import Logged, run_name
+from gridlake.flows.prefect.tasks import FlowLog, run_name
 from gridlake.flows.project import ProjectResult, run_project
 from gridlake.lake.records import digest
 from gridlake.lake.store import Lake, locate
@@ -41,7 +41,7 @@ def _job_run_name(flow: str) -> str:
 @flow(name="gridlake-project", flow_run_name=partial(run_name, "project"), persist_result=False)
 def project_flow(config: str | Path = "gridlake.toml", jobs: str | list[str] | None = None) -> Any:
     """Run the jobs of a config, or some of them, and then its models, checks, export and alerts."""
-    log = Logged(Observer(), unattended=False)
+    log = FlowLog(Observer(), unattended=False)
     only = [jobs] if isinstance(jobs, str) else jobs or []
 
     def work() -> ProjectResult:
@@ -66,7 +66,7 @@ def _pipeline_flow(
     """The body of every pipeline's flow: a project of one job, or a tick of `serve`."""
     schema = Path(pipeline).absolute().name
     options |= options.pop("options", None) or {}  # those of a user's pipeline
-    log, name = Logged(Observer(), unattended), job or schema
+    log, name = FlowLog(Observer(), unattended), job or schema
     if not config:
         with suppress(LakeError):  # the run itself reports what is wrong with the lake
             name = one_off_name(locate(lake), schema, job)

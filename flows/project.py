@@ -13,7 +13,7 @@ from gridlake.base.connection import close_spares, queries_limited_to
 from gridlake.base.errors import GridlakeError, LakeError
 from gridlake.base.text import counted
 from gridlake.base.threads import in_threads, interruptible
-from gridlake.engine import missing
+from gridlake.engine import missing_inputs
 from gridlake.engine.attempts import CORRECTED, Attempt, Attempts
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
@@ -25,7 +25,7 @@ from gridlake.lake.history import History
 from gridlake.lake.records import digest
 from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import prune
-from gridlake.project import exports, finding, models
+from gridlake.project import exports, job_inputs, models
 from gridlake.project.definition import Project
 from gridlake.project.project_checks import run_checks
 from gridlake.project.recording import Recorder
@@ -39,9 +39,9 @@ def _run_inputs(
 ) -> tuple[list[Outcome], list[str]]:
     """Run every input, whatever becomes of the others. Also gives why the job is left stale."""
     history, observer = History(lake), executor.observer
-    found, gone = finding.find(project, job, history, workspace)
-    missing.record_retired(history, gone)  # first, so that a moved input never counts twice
-    for note in missing.notes_on(gone):
+    found, gone = job_inputs.find(project, job, history, workspace)
+    missing_inputs.record_retired(history, gone)  # first, so that a moved input never counts twice
+    for note in missing_inputs.notes_on(gone):
         observer.tell("note", f"{job.name}: {note}")
     observer.found(len(found))
     attempts = Attempts(job, history, workspace)
@@ -52,12 +52,12 @@ def _run_inputs(
             outcome.input for outcome in outcomes if outcome.run_id and outcome.status == "failed"
         }
         still_there = [state for state in gone.missing if state.input not in failed]
-        missing.record_missing(History(lake), still_there)
+        missing_inputs.record_missing(History(lake), still_there)
     if attempts.corrected:
         again = counted(attempts.corrected, "input")
         observer.tell("note", f"{job.name}: {again} ran again, because {CORRECTED}")
     behind = [f"{name} has yet to follow a change of the job" for name in attempts.behind]
-    return outcomes, [*missing.why_stale(gone), *behind]
+    return outcomes, [*missing_inputs.why_stale(gone), *behind]
 
 
 def run_job(
@@ -193,7 +193,7 @@ def run_project(project: Project, executor: Executor) -> ProjectResult:
     try:
         lake = Lake.create(project.lake)
         for job in () if project.config else project.jobs:
-            finding.admit_one_off(job, lake)
+            job_inputs.admit_one_off(job, lake)
         with lake.workspace() as sign_of_life, queries_limited_to(project.timeout):
             recorder.declare(sign_of_life)
             outcomes = _run_jobs(project, lake, executor, recorder)

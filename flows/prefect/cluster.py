@@ -20,7 +20,7 @@ from gridlake._version import VERSION
 from gridlake.base import machine
 from gridlake.base.errors import ServiceError, optional
 from gridlake.base.threads import checkpoint
-from gridlake.engine.attempts import explained
+from gridlake.engine.attempts import as_gridlake_error
 from gridlake.engine.run import Run, Saved
 from gridlake.flows.executor import Batch, Item, Prepare, Value
 from gridlake.flows.prefect.client import require_server
@@ -233,5 +233,5 @@ class DaskExecutor(TaskExecutor):
             work = partial(prepare, batch, TaskExecutor())
             [batch] = self._results("input", {run.stamp.input: work})
         except Exception as error:
-            attempt.error = explained(error, run.stamp.input)
+            attempt.error = as_gridlake_error(error, run.stamp.input)
         return batch

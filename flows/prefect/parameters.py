@@ -80,7 +80,7 @@ def parameters_of(job: Job, lake: Path) -> dict[str, Any]:
     options = {key: value for key, value in job.keys.items() if key in own}
     settings = {key: value for key, value in job.keys.items() if key not in own}
     if job.pipeline.name not in RESERVED:  # which have flows of their own
-        names = [*job.own_values, *options_of_inputs(job.pipeline)]
+        names = [*job.option_values, *options_of_inputs(job.pipeline)]
         values = {name: settings.pop(name) for name in names if name in settings}
         options |= {"pipeline": job.pipeline.folder or job.pipeline.name, "options": values}
     where = {"inputs": list(job.paths), "lake": str(lake), "job": job.name}

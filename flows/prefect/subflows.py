@@ -18,8 +18,8 @@ from gridlake.flows.executor import Executor, Stage
 from gridlake.flows.prefect.cluster import DaskExecutor, connected
 from gridlake.flows.prefect.parameters import parameters_of, with_signature
 from gridlake.flows.prefect.tasks import (
+    FlowLog,
     LocalWork,
-    Logged,
     TaskExecutor,
     counts,
     first_error,
@@ -35,7 +35,7 @@ JobWork = Callable[[Executor], list[Outcome]]
 
 
 def final_state(
-    work: Callable[[], ProjectResult], log: Logged, name: str, raise_on_failure: bool = True
+    work: Callable[[], ProjectResult], log: FlowLog, name: str, raise_on_failure: bool = True
 ) -> Any:
     """Do a flow's work. Gives what the flow returns: the outcomes, or the state Failed."""
     try:
@@ -72,7 +72,7 @@ class FlowRun:
 
     def run(
         self,
-        work: Callable[[Logged], ProjectResult],
+        work: Callable[[FlowLog], ProjectResult],
         caller: Observer,
         unattended: bool = False,
         after: list[Any] | None = None,
@@ -80,12 +80,12 @@ class FlowRun:
         """Gives the result even if the flow run fails by it, and raises what stops the work."""
         results: list[ProjectResult] = []
 
-        def kept(log: Logged) -> ProjectResult:
+        def kept(log: FlowLog) -> ProjectResult:
             results.append(work(log))
             return results[0]
 
         def body() -> Any:
-            log = Logged(caller, unattended)
+            log = FlowLog(caller, unattended)
             return final_state(lambda: kept(log), log, self.name)
 
         signature = Signature([Parameter(key, Parameter.KEYWORD_ONLY) for key in self.parameters])
@@ -104,7 +104,7 @@ class FlowRun:
         return results[0]
 
 
-def _with_tasks(job: Job, lake: Lake, work: JobWork, log: Logged) -> list[Outcome]:
+def _with_tasks(job: Job, lake: Lake, work: JobWork, log: FlowLog) -> list[Outcome]:
     if not job.settings.dask:
         return work(TaskExecutor(log))
     with connected(job.settings, lake) as cluster:
@@ -113,7 +113,7 @@ def _with_tasks(job: Job, lake: Lake, work: JobWork, log: Logged) -> list[Outcom
 
 @dataclass
 class FlowExecutor(Executor):
-    observer: Logged
+    observer: FlowLog
     own_job: str | None = None  # that of a pipeline's flow, which needs no subflow
     _after: list[Any] = field(default_factory=list)  # so that the UI draws the order
 

@@ -117,7 +117,7 @@ def _figures(outcome: Outcome) -> str:
 
 
 @dataclass
-class Logged(Observer):
+class FlowLog(Observer):
     """Writes the log of the flow run in which it is made, and tells the flow's `caller` too."""
 
     caller: Observer

@@ -12,7 +12,7 @@ from support import GRIDLAKE, RELEASED, cli, game_text, project, random_grid, re
 
 import gridlake
 from gridlake.base.progress import QueryProgress
-from gridlake.engine import published, routes
+from gridlake.engine import routes, stored_runs
 from gridlake.lake import catalog
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
@@ -28,13 +28,13 @@ def all_are_large(monkeypatch, least=0):
 @pytest.fixture
 def computed(monkeypatch):
     """The tables and inputs that have gone to a twin."""
-    found, honest = [], published.parts_of
+    found, honest = [], stored_runs.parts_of
 
     def watched(pipeline, files, table, *more):
         found.append((table.name, files.stamp.input))
         return honest(pipeline, files, table, *more)
 
-    monkeypatch.setattr(published, "parts_of", watched)
+    monkeypatch.setattr(stored_runs, "parts_of", watched)
     return found
 
 

@@ -9,7 +9,7 @@ from support import WORKED_EXAMPLE, cli, contents, project, query, records, writ
 import gridlake
 from gridlake.engine import source
 from gridlake.flows import batch
-from gridlake.lake.records import ago
+from gridlake.lake.records import seconds_ago
 from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import forget
 
@@ -144,7 +144,9 @@ def test_one_run_or_an_earlier_time_shows_in_every_table():
 def test_age_counts_from_when_a_run_was_superseded(monkeypatch):
     def run_days_ago(days, name, content, **options):
         for module in ("records", "upkeep"):
-            monkeypatch.setattr(f"gridlake.lake.{module}.ago", lambda s: ago(s + days * 86_400))
+            monkeypatch.setattr(
+                f"gridlake.lake.{module}.seconds_ago", lambda s: seconds_ago(s + days * 86_400)
+            )
         monkeypatch.setattr(batch, "now", lambda: str(datetime.now(UTC) - timedelta(days)))
         return gridlake.peel(write(name, content), **options).run_id
 

@@ -214,7 +214,7 @@ def test_mistakes_are_refused_before_anything_runs(old, new, message):
 
 
 def test_a_cell_is_found_twice_across_two_chunks_of_rows(monkeypatch):
-    monkeypatch.setattr("gridlake.project.feeding._ROWS_AT_ONCE", 2)
+    monkeypatch.setattr("gridlake.project.followers._ROWS_AT_ONCE", 2)
     cells = "(values (0, 0), (0, 1), (1, 0), (0, 0)) as cells (row, col)"
     chain(f"select run_id, input, row, col, 1 as value from regions.summary, {cells}")
     put("maps/a.asc", [[1, 1], [1, 1]])

@@ -166,7 +166,7 @@ def test_a_follower_that_is_behind_its_parent_is_stale():
     cli("run")
     cli("status")
     write("inbox/b.txt", "@@@\n")
-    stopped_in("gridlake.project.feeding.inputs_of")
+    stopped_in("gridlake.project.followers.inputs_of")
     assert (health()["job", "peel"], health()["job", "left"]) == ("ok", "stale")
 
 

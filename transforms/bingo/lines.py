@@ -45,4 +45,4 @@ def lines(run: Run) -> None:
     by_line = run.tables.scan("patterns").group_by("line", "line_order").agg(places=places)
     patterns = by_line.sort("line_order").collect()
     bands = run.bands(boards, height * width + patterns.height, bytes_per_cell=120)
-    run.each("lines", partial(_write_band, run, patterns), bands)
+    run.map("lines", partial(_write_band, run, patterns), bands)

@@ -14,7 +14,7 @@ from gridlake.base.disk import checksum
 from gridlake.base.errors import InputBusyError, InputError
 from gridlake.base.text import quoted
 from gridlake.engine.job import Job, Loader
-from gridlake.engine.kept import KeptSource
+from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.results import BingoSummary, Result
 from gridlake.engine.run import (
     Band,
@@ -181,7 +181,7 @@ def _write_cells(run: Run, game: Game, band: Band) -> None:
 @step(writes=["cells"])
 def cells(run: Run, game: Game) -> ManifestUpdate:
     bands = run.bands(game.boards, game.height * game.width, BYTES_PER_CELL)
-    run.each("cells", partial(_write_cells, run, game), bands)
+    run.map("cells", partial(_write_cells, run, game), bands)
     return ManifestUpdate(work={"bands": len(bands)})
 
 

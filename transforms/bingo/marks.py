@@ -56,4 +56,4 @@ def _write_band(run: Run, band: Band) -> None:
 def marks(run: Run) -> None:
     height, width = run.tables.shape
     bands = run.bands(run.tables.parameters["boards"], height * width, bytes_per_cell=120)
-    run.each("marks", partial(_write_band, run), bands)
+    run.map("marks", partial(_write_band, run), bands)

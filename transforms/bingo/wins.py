@@ -158,7 +158,7 @@ def _write_band(run: Run, rules: Rules, task: tuple[Band, Saved[Columns], Standi
 def wins(run: Run, game: Game, rules: Rules) -> None:
     """Settle each band of boards alone, and then rank the winners across the bands."""
     bands = run.bands(game.boards, rules.board_size(game), BYTES_PER_CELL)
-    results = run.each("settle", partial(_settle_band, run, game, rules), bands)
+    results = run.map("settle", partial(_settle_band, run, game, rules), bands)
     settled, winners = zip(*results, strict=True)
     tasks = list(zip(bands, settled, _standings(winners), strict=True))
-    run.each("wins", partial(_write_band, run, rules), tasks)
+    run.map("wins", partial(_write_band, run, rules), tasks)

@@ -11,7 +11,7 @@ from gridlake.base.errors import AuditError, InputError
 from gridlake.base.threads import in_threads
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, evenly, step
 from gridlake.readers.builder import Grid
-from gridlake.transforms.paths.search import UNREACHED, WALL, Move, Terrain, spread
+from gridlake.transforms.paths.search import UNREACHED, WALL, Direction, Terrain, spread
 
 _BYTES_PER_CELL = 12  # for its cost, and for its friction as a float32
 _BYTES_PER_SOURCE = 64  # all of them are in the first front
@@ -63,7 +63,7 @@ def _places(rows: pl.LazyFrame, height: int, width: int) -> Array:
     return on_the_grid.select((row + 1) * (width + 2) + col + 1).collect().to_series().to_numpy()
 
 
-def _moves(run: Run) -> list[Move]:
+def _moves(run: Run) -> list[Direction]:
     _, width = run.tables.shape
     rows = run.tables.scan("moves").sort("down", "across", "row").collect()
     moves = []
@@ -71,11 +71,11 @@ def _moves(run: Run) -> list[Move]:
         halves = (
             None if own["length"].has_nulls() else np.pad(own["length"].to_numpy() / 2, 1, "edge")
         )
-        moves.append(Move(down, across, down * (width + 2) + across, halves))
+        moves.append(Direction(down, across, down * (width + 2) + across, halves))
     return moves
 
 
-def _forbidden(run: Run, moves: list[Move], cells: int) -> Array:
+def _forbidden(run: Run, moves: list[Direction], cells: int) -> Array:
     """For each cell, a bit for each of the moves that may not leave it."""
     bits = np.zeros(cells, np.uint8)
     for bit, move in enumerate(moves):

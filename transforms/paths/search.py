@@ -32,7 +32,7 @@ _NEAR_REACHES = 4  # how far the horizon lies at least
 _FEW = 2000  # cells, which a round may as well look through
 
 
-class Move(NamedTuple):
+class Direction(NamedTuple):
     down: int
     across: int
     offset: int  # in the arrays
@@ -59,7 +59,7 @@ class Terrain:
     friction: Array
     cost: Array
     stride: int
-    moves: list[Move]
+    moves: list[Direction]
     forbidden: Array | None  # for each cell, a bit for each move
 
     @cached_property

@@ -10,10 +10,10 @@ from gridlake.base.dense import Array
 from gridlake.base.text import quoted
 from gridlake.engine import grids
 from gridlake.engine.job import Job, Loader
-from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.results import PeelSummary
 from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source
+from gridlake.engine.stored_runs import Raster, StoredRun, Window
 from gridlake.readers.builder import Grid
 from gridlake.spec.options import PeelOptions
 from gridlake.transforms.peel.removals import BYTES_PER_CELL

@@ -23,4 +23,4 @@ def _count_band(run: Run, band: Band) -> None:
 @step(reads=["cells", "parameters"], writes=["neighbour_counts"])
 def neighbour_counts(run: Run) -> None:
     bands = run.bands(*run.tables.shape, bytes_per_cell=100)
-    run.each("neighbour_counts", partial(_count_band, run), bands)
+    run.map("neighbour_counts", partial(_count_band, run), bands)

@@ -9,7 +9,7 @@ from matplotlib.colors import Normalize, PowerNorm, to_rgb
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
-from gridlake.engine.published import Window
+from gridlake.engine.stored_runs import Window
 from gridlake.plots.colours import PAPER
 from gridlake.plots.pictures import RunCanvas
 from gridlake.transforms.peel.loader import EMPTY, SURVIVOR, rounds_in

@@ -35,7 +35,7 @@ _LEAST_ROWS = 1024  # for a halo of 64 rounds, by which most cells have gone
 
 
 @dataclass(frozen=True)
-class Window:
+class BandWithHalo:
     """A band with its halo."""
 
     band: Band
@@ -60,7 +60,7 @@ class Peeled(NamedTuple):
     front: Array  # that of the tail's first round
 
 
-def _peel_window(window: Window, occupied: Array, rule: Rule) -> Peeled:
+def _peel_window(window: BandWithHalo, occupied: Array, rule: Rule) -> Peeled:
     """Peel the window's rows for as long as the band's own are right."""
     stride = occupied.shape[1] + 2
     first, last = window.band.top - window.top, window.band.bottom - window.top
@@ -90,7 +90,7 @@ class BandResult(NamedTuple):
     goes_on: bool
 
 
-def _peel_band(run: Run, options: PeelOptions, grid: Grid, window: Window) -> BandResult:
+def _peel_band(run: Run, options: PeelOptions, grid: Grid, window: BandWithHalo) -> BandResult:
     value = run.tables.parameters["occupied"]
     code = grid.values.index(value) if value in grid.values else -1
     occupied, removed, spare, front = _peel_window(
@@ -161,8 +161,8 @@ def removals(run: Run, options: PeelOptions, grid: Grid) -> ManifestUpdate:
     bands, stride = _bands(run, grid), grid.width + 2
     # A sixteenth of a band costs little to peel twice. With two rows, a halo does round 1.
     halo = max(bands[0].rows // 16, 2) if len(bands) > 1 else None
-    windows = [Window(band, halo, grid.height) for band in bands]
-    results = run.each("removals", partial(_peel_band, run, options, grid), windows)
+    windows = [BandWithHalo(band, halo, grid.height) for band in bands]
+    results = run.map("removals", partial(_peel_band, run, options, grid), windows)
     occupied = sum(each.occupied for each in results)
     removed = sum(each.removed for each in results)
     remaining = sum(each.remaining for each in results)

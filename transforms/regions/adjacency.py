@@ -54,5 +54,5 @@ def _crossing(open_pairs: Iterable[OpenPairs]) -> Iterator[pl.DataFrame]:
 @step(reads=["labels", "parameters"], writes=["adjacency"])
 def adjacency(run: Run) -> None:
     bands = run.bands(*run.tables.shape, bytes_per_cell=300)
-    open_pairs = run.each("adjacency", partial(_write_band, run), bands)
+    open_pairs = run.map("adjacency", partial(_write_band, run), bands)
     run.write_parts("adjacency", _crossing(SavedList(open_pairs)), first_part=len(bands))

@@ -11,7 +11,7 @@ import numpy as np
 from gridlake.base.dense import Array
 from gridlake.base.disk import checksum
 from gridlake.base.errors import InputError
-from gridlake.engine.published import StoredRun, Window
+from gridlake.engine.stored_runs import StoredRun, Window
 from gridlake.geo.georeference import Extent
 from gridlake.readers import sidecars
 from gridlake.readers.builder import ReadCodes

@@ -57,7 +57,7 @@ def _share_out(run: Run, shares: int, saved: Saved[pl.DataFrame]) -> list[Saved[
 @step(writes=["class_adjacency"])
 def class_adjacency(run: Run, layout: Layout) -> None:
     """A map of very many values or zones is summed in shares, so that each fits in memory."""
-    bands = run.each("class_adjacency", partial(_save_band, run, layout.ruler), layout.patches)
+    bands = run.map("class_adjacency", partial(_save_band, run, layout.ruler), layout.patches)
     most = min(max(run.memory // _BYTES_PER_PAIR, _LEAST_ROWS), _PART_ROWS)
     shares = sum(rows for rows, _ in bands) // most + 1
     by_band = [_share_out(run, shares, saved) for _, saved in bands]

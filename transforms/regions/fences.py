@@ -29,4 +29,4 @@ def _write_band(run: Run, band: Band) -> None:
 
 @step(reads=["labels", "parameters"], writes=["fences"])
 def fences(run: Run) -> None:
-    run.each("fences", partial(_write_band, run), run.bands(*run.tables.shape, bytes_per_cell=250))
+    run.map("fences", partial(_write_band, run), run.bands(*run.tables.shape, bytes_per_cell=250))

@@ -44,6 +44,6 @@ def ground_sizes(run: Run, layout: Layout) -> None:
     if not isinstance(layout.ruler, Ground) and run.tables.parameters["width_scale"] is None:
         run.write("ground_sizes", pl.DataFrame(schema=_COLUMNS))
         return
-    shares = run.each("ground_sizes", partial(_write_band, run, layout.ruler), layout.patches)
+    shares = run.map("ground_sizes", partial(_write_band, run, layout.ruler), layout.patches)
     wholes = pl.concat(shares).group_by("region").sum().sort("region")
     run.write_parts("ground_sizes", [_as_stored(wholes, layout.ruler)], len(layout.bands))

@@ -59,7 +59,7 @@ def pieces(run: Run, options: RegionsOptions, grid: Grid) -> tuple[Pieces, Manif
     cells = max(CACHED_CELLS, _LEAST_ROWS * grid.width)
     names = len(grid.values) + (len(grid.zones.values) if isinstance(grid, ZonedGrid) else 0)
     bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, cells, names=names)
-    labelled = run.each("pieces", partial(_label_band, run, grid, options.connectivity), bands)
+    labelled = run.map("pieces", partial(_label_band, run, grid, options.connectivity), bands)
     return Pieces(labelled), ManifestUpdate(work={"bands": len(bands)})
 
 
@@ -110,4 +110,4 @@ def _write_band(run: Run, grid: Grid, task: tuple[LabelledBand, Saved[Joins] | N
 
 @step(writes=["labels", "regions", "region_zones"])
 def labels(run: Run, grid: Grid, stitched: Stitched) -> None:
-    run.each("labels", partial(_write_band, run, grid), stitched.bands)
+    run.map("labels", partial(_write_band, run, grid), stitched.bands)

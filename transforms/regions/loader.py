@@ -12,7 +12,7 @@ from gridlake.base.errors import InputError
 from gridlake.base.threads import in_threads
 from gridlake.engine import grids, places
 from gridlake.engine.job import Job, Loader
-from gridlake.engine.kept import KeptSource
+from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.querying import views_of
 from gridlake.engine.results import RegionsSummary
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, check_budget, step
@@ -260,7 +260,7 @@ def _write_zone_cells(run: Run, grid: ZonedGrid, band: Band) -> None:
 def zone_cells(run: Run, grid: Grid) -> None:
     if isinstance(grid, ZonedGrid):
         bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, CACHED_CELLS)
-        run.each("zone_cells", partial(_write_zone_cells, run, grid), bands)
+        run.map("zone_cells", partial(_write_zone_cells, run, grid), bands)
     else:
         run.write_no_rows("zone_cells")
 

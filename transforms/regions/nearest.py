@@ -168,11 +168,11 @@ def _shared_classes(searched: list[_Searched]) -> pl.DataFrame:
 
 @step(writes=["nearest"])
 def nearest(run: Run, layout: Layout) -> None:
-    searched = run.each("nearest", partial(_look_nearby, run, layout.ruler), layout.patches)
+    searched = run.map("nearest", partial(_look_nearby, run, layout.ruler), layout.patches)
     crossing = pl.concat(each.crossing for each in searched).group_by("region").min()
     known = run.save((_shared_classes(searched), crossing))
     look = partial(_look_far, layout.ruler, [each.spans for each in searched], known)
-    found = pl.concat([crossing, *run.each("far", look, searched)]).group_by("region").min()
+    found = pl.concat([crossing, *run.map("far", look, searched)]).group_by("region").min()
     run.write_parts(
         "nearest", [found.filter(pl.col("distance").is_finite()).sort("region")], len(searched)
     )

@@ -181,5 +181,5 @@ def lay_out(run: Run) -> Layout:
     )
     bands = run.bands(*run.tables.shape, bytes_per_cell=300, names=names)
     return Layout(
-        bands, run.each("lay_out", partial(_lay_out_band, run), bands), ruler_of(run.tables)
+        bands, run.map("lay_out", partial(_lay_out_band, run), bands), ruler_of(run.tables)
     )

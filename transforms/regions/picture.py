@@ -13,7 +13,7 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 
 from gridlake.base.errors import UsageError, unknown
-from gridlake.engine.published import StoredRun, Window, read_table
+from gridlake.engine.stored_runs import StoredRun, Window, read_table
 from gridlake.geo.georeference import Extent
 from gridlake.plots import maps
 from gridlake.plots.colours import INK, NO_DATA, PAPER, class_colours, fitting_scale, palette_of

@@ -25,8 +25,8 @@ from gridlake.base.dense import slices
 from gridlake.base.errors import GridlakeError, optional
 from gridlake.base.machine import release_memory
 from gridlake.base.threads import checkpoint
-from gridlake.engine.published import StoredRun
 from gridlake.engine.run import CACHED_CELLS, StoredTables, evenly
+from gridlake.engine.stored_runs import StoredRun
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.lake.result_files import CUT_SHORT

@@ -9,8 +9,8 @@ import polars as pl
 from gridlake.base.dense import Array
 from gridlake.base.text import printable, show_table
 from gridlake.engine.job import Job
-from gridlake.engine.published import Raster, StoredRun, Window
 from gridlake.engine.results import Result
+from gridlake.engine.stored_runs import Raster, StoredRun, Window
 from gridlake.lake import parquet
 from gridlake.transforms.regions.ruler import place_of
 

@@ -129,7 +129,7 @@ def _reach_of_others(run: Run, layout: Layout) -> list[_Reach | None]:
     """For each band. An edge of one cell needs none, since the band's halo shows it."""
     if run.tables.parameters["edge_depth"] == 1 or run.tables.parameters.get("has_border"):
         return [None] * len(layout.bands)
-    own = run.each("edges", partial(_reach_of_band, run, layout.ruler), layout.patches)
+    own = run.map("edges", partial(_reach_of_band, run, layout.ruler), layout.patches)
     down = np.maximum.accumulate([np.full_like(own[0].down, -1), *(each.down for each in own)])
     up = np.minimum.accumulate([np.full_like(own[0].up, _FAR), *(each.up for each in own[::-1])])
     return list(map(_Reach, down[:-1], up[-2::-1]))
@@ -138,7 +138,7 @@ def _reach_of_others(run: Run, layout: Layout) -> list[_Reach | None]:
 @step(writes=["separate_cores"])
 def separate_cores(run: Run, layout: Layout) -> None:
     tasks = list(zip(layout.patches, _reach_of_others(run, layout), strict=True))
-    opened = run.each("separate_cores", partial(_write_band, run, layout.ruler), tasks)
+    opened = run.map("separate_cores", partial(_write_band, run, layout.ruler), tasks)
     before = np.cumsum([0, *(cores.height for cores, _ in opened)])
     rims = pl.concat(
         rim.with_columns(pl.col("core") + before[at]) for at, (_, rim) in enumerate(opened)

@@ -165,9 +165,9 @@ def _write_band(
 @step(writes=["shapes"])
 def shapes(run: Run, layout: Layout) -> None:
     tops = np.array([band.top for band in layout.bands])
-    handed = run.each("spans", partial(_hand_on, run, tops), layout.patches)
+    handed = run.map("spans", partial(_hand_on, run, tops), layout.patches)
     tasks = [(number, ending, SavedList[Handed]([])) for number, (ending, _) in enumerate(handed)]
     for _, by_band in handed:
         for number, spans in by_band.items():
             tasks[number][2].saved.append(spans)
-    run.each("shapes", partial(_write_band, run, layout.ruler), tasks)
+    run.map("shapes", partial(_write_band, run, layout.ruler), tasks)

@@ -74,5 +74,5 @@ def _crossing(open_parts: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
 @step(reads=["labels", "parameters"], writes=["sides"])
 def sides(run: Run) -> None:
     bands = run.bands(*run.tables.shape, bytes_per_cell=300)
-    open_parts = run.each("sides", partial(_write_band, run), bands)
+    open_parts = run.map("sides", partial(_write_band, run), bands)
     run.write_parts("sides", _crossing(SavedList(open_parts)), first_part=len(bands))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array
-from gridlake.engine.published import Raster, StoredRun, Window
+from gridlake.engine.stored_runs import Raster, StoredRun, Window
 from gridlake.readers.text import as_number
 
 OF_A_LANDSCAPE = ("cells", "coverage", "pr", "shdi", "sidi", "te", "ed")

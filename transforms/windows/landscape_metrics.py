@@ -328,7 +328,7 @@ def landscape_metrics(run: Run, grid: Grid) -> None:
     cells = max(CACHED_CELLS * min(sparseness, 4), 4 * halo * grid.width)
     bands = run.bands(grid.height, grid.width, bytes_per_cell, cells)
     parts = radii * (1 + len(chosen))
-    run.each("windows", partial(_write_band, run, grid, chosen, parts), bands)
+    run.map("windows", partial(_write_band, run, grid, chosen, parts), bands)
     for name in ("landscape_metrics", "class_metrics"):
         if not (run.draft / name).exists():  # no cell has a value
             run.write(name, pl.DataFrame(schema=run.pipeline.tables[name].names))

@@ -10,7 +10,7 @@ from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.engine import grids, places
 from gridlake.engine.job import Job, Loader
-from gridlake.engine.kept import KeptSource
+from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.results import WindowsSummary
 from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
 from gridlake.engine.source import Source

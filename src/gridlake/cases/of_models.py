@@ -12,7 +12,7 @@ from gridlake.cases import tables
 from gridlake.cases.folders import Case
 from gridlake.cases.verdicts import Expectation, Verdict
 from gridlake.lake import result_files, views
-from gridlake.lake.model_index import Index
+from gridlake.lake.model_index import ModelIndex
 from gridlake.project import models
 from gridlake.project.definition import Project
 from gridlake.spec import lineage
@@ -36,7 +36,7 @@ class ModelCases:
     project: Project
     connection: Connection
     tables: dict[str, Model]  # by their full names
-    models: Index
+    models: ModelIndex
 
     def _default_job(self, table: Model) -> str:
         jobs = [job for job in self.project.all_jobs if job.pipeline.name == table.schema]

@@ -12,7 +12,7 @@ from gridlake.base.connection import borrowed
 from gridlake.base.errors import ModelError
 from gridlake.base.text import counted
 from gridlake.cli.mermaid import Chart
-from gridlake.lake.model_index import Index
+from gridlake.lake.model_index import ModelIndex
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import config, exports, models
@@ -23,7 +23,7 @@ from gridlake.spec.model import LAKE_SCHEMA, Model, Pipeline
 _FAILS = " (fails)"
 
 
-def _models(project: Project, empty: Snapshot) -> Index:
+def _models(project: Project, empty: Snapshot) -> ModelIndex:
     """The project's models. One that fails has a `model` too, with what it is known to read."""
     assert project.config
     index = dict(models.preview(empty, project.folders, ())[1])

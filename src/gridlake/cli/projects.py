@@ -68,12 +68,12 @@ def init(folder: Path, pipeline: str | None) -> None:
 def _dry_run(project: "Project", as_json: bool) -> bool:
     """Gives whether nothing is known to fail."""
     from gridlake.project import alerts
-    from gridlake.project.dry_run import intentions
+    from gridlake.project.dry_run import planned_actions
 
     alerts.require_known(project.notify)
     for note in project.notes:
         tell("note", note)
-    found = list(intentions(project))
+    found = list(planned_actions(project))
     if as_json:
         sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
     else:

@@ -131,7 +131,7 @@ def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> N
 def runs(job: str | None, as_json: bool, lake: str | None) -> None:
     """Show the history of runs, failures included, oldest first."""
     from gridlake.cli.session import Session
-    from gridlake.lake.history import is_of
+    from gridlake.lake.history import is_job_named
 
     brief = (
         "run_id, pipeline, job, input, status, if(is_current, 'yes', '') as current, "
@@ -140,7 +140,7 @@ def runs(job: str | None, as_json: bool, lake: str | None) -> None:
     session, where = Session(lake), ""
     if job is not None:
         known = session.connection.sql("select distinct job from runs").fetchall()
-        jobs = [job, *(name for (name,) in known if name and is_of(name, job))]
+        jobs = [job, *(name for (name,) in known if name and is_job_named(name, job))]
         where = f"where job in ({', '.join(map(literal, jobs))})"
     query = f"select {'*' if as_json else brief} from runs {where} order by run_id"
     session.answer(query, "json" if as_json else "table", most_rows=None)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gridlake.cli.session import Session
     from gridlake.lake.health import Health
     from gridlake.lake.store import Lake
-    from gridlake.project.dry_run import Intention
+    from gridlake.project.dry_run import PlannedAction
 
 _IN_ORDER = (
     "order by list_position(['failing', 'missing', 'ok', 'retired'], state), pipeline, job, input"
@@ -74,17 +74,17 @@ def _is_of_this_project(lake: "Lake", state: "Health") -> bool:
     return lake.input_path(state.owner).resolve() == Path(CONFIG_NAME).resolve()
 
 
-def _pending(lake: "Lake", jobs: list[str]) -> list["Intention"]:
+def _pending(lake: "Lake", jobs: list[str]) -> list["PlannedAction"]:
     """What the next run of the working folder's config would do."""
     from gridlake.lake.store import CONFIG_NAME
     from gridlake.project.config import load
-    from gridlake.project.dry_run import intentions
+    from gridlake.project.dry_run import planned_actions
 
     project = load(Path(CONFIG_NAME), lake=lake.root, alerting=False)
     for broken in project.broken:
         if broken.name in jobs or not jobs:
             raise UsageError(str(broken.error))
-    busy = (intention for intention in intentions(project) if not intention.is_idle)
+    busy = (intention for intention in planned_actions(project) if not intention.is_idle)
     return [intention for intention in busy if intention.job in jobs or not jobs]
 
 
@@ -92,7 +92,7 @@ def _only(column: str, jobs: list[str]) -> str:
     return f"{column} in ({', '.join(map(literal, jobs))})" if jobs else "true"
 
 
-def _print_json(session: "Session", jobs: list[str], pending: list["Intention"]) -> None:
+def _print_json(session: "Session", jobs: list[str], pending: list["PlannedAction"]) -> None:
     """A line for each input, also for one that the lake has yet to see."""
     from gridlake.lake.result_files import json_lines
 
@@ -113,7 +113,7 @@ def _print_json(session: "Session", jobs: list[str], pending: list["Intention"])
             tell("pending", f"{each.action} the {each.kind} {each.name}")
 
 
-def _print_tables(session: "Session", jobs: list[str], pending: list["Intention"]) -> None:
+def _print_tables(session: "Session", jobs: list[str], pending: list["PlannedAction"]) -> None:
     error = "coalesce(error, '') as error"
     things = f"state, kind, name, date_trunc('second', checked_at) as checked_at, {error}"
     of_health = f"where kind = 'job' and {_only('name', jobs)}" if jobs else ""

@@ -27,8 +27,8 @@ from gridlake.engine.results import Failure, Outcome, Result
 from gridlake.engine.run import Run
 from gridlake.engine.source import Source
 from gridlake.lake import verify
-from gridlake.lake.history import History, InputHistory, ReadState, note_current
-from gridlake.lake.records import Manifest, Moment, new_run_id, now, start_of_run
+from gridlake.lake.history import FullInputState, History, InputHistory, note_current
+from gridlake.lake.records import Manifest, Timestamp, new_run_id, now, start_of_run
 from gridlake.spec import lineage
 from gridlake.spec.options import Settings
 
@@ -40,7 +40,7 @@ Value = TypeVar("Value")
 RETRY_DELAYS = (0.5, 2.0)
 
 
-def new_attempt(job: Job, input: str, after: Moment) -> Manifest:
+def new_attempt(job: Job, input: str, after: Timestamp) -> Manifest:
     """The start of a manifest, for an input whose history ends at `after`."""
     return Manifest(
         run_id=new_run_id(job.name, input, after),
@@ -93,7 +93,7 @@ def _change_of_job(job: Job, earlier: Manifest) -> str | None:
     return changed_options(job, earlier)
 
 
-def repeated_failure(job: Job, attempt: Manifest, state: ReadState | None) -> Manifest | None:
+def repeated_failure(job: Job, attempt: Manifest, state: FullInputState | None) -> Manifest | None:
     """The run by which an input is failing, if that had the attempt's content and options."""
     last = state.last_failure if state else None
     return last if last and not difference(job, attempt, last) else None
@@ -108,7 +108,7 @@ def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str 
         return changed
     if any(each.name not in current.summary for each in job.pipeline.tables["summary"].own_columns):
         return "its run has a shorter summary than the pipeline now gives"
-    if job.pipeline.asks_for_time_or_chance(thorough=settings.audit):
+    if job.pipeline.is_volatile(thorough=settings.audit):
         return "its pipeline asks for the time or for chance"
     if settings.force:
         return "force is set"
@@ -138,7 +138,9 @@ def with_retries(work: Callable[[], Value]) -> Value:
     return work()
 
 
-def explained(error: Exception, name: str, settings: Settings | None = None) -> GridlakeError:
+def as_gridlake_error(
+    error: Exception, name: str, settings: Settings | None = None
+) -> GridlakeError:
     if isinstance(error, InputError):
         error.file = error.file or name
         return error
@@ -198,7 +200,7 @@ class Attempts:
         self.corrected = 0  # inputs that run again for a release's correction
         self.behind: list[str] = []  # inputs that could not be read, and whose job has changed
         # For the ledger: current runs, each with when its input recovered, if it has.
-        self.changes: list[tuple[Manifest, Moment | None]] = []
+        self.changes: list[tuple[Manifest, Timestamp | None]] = []
 
     def begin(self, item: Input) -> Outcome | Attempt:
         """Fingerprint an input. Gives its outcome if it needs no run."""
@@ -207,9 +209,9 @@ class Attempts:
         if error and type(error) is not InputError:  # it is no input, and leaves no record
             return Failure(item.name, job.pipeline.name, job.name, None, None, error)
         history = self._history_of(item.name)
-        manifest = new_attempt(job, item.name, history.last_moment)
+        manifest = new_attempt(job, item.name, history.last_timestamp)
         if error:
-            return self._failure(manifest, explained(error, item.name))
+            return self._failure(manifest, as_gridlake_error(error, item.name))
         state = history.state()
         current = state.current if state else None
         try:
@@ -223,7 +225,7 @@ class Attempts:
             assert state and current
             result = self._result(current, "unchanged", self._check_results(current))
         except Exception as fault:
-            return self._failure(manifest, explained(fault, item.name))
+            return self._failure(manifest, as_gridlake_error(fault, item.name))
         if state.state != "ok" and not item.kept:
             self.changes.append((current, start_of_run(manifest.run_id)))
         elif self._supersedes(current):
@@ -249,7 +251,7 @@ class Attempts:
     def record_changes(self) -> None:
         """Record the inputs that have recovered, and the runs that supersede others."""
         if self.changes:
-            with self.lake.changing() as ledger:
+            with self.lake.editing_ledger() as ledger:
                 while self.changes:
                     note_current(ledger, *self.changes.pop())
 
@@ -294,7 +296,7 @@ class Attempts:
         if new_checks := checking.without_results(self.job.checks, results):
             tables = self.job.pipeline.by_full_name
             read = [tables[name] for check in new_checks for name in check.reads]
-            verify.require_sound(self.lake, [run], {}, lineage.upstream(tables, read))
+            verify.require_undamaged(self.lake, [run], {}, lineage.upstream(tables, read))
             with borrowed(self.workspace, self.memory) as connection:
                 views = views_in(connection, self.job.pipeline, [self.lake.files(run)], alone=True)
                 results |= checking.results_of(views, new_checks)

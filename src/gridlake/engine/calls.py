@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from gridlake.base.errors import GridlakeError, InputError
 from gridlake.engine import checking
-from gridlake.engine.called import CalledSource
+from gridlake.engine.call_inputs import CalledSource
 from gridlake.engine.job import LOAD, Job
 from gridlake.engine.plan import Node, Plan, build, tables_written_by
 from gridlake.engine.run import ManifestUpdate, Run, Step
@@ -134,7 +134,7 @@ def _as_the_caller_s(call: Call, value: object) -> object:
     )
 
 
-def take(node: Node, job: Job, run: Run, source: Source, values: Sequence[object]) -> object:
+def take_step(node: Node, job: Job, run: Run, source: Source, values: Sequence[object]) -> object:
     """Take a step of a run, or of a call in it. `values` are from the steps that it waited for."""
     if not node.calls:
         where = job.pipeline.functions.get(node.name) or job.pipeline.tables.get(node.name)
@@ -151,6 +151,6 @@ def take(node: Node, job: Job, run: Run, source: Source, values: Sequence[object
     own_run.draft.mkdir(parents=True, exist_ok=True)
     with _naming(call):
         inner = replace(node, calls=node.calls[1:])
-        returned = take(inner, callee, own_run, CalledSource.of(run, call, values), values)
+        returned = take_step(inner, callee, own_run, CalledSource.of(run, call, values), values)
     several = returned if type(returned) is tuple else (returned,)
     return tuple(_as_the_caller_s(call, value) for value in several)

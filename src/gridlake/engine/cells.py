@@ -137,7 +137,7 @@ def write_grid(run: Run, table: Model, grid: Grid) -> None:
     else:
         read = partial(_as_typed, table, value, grid, _in_its_type(table, value, grid))
     bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, names=len(grid.values))
-    run.each(table.name, partial(_write_band, run, table, grid.width, read), bands)
+    run.map(table.name, partial(_write_band, run, table, grid.width, read), bands)
     check_constraints(run, table)
 
 

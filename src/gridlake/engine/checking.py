@@ -11,7 +11,7 @@ from gridlake.base.connection import Connection, borrowed, lock_settings, new_co
 from gridlake.base.disk import replacing
 from gridlake.base.errors import AuditError, CheckError, QueryError
 from gridlake.base.text import counted, identifier
-from gridlake.engine.querying import blaming, views_in, views_of
+from gridlake.engine.querying import naming_file_in_errors, views_in, views_of
 from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.lake.records import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
@@ -37,7 +37,7 @@ def load(pipeline: Pipeline, patterns: Sequence[str], project: Path | None) -> t
         for check in found:  # bound against empty tables, a typo shows before any input is read
             if not check.reads_files:
                 views.provide(check.reads)
-                with loader.naming(check.path):
+                with loader.as_model_errors(check.path):
                     connection.sql(check.query)
     return found
 
@@ -124,7 +124,7 @@ def audit(run: Run) -> ManifestUpdate:
     for (alone, stamped), alike in groupby(audits_of(run), kind_of_views):
         with views_of([run], alone, stamped) as views:
             for each in alike:
-                with blaming(pipeline, each.path):
+                with naming_file_in_errors(pipeline, each.path):
                     rows = _failing_rows_of_audit(run, views, each)
                 if rows and each.only_warns:
                     notes.append(f"the audit {each.name} warns ({rows})")

@@ -104,7 +104,7 @@ def _filled_by(run: Run, table: Model, function: Function) -> Iterator[Connectio
             f"and {table.name}.sql has {', '.join(names)}"
         )
     create = f"create table {table.sql_name} as {table.no_rows()}" if table.query else table.text
-    with closed_connection(table.schema) as connection, loader.naming(function.path):
+    with closed_connection(table.schema) as connection, loader.as_model_errors(function.path):
         connection.execute(create)
         connection.register("given rows", frame)
         connection.execute(f'insert into {table.sql_name} by name from "given rows"')

@@ -11,7 +11,7 @@ from gridlake.base.connection import Connection, closed_connection
 from gridlake.base.errors import InputBusyError, InputError, UsageError
 from gridlake.base.text import identifier
 from gridlake.engine import cells, grids
-from gridlake.engine.called import CalledSource
+from gridlake.engine.call_inputs import CalledSource
 from gridlake.engine.job import GivenFile, Job
 from gridlake.engine.querying import in_parts
 from gridlake.engine.run import ManifestUpdate, Run

@@ -7,9 +7,9 @@ from typing import Any
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.engine import cells, lines, step_lengths
-from gridlake.engine.called import CalledSource
+from gridlake.engine.call_inputs import CalledSource
 from gridlake.engine.job import Job
-from gridlake.engine.kept import KeptSource
+from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.run import ManifestUpdate, Run, Step, check_budget, steps_in
 from gridlake.engine.source import LOST_PLACE, Source
 from gridlake.readers.builder import Grid
@@ -105,7 +105,7 @@ def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid
     grid = read(run, job, options, source, reading, refuses_fills=True)
     memory = run.settings.memory
     reading.notes += check_budget(memory, grid.height, grid.width, cells.BYTES_PER_CELL)
-    write_parameters(run, grid, **job.own_values)
+    write_parameters(run, grid, **job.option_values)
     if run.pipeline.reads_lines:
         lines.write(run, source, source.reading(run.settings), options.encoding)
     if "step_lengths" in run.pipeline.given:

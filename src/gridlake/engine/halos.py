@@ -66,7 +66,7 @@ class _Banded:
                 only[read.name] = f'"row" between {first} and {last}'
         files = views.RunFiles(run.stamp, parts)
         with (
-            querying.blaming(run.pipeline, table.path),
+            querying.naming_file_in_errors(run.pipeline, table.path),
             borrowed(run.folder.parent, run.memory // run.threads, threads=1) as connection,
         ):
             shown = querying.views_in(connection, run.pipeline, [files], True, table.sees_stamp)
@@ -123,7 +123,7 @@ def _check_the_claim(banded: _Banded, bands: list[Band]) -> None:
         seams = seams[:: len(seams) // _SEAMS_CHECKED + 1]
         others = [Band(0, seam - 1, seam + 1) for seam in seams]
         banded = replace(banded, halo=2 * banded.halo + 8)
-    rows_found = run.each(f"halo of {table.name}", banded.differing_row, others)
+    rows_found = run.map(f"halo of {table.name}", banded.differing_row, others)
     if differing := [row for row in rows_found if row is not None]:
         raise AuditError(
             f"{table.path}: its rows at row {differing[0]} change with the bands, so they depend "
@@ -141,7 +141,7 @@ def write_table(run: Run, table: Model) -> ManifestUpdate:
     # In thinner bands, most of the work would be for the halos.
     cells = max(CACHED_CELLS // 2, 8 * halo * width)
     bands = run.bands(height, width, _BYTES_PER_CELL, cells)
-    run.each(table.name, _Banded(run, table, halo).write, bands)
+    run.map(table.name, _Banded(run, table, halo).write, bands)
     if not table.is_volatile:  # a new copy of the run sees the parts that have been written
         _check_the_claim(_Banded(replace(run), table, halo), bands)
     return ManifestUpdate(work={f"{table.name}/bands": len(bands)})

@@ -14,7 +14,7 @@ from gridlake.base.disk import files_matching, folder_of, is_folder_or_pattern
 from gridlake.base.errors import GridlakeError, ServiceError
 from gridlake.engine import arrays
 from gridlake.engine.job import Job
-from gridlake.engine.kept import KeptSource
+from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.source import Object, ObjectSource, Source, objects_matching
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake, as_name

@@ -9,9 +9,9 @@ from typing import Any, Literal
 import polars as pl
 
 from gridlake.engine.plan import Plan
-from gridlake.engine.published import Raster, StoredRun
 from gridlake.engine.results import Outcome, Result, Summary
 from gridlake.engine.run import Step
+from gridlake.engine.stored_runs import Raster, StoredRun
 from gridlake.lake import json_values
 from gridlake.lake.records import digest
 from gridlake.spec.model import Check, Pipeline
@@ -70,7 +70,7 @@ class Job:
     paths: Sequence[str]  # files, folders and patterns
     options: Options
     # Of the options that only parameters.sql declares. Python has no type for some values.
-    own_values: dict[str, pl.Series] = field(compare=False)
+    option_values: dict[str, pl.Series] = field(compare=False)
     settings: Settings
     requested_tables: frozenset[str]  # those that the options call for, and that `--store` names
     plan: Plan
@@ -94,7 +94,7 @@ class Job:
 
     def _differs(self, option: str, earlier: object) -> bool:
         value = self.parameters.get(option, earlier)
-        if option in self.own_values:  # to Python 0.0 is -0.0, and a map's keys have no order
+        if option in self.option_values:  # to Python 0.0 is -0.0, and a map's keys have no order
             return repr(value) != repr(earlier)
         return bool(value != earlier)
 
@@ -112,7 +112,7 @@ class Job:
         """A name for all that decides which rows the job gives, apart from its inputs' content."""
         pipeline, checks = self.pipeline, [check.query for check in self.checks]
         # Its own options count as they were given, because a default may be the time.
-        options = self.parameters | {name: self.keys.get(name) for name in self.own_values}
+        options = self.parameters | {name: self.keys.get(name) for name in self.option_values}
         rules = [pipeline.name, pipeline.revision, pipeline.definition, options, checks]
         inputs = [self.paths, self.settings.on_missing, self.after, self.model, self.model_sql]
         return digest(json.dumps([rules, inputs], sort_keys=True))

@@ -9,7 +9,7 @@ import polars as pl
 from gridlake.base.errors import InputError
 from gridlake.engine import cells, querying, step_lengths
 from gridlake.engine.job import Job
-from gridlake.engine.kept import KeptSource
+from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.engine.source import Source
 from gridlake.geo.georeference import Extent, Georeference
@@ -52,7 +52,7 @@ def write(run: Run, source: Source, reading: Reading, encoding: str | None) -> N
 
 def write_parameters(run: Run, job: Job, height: int | None, width: int | None) -> None:
     size = {"height": height, "width": width}
-    run.write_row("parameters", **job.own_values, **size, **Georeference().columns())
+    run.write_row("parameters", **job.option_values, **size, **Georeference().columns())
 
 
 def load(run: Run, job: Job, options: GridOptions, source: Source) -> ManifestUpdate:

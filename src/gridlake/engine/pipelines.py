@@ -16,11 +16,11 @@ from duckdb.sqltypes import DuckDBPyType
 
 from gridlake.base.connection import borrowed
 from gridlake.base.errors import InputError, ModelError, UsageError, refuse_url, unknown
-from gridlake.engine import calls, checking, functions, grids, lines, own_options
+from gridlake.engine import calls, checking, functions, grids, lines, option_values
 from gridlake.engine.job import LOAD, GivenFile, Job, Loader, as_json, options_of_inputs
 from gridlake.engine.plan import Plan, Planner
 from gridlake.engine.results import Figures
-from gridlake.engine.run import Step, own_module, twin_of
+from gridlake.engine.run import Step, transform_module, twin_of
 from gridlake.lake import json_values
 from gridlake.lake.store import path_or_url
 from gridlake.spec import builtin, lineage
@@ -114,7 +114,7 @@ def in_folder(path: Path) -> Pipeline:
     path = Path(os.path.abspath(path))
     check_name(path.name, path)
     try:
-        pipeline = folder.load(path, builtin.meant_by)
+        pipeline = folder.load(path, builtin.find_builtin)
         _check_folder(pipeline)
     except ModelError as error:
         raise UsageError(str(error)) from error
@@ -124,7 +124,7 @@ def in_folder(path: Path) -> Pipeline:
 def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
     """By a built-in's name, or by a folder's path from `start`."""
     path = start / os.path.expanduser(given)
-    if isinstance(given, str) and (found := builtin.meant_by(given, path)):
+    if isinstance(given, str) and (found := builtin.find_builtin(given, path)):
         return found
     refuse_url("the pipeline", given)
     if not path.is_dir():
@@ -166,7 +166,7 @@ def _loading_steps(pipeline: Pipeline) -> list[Step]:
 
 def loader_of(pipeline: Pipeline) -> Loader:
     """A built-in's own loader, or else one that follows from what the folder reads."""
-    if module := own_module(pipeline, "loader"):
+    if module := transform_module(pipeline, "loader"):
         own: Loader = module.LOADER
         return own
     # A folder's own option keeps its name.
@@ -231,7 +231,7 @@ def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
     options, settings = _picked(loader.options, given), _picked(Settings, given)
     try:
         parameters = loader.parameters(options)
-        own_values, own_parameters = own_options.values_of(pipeline, options, given)
+        values, own_parameters = option_values.values_of(pipeline, options, given)
     except (InputError, ModelError) as error:  # in a file that an option names
         raise UsageError(str(error)) from error
     return Job(
@@ -240,7 +240,7 @@ def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
         loader=loader,
         paths=(),
         options=options,
-        own_values=own_values,
+        option_values=values,
         settings=settings,
         requested_tables=_requested_tables(pipeline, settings).union(loader.stores(options)),
         plan={},

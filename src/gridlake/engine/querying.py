@@ -48,7 +48,7 @@ def views_in(
 
 
 @contextmanager
-def blaming(pipeline: Pipeline, path: str) -> Iterator[None]:
+def naming_file_in_errors(pipeline: Pipeline, path: str) -> Iterator[None]:
     """Raise the errors of a user's query with its file. A built-in may refuse its input."""
     try:
         yield
@@ -147,7 +147,7 @@ class TableQuery:
     def follow(self, steps: Iterable[LoopStep], rounds: tuple[int, ...] = ()) -> None:
         """Take some steps. `rounds` are those of the loops around them, from the outermost."""
         for step in steps:
-            with blaming(self.run.pipeline, step.path):
+            with naming_file_in_errors(self.run.pipeline, step.path):
                 if step.fills:
                     self._tell(step, rounds)
                     self._fill(step, is_repeated=bool(rounds))
@@ -185,7 +185,7 @@ def _write_by_query(run: Run, table: Model) -> ManifestUpdate:
 
 def write_table(run: Run, table: Model) -> ManifestUpdate | None:
     """Write a table by its query and any loop, or else by its view."""
-    with blaming(run.pipeline, table.path):
+    with naming_file_in_errors(run.pipeline, table.path):
         if table.is_for_one_run and not run.published:
             return _write_by_query(run, table)
         with views_of([run]) as views:

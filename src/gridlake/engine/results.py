@@ -110,7 +110,7 @@ class Result(Generic[SummaryT]):
 
     def table(self, name: str) -> "pl.LazyFrame":
         """One of this run's tables, such as `rounds`. A view is computed by this call."""
-        from gridlake.engine.published import read_table  # imports the engines
+        from gridlake.engine.stored_runs import read_table  # imports the engines
 
         return read_table(self.path, name)
 

@@ -27,7 +27,7 @@ from gridlake.base.text import identifier
 from gridlake.engine.references import references_in
 from gridlake.lake import contents, views
 from gridlake.lake.index import MANY_RUNS
-from gridlake.lake.records import RunHead, Stamp
+from gridlake.lake.records import RunHeader, Stamp
 from gridlake.lake.snapshot import Snapshot
 from gridlake.spec import builtin, lineage
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
@@ -52,7 +52,7 @@ def _is_a_model(table: Model) -> bool:
     return table.schema == PROJECT_SCHEMA
 
 
-def _runs_of(snapshot: Snapshot, table: Model) -> list[RunHead]:
+def _runs_of(snapshot: Snapshot, table: Model) -> list[RunHeader]:
     return [run for run in snapshot.current if run.pipeline == table.schema]
 
 
@@ -102,8 +102,8 @@ class _Needs:
             reads = (known.get(name.lower()) for name in model.reads)
             known |= {read.name.lower(): read for read in reads if read and _is_a_model(read)}
         visible = self.snapshot.for_models if model else self.snapshot
-        shown = self.snapshot.own_pipelines
-        if any(shown.get(name) != own for name, own in visible.own_pipelines.items()):
+        shown = self.snapshot.user_pipelines
+        if any(shown.get(name) != own for name, own in visible.user_pipelines.items()):
             return False  # the model sees a pipeline by another definition than the query does
         for reference in references:
             if not (table := known.get(reference.table.removeprefix(f"{LAKE_SCHEMA}."))):
@@ -119,7 +119,7 @@ class _Needs:
                     return False
         return True
 
-    def _passing(self, runs: list[RunHead], conditions: list[Node]) -> set[str]:
+    def _passing(self, runs: list[RunHeader], conditions: list[Node]) -> set[str]:
         """The ids of the runs that meet all the conditions."""
         all_ids = {run.run_id for run in runs}
         if not (runs and conditions):
@@ -134,7 +134,7 @@ class _Needs:
         except duckdb.Error:  # a condition may fail for a run that the query never comes to
             return all_ids
 
-    def runs(self, table: Model) -> list[RunHead]:
+    def runs(self, table: Model) -> list[RunHeader]:
         """The runs that any of a table's references needs, in the catalog's order."""
         needed: set[str] = set()
         for visible, conditions in self._filters[table.full_name]:
@@ -156,10 +156,10 @@ class Router:
         self._scratch.close()
 
     def parts(
-        self, snapshot: Snapshot, run: RunHead, table: Model, told: QueryProgress
+        self, snapshot: Snapshot, run: RunHeader, table: Model, told: QueryProgress
     ) -> list[str]:
         """Parquet files with a run's rows of a table, which its twin computes."""
-        from gridlake.engine.published import parts_of  # imports the engines
+        from gridlake.engine.stored_runs import parts_of  # imports the engines
 
         def on_step(name: str, share: float) -> None:
             told.step = f"{run.input}: {name}", share
@@ -216,7 +216,7 @@ class _Front:
             if column in sizes
         )
 
-    def _quicker_by_twin(self, table: Model, runs: list[RunHead]) -> set[str]:
+    def _quicker_by_twin(self, table: Model, runs: list[RunHeader]) -> set[str]:
         """The ids of those of some runs for which a table's twin is quicker than its SQL."""
         pipeline = self.snapshot.pipelines[table.schema]
         if not _has_twin(pipeline, table):
@@ -242,7 +242,7 @@ class _Front:
                 chosen.add(run_id)
         return chosen
 
-    def _by_sql(self, table: Model, runs: list[RunHead]) -> str:
+    def _by_sql(self, table: Model, runs: list[RunHeader]) -> str:
         """A query for a table's view over some runs, which is made in a database of their own."""
         if len(runs) == len(_runs_of(self.snapshot, table)) >= _FEW_RUNS:
             return f"from lake.{table.sql_name}"
@@ -259,7 +259,7 @@ class _Front:
         self._execute(f"use {_FRONT}")
         return f"from {database}.{rows}"
 
-    def _rows(self, table: Model, runs: list[RunHead]) -> str:
+    def _rows(self, table: Model, runs: list[RunHeader]) -> str:
         """A query for a table's rows in some runs."""
         by_twin = self._quicker_by_twin(table, runs)
         selects = [

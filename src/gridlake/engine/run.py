@@ -316,7 +316,7 @@ class Run:
         fitting = min(wanted, memory // self.threads // bytes_per_cell)
         return evenly(rows, min(max(1, fitting // width), most_rows))
 
-    def each(self, name: str, work: Callable[[Item], Value], bands: Sequence[Item]) -> list[Value]:
+    def map(self, name: str, work: Callable[[Item], Value], bands: Sequence[Item]) -> list[Value]:
         """Do `work` on each band, in any order, and give the results in the order of the bands."""
         if self.map_bands:
             return list(self.map_bands(self, name, work, bands))
@@ -375,7 +375,7 @@ def steps_in(module: str) -> list[Step]:
     return _by_module[module]
 
 
-def own_module(pipeline: Pipeline, name: str) -> ModuleType | None:
+def transform_module(pipeline: Pipeline, name: str) -> ModuleType | None:
     """transforms/<pipeline>/<name>.py, if the pipeline is a built-in that has such a file."""
     if builtin.has_module(pipeline, name):
         return importlib.import_module(f"{_TRANSFORMS}.{pipeline.name}.{name}")
@@ -384,7 +384,7 @@ def own_module(pipeline: Pipeline, name: str) -> ModuleType | None:
 
 def twin_of(pipeline: Pipeline, table: str) -> list[Step]:
     """The steps of a built-in table's twin, which are none if it has no twin."""
-    if (twin := own_module(pipeline, table)) is None:
+    if (twin := transform_module(pipeline, table)) is None:
         return []
     own = steps_in(twin.__name__)
     # Several twins may need one value, whose step then stands beside its type.

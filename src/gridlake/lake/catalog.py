@@ -15,7 +15,7 @@ from gridlake.base.connection import Connection, borrowed, new_connection
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
 from gridlake.lake import contents, debug_tables, template, verify
-from gridlake.lake.records import parse_moment
+from gridlake.lake.records import parse_timestamp
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
@@ -129,7 +129,7 @@ def connect(
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
     take_snapshot = partial(
-        Snapshot.of, lake, run, None if as_of is None else parse_moment(as_of), jobs
+        Snapshot.of, lake, run, None if as_of is None else parse_timestamp(as_of), jobs
     )
     if run is not None or as_of is not None or jobs:
         connection = new_connection(memory, **settings)

@@ -14,7 +14,7 @@ from gridlake.base.text import literal, path_list
 from gridlake.lake import health, model_index, views
 from gridlake.lake.index import MANY_RUNS
 from gridlake.lake.integrity import part_damage, read_run
-from gridlake.lake.model_index import Part, Published
+from gridlake.lake.model_index import ModelFile, PublishedModel
 from gridlake.lake.records import as_iso, digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
@@ -140,15 +140,17 @@ def _show_to_models(connection: Connection, snapshot: Snapshot, table: Model) ->
     """Make a view of a table as the models see it: with their config's jobs and definitions."""
     counted = snapshot.for_models
     connection.execute(f"create schema if not exists {_COUNTED}{table.schema}")
-    pipeline = counted.own_pipelines.get(table.schema)
-    if pipeline is None or pipeline == snapshot.own_pipelines.get(table.schema):
+    pipeline = counted.user_pipelines.get(table.schema)
+    if pipeline is None or pipeline == snapshot.user_pipelines.get(table.schema):
         connection.execute(_filtered_view(table, counted))
         return
     runs = [counted.lake.files(run) for run in counted.current if run.pipeline == table.schema]
     views.Views(connection, _in_schema_for_models(connection, pipeline), runs).provide([table.name])
 
 
-def model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: Part | None) -> str:
+def model_rows(
+    connection: Connection, snapshot: Snapshot, model: Model, part: ModelFile | None
+) -> str:
     """The query behind a model's view, which counts only the jobs of the model's config."""
     rows = model_index.rows_of(snapshot.lake, model, part)
     if part or snapshot.for_models is snapshot:
@@ -163,7 +165,7 @@ def model_rows(connection: Connection, snapshot: Snapshot, model: Model, part: P
     return parser.with_schemas(connection, rows, schemas)
 
 
-def _show_model(connection: Connection, snapshot: Snapshot, entry: Published) -> None:
+def _show_model(connection: Connection, snapshot: Snapshot, entry: PublishedModel) -> None:
     """Make a model's view with its comments, or else a view that says why it has failed."""
     if entry.model is None:
         connection.execute(views.failing(entry.source, entry.error or ""))

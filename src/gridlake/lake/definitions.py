@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
-from gridlake.lake.records import FORMAT_VERSION, RunHead, seal, unseal
+from gridlake.lake.records import FORMAT_VERSION, RunHeader, as_checked_json, parse_checked_json
 from gridlake.lake.store import DEFINITIONS, Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import RESERVED, Pipeline
@@ -24,13 +24,13 @@ def kept(lake: Lake, name: str) -> list[Pipeline]:
     return [pipeline for pipeline in readable if pipeline]
 
 
-def damage_of(lake: Lake, run: RunHead) -> str | None:
+def damage_of(lake: Lake, run: RunHeader) -> str | None:
     if not run.kept_definition or lake.definition(run.pipeline, run.definition):
         return None
     return f"{lake.definition_path(run.pipeline, run.definition)} is missing or damaged"
 
 
-def of_run(lake: Lake, run: RunHead) -> Pipeline:
+def of_run(lake: Lake, run: RunHeader) -> Pipeline:
     if not run.kept_definition:
         return builtin.pipelines()[run.pipeline]
     if found := lake.definition(run.pipeline, run.definition):
@@ -38,7 +38,7 @@ def of_run(lake: Lake, run: RunHead) -> Pipeline:
     raise LakeError(str(damage_of(lake, run)))
 
 
-def of_runs(lake: Lake, runs: Iterable[RunHead]) -> dict[str, Pipeline]:
+def of_runs(lake: Lake, runs: Iterable[RunHeader]) -> dict[str, Pipeline]:
     """The users' pipelines by name. One with none of the runs has its latest definition."""
     newest = {run.pipeline: run for run in sorted(runs, key=lambda run: run.run_id)}
     found = {}
@@ -86,8 +86,8 @@ def keep(lake: Lake, pipeline: Pipeline) -> None:
         return
     path = lake.definition_path(pipeline.name, pipeline.fingerprint)
     placed = replace(pipeline, folder=lake.input_name(Path(pipeline.folder).resolve()))
-    data = seal({"format_version": FORMAT_VERSION, "pipeline": placed.to_json()})
-    if kept(lake, pipeline.name)[:1] != [Pipeline.from_json(unseal(data)["pipeline"])]:
+    data = as_checked_json({"format_version": FORMAT_VERSION, "pipeline": placed.to_json()})
+    if kept(lake, pipeline.name)[:1] != [Pipeline.from_json(parse_checked_json(data)["pipeline"])]:
         with lake.workspace() as folder, lake.writing():
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path, folder) as draft:

@@ -14,8 +14,8 @@ from typing import Any, Literal
 from gridlake.base.disk import replacing
 from gridlake.base.text import counted, first_of
 from gridlake.lake.history import InputState
-from gridlake.lake.model_index import Index, Versions
-from gridlake.lake.records import FLOW, Declaration, digest
+from gridlake.lake.model_index import ModelIndex, Versions
+from gridlake.lake.records import FLOW, DeclaredJob, digest
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA
 
@@ -147,11 +147,11 @@ class _Assessment:
     """Each kind of thing needs only those before it: jobs, then models, checks and exports."""
 
     def __init__(
-        self, lake: Lake, inputs: list[InputState], declared: Mapping[str, Declaration]
+        self, lake: Lake, inputs: list[InputState], declared: Mapping[str, DeclaredJob]
     ) -> None:
         self.records = read(lake)
         self.ended = _ended_runs(lake, self.records)
-        self.declared: dict[str, dict[str, Declaration]] = {}  # by job, and then by pipeline
+        self.declared: dict[str, dict[str, DeclaredJob]] = {}  # by job, and then by pipeline
         for key, declaration in declared.items():
             pipeline, _, job = key.partition("/")
             self.declared.setdefault(job, {})[pipeline] = declaration
@@ -264,8 +264,8 @@ class _Assessment:
 def assess(
     lake: Lake,
     inputs: list[InputState],
-    declared: Mapping[str, Declaration],
-    models: Index,
+    declared: Mapping[str, DeclaredJob],
+    models: ModelIndex,
     outdated: Mapping[str, str],
     versions_for: Callable[[str | None], Versions],
 ) -> list[Health]:

@@ -12,17 +12,17 @@ from pathlib import Path
 from typing import Literal
 
 from gridlake.base.errors import LakeError, UsageError, unknown
-from gridlake.lake.integrity import RunFolder, damage_message, read_run, sound_run, with_damage
+from gridlake.lake.integrity import RunFolder, damage_message, read_run, readable_run, with_damage
 from gridlake.lake.records import (
-    Entry,
+    InputRecord,
     Ledger,
     Manifest,
-    Moment,
-    RunHead,
+    RunHeader,
+    Timestamp,
     as_iso,
     digest,
     job_key,
-    now_but_after,
+    next_timestamp,
     start_of_run,
 )
 from gridlake.lake.store import Lake
@@ -37,8 +37,8 @@ class InputState:
     job: str
     input: str
     state: State
-    since: Moment
-    current: RunHead | None = None
+    since: Timestamp
+    current: RunHeader | None = None
     error: str | None = None
     damaged: RunFolder | None = None  # the run that would be current
 
@@ -48,7 +48,7 @@ class InputState:
 
 
 @dataclass
-class ReadState(InputState):
+class FullInputState(InputState):
     """One that has been read from the manifests themselves, and not from the lake's index."""
 
     current: Manifest | None = None
@@ -64,19 +64,19 @@ class InputHistory:
     run_ids: list[str]  # newest first
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> InputRecord:
         return self.ledger.inputs.get(self.key) or _NO_ENTRY
 
     @property
-    def last_moment(self) -> Moment:
+    def last_timestamp(self) -> Timestamp:
         newest = start_of_run(self.run_ids[0]) if self.run_ids else ""
         return max(newest, self.entry.seen_at, *self.entry.retired_at)
 
     @property
     def is_noted_missing(self) -> bool:
-        return self.entry.seen == "missing" and self.entry.seen_at == self.last_moment
+        return self.entry.seen == "missing" and self.entry.seen_at == self.last_timestamp
 
-    def latest(self, until: Moment | None = None) -> tuple[RunFolder | None, list[RunFolder]]:
+    def latest(self, until: Timestamp | None = None) -> tuple[RunFolder | None, list[RunFolder]]:
         """The last run that succeeded, and the failed ones since, now or `until` some moment."""
         entry = self.entry
         retired_at = entry.retired_at[-1] if entry.retired_at else ""
@@ -106,13 +106,13 @@ class InputHistory:
                 return run.manifest.job, run.manifest.input
         return "", f"{self.pipeline}/{runs[0].run_id}"
 
-    def state(self) -> ReadState | None:
+    def state(self) -> FullInputState | None:
         """None for an input that the lake does not know."""
         entry, (good, failures) = self.entry, self.latest()
         runs = [*failures, good] if good else failures
         if not runs and entry is _NO_ENTRY:
             return None
-        found = ReadState(self.key, self.pipeline, *self._names(runs), "ok", entry.seen_at)
+        found = FullInputState(self.key, self.pipeline, *self._names(runs), "ok", entry.seen_at)
         if good and good.damage:
             found.damaged = good
         elif good:
@@ -138,7 +138,7 @@ class InputHistory:
         return found
 
 
-_NO_ENTRY = Entry("", "")
+_NO_ENTRY = InputRecord("", "")
 
 
 class History:
@@ -172,7 +172,7 @@ class History:
         key = key_of(pipeline, job, input)
         return self.inputs.get(key) or InputHistory(self.lake, self.ledger, pipeline, key, [])
 
-    def states(self) -> list[ReadState]:
+    def states(self) -> list[FullInputState]:
         return [state for history in self.inputs.values() if (state := history.state())]
 
     def paths_of(self, state: InputState) -> list[Path]:
@@ -192,12 +192,14 @@ class History:
         """The run whose id starts with `prefix`, current or not. It must have tables."""
         found = [(each, run_id) for each, run_id in self.runs() if run_id.startswith(prefix)]
         if len(found) != 1:
-            hint = "see `gridlake runs`" if found else "it may be in another lake, or pruned"
+            hint = (
+                "see `gridlake runs`" if found else "it may have been pruned, or be in another lake"
+            )
             raise LakeError(f"{len(found)} run ids start with {prefix!r}; {hint}")
         [(history, run_id)] = found
-        return sound_run(self.lake, history.pipeline, run_id)
+        return readable_run(self.lake, history.pipeline, run_id)
 
-    def current_at(self, moment: Moment) -> list[Manifest]:
+    def current_at(self, moment: Timestamp) -> list[Manifest]:
         """The runs that were current at some moment."""
         for start, end in self.ledger.pruned:
             if start <= moment < end:
@@ -214,9 +216,9 @@ class History:
                 current.append(run.manifest)
         return current
 
-    def _now(self, entry: Entry, key: str) -> Moment:
-        last = max(self.inputs[key].last_moment, entry.seen_at, *entry.retired_at)
-        return now_but_after(last)
+    def _now(self, entry: InputRecord, key: str) -> Timestamp:
+        last = max(self.inputs[key].last_timestamp, entry.seen_at, *entry.retired_at)
+        return next_timestamp(last)
 
     def retire(self, ledger: Ledger, inputs: Iterable[InputState]) -> None:
         for each in inputs:
@@ -230,7 +232,7 @@ class History:
             entry.seen, entry.seen_at = "missing", self._now(entry, each.key)
 
 
-def note_current(ledger: Ledger, run: Manifest, confirmed_at: Moment | None) -> None:
+def note_current(ledger: Ledger, run: Manifest, confirmed_at: Timestamp | None) -> None:
     """Name an input's current run, and when an attempt found it still right, if it had not been."""
     entry = ledger.entry(key_of(run.pipeline, run.job, run.input), run.job, run.input)
     if run.run_id < max(entry.retired_at, default=""):  # it was retired during the attempt
@@ -240,7 +242,7 @@ def note_current(ledger: Ledger, run: Manifest, confirmed_at: Moment | None) -> 
         entry.seen, entry.seen_at = "ok", confirmed_at
 
 
-def is_of(job: str, name: str) -> bool:
+def is_job_named(job: str, name: str) -> bool:
     """Whether a job has some name, or is a combination in the matrix of that name."""
     return job == name or (job.startswith(f"{name}:") and "=" in job.removeprefix(name))
 
@@ -249,7 +251,7 @@ def jobs_named(names: Iterable[str], known: Iterable[str]) -> list[str]:
     """The jobs that some names stand for."""
     known, found = list(dict.fromkeys(known)), []
     for name in names:
-        if not (own := [job for job in known if is_of(job, name)]):
+        if not (own := [job for job in known if is_job_named(job, name)]):
             raise UsageError(unknown("job", name, known))
         found += own
     return found

@@ -14,8 +14,15 @@ from typing import Any, NamedTuple
 
 from gridlake.base.disk import replacing
 from gridlake.lake import definitions
-from gridlake.lake.history import History, InputHistory, InputState, ReadState, key_of_run
-from gridlake.lake.records import FORMAT_VERSION, MANIFEST, Moment, RunHead, seal, unseal
+from gridlake.lake.history import FullInputState, History, InputHistory, InputState, key_of_run
+from gridlake.lake.records import (
+    FORMAT_VERSION,
+    MANIFEST,
+    RunHeader,
+    Timestamp,
+    as_checked_json,
+    parse_checked_json,
+)
 from gridlake.lake.store import Lake
 
 INDEX = ".index.json"
@@ -23,16 +30,16 @@ MANY_RUNS = 50  # fewer are quickly read one by one
 
 # Many runs have all of these alike. Together they are called a layout.
 _OF_A_LAYOUT = [
-    each.name for each in fields(RunHead) if each.name not in ("run_id", "job", "input")
+    each.name for each in fields(RunHeader) if each.name not in ("run_id", "job", "input")
 ]
 
 
 class _Row(NamedTuple):
-    last_moment: Moment  # that of the input's history
+    last_timestamp: Timestamp  # that of the input's history
     run_id: str
     job: str
     input: str
-    since: Moment
+    since: Timestamp
     layout: int
     times: int  # their sum
 
@@ -43,11 +50,11 @@ class _Index:
         self.rows: dict[str, list[Any]] = {}  # by the input's key
         self.layouts: list[dict[str, Any]] = []
         with suppress(OSError, ValueError, KeyError):
-            body = unseal((lake.root / INDEX).read_bytes())
+            body = parse_checked_json((lake.root / INDEX).read_bytes())
             if body["format_version"] == FORMAT_VERSION:
                 self.rows, self.layouts = body["inputs"], body["layouts"]
         self.files = list(map(_files_of, self.layouts))
-        heads = (RunHead(run_id="", job="", input="", **each) for each in self.layouts)
+        heads = (RunHeader(run_id="", job="", input="", **each) for each in self.layouts)
         self.is_defined = [not definitions.damage_of(lake, each) for each in heads]
 
     def _times(self, pipeline: str, run_id: str, files: list[str]) -> list[int]:
@@ -62,17 +69,17 @@ class _Index:
         """None unless the input is just as the index has it."""
         if (row := self.rows.get(history.key)) is None:
             return None
-        last_moment, run_id, job, input, since, layout, times = row
+        last_timestamp, run_id, job, input, since, layout, times = row
         pipeline = history.pipeline
         is_as_it_was = (
-            history.last_moment == last_moment
+            history.last_timestamp == last_timestamp
             and history.run_ids[:1] == [run_id]
             and self.is_defined[layout]
             and sum(self._times(pipeline, run_id, self.files[layout])) == times
         )
         if not is_as_it_was:
             return None
-        run = RunHead(run_id=run_id, job=job, input=input, **self.layouts[layout])
+        run = RunHeader(run_id=run_id, job=job, input=input, **self.layouts[layout])
         return InputState(history.key, pipeline, job, input, "ok", since, run)
 
     def save(self, history: History, found: list[InputState]) -> None:
@@ -83,7 +90,7 @@ class _Index:
                 continue
             layout = {name: getattr(run, name) for name in _OF_A_LAYOUT}
             layout["tables"] = {table: list(parts) for table, parts in run.tables.items()}
-            if isinstance(each, ReadState):
+            if isinstance(each, FullInputState):
                 times = self._times(run.pipeline, run.run_id, _files_of(layout))
                 if not times or max(times) >= self.read_at:  # it has changed since it was read
                     continue
@@ -91,12 +98,12 @@ class _Index:
                 times = [_Row(*self.rows[each.key]).times]
             number = layouts.setdefault(json.dumps(layout), len(layouts))
             rows[each.key] = _Row(
-                own.last_moment, run.run_id, run.job, run.input, each.since, number, sum(times)
+                own.last_timestamp, run.run_id, run.job, run.input, each.since, number, sum(times)
             )
         body = {"layouts": list(map(json.loads, layouts)), "inputs": rows}
         root = self.lake.root  # which may be read-only
         with suppress(OSError), replacing(root / INDEX, root / ".locks", durable=False) as draft:
-            draft.write_bytes(seal({"format_version": FORMAT_VERSION, **body}))
+            draft.write_bytes(as_checked_json({"format_version": FORMAT_VERSION, **body}))
 
 
 def _files_of(layout: dict[str, Any]) -> list[str]:
@@ -112,7 +119,7 @@ def states(history: History) -> list[InputState]:
         index.rows.pop(key_of_run(name), None)
     known = (index.state_of(each) or each.state() for each in history.inputs.values())
     found = [each for each in known if each]
-    were_read = sum(isinstance(each, ReadState) and each.state == "ok" for each in found)
+    were_read = sum(isinstance(each, FullInputState) and each.state == "ok" for each in found)
     if were_read >= MANY_RUNS and not lake.dry_run:
         index.save(history, found)
     return found

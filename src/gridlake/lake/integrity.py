@@ -13,7 +13,7 @@ from gridlake.base.disk import checksum, read_with_time
 from gridlake.base.errors import LakeError
 from gridlake.base.text import path_list
 from gridlake.lake import definitions
-from gridlake.lake.records import MANIFEST, Ledger, Manifest, Moment, moment_of, start_of_run
+from gridlake.lake.records import MANIFEST, Ledger, Manifest, Timestamp, start_of_run, timestamp_of
 from gridlake.lake.store import Lake
 
 
@@ -37,11 +37,11 @@ class RunFolder:
         return True
 
     @property
-    def published_at(self) -> Moment:
+    def published_at(self) -> Timestamp:
         started = start_of_run(self.run_id)
         if self.manifest is None:
             return started
-        return max(started, moment_of(datetime.fromisoformat(self.manifest.finished_at)))
+        return max(started, timestamp_of(datetime.fromisoformat(self.manifest.finished_at)))
 
 
 def read_run(lake: Lake, pipeline: str, run_id: str) -> RunFolder | None:
@@ -125,7 +125,7 @@ def with_damage(lake: Lake, ledger: Ledger, pipeline: str, run: RunFolder) -> Ru
     return run
 
 
-def sound_run(lake: Lake, pipeline: str, run_id: str) -> Manifest:
+def readable_run(lake: Lake, pipeline: str, run_id: str) -> Manifest:
     """The manifest of a run whose tables can be read, current or not. Else raises LakeError."""
     run = read_run(lake, pipeline, run_id)
     if run is None or not os.path.exists(run.path):

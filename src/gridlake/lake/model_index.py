@@ -9,7 +9,13 @@ from typing import Any
 
 from gridlake.base.disk import checksum, flush, replacing
 from gridlake.lake import views
-from gridlake.lake.records import FORMAT_VERSION, RunHead, digest, seal, unseal
+from gridlake.lake.records import (
+    FORMAT_VERSION,
+    RunHeader,
+    as_checked_json,
+    digest,
+    parse_checked_json,
+)
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import Model, Pipeline, SqlFile
@@ -19,7 +25,7 @@ _PART = re.compile(r"model-[0-9a-f]{24}\.parquet")
 
 
 @dataclass(frozen=True)
-class Part:
+class ModelFile:
     name: str
     size: int
     checksum: str
@@ -27,17 +33,17 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Published:
+class PublishedModel:
     source: SqlFile  # the file as it was last seen
     model: Model | None  # its last good form
-    part: Part | None = None
+    part: ModelFile | None = None
     error: str | None = None  # why `model` is not what `source` says
     project: str | None = None  # the folder at which its paths start, named as an input would be
     owner: str | None = None  # the config or flow that has published it; unknown before format 5
     key_checked: str | None = None  # the version of a view in which its key was found to hold
 
 
-Index = Mapping[str, Published]
+ModelIndex = Mapping[str, PublishedModel]
 """By full name, each after the models that it reads."""
 
 
@@ -46,23 +52,23 @@ def folder(lake: Lake) -> Path:
     return lake.root / "_models"
 
 
-def _published(entry: dict[str, Any]) -> Published:
+def _published(entry: dict[str, Any]) -> PublishedModel:
     model = Model.from_json(entry["model"]) if entry["model"] else None
-    part = Part(**entry["part"]) if entry["part"] else None
+    part = ModelFile(**entry["part"]) if entry["part"] else None
     source = SqlFile(**entry["source"])
     later = {key: entry.get(key) for key in ("project", "owner", "key_checked")}
-    return Published(source, model, part, entry["error"], **later)
+    return PublishedModel(source, model, part, entry["error"], **later)
 
 
-def owner_of(index: Index) -> str | None:
+def owner_of(index: ModelIndex) -> str | None:
     """The config or flow whose models these are. They are all published together."""
     return next((entry.owner for entry in index.values()), None)
 
 
-def read_index(lake: Lake) -> Index:
+def read_index(lake: Lake) -> ModelIndex:
     path = folder(lake) / _INDEX
     try:
-        entries = [_published(entry) for entry in unseal(path.read_bytes())["models"]]
+        entries = [_published(entry) for entry in parse_checked_json(path.read_bytes())["models"]]
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, KeyError, TypeError):
@@ -71,23 +77,23 @@ def read_index(lake: Lake) -> Index:
     return {entry.source.full_name: entry for entry in entries}
 
 
-def write_index(lake: Lake, index: Index, scratch: Path) -> None:
+def write_index(lake: Lake, index: ModelIndex, scratch: Path) -> None:
     folder(lake).mkdir(exist_ok=True)
     with replacing(folder(lake) / _INDEX, scratch) as draft:
         entries = [asdict(entry) for entry in index.values()]
-        draft.write_bytes(seal({"format_version": FORMAT_VERSION, "models": entries}))
+        draft.write_bytes(as_checked_json({"format_version": FORMAT_VERSION, "models": entries}))
     flush(folder(lake))
     flush(lake.root)
 
 
-def remove_parts(lake: Lake, keep: list[Published]) -> None:
+def remove_parts(lake: Lake, keep: list[PublishedModel]) -> None:
     kept = {entry.part.name for entry in keep if entry.part}
     for path in folder(lake).iterdir():
         if _PART.fullmatch(path.name) and path.name not in kept:
             path.unlink()
 
 
-def remove_damaged(lake: Lake, index: Index) -> list[str]:
+def remove_damaged(lake: Lake, index: ModelIndex) -> list[str]:
     """Give the stored models whose files are not as they were written, and have them rebuilt."""
     damaged = []
     for name, entry in index.items():
@@ -100,7 +106,7 @@ def remove_damaged(lake: Lake, index: Index) -> list[str]:
     return damaged
 
 
-def rows_of(lake: Lake, model: Model, part: Part | None) -> str:
+def rows_of(lake: Lake, model: Model, part: ModelFile | None) -> str:
     """The query behind a published model's view."""
     if part:
         return views.over_parts(model, [str(folder(lake) / part.name)])
@@ -113,10 +119,10 @@ class Versions:
     def __init__(
         self,
         lake: Lake,
-        current: list[RunHead],
-        own_pipelines: Mapping[str, Pipeline],
+        current: list[RunHeader],
+        user_pipelines: Mapping[str, Pipeline],
         history: Callable[[], str],
-        index: Index,
+        index: ModelIndex,
         for_models: "Versions | None" = None,
     ) -> None:
         """`history` gives a name for the state of the lake's own tables, such as `runs`.
@@ -126,12 +132,12 @@ class Versions:
         self.for_models = for_models or self
         self.lake = lake
         self.current = current
-        self.own_pipelines = own_pipelines
+        self.user_pipelines = user_pipelines
         self.history = history
         self.index = index
 
     def of_definition(self, pipeline: str) -> str:
-        own = self.own_pipelines.get(pipeline)
+        own = self.user_pipelines.get(pipeline)
         return own.fingerprint if own else builtin.fingerprint()
 
     def of_table(self, name: str) -> str:
@@ -155,7 +161,7 @@ class Versions:
         model = self.index[name].model
         return bool(model and (model.is_volatile or any(map(self.is_volatile, model.reads))))
 
-    def is_fresh(self, model: Model, part: Part) -> bool:
+    def is_fresh(self, model: Model, part: ModelFile) -> bool:
         """Whether a stored model's file is there, and holds what its query would give now."""
         path = folder(self.lake) / part.name
         is_whole = path.is_file() and path.stat().st_size == part.size

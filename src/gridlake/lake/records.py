@@ -22,7 +22,7 @@ from gridlake.spec import builtin
 from gridlake.spec.model import RESERVED
 from gridlake.spec.options import DURATION
 
-Moment = str
+Timestamp = str
 """YYYYMMDDTHHMMSSffffff. The empty text is before all moments."""
 
 _FORMAT = "%Y%m%dT%H%M%S%f"
@@ -36,7 +36,7 @@ LEDGER = "lake.json"
 FLOW = "the flow of "  # with a job's name, it stands for a config where a flow has none
 
 
-def moment_of(time: datetime) -> Moment:
+def timestamp_of(time: datetime) -> Timestamp:
     """A time with no zone is taken as UTC, like those of the table `runs`."""
     if time.tzinfo:
         time = time.astimezone(UTC)
@@ -44,51 +44,51 @@ def moment_of(time: datetime) -> Moment:
     return time.isoformat(timespec="microseconds")[:26].translate(_PUNCTUATION)
 
 
-def start_of_run(run_id: str) -> Moment:
+def start_of_run(run_id: str) -> Timestamp:
     return run_id.partition("-")[0]
 
 
-def as_iso(moment: Moment) -> str:
+def as_iso(moment: Timestamp) -> str:
     day, time = moment[:8], moment[9:]
     return f"{day[:4]}-{day[4:6]}-{day[6:]} {time[:2]}:{time[2:4]}:{time[4:6]}.{time[6:]}"
 
 
-def parse_moment(time: str | datetime) -> Moment:
+def parse_timestamp(time: str | datetime) -> Timestamp:
     """From a time, or from an age such as 1d."""
     if (seconds := DURATION.parse(time)) is not None:
-        return ago(seconds)
+        return seconds_ago(seconds)
     try:
-        return moment_of(time if isinstance(time, datetime) else datetime.fromisoformat(time))
+        return timestamp_of(time if isinstance(time, datetime) else datetime.fromisoformat(time))
     except (ValueError, TypeError, OverflowError) as error:
         example = "2026-01-31, 2026-01-31T09:15 (UTC) or 2026-01-31T09:15+01:00"
         wanted = f"an age such as 1d or 12h, or a time such as {example}"
         raise UsageError(f"as_of must be {wanted}, not {time!r}") from error
 
 
-def ago(seconds: float) -> Moment:
-    return moment_of(datetime.now(UTC) - timedelta(seconds=seconds))
+def seconds_ago(seconds: float) -> Timestamp:
+    return timestamp_of(datetime.now(UTC) - timedelta(seconds=seconds))
 
 
-def now_but_after(last: Moment) -> Moment:
+def next_timestamp(last: Timestamp) -> Timestamp:
     """The present, or just after `last` if the clock has been put back."""
-    present = ago(0)
+    present = seconds_ago(0)
     if present > last:
         return present
-    return moment_of(datetime.strptime(last, _FORMAT) + timedelta(microseconds=1))
+    return timestamp_of(datetime.strptime(last, _FORMAT) + timedelta(microseconds=1))
 
 
 class NewerFormatError(ValueError):
     pass
 
 
-def seal(body: dict[str, Any]) -> bytes:
+def as_checked_json(body: dict[str, Any]) -> bytes:
     # A line to a key. With `indent`, json takes ten times as long over a large ledger.
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in body.items())
     start = b"{\n" + ",\n".join(lines).encode()
     return start + _SEAL + hashlib.sha256(start).hexdigest().encode() + _END
 
 
-def unseal(data: bytes) -> dict[str, Any]:
+def parse_checked_json(data: bytes) -> dict[str, Any]:
     """Raises ValueError unless the bytes are those that were written. Format 1 has no checksum."""
     try:
         body: dict[str, Any] = json.loads(data.decode())
@@ -120,9 +120,9 @@ def job_key(pipeline: str, job: str) -> str:
     return f"{pipeline}/{job}"
 
 
-def new_run_id(job: str, input: str, after: Moment) -> str:
+def new_run_id(job: str, input: str, after: Timestamp) -> str:
     """An id that sorts after all that has happened to this input, whatever the clock says."""
-    return f"{now_but_after(after)}-{digest(job, input)}"
+    return f"{next_timestamp(after)}-{digest(job, input)}"
 
 
 def now() -> str:
@@ -138,7 +138,7 @@ class Stamp(NamedTuple):
 
 
 @dataclass(kw_only=True)
-class RunHead:
+class RunHeader:
     """As much of a manifest as it takes to find a run's rows."""
 
     format_version: int = FORMAT_VERSION
@@ -180,7 +180,7 @@ class RunHead:
 
 
 @dataclass(kw_only=True)
-class Manifest(RunHead):
+class Manifest(RunHeader):
     """Never changed once it is published."""
 
     content_hash: str | None = None
@@ -208,12 +208,12 @@ class Manifest(RunHead):
         return self.status == "failed"
 
     def write(self, path: Path) -> None:
-        path.write_bytes(seal(vars(self)))
+        path.write_bytes(as_checked_json(vars(self)))
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
         """Raises ValueError, with words that can follow the file's name, if it is no manifest."""
-        body = unseal(data)
+        body = parse_checked_json(data)
         if body["format_version"] == 1:
             _check_format_1(body)
         body.setdefault("revision", body["format_version"])  # until 4, each release had its own
@@ -272,19 +272,19 @@ def _check_format_1(body: dict[str, Any]) -> None:
 
 
 @dataclass
-class Entry:
+class InputRecord:
     """An input's record. Only an input that has more to say than its runs do has one."""
 
     job: str
     input: str
-    retired_at: list[Moment] = field(default_factory=list)  # no earlier run is current again
+    retired_at: list[Timestamp] = field(default_factory=list)  # no earlier run is current again
     seen: Literal["ok", "missing"] | None = None  # what an attempt that left no run found
-    seen_at: Moment = ""
+    seen_at: Timestamp = ""
     latest_run: str | None = None  # so that no older run takes its place if its folder is deleted
 
 
 @dataclass(frozen=True)
-class Declaration:
+class DeclaredJob:
     """What the ledger knows of a job that a config declares."""
 
     config: str  # its path from the lake's parent folder
@@ -297,35 +297,35 @@ class Declaration:
 @dataclass
 class Ledger:
     format_version: int = 0  # of the file that it was read from, if there was one
-    inputs: dict[str, Entry] = field(default_factory=dict)  # by `pipeline/digest`
+    inputs: dict[str, InputRecord] = field(default_factory=dict)  # by `pipeline/digest`
     damaged: dict[str, str] = field(default_factory=dict)  # the cause, by `pipeline/run_id`
     dropping: list[str] = field(default_factory=list)  # pruned, though the folders may be left
-    pruned: list[list[Moment]] = field(default_factory=list)  # when a dropped run was current
+    pruned: list[list[Timestamp]] = field(default_factory=list)  # when a dropped run was current
     prunes: int = 0  # tells a reader that runs may have gone while it read
     id: str = ""  # by which an export knows its lake
-    declared: dict[str, Declaration] = field(default_factory=dict)  # by `pipeline/job`
+    declared: dict[str, DeclaredJob] = field(default_factory=dict)  # by `pipeline/job`
 
-    def entry(self, key: str, job: str, input: str) -> Entry:
+    def entry(self, key: str, job: str, input: str) -> InputRecord:
         """An input's entry, which is added if it has none."""
-        return self.inputs.setdefault(key, Entry(job, input))
+        return self.inputs.setdefault(key, InputRecord(job, input))
 
     def as_bytes(self) -> bytes:
         inputs = {key: vars(entry) for key, entry in self.inputs.items()}
         declared = {key: vars(job) for key, job in self.declared.items()}
-        return seal(
+        return as_checked_json(
             {**vars(self), "format_version": FORMAT_VERSION, "inputs": inputs, "declared": declared}
         )
 
     @classmethod
     def parse(cls, data: bytes) -> "Ledger":
         """Raises ValueError if the file is damaged. That of format 1 is an empty ledger."""
-        body = unseal(data)
+        body = parse_checked_json(data)
         if body["format_version"] == 1:
             return cls(format_version=1)
         if body["format_version"] == 4:
             _migrate_format_4(body)
-        inputs = {key: Entry(**entry) for key, entry in body.pop("inputs").items()}
-        declared = {key: Declaration(**job) for key, job in body.pop("declared", {}).items()}
+        inputs = {key: InputRecord(**entry) for key, entry in body.pop("inputs").items()}
+        declared = {key: DeclaredJob(**job) for key, job in body.pop("declared", {}).items()}
         return cls(inputs=inputs, declared=declared, **body)
 
 

@@ -9,8 +9,8 @@ from gridlake.lake import definitions, health, index
 from gridlake.lake.health import Health
 from gridlake.lake.history import History, InputState, jobs_named, key_of_run
 from gridlake.lake.integrity import damage_message
-from gridlake.lake.model_index import Index, Versions, owner_of, read_index
-from gridlake.lake.records import Declaration, Moment, RunHead, digest, job_key
+from gridlake.lake.model_index import ModelIndex, Versions, owner_of, read_index
+from gridlake.lake.records import DeclaredJob, RunHeader, Timestamp, digest, job_key
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 from gridlake.spec.model import RESERVED, Model, Pipeline
@@ -18,28 +18,28 @@ from gridlake.spec.model import RESERVED, Model, Pipeline
 _LAYOUT = 10  # raise this with any change to the catalog's views, so that catalogs are rebuilt
 
 
-def _in_order(runs: Iterable[RunHead]) -> list[RunHead]:
+def _in_order(runs: Iterable[RunHeader]) -> list[RunHeader]:
     return sorted(runs, key=lambda run: run.run_id)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     lake: Lake
-    current: list[RunHead]
+    current: list[RunHeader]
     inputs: list[InputState]
     runs: list[str]  # every run, as `pipeline/run_id`
-    models: Index
+    models: ModelIndex
     health: Sequence[Health] = ()
     prunes: int = 0  # the ledger's count at the time
-    declared: Mapping[str, Declaration] = field(default_factory=dict)  # by `pipeline/job`
-    own_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)  # those of users
+    declared: Mapping[str, DeclaredJob] = field(default_factory=dict)  # by `pipeline/job`
+    user_pipelines: Mapping[str, Pipeline] = field(default_factory=dict)  # those of users
 
     @classmethod
     def of(
         cls,
         lake: Lake,
         run: str | None = None,
-        as_of: Moment | None = None,
+        as_of: Timestamp | None = None,
         jobs: Sequence[str] = (),
     ) -> "Snapshot":
         """The present; or with the pipelines' tables of one run, of a moment, or of some jobs."""
@@ -47,7 +47,7 @@ class Snapshot:
             history = History(lake)
             inputs = index.states(history)
             current = [each.current for each in inputs if each.current]
-            chosen: Sequence[RunHead] = current
+            chosen: Sequence[RunHeader] = current
             if run is not None:
                 chosen = [history.find(run)]
             elif as_of is not None:
@@ -63,7 +63,7 @@ class Snapshot:
             runs,
             read_index(lake),
             declared=history.ledger.declared,
-            own_pipelines=definitions.of_runs(lake, current),
+            user_pipelines=definitions.of_runs(lake, current),
         )
         states = health.assess(
             lake,
@@ -82,22 +82,22 @@ class Snapshot:
         return replace(
             now,
             current=_in_order(chosen),
-            own_pipelines=definitions.of_runs(lake, chosen),
+            user_pipelines=definitions.of_runs(lake, chosen),
             models={name: replace(entry, part=None) for name, entry in now.models.items()},
             declared=now.declared if as_of else {},  # a run or a job that is asked for counts
         )
 
     @property
     def pipelines(self) -> dict[str, Pipeline]:
-        return {**builtin.pipelines(), **self.own_pipelines}
+        return {**builtin.pipelines(), **self.user_pipelines}
 
     def with_pipelines(self, pipelines: Iterable[Pipeline]) -> "Snapshot":
         """As it would be once they have run."""
-        latest = dict(self.own_pipelines) | {pipeline.name: pipeline for pipeline in pipelines}
+        latest = dict(self.user_pipelines) | {pipeline.name: pipeline for pipeline in pipelines}
         own = {name: pipeline for name, pipeline in latest.items() if pipeline.definition}
-        return replace(self, own_pipelines=own)
+        return replace(self, user_pipelines=own)
 
-    def tables(self, models: Index | None = None) -> dict[str, Model]:
+    def tables(self, models: ModelIndex | None = None) -> dict[str, Model]:
         """All by their full names, with its own models or with others."""
         entries = (self.models if models is None else models).items()
         published = {name: entry.model for name, entry in entries if entry.model}
@@ -115,7 +115,7 @@ class Snapshot:
             declared={},
         )
 
-    def _only(self, jobs: Mapping[str, Declaration]) -> "Snapshot":
+    def _only(self, jobs: Mapping[str, DeclaredJob]) -> "Snapshot":
         """With just some declared jobs, and their pipelines as the config defines them."""
         pipelines = {}
         for key, job in jobs.items():
@@ -127,9 +127,9 @@ class Snapshot:
                     definitions.of_runs(self.lake, own_runs).get(name)
                 )
         own = {name: pipeline for name, pipeline in pipelines.items() if pipeline}
-        if own == self.own_pipelines and all(state.job_key in jobs for state in self.inputs):
+        if own == self.user_pipelines and all(state.job_key in jobs for state in self.inputs):
             return self
-        return replace(self.of_jobs(jobs), own_pipelines=own)
+        return replace(self.of_jobs(jobs), user_pipelines=own)
 
     def seen_by(self, owner: str | None) -> "Snapshot":
         """What the models, checks and export of a config see. A flow's see the whole lake."""
@@ -172,17 +172,17 @@ class Snapshot:
             self._history_digest,
             repr((self.models, self.health, self.declared)),
             # A pipeline's fingerprint leaves out its comments, which the catalog shows.
-            *map(repr, self.own_pipelines.values()),
+            *map(repr, self.user_pipelines.values()),
             *run_ids,
         )
 
-    def versions(self, models: Index) -> Versions:
+    def versions(self, models: ModelIndex) -> Versions:
         """Names for the states of its tables, and of some models."""
         for_models = None if self.for_models is self else self.for_models.versions(models)
         return Versions(
             self.lake,
             self.current,
-            self.own_pipelines,
+            self.user_pipelines,
             lambda: self._history_digest,
             models,
             for_models,

@@ -22,10 +22,10 @@ from gridlake.lake.records import (
     Ledger,
     Manifest,
     NewerFormatError,
-    RunHead,
+    RunHeader,
     digest,
     job_key,
-    unseal,
+    parse_checked_json,
 )
 from gridlake.lake.views import RunFiles
 from gridlake.spec import builtin
@@ -43,7 +43,7 @@ _parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger 
 
 @lru_cache(maxsize=32)
 def _parsed_definition(data: bytes) -> Pipeline:
-    return Pipeline.from_json(unseal(data)["pipeline"])
+    return Pipeline.from_json(parse_checked_json(data)["pipeline"])
 
 
 def local_path(what: str, given: StrPath) -> Path:
@@ -133,7 +133,7 @@ class Lake:
                 raise lake._not_a_lake(taken[0])
             if lake.ledger(data).format_version < FORMAT_VERSION:
                 lake.root.mkdir(parents=True, exist_ok=True)
-                with lake.changing():
+                with lake.editing_ledger():
                     flush(lake.root.parent)
         return lake
 
@@ -198,7 +198,7 @@ class Lake:
             ) from error
 
     @contextmanager
-    def changing(self) -> Iterator[Ledger]:
+    def editing_ledger(self) -> Iterator[Ledger]:
         """Give the ledger to be changed, and replace its file in one step if it has been."""
         with self.writing(), self.lock("ledger"):
             before = self.ledger_bytes()
@@ -274,10 +274,10 @@ class Lake:
                 paths.insert(0, folder / Path(run.input).relative_to(job.former_folder))
         return [Path(os.path.realpath(path)) for path in paths]
 
-    def folder(self, run: RunHead) -> Path:
+    def folder(self, run: RunHeader) -> Path:
         return self.root / run.pipeline / run.run_id
 
-    def files(self, run: RunHead) -> RunFiles:
+    def files(self, run: RunHeader) -> RunFiles:
         folder = f"{self.root}/{run.pipeline}/{run.run_id}"
         parts = {
             table: [f"{folder}/{table}/{name}" for name in names]
@@ -285,7 +285,7 @@ class Lake:
         }
         return RunFiles(run.stamp, parts, run.column_names, run.parameters, self._tables_of(run))
 
-    def _tables_of(self, run: RunHead) -> Mapping[str, Model]:
+    def _tables_of(self, run: RunHeader) -> Mapping[str, Model]:
         """The tables as a run of a user's pipeline had them. A built-in's types never change."""
         if not run.kept_definition:
             return {}

@@ -9,17 +9,17 @@ from pathlib import Path
 from gridlake.base.disk import flush, is_match
 from gridlake.base.errors import UsageError, unknown
 from gridlake.lake import catalog, verify
-from gridlake.lake.history import History, InputHistory, InputState, ReadState, jobs_named
+from gridlake.lake.history import FullInputState, History, InputHistory, InputState, jobs_named
 from gridlake.lake.integrity import RunFolder, damage_message, full_damage, read_run
-from gridlake.lake.records import Ledger, Moment, ago, start_of_run
+from gridlake.lake.records import Ledger, Timestamp, seconds_ago, start_of_run
 from gridlake.lake.store import Lake
 
 _FOR_EVER = "9" * 21
 
 
 def _named(
-    lake: Lake, states: list[ReadState], paths: Mapping[str, str], given: str
-) -> list[ReadState]:
+    lake: Lake, states: list[FullInputState], paths: Mapping[str, str], given: str
+) -> list[FullInputState]:
     """The inputs at a path or with that name in the lake, or else those of a folder or pattern.
 
     `paths` are those of their files, by key.
@@ -54,7 +54,7 @@ def drop_forgotten_jobs(ledger: Ledger, states: Iterable[InputState]) -> None:
 
 def forget(
     lake: Lake, names: Sequence[str], job: str | None, pipeline: str | None = None
-) -> list[ReadState]:
+) -> list[FullInputState]:
     """Retire some inputs, or all of a job, in one step. Gives those that were not retired yet."""
     if not names and job is None and pipeline is None:
         raise UsageError("name the inputs to forget, or give --job for all of a job's")
@@ -75,7 +75,7 @@ def forget(
         states = [each for each in states if each.key in keys]
     chosen = [each for each in states if each.state != "retired"]
     if chosen and not lake.dry_run:
-        with lake.changing() as ledger:
+        with lake.editing_ledger() as ledger:
             history.retire(ledger, chosen)
             retired = {state.key for state in chosen}
             drop_forgotten_jobs(ledger, [state for state in every if state.key not in retired])
@@ -89,7 +89,7 @@ class Ended:
 
     history: InputHistory
     run: RunFolder
-    at: Moment
+    at: Timestamp
 
     @property
     def name(self) -> str:
@@ -102,10 +102,10 @@ class Pruned:
     errors: list[str]  # of damaged current runs, behind which nothing was dropped
 
 
-def _ended(history: InputHistory, cutoff: Moment) -> Iterator[Ended]:
+def _ended(history: InputHistory, cutoff: Timestamp) -> Iterator[Ended]:
     """An input's runs that had ended by the cutoff, oldest first."""
 
-    def ending(run: RunFolder, superseded_at: Moment) -> Iterator[Ended]:
+    def ending(run: RunFolder, superseded_at: Timestamp) -> Iterator[Ended]:
         later = list(history.entry.retired_at)
         if not run.succeeded:
             later.append(history.entry.seen_at)
@@ -127,8 +127,8 @@ def _ended(history: InputHistory, cutoff: Moment) -> Iterator[Ended]:
         yield from ending(run, _FOR_EVER)
 
 
-def _merged(periods: list[list[Moment]]) -> list[list[Moment]]:
-    merged: list[list[Moment]] = []
+def _merged(periods: list[list[Timestamp]]) -> list[list[Timestamp]]:
+    merged: list[list[Timestamp]] = []
     for start, end in sorted(periods):
         if merged and start <= merged[-1][1]:
             merged[-1][1] = max(merged[-1][1], end)
@@ -162,7 +162,7 @@ def _mark_dropped(ledger: Ledger, doomed: list[Ended]) -> None:
 
 def _remove_folders(lake: Lake, names: list[str]) -> None:
     catalog.refresh(lake)  # from here on, no new catalog can name these runs
-    with lake.workspace() as bin_folder, lake.changing() as ledger:
+    with lake.workspace() as bin_folder, lake.editing_ledger() as ledger:
         for name in set(names) & set(ledger.dropping):
             folder = lake.root / name
             if folder.exists():
@@ -181,7 +181,7 @@ def prune(
     `only` is a pipeline and a job.
     """
     history = History(lake)
-    cutoff = _FOR_EVER if older_than is None else ago(older_than)
+    cutoff = _FOR_EVER if older_than is None else seconds_ago(older_than)
     doomed, damaged = [], []
     for each in history.inputs.values():
         if (len(each.run_ids) < 2 and each.key not in history.ledger.inputs) or (
@@ -202,7 +202,7 @@ def prune(
     if not lake.dry_run:
         verify.record(lake, damaged)
         if doomed:
-            with lake.changing() as ledger:
+            with lake.editing_ledger() as ledger:
                 _mark_dropped(ledger, doomed)
         if names := lake.ledger().dropping:  # also those of a prune that was cut short
             _remove_folders(lake, names)

@@ -10,7 +10,7 @@ from gridlake.base.threads import in_threads
 from gridlake.lake import definitions, model_index
 from gridlake.lake.history import History, InputHistory
 from gridlake.lake.integrity import damage_message, full_damage, part_damage, read_run
-from gridlake.lake.records import RunHead
+from gridlake.lake.records import RunHeader
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA, Model
 
@@ -30,7 +30,7 @@ class Finding:
         return f"{self.pipeline}/{self.run_id}"
 
 
-def finding(pipeline: str, run_id: str, run: RunHead | None, damage: str | None) -> Finding:
+def finding(pipeline: str, run_id: str, run: RunHeader | None, damage: str | None) -> Finding:
     return Finding(
         pipeline=pipeline,
         job=run.job if run else None,
@@ -66,7 +66,7 @@ def record(lake: Lake, findings: list[Finding]) -> None:
     """Note the damaged runs in the ledger, and clear the note of any that has been restored."""
     known = lake.ledger().damaged
     if any(known.get(each.name) != each.error for each in findings):
-        with lake.changing() as ledger:
+        with lake.editing_ledger() as ledger:
             for each in findings:
                 if each.error:
                     ledger.damaged[each.name] = each.error
@@ -82,13 +82,13 @@ def record_if_possible(lake: Lake, findings: list[Finding]) -> None:
         lake.unrecorded_damage.update({each.name: each.error for each in findings if each.error})
 
 
-def require_whole(lake: Lake, run: RunHead) -> None:
-    """Read all of one run's files in full, as `require_sound` does."""
-    require_sound(lake, [run], {}, definitions.of_run(lake, run).tables.values())
+def require_undamaged_run(lake: Lake, run: RunHeader) -> None:
+    """Read all of one run's files in full, as `require_undamaged` does."""
+    require_undamaged(lake, [run], {}, definitions.of_run(lake, run).tables.values())
 
 
-def require_sound(
-    lake: Lake, runs: Iterable[RunHead], index: model_index.Index, tables: Iterable[Model]
+def require_undamaged(
+    lake: Lake, runs: Iterable[RunHeader], index: model_index.ModelIndex, tables: Iterable[Model]
 ) -> None:
     """Read the files of some tables in full, before something is built on them.
 
@@ -98,7 +98,7 @@ def require_sound(
     for table in tables:
         by_schema.setdefault(table.schema, set()).add(table.name)
 
-    def read(run: RunHead) -> Finding | None:
+    def read(run: RunHeader) -> Finding | None:
         folder = read_run(lake, run.pipeline, run.run_id)
         damage = folder and part_damage(lake, folder, by_schema[run.pipeline])
         return finding(run.pipeline, run.run_id, run, damage) if damage else None

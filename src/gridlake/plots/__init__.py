@@ -14,7 +14,7 @@ from gridlake.lake.result_files import replacing_output
 from gridlake.lake.store import Lake
 
 if TYPE_CHECKING:
-    from gridlake.engine.published import StoredRun
+    from gridlake.engine.stored_runs import StoredRun
 
 
 def _require_matplotlib() -> None:
@@ -24,7 +24,7 @@ def _require_matplotlib() -> None:
 def plot(
     lake: Lake, run: Manifest, target: Path, by: str | None = None, close_up: bool = False
 ) -> None:
-    from gridlake.engine.published import StoredRun
+    from gridlake.engine.stored_runs import StoredRun
 
     stored, kind = StoredRun(lake, run), target.suffix.lower().lstrip(".")
     if kind not in ("png", "svg", "pdf", "tif", "tiff"):
@@ -51,15 +51,15 @@ def plot_result(connection: Connection, lake: Lake, rows: Relation, target: Path
 
 
 def _tracer(run: "StoredRun") -> ModuleType:
-    from gridlake.engine.run import own_module
+    from gridlake.engine.run import transform_module
 
-    if (tracer := own_module(run.pipeline, "polygons")) is None:
+    if (tracer := transform_module(run.pipeline, "polygons")) is None:
         raise UsageError(f"a {run.pipeline.name} run has no regions")
     return tracer
 
 
 def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None) -> None:
-    from gridlake.engine.published import StoredRun
+    from gridlake.engine.stored_runs import StoredRun
     from gridlake.plots.geopackage import replacing_layer
 
     kind = target.suffix.lower().lstrip(".").replace("geoparquet", "parquet")
@@ -74,14 +74,14 @@ def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None)
 def figure(folder: Path, ax: Any, by: str | None, close_up: bool) -> Any:
     """That of the run that is published in `folder`."""
     _require_matplotlib()
-    from gridlake.engine.published import StoredRun
+    from gridlake.engine.stored_runs import StoredRun
     from gridlake.plots.pictures import figure_of
 
     return figure_of(StoredRun.at(folder), ax, by, close_up)
 
 
 def geodataframe(folder: Path) -> Any:
-    from gridlake.engine.published import StoredRun
+    from gridlake.engine.stored_runs import StoredRun
 
     run = StoredRun.at(folder)
     return _tracer(run).geodataframe_of(run)

@@ -5,7 +5,7 @@ from typing import Any
 
 from gridlake.base.errors import UsageError
 from gridlake.base.text import identifier
-from gridlake.engine.published import StoredRun
+from gridlake.engine.stored_runs import StoredRun
 from gridlake.lake.store import locate
 from gridlake.spec.column_types import is_number
 

@@ -11,7 +11,7 @@ from matplotlib.transforms import Affine2D
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from gridlake.base.dense import Array
-from gridlake.engine.published import Window
+from gridlake.engine.stored_runs import Window
 from gridlake.geo.georeference import Extent
 
 PIXELS = 1100  # about the longer side of a map

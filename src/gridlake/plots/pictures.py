@@ -22,8 +22,8 @@ from matplotlib.patches import Patch
 from gridlake.base.dense import Array
 from gridlake.base.errors import UsageError
 from gridlake.base.text import printable
-from gridlake.engine.published import StoredRun, Window
-from gridlake.engine.run import own_module
+from gridlake.engine.run import transform_module
+from gridlake.engine.stored_runs import StoredRun, Window
 from gridlake.geo.georeference import Extent
 from gridlake.lake.result_files import replacing_output
 from gridlake.plots import maps
@@ -168,7 +168,7 @@ def drawing_style() -> AbstractContextManager[None]:
 def figure_of(
     run: StoredRun, ax: Axes | None = None, by: str | None = None, close_up: bool = False
 ) -> Figure:
-    if (picture := own_module(run.pipeline, "picture")) is None:
+    if (picture := transform_module(run.pipeline, "picture")) is None:
         require_grid(run, "picture")
         raise UsageError(
             f"a {run.manifest.pipeline} run has no picture of its own. Draw one of its tables, "

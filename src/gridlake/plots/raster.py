@@ -15,8 +15,8 @@ from gridlake.base.connection import Connection, Relation
 from gridlake.base.dense import Array
 from gridlake.base.errors import QueryError, UsageError, optional
 from gridlake.base.threads import checkpoint
-from gridlake.engine.published import Raster, StoredRun, Window
-from gridlake.engine.run import own_module
+from gridlake.engine.run import transform_module
+from gridlake.engine.stored_runs import Raster, StoredRun, Window
 from gridlake.geo import systems
 from gridlake.lake.result_files import CUT_SHORT, replacing_output
 from gridlake.lake.store import Lake
@@ -117,7 +117,7 @@ def _write(grid: dict[str, Any], cells: Window, bands: list[Raster], target: Pat
 
 def write_raster(run: StoredRun, target: Path) -> None:
     grid = raster_grid(run)
-    loader = own_module(run.pipeline, "loader")
+    loader = transform_module(run.pipeline, "loader")
     if loader is None:
         raise UsageError(
             f"a {run.manifest.pipeline} run has no raster of its own. Write one of its tables, "

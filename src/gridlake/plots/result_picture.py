@@ -16,7 +16,7 @@ from gridlake.base.connection import Connection, Relation
 from gridlake.base.dense import Array
 from gridlake.base.errors import QueryError
 from gridlake.base.text import counted, literal
-from gridlake.engine.published import StoredRun, Window
+from gridlake.engine.stored_runs import StoredRun, Window
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake.store import Lake
 from gridlake.plots import colours, maps, pictures, sampling

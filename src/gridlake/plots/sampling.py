@@ -6,7 +6,7 @@ import numpy as np
 
 from gridlake.base.connection import Connection
 from gridlake.base.dense import Array
-from gridlake.engine.published import Window
+from gridlake.engine.stored_runs import Window
 from gridlake.plots import maps
 
 _RARE_SHARE = 0.01  # of the pixels

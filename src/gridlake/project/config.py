@@ -14,7 +14,7 @@ from gridlake.engine import pipelines
 from gridlake.engine.job import Job
 from gridlake.lake.history import jobs_named
 from gridlake.lake.store import CONFIG_NAME, Lake, local_path, locate, path_or_url, read_config
-from gridlake.project import alerts, feeding, matrix
+from gridlake.project import alerts, followers, matrix
 from gridlake.project.cron import checked
 from gridlake.project.definition import AN_HOUR, ConfigJob, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
@@ -190,7 +190,7 @@ class _Jobs:
     def place_of(self, pipeline: str) -> str:
         """A built-in's name as it is, or the path of a folder."""
         path = _from(self.folder, "pipeline", pipeline)
-        return pipeline if builtin.meant_by(pipeline, path) else os.path.abspath(path)
+        return pipeline if builtin.find_builtin(pipeline, path) else os.path.abspath(path)
 
     def _pipeline(self, given: str) -> Pipeline:
         path = Path(self.place_of(given))
@@ -391,5 +391,5 @@ def load(
     for job in project.jobs:
         if job.model and not was_good:
             with _naming(f"{path}: job {job.name!r}"):
-                feeding.check_model(project, job)
+                followers.check_model(project, job)
     return project

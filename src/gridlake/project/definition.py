@@ -8,7 +8,7 @@ from typing import Literal
 from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.engine.job import Job
 from gridlake.lake.model_index import owner_of, read_index
-from gridlake.lake.records import FLOW, Declaration, digest, job_key
+from gridlake.lake.records import FLOW, DeclaredJob, digest, job_key
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
@@ -113,7 +113,7 @@ class Project:
         """The project as `--debug` runs it."""
         return replace(self, jobs=[replace(job, debug=True) for job in self.jobs])
 
-    def declaring(self, before: Mapping[str, Declaration]) -> dict[str, Declaration]:
+    def declaring(self, before: Mapping[str, DeclaredJob]) -> dict[str, DeclaredJob]:
         """The jobs that a lake's ledger holds, once this project's config has declared its own."""
         owner, declared = self.owner, dict(before)
         if not (self.config and owner):
@@ -123,7 +123,7 @@ class Project:
                 declared[key] = replace(earlier, has_left=True)
         for own in self.config_jobs.values():
             declaration = replace(
-                before.get(own.key, Declaration(owner)), config=owner, has_left=False
+                before.get(own.key, DeclaredJob(owner)), config=owner, has_left=False
             )
             if job := own.job:  # else it stays as it last was
                 declaration = replace(

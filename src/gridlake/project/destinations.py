@@ -213,7 +213,7 @@ def _write_record(path: Path, record: Mapping[str, object]) -> None:
 
 
 @dataclass
-class Holdings:
+class DestinationFiles:
     """The files of a destination, as one config, flow or command of a lake finds them."""
 
     to: Destination
@@ -285,7 +285,7 @@ class Holdings:
         except (LakeError, OSError):
             return True
 
-    def survey(self) -> "Holdings":
+    def survey(self) -> "DestinationFiles":
         """Sort the files. Raises ForeignExportError if one is another lake's."""
         # Until format 4 files were not signed, and `gridlake export` kept no record of them.
         unsigned = _read_record(self._record_path())

@@ -17,7 +17,7 @@ from gridlake.base.progress import showing_progress
 from gridlake.base.text import identifier, literal
 from gridlake.lake import result_files
 from gridlake.lake.comparing import CHANGES, Comparison
-from gridlake.lake.records import RUN_ID, RunHead
+from gridlake.lake.records import RUN_ID, RunHeader
 from gridlake.lake.snapshot import Snapshot
 from gridlake.project import exports
 from gridlake.project.definition import Project
@@ -140,7 +140,7 @@ def require_working(name: str, snapshots: Sequence[Snapshot]) -> None:
                 raise QueryError(f"{full_name} has failed in {snapshot.lake.root}: {entry.error}")
 
 
-def _runs_of(table: Model, state: LakeState) -> list[RunHead]:
+def _runs_of(table: Model, state: LakeState) -> list[RunHeader]:
     return [run for run in state.snapshot.current if run.pipeline == table.schema]
 
 
@@ -151,7 +151,7 @@ def _can_compare_hashes(before: Model, after: Model) -> bool:
     return bool(later) and earlier == later and all(kind in _WELL_HASHED for _, kind in later)
 
 
-def _hashes(table: Model, state: LakeState, runs: Sequence[RunHead]) -> dict[object, str]:
+def _hashes(table: Model, state: LakeState, runs: Sequence[RunHeader]) -> dict[object, str]:
     """The ids of some runs, by their job, their input and a hash of their rows of a table."""
     columns = ", ".join(identifier(column.name) for column in table.own_columns)
     run_ids = ", ".join(literal(run.run_id) for run in runs)

@@ -14,7 +14,7 @@ from gridlake.lake.history import History, InputHistory
 from gridlake.lake.records import Manifest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project import exports, finding, models
+from gridlake.project import exports, job_inputs, models
 from gridlake.project.definition import Project
 
 Action = Literal["run", "check", "skip", "fail", "keep", "retire", "build", "write", "delete"]
@@ -26,7 +26,7 @@ _MODEL_REASONS = {
 
 
 @dataclass(frozen=True)
-class Intention:
+class PlannedAction:
     input: str | None  # these three are for an input
     pipeline: str | None
     job: str | None
@@ -71,44 +71,48 @@ def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
     return "run", reason or ""
 
 
-def _of_job(project: Project, job: Job, lake: Lake, changing: Collection[str]) -> list[Intention]:
+def _of_job(
+    project: Project, job: Job, lake: Lake, changing: Collection[str]
+) -> list[PlannedAction]:
     """`changing` are the jobs before this one that would give other results."""
     if job.model and (upstream := [name for name in job.after if name in changing]):
         reason = f"it follows {', '.join(upstream)}, whose results would change"
-        return [Intention(job.model, job.pipeline.name, job.name, "run", reason)]
+        return [PlannedAction(job.model, job.pipeline.name, job.name, "run", reason)]
     with tempfile.TemporaryDirectory() as workspace:
         return list(_intentions(project, job, History(lake), Path(workspace)))
 
 
 def _intentions(
     project: Project, job: Job, history: History, workspace: Path
-) -> Iterator[Intention]:
+) -> Iterator[PlannedAction]:
     pipeline = job.pipeline.name
-    items, gone = finding.find(project, job, history, workspace)
+    items, gone = job_inputs.find(project, job, history, workspace)
     for each in gone.retired:
-        yield Intention(each.input, pipeline, job.name, "retire", "the job no longer finds it")
+        yield PlannedAction(each.input, pipeline, job.name, "retire", "the job no longer finds it")
     for why, states in gone.stale.items():
         for state in states:
             reason = f"the job no longer finds it, {why}"
-            yield Intention(state.input, pipeline, job.name, "fail", reason)
+            yield PlannedAction(state.input, pipeline, job.name, "fail", reason)
     for state in gone.kept:
         if state.current is None:
-            yield Intention(state.input, pipeline, job.name, "keep", "the job no longer finds it")
+            yield PlannedAction(
+                state.input, pipeline, job.name, "keep", "the job no longer finds it"
+            )
     for item in (*gone.kept_inputs, *items):
         action, reason = _action(job, history.of(pipeline, job.name, item.name), item)
         if item.kept and action == "skip":
             action, reason = "keep", "the job no longer finds it"
-        yield Intention(item.name, pipeline, job.name, action, reason)
+        yield PlannedAction(item.name, pipeline, job.name, action, reason)
 
 
 def _of_the_export(
     project: Project, snapshot: Snapshot, touched: Collection[str]
-) -> Iterator[Intention]:
+) -> Iterator[PlannedAction]:
     """`touched` are the tables whose rows the run may change."""
     assert project.export
 
-    def intention(action: Action, name: str, reason: str) -> Intention:
-        return Intention(None, None, None, action, reason, "export", name)
+    def intention(action: Action, name: str, reason: str) -> PlannedAction:
+        return PlannedAction(None, None, None, action, reason, "export", name)
 
     try:
         todo = exports.plan(snapshot, project)
@@ -127,11 +131,11 @@ def _of_the_export(
         yield intention("delete", file, "its table is no longer exported")
 
 
-def intentions(project: Project) -> Iterator[Intention]:
+def planned_actions(project: Project) -> Iterator[PlannedAction]:
     """One for each input, and one for each model and exported table that would change."""
     lake = Lake(project.lake, dry_run=True)
     for broken in project.broken:
-        yield Intention(None, broken.pipeline_name, broken.name, "fail", str(broken.error))
+        yield PlannedAction(None, broken.pipeline_name, broken.name, "fail", str(broken.error))
     changing: dict[str, str] = {}  # each job's pipeline
     for job in project.jobs:
         for each in _of_job(project, job, lake, changing):
@@ -146,8 +150,8 @@ def intentions(project: Project) -> Iterator[Intention]:
     changes, index, touched = models.preview(snapshot, project.folders_in(lake), changing.values())
     for name, what in changes.done.items():
         action: Action = "delete" if what == "removed" else "build"
-        yield Intention(None, None, None, action, _MODEL_REASONS[what], "model", name)
+        yield PlannedAction(None, None, None, action, _MODEL_REASONS[what], "model", name)
     for name, error in changes.errors.items():
-        yield Intention(None, None, None, "fail", str(error), "model", name)
+        yield PlannedAction(None, None, None, "fail", str(error), "model", name)
     if project.export:
         yield from _of_the_export(project, replace(snapshot, models=index), touched)

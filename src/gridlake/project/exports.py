@@ -28,8 +28,8 @@ from gridlake.project.definition import Layout, Project, StageResult
 from gridlake.project.destinations import (
     SIGNATURE,
     Destination,
+    DestinationFiles,
     ForeignExportError,
-    Holdings,
     destination_of,
 )
 from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
@@ -40,7 +40,7 @@ _MOST_AT_ONCE = 4  # files
 
 
 @dataclass
-class Exported(StageResult):
+class ExportReport(StageResult):
     to: str
     written: list[str] = field(default_factory=list)
     deleted: int = 0
@@ -93,10 +93,10 @@ def everything(snapshot: Snapshot, jobs: Sequence[str]) -> list[Model]:
 class _Exporting:
     """One export to one destination. Its lake's lock must be held."""
 
-    def __init__(self, holdings: Holdings, layout: Layout) -> None:
+    def __init__(self, holdings: DestinationFiles, layout: Layout) -> None:
         self.holdings, self.layout = holdings.survey(), layout
         self.to, self.record = holdings.to, holdings.record
-        self.done = Exported(self.to.shown)
+        self.done = ExportReport(self.to.shown)
         self.written: list[File] = []
 
     def _of(self, table: Model, files: Collection[str]) -> list[str]:
@@ -155,7 +155,7 @@ class _Exporting:
         snapshot, known = layouts.snapshot, layouts.snapshot.tables()
         by_run = [table for table in tables if has_a_file_per_run(table, self.layout)]
         if read := lineage.upstream(known, [table for table in tables if table not in by_run]):
-            verify.require_sound(snapshot.lake, snapshot.current, snapshot.models, read)
+            verify.require_undamaged(snapshot.lake, snapshot.current, snapshot.models, read)
         every: list[File] = []
         for table in tables:
             with self._failing_alone(table):
@@ -166,7 +166,7 @@ class _Exporting:
             if each.is_volatile or not self.holdings.holds(each.name, each.version)
         ]
         runs = {file.run.run_id: file.run for file in behind if file.run}
-        verify.require_sound(
+        verify.require_undamaged(
             snapshot.lake, list(runs.values()), {}, lineage.upstream(known, by_run)
         )
         return behind, {file.name for file in every}
@@ -221,11 +221,11 @@ def write(
     jobs: Sequence[str],
     allowed: int | None,
     layout: Layout = "single",
-) -> Exported:
+) -> ExportReport:
     """Write each of some tables, with the results of all jobs or of some."""
 
-    def work() -> Exported:
-        holdings, is_recorded = Holdings(destination_of(lake, to), None), False
+    def work() -> ExportReport:
+        holdings, is_recorded = DestinationFiles(destination_of(lake, to), None), False
         _refuse_a_project_s_tables(holdings.to, tables)
         memory = machine.memory_for_data(allowed)
         with ExitStack() as stack:
@@ -306,7 +306,7 @@ def plan(snapshot: Snapshot, project: Project) -> Plan:
     """Find what is to be written and deleted. `snapshot` is the lake as the project sees it."""
     assert project.export
     wanted, versions = project.export, snapshot.versions(snapshot.models)
-    holdings = Holdings(destination_of(snapshot.lake, wanted.to), project.owner)
+    holdings = DestinationFiles(destination_of(snapshot.lake, wanted.to), project.owner)
     exporting = _Exporting(holdings, wanted.layout)
     exported, unknown = chosen(snapshot, project)
     for name in unknown:
@@ -350,14 +350,14 @@ def _carry_out(todo: Plan, snapshot: Snapshot, project: Project, only: str | Non
         done.versions[table.full_name] = version
 
 
-def keep_current(lake: Lake, project: Project, only: str | None = None) -> Exported:
+def keep_current(lake: Lake, project: Project, only: str | None = None) -> ExportReport:
     """Write the files whose rows may have changed. A table that fails spoils no other.
 
     `only` is the `Snapshot.results` that the project's checks have passed, if it has checks.
     """
     assert project.export
     to = project.export.to
-    done = Exported(to)
+    done = ExportReport(to)
     try:
         with lake.lock("export"):  # or an older state could be written over a newer one
             snapshot = Snapshot.of(lake).seen_by(project.owner)
@@ -378,7 +378,7 @@ def alterations(lake: Lake) -> dict[str, str | None]:
         if each.kind == "export" and each.tables and not is_being_written:
             to = each.name if buckets.is_url(each.name) else lake.input_path(each.name)
             try:
-                change = Holdings(destination_of(lake, to), each.owner).alteration()
+                change = DestinationFiles(destination_of(lake, to), each.owner).alteration()
                 found[each.name] = change and f"{change}; the next run writes it"
             except (GridlakeError, OSError) as error:
                 found[each.name] = f"its files cannot be looked at: {error}"

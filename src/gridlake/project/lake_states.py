@@ -48,7 +48,7 @@ def _of_project(whole: Snapshot, config: Path, jobs: Collection[str], is_past: b
         return seen
     # The pipelines are as they were then. `declared` lets the models see them as they are now.
     pipelines = definitions.of_runs(whole.lake, seen.current)
-    return replace(seen, own_pipelines=pipelines, declared=whole.declared)
+    return replace(seen, user_pipelines=pipelines, declared=whole.declared)
 
 
 @contextmanager

@@ -9,11 +9,11 @@ from pathlib import Path
 from gridlake.base.connection import Connection, querying
 from gridlake.base.text import identifier, literal, path_list
 from gridlake.base.threads import checkpoint
-from gridlake.engine import published
+from gridlake.engine import stored_runs
 from gridlake.lake import parquet, result_files
 from gridlake.lake.model_index import Versions
 from gridlake.lake.parquet import Columns
-from gridlake.lake.records import RunHead, Stamp, digest
+from gridlake.lake.records import RunHeader, Stamp, digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
@@ -32,7 +32,7 @@ class File:
     write: Callable[[dict[str, str], Path], None]  # with some more metadata
     is_by_duckdb: bool = False
     is_volatile: bool = False  # its rows may differ although its version does not
-    run: RunHead | None = None  # set if it holds the rows of this one alone
+    run: RunHeader | None = None  # set if it holds the rows of this one alone
 
 
 def place_of(table: Model, layout: Layout) -> str:
@@ -56,7 +56,7 @@ def _goes_run_by_run(pipeline: Pipeline | None, table: Model, runs: list[RunFile
         return False
     return all(
         run.holds(table)
-        or any(node.step for node in published.plan_for(pipeline, run, table).values())
+        or any(node.step for node in stored_runs.plan_for(pipeline, run, table).values())
         for run in runs
     )
 
@@ -73,20 +73,20 @@ class Layouts:
     def versions(self) -> Versions:
         return self.snapshot.versions(self.snapshot.models)
 
-    def _runs(self, table: Model) -> list[RunHead]:
+    def _runs(self, table: Model) -> list[RunHeader]:
         return [run for run in self.snapshot.current if run.pipeline == table.schema]
 
-    def _frames(self, table: Model, runs: list[RunHead]) -> Iterator[tuple[Stamp, Columns]]:
+    def _frames(self, table: Model, runs: list[RunHeader]) -> Iterator[tuple[Stamp, Columns]]:
         columns = [each.name for each in table.own_columns]
         pipeline = self.snapshot.pipelines[table.schema]
         for run in map(self.snapshot.lake.files, runs):
-            with published.parts_of(pipeline, run, table, self.memory) as parts:
+            with stored_runs.parts_of(pipeline, run, table, self.memory) as parts:
                 for frame in parquet.frames(parts, columns, _ROWS_AT_ONCE):
                     checkpoint()
                     yield run.stamp, frame
 
     def _write_runs(
-        self, table: Model, runs: list[RunHead], state: str, metadata: dict[str, str], path: Path
+        self, table: Model, runs: list[RunHeader], state: str, metadata: dict[str, str], path: Path
     ) -> None:
         parquet.write(table, self._frames(table, runs), path, {STATE: state, **metadata})
 

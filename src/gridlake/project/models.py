@@ -22,7 +22,7 @@ from gridlake.base.progress import showing_progress
 from gridlake.base.text import identifier
 from gridlake.base.threads import interruptible
 from gridlake.lake import catalog, health, model_index, result_files, verify, views
-from gridlake.lake.model_index import Part, Published
+from gridlake.lake.model_index import ModelFile, PublishedModel
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Folders, StageResult
@@ -54,14 +54,14 @@ class ModelBuilder:
         self.project = project
         self.scratch = scratch
         self.memory = memory
-        self.built: dict[str, Published] = {}
+        self.built: dict[str, PublishedModel] = {}
         self.versions = snapshot.versions(self.built)
         self.waiting: dict[str, SqlFile] = {}
         self.parsed: dict[str, Model] = {}
         self.errors: dict[str, ModelError] = {}
         self.verified: set[Model] = set()
 
-    def build(self, sources: list[SqlFile], only: str | None = None) -> model_index.Index:
+    def build(self, sources: list[SqlFile], only: str | None = None) -> model_index.ModelIndex:
         """Build all the models, or `only` one and those that it reads."""
         self.waiting = {source.full_name: source for source in sources}
         known = [*self.tables, *self.waiting]
@@ -87,7 +87,7 @@ class ModelBuilder:
             except ModelError as failure:
                 error = failure
         self.connection.execute(f"drop view if exists {source.sql_name}")
-        entry = Published(source, None, error=str(error))
+        entry = PublishedModel(source, None, error=str(error))
         if (last := self.before.get(name)) and last.model:
             with suppress(ModelError):
                 if not last.part:
@@ -104,10 +104,10 @@ class ModelBuilder:
                 raise ModelError(f"{model.path}: it reads {name}, which has failed")
 
     def _show(self, model: Model, rows: str) -> None:
-        with loader.naming(model.path), querying(self.connection):
+        with loader.as_model_errors(model.path), querying(self.connection):
             self.connection.execute(views.create(model, rows))
 
-    def _new_form(self, source: SqlFile, model: Model) -> Published:
+    def _new_form(self, source: SqlFile, model: Model) -> PublishedModel:
         self._require(model)
         self._show(model, model_index.rows_of(self.lake, model, None))
         model = loader.bind(self.connection, model, model.sql_name)
@@ -116,15 +116,15 @@ class ModelBuilder:
         refused = () if is_view else column_types.NOT_IN_PARQUET
         column_types.refuse_types(self.connection, model, refused)
         if is_view:
-            return Published(source, model, key_checked=self._check_key_of_view(model))
+            return PublishedModel(source, model, key_checked=self._check_key_of_view(model))
         model = replace(model, stored=True)
         part = self.before[model.full_name].part if model.full_name in self.before else None
         if part is None or not self._still_holds(model, part):
             if self.scratch is None:
-                return Published(source, model, Part("not yet built", 0, "", ""))
+                return PublishedModel(source, model, ModelFile("not yet built", 0, "", ""))
             part = self._store(model, self.scratch)
         self._show(model, model_index.rows_of(self.lake, model, part))
-        return Published(source, model, part)
+        return PublishedModel(source, model, part)
 
     def _is_volatile(self, model: Model) -> bool:
         return model.is_volatile or any(map(self.versions.is_volatile, model.reads))
@@ -140,13 +140,13 @@ class ModelBuilder:
             # The check reads its rows three times, so the view is run once and its key is saved.
             key = tuple(column for column in model.columns if column.name in model.key)
             path = self.scratch / "key.parquet"
-            with loader.naming(model.path):
+            with loader.as_model_errors(model.path):
                 self._write(model, path, ", ".join(identifier(column.name) for column in key))
                 self._check_key(replace(model, columns=key), path)
             path.unlink()
         return version
 
-    def _still_holds(self, model: Model, part: Part) -> bool:
+    def _still_holds(self, model: Model, part: ModelFile) -> bool:
         if model.reads_files or self._is_volatile(model):
             return False
         path = model_index.folder(self.lake) / part.name
@@ -157,20 +157,20 @@ class ModelBuilder:
         tables = self.snapshot.tables(self.built)
         read = set(lineage.upstream(tables, [tables[name] for name in model.reads]))
         try:
-            verify.require_sound(self.lake, self.snapshot.current, {}, read - self.verified)
+            verify.require_undamaged(self.lake, self.snapshot.current, {}, read - self.verified)
         except LakeError as error:
             raise ModelError(f"{model.path}: {error}") from error
         self.verified |= read
 
-    def _store(self, model: Model, scratch: Path) -> Part:
+    def _store(self, model: Model, scratch: Path) -> ModelFile:
         self._require_sound(model)
         version = self.versions.of_query(model)
         path = model_index.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
         path.parent.mkdir(exist_ok=True)
-        with replacing(path, scratch) as draft, loader.naming(model.path):
+        with replacing(path, scratch) as draft, loader.as_model_errors(model.path):
             self._write(model, draft)
             self._check_key(model, draft)
-        return Part(path.name, path.stat().st_size, checksum(path), version)
+        return ModelFile(path.name, path.stat().st_size, checksum(path), version)
 
     def _write(self, model: Model, path: Path, columns: str = "*") -> None:
         def write(rows: Relation) -> None:
@@ -178,7 +178,7 @@ class ModelBuilder:
 
         from gridlake.engine.routes import Router  # a run with no models starts sooner without it
 
-        as_a_view = {**self.built, model.full_name: Published(model, model)}
+        as_a_view = {**self.built, model.full_name: PublishedModel(model, model)}
         with (
             querying(self.connection),
             showing_progress(model.full_name, self.connection) as progress,
@@ -275,14 +275,14 @@ def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], folders: Folders)
         )
         # An edit to a user's pipeline may have changed the columns of a view that reads it.
         and not any(
-            name.partition(".")[0] in snapshot.own_pipelines
+            name.partition(".")[0] in snapshot.user_pipelines
             for entry in entries
             for name in (entry.model.reads if entry.model else ())
         )
     )
 
 
-def _changes(before: model_index.Index, after: model_index.Index) -> ModelChanges:
+def _changes(before: model_index.ModelIndex, after: model_index.ModelIndex) -> ModelChanges:
     done = dict.fromkeys(before.keys() - after.keys(), "removed")
     for name, entry in after.items():
         if entry.error:
@@ -311,7 +311,7 @@ def _builder(
 
 def _build(
     snapshot: Snapshot, folders: Folders | None, memory: int | None, scratch: Path | None
-) -> model_index.Index:
+) -> model_index.ModelIndex:
     """Build the models of some `folders`, or else those that the lake has."""
     lake = snapshot.lake
     sources = [entry.source for entry in snapshot.models.values()]
@@ -339,7 +339,7 @@ def _build(
 @contextmanager
 def as_views(
     snapshot: Snapshot, folders: Folders, only: str | None = None, memory: int | None = None
-) -> Iterator[tuple[Connection, model_index.Index]]:
+) -> Iterator[tuple[Connection, model_index.ModelIndex]]:
     """A connection in which the models, or `only` one, are views over a snapshot.
 
     Nothing is published. The index has the error of each model that cannot be built.
@@ -390,7 +390,7 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
 
 def preview(
     snapshot: Snapshot, folders: Folders | None, changing: Collection[str]
-) -> tuple[ModelChanges, model_index.Index, set[str]]:
+) -> tuple[ModelChanges, model_index.ModelIndex, set[str]]:
     """What `publish` would do after new runs of the `changing` pipelines. Nothing is written.
 
     Also gives the models as they would be, and the tables whose rows may change by those runs.

@@ -17,7 +17,7 @@ from gridlake.spec.model import LAKE_SCHEMA
 
 
 @dataclass
-class Checked(StageResult):
+class CheckReport(StageResult):
     results: str  # the `Snapshot.results` that were checked
     reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by every check's name
 
@@ -30,7 +30,7 @@ def by_name(project: Project, lake: Lake) -> dict[str, Path]:
     }
 
 
-def run_checks(project: Project, lake: Lake) -> Checked:
+def run_checks(project: Project, lake: Lake) -> CheckReport:
     assert project.config
     folder = project.config.parent
     memory = machine.memory_for_data(project.memory)
@@ -38,7 +38,7 @@ def run_checks(project: Project, lake: Lake) -> Checked:
         lake, project.owner, memory, file_search_path=str(folder)
     )
     lock_settings(connection)
-    tables, checked = snapshot.tables(), Checked(snapshot.results)
+    tables, checked = snapshot.tables(), CheckReport(snapshot.results)
     with connection:
         for name, path in by_name(project, lake).items():
             checked.reads[name] = ()
@@ -49,7 +49,7 @@ def run_checks(project: Project, lake: Lake) -> Checked:
                 read = lineage.upstream(
                     tables, [tables[each] for each in check.reads if each in tables]
                 )
-                verify.require_sound(lake, snapshot.current, snapshot.models, read)
+                verify.require_undamaged(lake, snapshot.current, snapshot.models, read)
                 with querying(connection), showing_progress(f"the check {name}", connection):
                     rows = failing_rows(connection, check, hidden=["run_id"])
             except GridlakeError as error:

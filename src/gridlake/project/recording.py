@@ -18,15 +18,15 @@ from gridlake.engine.job import Job
 from gridlake.engine.results import Failure, Outcome
 from gridlake.lake import catalog, definitions, health, index, model_index
 from gridlake.lake.health import Kind, Record, Records
-from gridlake.lake.history import History, is_of
+from gridlake.lake.history import History, is_job_named
 from gridlake.lake.records import FLOW, now
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project import alerts, finding, models, project_checks
+from gridlake.project import alerts, job_inputs, models, project_checks
 from gridlake.project.definition import Project
 from gridlake.project.destinations import destination_of
-from gridlake.project.exports import Exported
-from gridlake.project.project_checks import Checked
+from gridlake.project.exports import ExportReport
+from gridlake.project.project_checks import CheckReport
 from gridlake.spec.model import PROJECT_SCHEMA
 
 
@@ -116,10 +116,10 @@ class Recorder:
         if self.owner is None:
             return
         if project.declaring(declared := self.lake.ledger().declared) != declared:
-            with self.lake.changing() as ledger:
+            with self.lake.editing_ledger() as ledger:
                 ledger.declared = project.declaring(ledger.declared)
             self.has_changed = True
-        finding.settle_left_jobs(self.lake)
+        job_inputs.settle_left_jobs(self.lake)
         with self._records() as records:
             self._drop_what_has_gone(records)
             for name, own in project.config_jobs.items():
@@ -186,7 +186,7 @@ class Recorder:
             for name in model_index.read_index(self.lake):
                 self._record(records, "model", name).checked_at = now()
 
-    def checks(self, checked: Checked) -> None:
+    def checks(self, checked: CheckReport) -> None:
         self._stage("checks", checked.errors)
         with self._records() as records:
             for key, each in list(records.items()):
@@ -197,7 +197,7 @@ class Recorder:
                 error = str(checked.errors[name]) if name in checked.errors else None
                 self._attempted(records, "check", name, error).tables = dict.fromkeys(reads, "")
 
-    def export(self, exported: Exported) -> None:
+    def export(self, exported: ExportReport) -> None:
         self._stage("export", exported.errors)
         with self._records() as records:
             error = first_of(list(exported.errors.values()))
@@ -234,5 +234,5 @@ def record_stop(project: Project, names: Sequence[str], cause: object) -> list[s
     records = health.read(recorder.lake).values()
     known = [each.name for each in records if each.kind == "job"]
     for name in names:
-        recorder.stopped([job for job in known if is_of(job, name)] or [name], cause)
+        recorder.stopped([job for job in known if is_job_named(job, name)] or [name], cause)
     return recorder.finish()

@@ -106,7 +106,7 @@ class Binder:
         """They go into the lake's views, where a bad one would spoil them all."""
         kinds = {column.name: column.type for column in model.columns}
         for name, value in model.defaults:
-            with loader.naming(f"{model.path}: the default of {name} must be a constant"):
+            with loader.as_model_errors(f"{model.path}: the default of {name} must be a constant"):
                 query = parser.parse(self.connection, f"select ({value})::{kinds[name]}")
                 if query.tables or query.reads_files or query.is_volatile:
                     raise QueryError(f"{value} is not")
@@ -151,7 +151,7 @@ class Binder:
     def _qualified(self, model: Model) -> str | None:
         """Its query with the schema before each table, or a temporary table could stand in."""
         schemas = {name.partition(".")[2]: identifier(model.schema) for name in model.reads}
-        with loader.naming(model.path):
+        with loader.as_model_errors(model.path):
             return model.query and parser.with_schemas(self.connection, model.query, schemas)
 
     def _can_serve_all_runs(self, model: Model, reader: Reader) -> bool:
@@ -194,7 +194,7 @@ class Binder:
 
     def audit(self, model: Model, is_thorough: bool) -> Check:
         sees_stamp = self._prepare(model)
-        with loader.naming(model.path):
+        with loader.as_model_errors(model.path):
             self.connection.sql(str(model.query))
         return replace(loader.as_check(model), sees_stamp=sees_stamp, is_thorough=is_thorough)
 

@@ -27,7 +27,7 @@ def names() -> tuple[str, ...]:
     return tuple(sorted(path.parent.name for path in ROOT.glob("*/summary.sql")))
 
 
-def meant_by(name: str, folder: Path) -> Pipeline | None:
+def find_builtin(name: str, folder: Path) -> Pipeline | None:
     """The built-in of a name, unless a user's pipeline of that name is in `folder`."""
     if name in RESERVED or (name in names() and not any(folder.glob("*.sql"))):
         return pipelines()[name]

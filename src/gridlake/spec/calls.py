@@ -147,7 +147,7 @@ class Calls:
 
     def replaced_in(self, file: SqlFile) -> tuple[str, set[str]]:
         """A file's query with a table for each call, and the folder's tables that calls read."""
-        with loader.naming(file.path):
+        with loader.as_model_errors(file.path):
             query = parser.parse(self.connection, file.text, macros=self.macros)
             for table in query.tables:
                 if table.partition(".")[0] not in (table, self.schema):

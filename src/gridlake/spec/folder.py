@@ -22,7 +22,7 @@ from gridlake.sql import ROOT
 
 INTERNAL = "internal"
 
-BuiltinMeantBy = Callable[[str, Path], Pipeline | None]
+FindBuiltin = Callable[[str, Path], Pipeline | None]
 """Gives the built-in of a name, unless the user's folder at some path has that name."""
 
 
@@ -138,7 +138,7 @@ def _key_audits(tables: Mapping[str, Model], is_trusted: bool) -> Iterator[Check
 class _Folders:
     """Loads a folder, and the folders beside it that it calls."""
 
-    builtin_meant_by: BuiltinMeantBy
+    find_builtin: FindBuiltin
     is_trusted: bool = False  # to keep runs apart in its views, and to have unique keys
     has_a_loader: bool = (
         False  # Python of the release reads its input, and fills each `create table`
@@ -147,7 +147,7 @@ class _Folders:
 
     def _callee(self, callers: tuple[Path, ...], name: str) -> Pipeline:
         path = callers[-1].with_name(name)
-        if builtin := self.builtin_meant_by(name, path):
+        if builtin := self.find_builtin(name, path):
             return builtin
         if path in callers:
             cycle = [caller.name for caller in callers[callers.index(path) :]]
@@ -211,9 +211,9 @@ class _Folders:
         return pipeline
 
 
-def load(path: Path, builtin_meant_by: BuiltinMeantBy) -> Pipeline:
+def load(path: Path, find_builtin: FindBuiltin) -> Pipeline:
     """Raises ModelError, which names the file, for any mistake in the folder or in its callees."""
-    return _Folders(builtin_meant_by).load(path)
+    return _Folders(find_builtin).load(path)
 
 
 def load_builtin(name: str, has_a_loader: bool) -> Pipeline:

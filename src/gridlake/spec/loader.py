@@ -60,7 +60,7 @@ def read(schema: str, path: Path, shown_as: str) -> SqlFile:
 
 
 @contextmanager
-def naming(path: str) -> Iterator[None]:
+def as_model_errors(path: str) -> Iterator[None]:
     """Raise the block's SQL errors with the path of the file that they are in."""
     try:
         yield
@@ -104,7 +104,7 @@ def parse(
 
     The relative paths in it start at `folder`.
     """
-    with naming(file.path):
+    with as_model_errors(file.path):
         return model_of(file, parser.parse(connection, file.text, folder), known)
 
 
@@ -148,7 +148,7 @@ def _type_name(kind: object) -> str:
 
 def bind(connection: Connection, model: Model, rows: str) -> Model:
     """The model with the columns of `rows`, which is its table or its query in brackets."""
-    with naming(model.path):
+    with as_model_errors(model.path):
         relation = connection.sql(f"from {rows}")
     remarks = column_remarks(model.text, declared=model.query is None)
     columns = tuple(
@@ -172,7 +172,7 @@ def parse_create_table(connection: Connection, file: SqlFile) -> Model:
     name = "".join(tokens[2 : tokens.index("(")]) if "(" in tokens else None
     depths = accumulate((token == "(") - (token == ")") for token in tokens)
     outside = [token for token, depth in zip(tokens, depths, strict=True) if depth == 0]
-    with naming(file.path):
+    with as_model_errors(file.path):
         connection.extract_statements(file.text)  # for its account of a syntax error
         is_plain = "".join(outside) == f"createtable{name})"
         if not is_plain or name not in (file.name, f"{file.schema}.{file.name}"):

@@ -138,7 +138,7 @@ def bind(connection: Connection, steps: Iterable[LoopStep]) -> None:
     types = "select table_name, column_name, data_type from duckdb_columns() "
     types += "where database_name = 'temp'"
     for step in steps:
-        with loader.naming(step.path):
+        with loader.as_model_errors(step.path):
             if step.query:
                 connection.sql(step.query)
             if step.fills:

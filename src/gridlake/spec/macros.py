@@ -73,14 +73,14 @@ class Macros:
         self._queries: dict[str, parser.Query] = {}
 
     def _in_file(self, file: SqlFile) -> list[tuple[str, Macro]]:
-        with loader.naming(file.path):
+        with loader.as_model_errors(file.path):
             statements = self.connection.extract_statements(file.text)
         return [_parsed(file, statement.query) for statement in statements]
 
     def _query_of(self, name: str) -> parser.Query:
         if name not in self._queries:
             macro = self.by_name[name]
-            with loader.naming(macro.file.path):
+            with loader.as_model_errors(macro.file.path):
                 query = parser.parse(self.connection, macro.query, macros=self.spellings)
             if query.reads_files or query.macro_schemas:
                 raise ModelError(
@@ -118,5 +118,5 @@ class Macros:
 
     def create(self, names: Iterable[str]) -> None:
         for macro in map(self.by_name.__getitem__, names):
-            with loader.naming(macro.file.path):
+            with loader.as_model_errors(macro.file.path):
                 self.connection.execute(macro.statement)

@@ -265,11 +265,11 @@ class Pipeline:
         """The thorough ones run only with `--audit`."""
         return [audit for audit in self.audits if thorough or not audit.is_thorough]
 
-    def asks_for_time_or_chance(self, thorough: bool) -> bool:
+    def is_volatile(self, thorough: bool) -> bool:
         """Whether two runs of one input may differ. `thorough` counts the thorough audits too."""
         queries: list[Model | Check] = [*self.tables.values(), *self.audits_to_run(thorough)]
         return any(query.is_volatile for query in queries) or any(
-            call.callee.asks_for_time_or_chance(thorough) for call in self.calls.values()
+            call.callee.is_volatile(thorough) for call in self.calls.values()
         )
 
     def table(self, name: str) -> Model:

@@ -141,7 +141,7 @@ class Reader:
     def _query(self, file: SqlFile, working: Sequence[str] = ()) -> Model:
         """A query that may read the folder's tables, and some working tables of a loop."""
         text, read_by_calls = self.calls.replaced_in(file)
-        with loader.naming(file.path):
+        with loader.as_model_errors(file.path):
             query = parser.parse(self.connection, text, macros=self.macros.spellings)
         if query.reads_files:
             raise ModelError(

@@ -12,7 +12,7 @@ import numpy as np
 from gridlake.base.dense import Array
 from gridlake.geo.georeference import Extent
 from gridlake.spec.options import metres
-from gridlake.zones.grid import Window, ZonedGrid, within
+from gridlake.zones.grid import ZonedGrid, ZoneWindow, within
 
 Depth = int | str  # in cells, or a length
 
@@ -27,14 +27,14 @@ def rows_reached(depth: Depth, extent: Extent) -> int:
     return min(math.ceil(_metres(depth) / extent.cell_sides[1].min()), extent.height)
 
 
-def _holds(window: Window, cols_added: int, rows: range) -> Array:
+def _holds(window: ZoneWindow, cols_added: int, rows: range) -> Array:
     holds = np.zeros((len(rows), len(window.cols)), bool)
     if own := range(max(rows.start, window.rows.start), min(rows.stop, window.rows.stop)):
         holds[own.start - rows.start : own.stop - rows.start] = window.holds(own)
     return np.pad(holds, ((0, 0), (cols_added, cols_added)))
 
 
-def widened(window: Window, depth: Depth, extent: Extent) -> Window:
+def widened(window: ZoneWindow, depth: Depth, extent: Extent) -> ZoneWindow:
     """With as much of the map around it as an edge can reach across."""
     if not (window.rows and window.cols):
         return window

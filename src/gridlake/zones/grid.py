@@ -25,7 +25,7 @@ _MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
-class Window:
+class ZoneWindow:
     """The rows and columns of a map in which one zone lies. Either may be empty."""
 
     name: str
@@ -80,7 +80,7 @@ class Spooled:
         return self.spool.rows(top, bottom)
 
 
-def _shelves(windows: list[Window], width: int) -> Iterator[list[tuple[int, int]]]:
+def _shelves(windows: list[ZoneWindow], width: int) -> Iterator[list[tuple[int, int]]]:
     """Rows of windows, tallest first. Each window is given as its index and its first column."""
     shelf: list[tuple[int, int]] = []
     left = 0
@@ -95,7 +95,7 @@ def _shelves(windows: list[Window], width: int) -> Iterator[list[tuple[int, int]
 
 
 def fill_sheet(
-    windows: list[Window], read: ReadCodes, cells: Spool, zones: Spool, frames: Spool | None
+    windows: list[ZoneWindow], read: ReadCodes, cells: Spool, zones: Spool, frames: Spool | None
 ) -> Array:
     """Write the sheet's cells and their zones. Gives each window's offsets in rows and columns.
 

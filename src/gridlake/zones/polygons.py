@@ -19,7 +19,7 @@ from gridlake.base.text import counted, quoted
 from gridlake.geo import systems
 from gridlake.geo.georeference import Extent
 from gridlake.readers.reading import Spool
-from gridlake.zones.grid import Spooled, Window, within
+from gridlake.zones.grid import Spooled, ZoneWindow, within
 from gridlake.zones.layers import Features, as_json, geo
 
 _LATTICE = 33  # points to a side
@@ -202,7 +202,7 @@ class Polygons:
         attributes = [name and as_json(rows[name]) for name in code_of]
         return cls(extent, list(code_of), shapes, on_the_map, beyond[: len(code_of)], attributes)
 
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[ZoneWindow]:
         found, by_zone = [], _by_zone(self.shapes, self.codes, len(self.values))
         for code, name in enumerate(self.values[1:], 1):
             rows = cols = range(0)
@@ -212,7 +212,7 @@ class Polygons:
                 cols = within(left, right, self.extent.width)
             holds = partial(_holds, shapes, cols)
             found.append(
-                Window(
+                ZoneWindow(
                     name or "", rows, cols, holds, self.cells_beyond[code], self.attributes[code]
                 )
             )

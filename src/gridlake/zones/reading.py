@@ -22,7 +22,7 @@ from gridlake.readers.grid import read_grid
 from gridlake.readers.reading import Reading, Spool, faults_in
 from gridlake.spec.options import GridOptions, RegionsOptions
 from gridlake.zones import border, layers, sites
-from gridlake.zones.grid import Spooled, Squares, Window, ZonedGrid, fill_sheet, within
+from gridlake.zones.grid import Spooled, Squares, ZonedGrid, ZoneWindow, fill_sheet, within
 from gridlake.zones.lining_up import LinedUp, lined_up
 from gridlake.zones.polygons import Polygons
 
@@ -55,7 +55,7 @@ class Raster(LinedUp):
     def _holds(self, code: int, cols: range, rows: range) -> Array:
         return np.asarray(self.window(rows, cols, self.grid.codes) == code)
 
-    def windows(self) -> list[Window]:
+    def windows(self) -> list[ZoneWindow]:
         least, most = np.full((2, len(self.values)), 2**40), np.full((2, len(self.values)), -1)
         for top, codes in self.grid.pieces():
             down, across = np.nonzero(codes)
@@ -68,7 +68,7 @@ class Raster(LinedUp):
             rows = within(least[0, code], most[0, code], self.extent.height)
             cols = within(least[1, code], most[1, code], self.extent.width)
             found.append(
-                Window(name or "", rows, cols, partial(self._holds, code, cols), beyond[code])
+                ZoneWindow(name or "", rows, cols, partial(self._holds, code, cols), beyond[code])
             )
         return found
 
@@ -164,7 +164,7 @@ class _ZonedReading:
             )
         return _read_raster(path, extent, self.options, self.reading, self.scratch / "zones")
 
-    def _windows(self, extent: Extent) -> list[Window]:
+    def _windows(self, extent: Extent) -> list[ZoneWindow]:
         with self._file() as path:
             if not self.options.radius:
                 return self._areas(path, extent).windows()

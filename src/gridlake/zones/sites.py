@@ -19,7 +19,7 @@ from gridlake.readers.tables import LATITUDES, LONGITUDES
 from gridlake.readers.text import MISSING, NUMBER
 from gridlake.spec.options import Limits, RegionsOptions
 from gridlake.zones import layers
-from gridlake.zones.grid import Window, within
+from gridlake.zones.grid import ZoneWindow, within
 from gridlake.zones.polygons import Placing
 
 _CODE = re.compile(r"0\d|\d{19}")
@@ -47,7 +47,7 @@ def _holds(top: int, spans: list[tuple[Array, Array]], cols: range, rows: range)
 
 def _circles(
     sites: dict[str, str], places: Array, radii: Sequence[float], extent: Extent
-) -> list[Window]:
+) -> list[ZoneWindow]:
     """`sites` are their attributes by name, and `places` their col and row."""
     names = list(sites)
     is_placed = (abs(places) < 2**40).all(axis=1).repeat(len(radii))
@@ -73,7 +73,7 @@ def _circles(
         site, metres = names[at // len(radii)], radii[at % len(radii)]
         holds = partial(_holds, row[0], spans, across)
         name = f"{site}_{metres:.12g}"
-        found.append(Window(name, down, across, holds, beyond, sites[site], site, metres))
+        found.append(ZoneWindow(name, down, across, holds, beyond, sites[site], site, metres))
     return found
 
 
@@ -212,7 +212,7 @@ def _likely_cause(points: Array, crs: str | None, extent: Extent) -> str:
 
 def circles_around(
     path: Path, options: RegionsOptions, extent: Extent, reading: Reading
-) -> list[Window]:
+) -> list[ZoneWindow]:
     """A window for each site and radius."""
     features = layers.read(path, options, "point", reading)
     sites = _of_layer(features) if features else _of_table(path, options, extent)

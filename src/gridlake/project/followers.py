@@ -160,7 +160,7 @@ def _rows(connection: Connection, model: Model) -> Iterator[pl.DataFrame]:
     )
     try:
         with (
-            loader.naming(model.path),
+            loader.as_model_errors(model.path),
             querying(connection),
             showing_progress(model.full_name, connection),
         ):
@@ -182,7 +182,7 @@ def _parameters_by_run(connection: Connection, snapshot: Snapshot) -> dict[str, 
     for name in {run.pipeline for run in snapshot.current}:
         table = snapshot.pipelines[name].tables["parameters"]
         wanted = [identifier(each) for each in table.names if each in _OF_AN_EXTENT]
-        with loader.naming(table.path):
+        with loader.as_model_errors(table.path):
             rows = connection.sql(f"select {', '.join(wanted)} from {table.sql_name}").pl()
         found |= {row["run_id"]: row | {"pipeline": name} for row in rows.iter_rows(named=True)}
     return found
@@ -198,7 +198,7 @@ def _grids(project: Project, job: Job, lake: Lake, workspace: Path) -> dict[str,
         model = tables[job.model]
         _require_columns(model)
         parameters = [each.tables["parameters"] for each in snapshot.pipelines.values()]
-        verify.require_sound(
+        verify.require_undamaged(
             lake, snapshot.current, {}, lineage.upstream(tables, [model, *parameters])
         )
         grids = _Grids(job, _parameters_by_run(connection, snapshot), workspace)

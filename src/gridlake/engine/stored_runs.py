@@ -23,7 +23,7 @@ from gridlake.engine.plan import Plan, Planner, build, tables_written_by
 from gridlake.engine.run import Run, StoredTables, twin_of
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake import definitions, parquet
-from gridlake.lake.integrity import sound_run
+from gridlake.lake.integrity import readable_run
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import RunFiles
@@ -106,7 +106,7 @@ class StoredRun:
     @classmethod
     def at(cls, folder: Path) -> "StoredRun":
         lake = Lake.open(folder.parent.parent)
-        return cls(lake, sound_run(lake, folder.parent.name, folder.name))
+        return cls(lake, readable_run(lake, folder.parent.name, folder.name))
 
     @cached_property
     def pipeline(self) -> Pipeline:

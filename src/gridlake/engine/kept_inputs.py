@@ -26,7 +26,7 @@ _NOTE = "its file has gone, so it was computed from the cells that the lake keep
 
 def changes_in_reading(job: Job, run: Manifest) -> list[str]:
     """The options that have changed since a run, and that only its file could follow."""
-    rules = {*job.options.rules, *job.own_values, *options_of_inputs(job.pipeline)}
+    rules = {*job.options.rules, *job.option_values, *options_of_inputs(job.pipeline)}
     return [name for name in job.changes_since(run.parameters) if name not in rules]
 
 
@@ -67,7 +67,7 @@ class KeptSource(Source):
     @cached_property
     def tables(self) -> StoredTables:
         """The run's tables, once they are known to be as they were written."""
-        verify.require_whole(self.lake, self.run)
+        verify.require_undamaged_run(self.lake, self.run)
         return StoredTables(self.lake.files(self.run).parts)
 
     def grid_of(

@@ -13,7 +13,7 @@ from gridlake.base.errors import ModelError
 from gridlake.base.text import identifier
 from gridlake.lake import json_values, result_files
 from gridlake.spec import column_types
-from gridlake.spec.loader import naming
+from gridlake.spec.loader import as_model_errors
 from gridlake.spec.model import Column, Pipeline
 from gridlake.spec.options import Options
 
@@ -53,7 +53,7 @@ def values_of(
     texts = {
         each.name: _as_text(given[each.name]) for each in pipeline.options if each.name in given
     }
-    with closed_connection(pipeline.name) as connection, naming(table.path):
+    with closed_connection(pipeline.name) as connection, as_model_errors(table.path):
         connection.execute(table.text)
         placeholders = []
         for option in (option for option in pipeline.options if option.name in texts):

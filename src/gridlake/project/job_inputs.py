@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 
 from gridlake.base import buckets
-from gridlake.engine import inputs, missing
+from gridlake.engine import inputs, missing_inputs
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
-from gridlake.engine.missing import Gone
+from gridlake.engine.missing_inputs import GoneInputs
 from gridlake.lake import definitions
 from gridlake.lake.history import History
 from gridlake.lake.store import Lake
@@ -17,18 +17,20 @@ from gridlake.spec import builtin
 from gridlake.spec.model import RESERVED
 
 
-def find(project: Project, job: Job, history: History, workspace: Path) -> tuple[list[Input], Gone]:
+def find(
+    project: Project, job: Job, history: History, workspace: Path
+) -> tuple[list[Input], GoneInputs]:
     """Find a job's inputs. A one-off command looks for those that have gone only if it is asked."""
     if job.model:
-        from gridlake.project import feeding  # other jobs start sooner without it
+        from gridlake.project import followers  # other jobs start sooner without it
 
-        found = feeding.inputs_of(project, job, history.lake, workspace)
-        return found, missing.not_given(history, job, found)
+        found = followers.inputs_of(project, job, history.lake, workspace)
+        return found, missing_inputs.not_given(history, job, found)
     found = inputs.expand(job, history.lake, workspace)
     if not (project.config or job.settings.on_missing):
-        return found, Gone()
-    found = missing.without_the_gone(history, job, found)
-    return found, missing.find_gone(history, job, found)
+        return found, GoneInputs()
+    found = missing_inputs.without_the_gone(history, job, found)
+    return found, missing_inputs.find_gone(history, job, found)
 
 
 def admit_one_off(job: Job, lake: Lake) -> None:
@@ -62,6 +64,6 @@ def settle_left_jobs(lake: Lake) -> None:
         if state.current and left[state.job_key].keeps_inputs and not buckets.is_url(state.input)
         if not os.path.lexists(history.paths_of(state)[0])
     ]
-    missing.record_missing(history, lost)
-    with lake.changing() as ledger:
+    missing_inputs.record_missing(history, lost)
+    with lake.editing_ledger() as ledger:
         drop_forgotten_jobs(ledger, states)

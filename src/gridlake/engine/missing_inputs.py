@@ -9,23 +9,23 @@ from gridlake.base import buckets
 from gridlake.base.disk import is_folder_or_pattern
 from gridlake.base.errors import ModelError, ServiceError
 from gridlake.base.text import counted
-from gridlake.engine import kept
+from gridlake.engine import kept_inputs
 from gridlake.engine.inputs import Input, path_of
 from gridlake.engine.job import Job
-from gridlake.lake.history import History, ReadState, key_of
+from gridlake.lake.history import FullInputState, History, key_of
 
 _MOST_NAMES = 5
 
 
 @dataclass
-class Gone:
-    retired: list[ReadState] = field(default_factory=list)
-    kept: list[ReadState] = field(default_factory=list)
+class GoneInputs:
+    retired: list[FullInputState] = field(default_factory=list)
+    kept: list[FullInputState] = field(default_factory=list)
     # The job cannot give what a new lake would while it has these. They are listed by the reason.
-    stale: dict[str, list[ReadState]] = field(default_factory=dict)
+    stale: dict[str, list[FullInputState]] = field(default_factory=dict)
 
     @property
-    def missing(self) -> list[ReadState]:
+    def missing(self) -> list[FullInputState]:
         return [*self.kept, *(state for states in self.stale.values() for state in states)]
 
     @property
@@ -64,7 +64,7 @@ def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Inp
     ]
 
 
-def _others(history: History, job: Job, items: list[Input]) -> Iterator[ReadState]:
+def _others(history: History, job: Job, items: list[Input]) -> Iterator[FullInputState]:
     """The job's inputs in the lake that are not among `items`, nor retired."""
     pipeline = job.pipeline.name
     found = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
@@ -74,7 +74,7 @@ def _others(history: History, job: Job, items: list[Input]) -> Iterator[ReadStat
             yield state
 
 
-def _why_stale(job: Job, state: ReadState) -> str | None:
+def _why_stale(job: Job, state: FullInputState) -> str | None:
     """Why an input that has gone, and is not retired, leaves its job out of date, if it does."""
     if state.current is None:  # it has no rows
         return None
@@ -88,7 +88,7 @@ def _why_stale(job: Job, state: ReadState) -> str | None:
             "and cannot retire them, because a folder is absent or unreadable, or lists nothing "
             "at all. If it is gone for good, run `gridlake forget FOLDER`"
         )
-    if changed := kept.changes_in_reading(job, state.current):
+    if changed := kept_inputs.changes_in_reading(job, state.current):
         return (
             f"and cannot read them again with the new {' and '.join(changed)}. Bring their files "
             "back, undo that change, or run `gridlake forget INPUT...`"
@@ -96,8 +96,8 @@ def _why_stale(job: Job, state: ReadState) -> str | None:
     return None
 
 
-def find_gone(history: History, job: Job, items: list[Input]) -> Gone:
-    gone = Gone()
+def find_gone(history: History, job: Job, items: list[Input]) -> GoneInputs:
+    gone = GoneInputs()
     if any(isinstance(item.error, ServiceError) for item in items):
         return gone  # a listing has failed, so nothing is known
     patterns = (path_of(given, job.folder) for given in job.paths if not buckets.is_url(given))
@@ -121,38 +121,38 @@ def find_gone(history: History, job: Job, items: list[Input]) -> Gone:
     return gone
 
 
-def not_given(history: History, job: Job, items: list[Input]) -> Gone:
+def not_given(history: History, job: Job, items: list[Input]) -> GoneInputs:
     """The inputs that a job's model no longer gives. If the model has failed, that is unknown."""
     if any(isinstance(item.error, ModelError) for item in items):
-        return Gone()
-    return Gone(retired=list(_others(history, job, items)))
+        return GoneInputs()
+    return GoneInputs(retired=list(_others(history, job, items)))
 
 
-def record_retired(history: History, gone: Gone) -> None:
+def record_retired(history: History, gone: GoneInputs) -> None:
     if gone.retired:
-        with history.lake.changing() as ledger:
+        with history.lake.editing_ledger() as ledger:
             history.retire(ledger, gone.retired)
 
 
-def record_missing(history: History, states: Collection[ReadState]) -> None:
+def record_missing(history: History, states: Collection[FullInputState]) -> None:
     """Note in the ledger that some inputs are missing, unless it says so already."""
     if unnoted := [state for state in states if not history.inputs[state.key].is_noted_missing]:
-        with history.lake.changing() as ledger:
+        with history.lake.editing_ledger() as ledger:
             history.note_missing(ledger, unnoted)
 
 
-def _listed(inputs: list[ReadState]) -> str:
+def _listed(inputs: list[FullInputState]) -> str:
     names = sorted(state.input for state in inputs)
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return f"{counted(len(names), 'input')} ({', '.join(names[:_MOST_NAMES])}{more})"
 
 
-def notes_on(gone: Gone) -> Iterator[str]:
+def notes_on(gone: GoneInputs) -> Iterator[str]:
     if gone.retired:
         yield f"retired {_listed(gone.retired)} that it no longer finds"
     if with_rows := [state for state in gone.kept if state.current]:
         yield f"the tables keep {_listed(with_rows)} that it no longer finds"
 
 
-def why_stale(gone: Gone) -> list[str]:
+def why_stale(gone: GoneInputs) -> list[str]:
     return [f"it no longer finds {_listed(states)}, {why}" for why, states in gone.stale.items()]
