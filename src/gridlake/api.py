@@ -3,10 +3,10 @@
 import inspect
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import datetime
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypeVar
 
 import duckdb
 
@@ -29,46 +29,62 @@ from gridlake.lake import catalog
 from gridlake.lake.store import Lake, locate
 from gridlake.project.definition import Project, one_off_name
 from gridlake.spec.model import RESERVED, Pipeline
-from gridlake.spec.options import CLASSES, Engine, StrPath
+from gridlake.spec.options import (
+    CLASSES,
+    BingoOptions,
+    GridOptions,
+    Option,
+    Options,
+    PeelOptions,
+    RegionsOptions,
+    Settings,
+    StrPath,
+    WindowsOptions,
+)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_WHERE = {
+    "lake": "The lake's folder. Default: as for the commands.",
+    "job": "Keeps the results apart under this name.",
+}
+_OF_AN_ARRAY = {
+    "name": "For an array or a frame: its `input`.",
+    "transform": "For an array or a frame: rasterio's Affine, or its six numbers.",
+}
 
 
-class Common(TypedDict, total=False):
-    """The options of every pipeline. Each is the command's flag of the same name."""
-
-    lake: StrPath | None
-    job: str | None
-    input_format: str
-    encoding: str | None
-    engine: Engine
-    audit: bool
-    force: bool
-    timeout: float | None
-    prefect: bool
-    memory: int | str | None
-    band_rows: int | None
-    dask: str | None
-    dask_timeout: int
-    settle: float
-    max_cells: int
-    max_values: int
-    max_value_length: int
-    max_line_length: int | str
-    max_unpacked: int | str
-    store: str | Sequence[str]
-    checks: StrPath | Sequence[StrPath]
-    on_missing: Literal["keep", "retire"] | None
-    retain: str | None
+def _default_of(option: Option) -> object:
+    """An option's default in Python's spelling, in which "rows,columns" is a tuple."""
+    if option.default is None:
+        return None
+    value = option.kind.parse(option.default)
+    return tuple(value) if isinstance(value, list) else value
 
 
-class CommonToGrids(Common, total=False):
-    """The further options of a grid. `name` and `transform` are for no file."""
+def _with_keywords_of(options: type[Options]) -> Callable[[Function], Function]:
+    """Show the declared options in a function's signature and docstring, in place of **options.
 
-    header: bool | None
-    row_labels: bool | None
-    columns: str | Sequence[str] | None
-    name: str | None  # its `input`
-    transform: Any  # rasterio's Affine, or its six numbers
-    crs: Any  # well-known text, a code such as EPSG:32617, or a CRS of rasterio or pyproj
+    Each option is declared once, in spec/options.py, and is checked when the job is made.
+    """
+    declared = [*options.declared(), *Settings.declared()]
+    further = _WHERE | (_OF_AN_ARRAY if issubclass(options, GridOptions) else {})
+    defaults = {option.name: _default_of(option) for option in declared} | dict.fromkeys(further)
+    helps = {option.name: option.help for option in declared} | further
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        keywords = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
+            for name, default in defaults.items()
+        ]
+        parameters = [signature.parameters["path"], *keywords]
+        function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        lines = (f"{name}: {help}" for name, help in helps.items())
+        function.__doc__ = "\n".join([inspect.cleandoc(function.__doc__ or ""), "", *lines])
+        return function
+
+    return decorate
 
 
 class _Notes(Observer):
@@ -122,17 +138,19 @@ def batch(
 
 
 def _batch(
-    found: Pipeline, paths: StrPath | Iterable[StrPath], given: dict[str, Any]
+    pipeline: Pipeline, paths: StrPath | Iterable[StrPath], given: dict[str, Any]
 ) -> list[Outcome]:
     options = dict(given)
-    lake, job = options.pop("lake", None), options.pop("job", None)
-    listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+    lake = options.pop("lake", None)
     root = locate(lake)
-    job = one_off_name(root, found.name, job)
+    job_name = one_off_name(root, pipeline.name, options.pop("job", None))
+    if isinstance(paths, str | os.PathLike):
+        paths = [paths]
+    notes = _Notes()
     with ExitStack() as stack:
-        keys, notes = _as_keys(options, lake, stack), _Notes()
-        only_job = pipelines.job_of(found, job, [os.fspath(path) for path in listed], keys)
-        outcomes = launch(Project(root, [only_job]), notes).outcomes
+        keys = _as_keys(options, lake, stack)
+        job = pipelines.job_of(pipeline, job_name, [os.fspath(path) for path in paths], keys)
+        outcomes = launch(Project(root, [job]), notes).outcomes
     notes.warn()
     return outcomes
 
@@ -168,97 +186,37 @@ def apply(folder: StrPath, input: StrPath | InMemory, /, **options: Any) -> Resu
     return _one_grid(pipelines.to_apply(folder), input, **options)
 
 
-def peel(
-    path: StrPath | InMemory,
-    *,
-    occupied: str | float | None = None,
-    threshold: int = 4,
-    neighbours: int = 8,
-    band: int | str | None = None,
-    nodata: str | float | Sequence[str | float] | None = None,
-    classes: StrPath | Mapping[Any, Any] | None = None,
-    **common: Unpack[CommonToGrids],
-) -> Result[PeelSummary]:
+@_with_keywords_of(PeelOptions)
+def peel(path: StrPath | InMemory, **options: Any) -> Result[PeelSummary]:
     """Remove the occupied cells with fewer than `threshold` occupied neighbours, round by round.
 
     `path` is a file, an open raster, a 2-D array, or a frame with the columns row, col and value.
     """
-    own = {"occupied": occupied, "threshold": threshold, "neighbours": neighbours, "band": band}
-    return _one_grid(pipelines.find("peel"), path, nodata=nodata, classes=classes, **own, **common)
+    return _one_grid(pipelines.find("peel"), path, **options)
 
 
-def regions(
-    path: StrPath | InMemory,
-    *,
-    connectivity: int = 4,
-    nodata: str | float | Sequence[str | float] | None = None,
-    band: int | str | None = None,
-    metrics: bool = False,
-    edge_depth: int | str = 1,
-    classes: StrPath | Mapping[Any, Any] | None = None,
-    zones: StrPath | arrays.ArrayLike | None = None,
-    zone_field: str | None = None,
-    zone_size: int | None = None,
-    zone_layer: str | None = None,
-    radius: float | str | Sequence[float] | None = None,
-    cut_out: bool = False,
-    border: bool = False,
-    planar: bool = False,
-    all_classes: bool = False,
-    **common: Unpack[CommonToGrids],
-) -> Result[RegionsSummary]:
+@_with_keywords_of(RegionsOptions)
+def regions(path: StrPath | InMemory, **options: Any) -> Result[RegionsSummary]:
     """Label the regions of equal cells, and measure their areas, perimeters and sides.
 
     `path` is a file, an open raster, a 2-D array, or a frame with the columns row, col and value.
     """
-    own = {"connectivity": connectivity, "nodata": nodata, "band": band}
-    measuring = {"metrics": metrics, "edge_depth": edge_depth, "classes": classes}
-    measuring |= {"planar": planar, "all_classes": all_classes}
-    zoning = {"zones": zones, "zone_field": zone_field, "zone_size": zone_size}
-    places = {"zone_layer": zone_layer, "radius": radius, "cut_out": cut_out, "border": border}
-    found = pipelines.find("regions")
-    return _one_grid(found, path, **own, **measuring, **zoning, **places, **common)
+    return _one_grid(pipelines.find("regions"), path, **options)
 
 
-def windows(
-    path: StrPath | InMemory,
-    *,
-    radius: float | str | Sequence[float] | None = None,
-    value: str | float | Sequence[str | float] | None = None,
-    step: int = 1,
-    square: bool = False,
-    nodata: str | float | Sequence[str | float] | None = None,
-    band: int | str | None = None,
-    classes: StrPath | Mapping[Any, Any] | None = None,
-    planar: bool = False,
-    all_classes: bool = False,
-    **common: Unpack[CommonToGrids],
-) -> Result[WindowsSummary]:
+@_with_keywords_of(WindowsOptions)
+def windows(path: StrPath | InMemory, **options: Any) -> Result[WindowsSummary]:
     """Measure the landscape within each `radius`, in metres, of each cell.
 
     `path` is given as for `regions`.
     """
-    own = {"radius": radius, "value": value, "step": step, "square": square}
-    reading = {"nodata": nodata, "band": band, "classes": classes}
-    trusting = {"planar": planar, "all_classes": all_classes}
-    return _one_grid(pipelines.find("windows"), path, **own, **reading, **trusting, **common)
+    return _one_grid(pipelines.find("windows"), path, **options)
 
 
-def bingo(
-    path: StrPath,
-    *,
-    win: str | Sequence[str] = ("rows", "columns"),
-    masks: StrPath | None = None,
-    need: int = 1,
-    blank: str | int | None = None,
-    free: str | int | None = None,
-    card: str | Sequence[int] | None = None,
-    cards: StrPath | None = None,
-    **common: Unpack[Common],
-) -> Result[BingoSummary]:
+@_with_keywords_of(BingoOptions)
+def bingo(path: StrPath, **options: Any) -> Result[BingoSummary]:
     """Find when each board wins, with which line and with what score."""
-    own = {"win": win, "masks": masks, "need": need, "blank": blank, "free": free, "card": card}
-    return _one(pipelines.find("bingo"), path, cards=cards, **own, **common)
+    return _one(pipelines.find("bingo"), path, **options)
 
 
 def connect(

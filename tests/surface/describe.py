@@ -11,7 +11,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import typing
 from pathlib import Path
 
 import gridlake
@@ -26,10 +25,7 @@ def parameters(function):
     """Each parameter's kind and default, and for a positional one its place."""
     found = {}
     for place, (name, each) in enumerate(inspect.signature(function).parameters.items()):
-        if each.kind is each.VAR_KEYWORD:
-            for keys in typing.get_args(each.annotation):
-                found |= {key: {} for key in typing.get_type_hints(keys)}
-        else:
+        if each.kind is not each.VAR_KEYWORD:
             found[name] = {"default": repr(each.default)}
             if each.kind is each.POSITIONAL_OR_KEYWORD:
                 found[name]["place"] = place

@@ -2,15 +2,14 @@
 
 import inspect
 import json
-import typing
+import shutil
 from pathlib import Path
 
 import pytest
 from describe import surface
-from support import records, write
+from support import ROOT, records, rows_of, write
 
 import gridlake
-from gridlake import api
 from gridlake.engine.pipelines import find, loader_of
 from gridlake.spec.options import Settings
 
@@ -93,12 +92,24 @@ def test_every_released_config_key_still_works():
 @pytest.mark.parametrize("name", ["peel", "regions", "windows", "bingo"])
 def test_the_python_signatures_follow_the_declared_options(name):
     options = loader_of(find(name)).options
+    function = getattr(gridlake, name)
     defaults = {
-        key: each.default
-        for key, each in inspect.signature(getattr(gridlake, name)).parameters.items()
-        if each.kind is each.KEYWORD_ONLY
+        key: parameter.default
+        for key, parameter in inspect.signature(function).parameters.items()
+        if parameter.kind is parameter.KEYWORD_ONLY
     }
-    assert options(**defaults) == options()
-    declared = {each.name for each in (*options.declared(), *Settings.declared())}
-    common = typing.get_type_hints(api.Common if name == "bingo" else api.CommonToGrids)
-    assert {*defaults, *common} - {"name", "transform"} == {*declared, "lake", "job"}
+    own = {option.name: defaults[option.name] for option in options.declared()}
+    assert options(**own) == options()
+    declared = {option.name for option in (*options.declared(), *Settings.declared())}
+    assert defaults.keys() - {"name", "transform"} == {*declared, "lake", "job"}
+    assert all(f"\n{key}: " in function.__doc__ for key in defaults)
+    with pytest.raises(gridlake.UsageError, match="did you mean 'engine'"):
+        function(write("input.txt", "@\n"), engin="sql")
+
+
+def test_the_folder_of_peel_has_the_defaults_of_the_built_in():
+    """It runs alone if it is copied, and so must declare them too."""
+    shutil.copytree(ROOT / "sql/peel", "erode")
+    grid = write("grid.txt", "@@\n")
+    copied, built_in = gridlake.apply("erode", grid), gridlake.peel(grid)
+    assert rows_of(copied, "parameters") == rows_of(built_in, "parameters")
