@@ -108,13 +108,13 @@ def _check_folder(pipeline: Pipeline) -> None:
 
 
 def in_folder(path: Path) -> Pipeline:
-    """A user's pipeline. Raises UsageError, with the file and the cause, for any mistake in it."""
-    from gridlake.spec import folder  # a built-in starts sooner without it
+    """Load a user's pipeline. Raises UsageError, with the file and the cause, for any mistake."""
+    from gridlake.spec import folder_cache  # a built-in starts sooner without it
 
     path = Path(os.path.abspath(path))
     check_name(path.name, path)
     try:
-        pipeline = folder.load(path, builtin.find_builtin)
+        pipeline = folder_cache.load(path)
         _check_folder(pipeline)
     except ModelError as error:
         raise UsageError(str(error)) from error
