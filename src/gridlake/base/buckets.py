@@ -32,13 +32,15 @@ _LEAST_PART, _MOST_PARTS = 5 << 20, 10_000  # of an upload to S3
 
 
 class Listed(NamedTuple):
+    """An object as a bucket's listing gives it."""
+
     key: str
     size: int
     etag: str  # or the time of its last change, in a store that has none
 
     @property
     def changed_at(self) -> datetime | None:
-        """Set if that stands in for its ETag."""
+        """The time of the object's last change, if that stands in for its ETag."""
         return datetime.fromisoformat(self.etag) if self.etag.endswith("+00:00") else None
 
 
@@ -49,6 +51,7 @@ class Listing:
 
 
 def is_url(given: object) -> bool:
+    """Whether `given` is the URL of a bucket."""
     return isinstance(given, str) and given.startswith(_SCHEMES)
 
 
@@ -57,7 +60,7 @@ def _obstore() -> Any:
 
 
 def checked(what: str, url: str) -> str:
-    """Refuse a URL that cannot be used, before anything runs."""
+    """Return a bucket's URL, or raise UsageError for one that cannot be used."""
     name = url.split("/")[2]
     if re.match(r"\w+://[^/]*:.*@", url) or re.search(r"\?.*(sig|signature)=", url, re.I):
         raise UsageError(f"{what}: its URL must hold no credentials; set them in the environment")
@@ -71,7 +74,7 @@ def checked(what: str, url: str) -> str:
 
 
 def _cause(error: Exception) -> str:
-    """A store's answer may quote the request, with its keys and signature."""
+    """An error's message without secrets: a store may quote a request's keys and signature."""
     text = str(error).partition("\n\nDebug source")[0]
     if said := re.findall(r"<(?:Code|Message)>([^<]*)", text):
         text = ": ".join(said)
@@ -107,14 +110,18 @@ def _walk(store: Any, folder: str, recursive: bool, bad_keys: list[str]) -> list
     try:
         level = store.list_with_delimiter(folder or None)
     except _obstore().exceptions.InvalidPathError as error:
-        bad_keys += re.findall(r'Path "(.*?)"', str(error))[:1] or [start]
+        named = re.search(r'Path "(.*?)"', str(error))
+        bad_keys.append(named[1] if named else start)
         # Dots and slashes sort before digits and letters.
         rest = store.list(folder or None, offset=f"{start}0").collect()
-        return [each for each in rest if recursive or "/" not in each["path"].removeprefix(start)]
-    found = list(level["objects"])
-    for inner in level["common_prefixes"] if recursive else ():
-        found += _walk(store, inner, recursive, bad_keys)
-    return found
+        return [
+            entry for entry in rest if recursive or "/" not in entry["path"].removeprefix(start)
+        ]
+    entries = list(level["objects"])
+    if recursive:
+        for inner in level["common_prefixes"]:
+            entries += _walk(store, inner, recursive, bad_keys)
+    return entries
 
 
 @dataclass(frozen=True)
@@ -123,30 +130,36 @@ class Bucket:
 
     @classmethod
     def and_key(cls, url: str) -> tuple["Bucket", str]:
+        """Split a URL into its bucket and its key."""
         scheme, _, name, *key = url.split("/")
         return cls(f"{scheme}//{name}"), "/".join(filter(None, key))
 
     @contextmanager
     def _asking(self, what: str) -> Iterator[Any]:
         checkpoint()
-        settings = tuple(each for each in os.environ.items() if each[0].startswith(_SETTINGS))
+        settings = tuple(
+            (name, value) for name, value in os.environ.items() if name.startswith(_SETTINGS)
+        )
         try:
             yield _store(self.root, settings)
         except (_obstore().exceptions.BaseError, OSError, ValueError) as error:
             raise ServiceError(f"cannot {what}: {_cause(error)}") from None
 
     def listing(self, prefix: str, recursive: bool) -> Listing:
-        found, bad_keys = None, list[str]()
+        entries, bad_keys = None, list[str]()
         with self._asking(f"list {self.root}/{prefix}") as store:
             if recursive:
                 with suppress(_obstore().exceptions.InvalidPathError):
-                    found = store.list(prefix or None).collect()
-            if found is None:
-                found = _walk(store, prefix, recursive, bad_keys)
-        return Listing(sorted(map(_listed, found)), bad_keys)
+                    entries = store.list(prefix or None).collect()
+            if entries is None:
+                entries = _walk(store, prefix, recursive, bad_keys)
+        return Listing(sorted(map(_listed, entries)), bad_keys)
 
     def is_a_marker(self, listed: Listed) -> bool:
-        """Consoles mark a folder with an empty object. A listing drops the slash from its key."""
+        """Whether an object only marks a folder.
+
+        Consoles mark a folder with an empty object. A listing drops the slash from its key.
+        """
         if listed.size or not PurePosixPath(listed.key).suffix:
             return not listed.size
         with self._asking(f"look at {self.root}/{listed.key}") as store:
@@ -157,6 +170,7 @@ class Bucket:
         return False
 
     def tail(self, listed: Listed, size: int) -> bytes:
+        """Read the last `size` bytes of an object."""
         with self._asking(f"read {self.root}/{listed.key}") as store:
             return bytes(
                 store.get_range(listed.key, start=max(listed.size - size, 0), end=listed.size)
@@ -179,7 +193,7 @@ class Bucket:
                 raise OSError(f"{file.tell():,} of its {listed.size:,} bytes came")
 
     def upload(self, path: Path, key: str) -> None:
-        """The object appears whole or not at all."""
+        """Upload a file. The object appears whole or not at all."""
         part = max(_LEAST_PART, math.ceil(path.stat().st_size / _MOST_PARTS))
         with self._asking(f"upload {self.root}/{key}") as store:
             store.put(key, path, chunk_size=part, max_concurrency=4)

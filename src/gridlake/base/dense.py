@@ -22,6 +22,7 @@ def where(marked: Array) -> pl.Series:
 
 
 def count_so_far(marked: Array) -> Array:
+    """For each item, how many are marked up to and including it."""
     counts = marked.astype(np.uint32)
     return counts.cumsum(out=counts)
 
@@ -62,12 +63,16 @@ def _enum_lookup(*texts: str | None) -> pl.Series:
 
 
 def as_text(codes: pl.Series, texts: Sequence[str | None]) -> pl.Series:
-    """Look codes up. An Enum writes faster, but each row group repeats its whole dictionary."""
+    """The text of each code.
+
+    An Enum writes faster, but each row group repeats its whole dictionary, so it is for few texts.
+    """
     lookup = _enum_lookup(*texts) if len(texts) <= 1024 else pl.Series(texts, dtype=pl.String)
     return lookup[codes.cast(pl.UInt32)]
 
 
 def repeated(text: str | None, rows: int) -> pl.Series:
+    """A column that has the same text in each of its rows."""
     return _enum_lookup(text).new_from_index(0, rows)
 
 

@@ -96,7 +96,7 @@ def _try_lock(handle: int) -> bool:
 
 
 def is_in_use(workspace: Path) -> bool:
-    """It only reads, so it serves in a lake that is read-only too."""
+    """Whether a process holds a workspace's lock. It writes nothing, so a lake may be read-only."""
     try:
         with (workspace / _OWNER_LOCK).open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -137,7 +137,7 @@ def workspace(parent: Path, making: AbstractContextManager[object]) -> Iterator[
 
 def is_folder_or_pattern(path: Path) -> bool:
     """Whether an absolute path is a folder or a pattern. A name that exists is no pattern."""
-    existing = next(each for each in (path, *path.parents) if os.path.exists(each))
+    existing = next(place for place in (path, *path.parents) if os.path.exists(place))
     return os.path.isdir(path) or any(char in "*?[" for char in str(path.relative_to(existing)))
 
 
@@ -150,12 +150,15 @@ def files_matching(path: Path, in_folder: str = "*") -> list[Path]:
     """The files of an absolute pattern, or those of a folder that match `in_folder`."""
     root = folder_of(path)
     pattern = in_folder if root == path else str(path.relative_to(root))
-    found = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))
-    return sorted(each for each in found if each.is_file())
+    matches = (root / name for name in glob.glob(pattern, root_dir=root, recursive=True))
+    return sorted(match for match in matches if match.is_file())
 
 
 def is_match(name: str, pattern: str) -> bool:
-    """As `matching` would find it: a * stays within a folder, and a ** stands for any folders."""
+    """Whether a name fits a pattern, as in `files_matching`.
+
+    A * stays within a folder, and a ** stands for any folders.
+    """
 
     def fit(parts: list[str], wanted: list[str]) -> bool:
         if not wanted or not parts:

@@ -83,7 +83,10 @@ class ServiceError(GridlakeError):
 
 
 def refuse_url(what: str, given: object, wanted: str = "a local or mounted path") -> None:
-    """Only its scheme is shown, because any other part of a URL may hold a secret."""
+    """Raise UsageError if `given` is a URL.
+
+    The message shows only its scheme, because any other part of a URL may hold a secret.
+    """
     if isinstance(given, str | os.PathLike) and (url := _URL.search(str(given))):
         raise UsageError(f"{what} must be {wanted}, not a URL that starts with {url[0]}")
 

@@ -22,11 +22,12 @@ _is_our_own = False
 
 
 def _glibc(function: str, *arguments: int) -> None:
-    if sys.platform == "linux" and (found := getattr(ctypes.CDLL(None), function, None)):
-        found(*arguments)
+    if sys.platform == "linux" and (call := getattr(ctypes.CDLL(None), function, None)):
+        call(*arguments)
 
 
 def tune_memory() -> None:
+    """Tune the garbage collector and the allocator. Only gridlake's own processes may call it."""
     global _is_our_own
     _is_our_own = True
     gc.set_threshold(300_000)  # imports and runs make many objects and little garbage
@@ -49,7 +50,10 @@ def release_memory(budget: int) -> None:
 
 @contextmanager
 def hiding(module: str) -> Iterator[None]:
-    """A library that is imported in the block finds that this module is not installed."""
+    """Make a module seem not to be installed during the block, in gridlake's own processes.
+
+    A module that is imported already stays.
+    """
     if not _is_our_own or module in sys.modules:
         yield
         return
@@ -78,16 +82,18 @@ def _words(path: Path) -> list[str]:
 def _cgroup_values(controller: str, name: str) -> Iterator[list[str]]:
     """A cgroup file's words, in each group from ours up: any of them can set the limit."""
     for entry in _words(MEMBERSHIP) or ["0::/"]:
-        _, controllers, group = (*entry.split(":", 2), "", "")[:3]
+        _, _, after_the_id = entry.partition(":")
+        controllers, _, group = after_the_id.partition(":")
         if controller in controllers.split(","):
-            own = Path(group.lstrip("/"))
-            for folder in (own, *own.parents):
+            our_group = Path(group.lstrip("/"))
+            for folder in (our_group, *our_group.parents):
                 if words := _words(CGROUPS / controller / folder / name):
                     yield words
 
 
 @cache
 def cores() -> int:
+    """The number of cores that this process may use, within any container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     version_1 = zip(
         _cgroup_values("cpu", "cpu.cfs_quota_us"),
@@ -101,6 +107,7 @@ def cores() -> int:
 
 
 def available_memory() -> int:
+    """The bytes of memory that are available, or a container's limit if that is less."""
     words = _words(Path("/proc/meminfo"))
     if "MemAvailable:" in words:
         free = int(words[words.index("MemAvailable:") + 1]) * 1024
@@ -113,7 +120,10 @@ def available_memory() -> int:
 
 
 def memory_for_data(allowed: int | None) -> int:
-    """With no budget, it is half of what is available, rounded so that it seldom changes."""
+    """The bytes that a budget leaves for data.
+
+    With no budget, half of the available memory is allowed, rounded so that it seldom changes.
+    """
     allowed = allowed or int(float(f"{available_memory() / 2:.2g}"))
     return max(allowed - _OVERHEAD, allowed // 4)
 
@@ -124,6 +134,7 @@ def least_budget(data: int) -> int:
 
 
 def budget_too_small(least: int) -> str:
+    """The message that `--memory` must be at least `least` bytes."""
     return f"--memory cannot be met; the least that would do is {least // 10**6}MB"
 
 

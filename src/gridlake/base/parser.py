@@ -60,12 +60,12 @@ def without_semicolon(text: str) -> str:
 
 def without_comments(text: str) -> list[str]:
     """The tokens of some SQL, whatever its layout. Keywords are in lower case."""
-    data, found = text.encode(), []
+    data, tokens = text.encode(), []
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(text), (len(data), None)]):
         token = data[start:end].decode().strip()
         if kind != duckdb.token_type.comment and token != ";":
-            found.append(token.lower() if kind == duckdb.token_type.keyword else token)
-    return found
+            tokens.append(token.lower() if kind == duckdb.token_type.keyword else token)
+    return tokens
 
 
 def is_complete(text: str) -> bool:
@@ -92,7 +92,10 @@ def _refusal(statement: duckdb.Statement) -> str | None:
 
 
 def read_only_statements(connection: Connection, text: str) -> list[tuple[str, bool]]:
-    """Each statement, once all are checked, and whether it changes a temporary object."""
+    """Split SQL into statements, each with whether it changes a temporary object.
+
+    Raises QueryError if any of them could change something else.
+    """
     statements = connection.extract_statements(text)
     for statement in statements:
         if what := _refusal(statement):
@@ -100,11 +103,16 @@ def read_only_statements(connection: Connection, text: str) -> list[tuple[str, b
                 f"gridlake sql is for reading, so {what} is refused. "
                 "To save a result, use -o FILE or --csv."
             )
-    return [(without_semicolon(each.query), each.type.name in _CHANGING) for each in statements]
+    return [
+        (without_semicolon(statement.query), statement.type.name in _CHANGING)
+        for statement in statements
+    ]
 
 
 @dataclass(frozen=True)
 class Query:
+    """What `parse` finds out about one SELECT."""
+
     text: str  # without its semicolon
     tables: tuple[str, ...]  # in lower case, each with its schema if the query names one
     macro_schemas: tuple[str, ...]  # the pipelines whose table macros it calls
@@ -139,16 +147,16 @@ def _is_volatile(node: Node) -> bool:
 
 
 def arguments_of(function: Node) -> list[Node]:
-    return [each.get("expression", each) for each in function.get("arguments", [])]
+    return [argument.get("expression", argument) for argument in function.get("arguments", [])]
 
 
 def _bounds(nodes: Iterable[Node]) -> dict[str, tuple[float, float]]:
     """From comparisons of a column with whole numbers, wherever they stand."""
     bounds: dict[str, tuple[float, float]] = {}
-    for node in (each for each in nodes if each["type"] in _BOUNDING):
+    for node in (node for node in nodes if node["type"] in _BOUNDING):
         sides = [node[key] for key in ("left", "right", "input", "lower", "upper") if key in node]
         column, *others = sides or node["children"]
-        texts = [str(each.get("literal", {}).get("text")) for each in others]
+        texts = [str(other.get("literal", {}).get("text")) for other in others]
         if column["type"] == "COLUMN_REF" and texts and all(map(str.isdecimal, texts)):
             name, numbers = column["column_names"][-1].lower(), list(map(float, texts))
             least, most = bounds.get(name, (0, math.inf))
@@ -246,9 +254,8 @@ def parse(
                 macro_schemas.append(schema)
             elif function not in PURE_FUNCTIONS:
                 reads_files = True
-                paths += [
-                    path for first in arguments_of(node["function"])[:1] for path in _paths(first)
-                ]
+                if arguments := arguments_of(node["function"]):
+                    paths += _paths(arguments[0])
         elif node["type"] == "BASE_TABLE" and (name := syntax.table_name(node, ctes)):
             if not node["schema_name"] and "." in name:  # from 'zones.csv'
                 reads_files = True

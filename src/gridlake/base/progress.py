@@ -37,7 +37,7 @@ def new_bar(prints_above: bool = False) -> "Progress":
 
 
 class QueryProgress:
-    """Watches a connection from a thread of its own."""
+    """Shows a bar for a connection's query, which it watches from a thread of its own."""
 
     def __init__(self, name: str, connection: "Connection") -> None:
         self.name, self.connection = name, connection

@@ -26,6 +26,7 @@ def literal(text: object) -> str:
 
 
 def identifier(name: str) -> str:
+    """A name in double quotes, as SQL takes it."""
     return '"' + name.replace('"', '""') + '"'
 
 
@@ -89,6 +90,7 @@ def show_table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 run" or "1,200 runs"."""
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
@@ -100,12 +102,13 @@ def tell(level: str, message: object) -> None:
 
 
 def first_of(errors: Sequence[object]) -> str | None:
+    """The first error's message, with a count of the others. None if there is no error."""
     more = f" (and {len(errors) - 1:,} more)" if len(errors) > 1 else ""
     return f"{errors[0]}{more}" if errors else None
 
 
 def guarded(texts: "pl.Expr") -> "pl.Expr":
-    """With an apostrophe before whatever a spreadsheet would run as a formula."""
+    """Put an apostrophe before each text that a spreadsheet would run as a formula."""
     import polars as pl  # slow to import, and only CSV needs it
 
     risky = texts.str.contains(f"^{FORMULA}$") & ~texts.str.contains(f"^{SIGNED_NUMBER}$")
@@ -113,4 +116,5 @@ def guarded(texts: "pl.Expr") -> "pl.Expr":
 
 
 def unguarded(text: str) -> str:
+    """Take off the apostrophe that `guarded` puts before a formula."""
     return text[1:] if text.startswith("'") and re.fullmatch(FORMULA, text) else text

@@ -51,9 +51,10 @@ class OutOfTimeError(Exception):
 
 
 def interruptible(work: Callable[[], Value], seconds: float = math.inf) -> Value:
-    """Run `work` in a thread: DuckDB and polars do not answer Ctrl-C in their own.
+    """Run `work` in a thread, so that Ctrl-C can end it, and return its result.
 
-    If it takes over `seconds`, it is interrupted in the same way, and OutOfTimeError is raised.
+    DuckDB and polars do not answer Ctrl-C in the thread that they run in. If the work takes over
+    `seconds`, it is interrupted in the same way, and OutOfTimeError is raised.
     """
     if _stop.get() is not None and seconds == math.inf:
         return work()
