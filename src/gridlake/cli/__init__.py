@@ -91,6 +91,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    """Set up the process, run the command in `sys.argv`, and exit with its code."""
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy starts sooner, and we use no BLAS
     os.environ["PROJ_NETWORK"] = "OFF"  # or it may fetch grids; a Python caller chooses itself
     tune_memory()

@@ -40,7 +40,7 @@ class Request:
 
     @cached_property
     def lakes(self) -> tuple[Lake, Lake]:
-        """That of the earlier state, and that of the later."""
+        """The lake of the earlier state, and the lake of the later one."""
         return Lake.open(self.lake), Lake.open(self.against or self.lake)
 
     @cached_property

@@ -49,7 +49,7 @@ def export(
 
     destination = path_or_url("the export folder", folder)
     snapshot = Snapshot.of(Lake(locate(lake)))
-    jobs = jobs_named(jobs, sorted({each.job for each in snapshot.inputs}))
+    jobs = jobs_named(jobs, sorted({input.job for input in snapshot.inputs}))
     chosen = exports.named(snapshot, names) or exports.everything(snapshot, jobs)
     opened = Lake.open(snapshot.lake.root)
     done = exports.write(opened, destination, chosen, jobs, memory, layout)

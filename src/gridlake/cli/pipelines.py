@@ -99,7 +99,7 @@ def apply(folder: str, settings: list[str], **given: Any) -> int:
         cause = "to give --all-classes, rename its option all_classes; to set that, use --set"
         raise UsageError(f"{Path(folder, 'parameters.sql')}: {cause}")
     values: dict[str, str] = {}
-    for name, equals, value in (each.partition("=") for each in settings):
+    for name, equals, value in (setting.partition("=") for setting in settings):
         if name not in known:
             listed = "".join(f"\n  {option} {about}" for option, about in known.items())
             cause = unknown("option", name, list(known)) if known else "it has no options"

@@ -31,8 +31,8 @@ def _write_template(what: str, folder: Path) -> list[Path]:
     if ignore in sources and os.path.lexists(folder / ".gitignore"):
         sources.remove(ignore)
     targets = [
-        folder / (".gitignore" if each == ignore else each.relative_to(template))
-        for each in sources
+        folder / (".gitignore" if source == ignore else source.relative_to(template))
+        for source in sources
     ]
     for target in targets:
         if os.path.lexists(target):
@@ -55,42 +55,45 @@ def init(folder: Path, pipeline: str | None) -> None:
     else:
         from gridlake.engine.pipelines import check_name
 
-        check_name(pipeline, folder := folder / "pipelines" / pipeline)
-        written, command = (
-            _write_template("pipeline", folder),
-            ["apply", folder, folder / "example.txt"],
-        )
+        folder = folder / "pipelines" / pipeline
+        check_name(pipeline, folder)
+        written = _write_template("pipeline", folder)
+        command = ["apply", folder, folder / "example.txt"]
     for path in written:
         print(printable(f"wrote {path}"))
     print(printable(f"Run it with: gridlake {shlex.join(map(str, command))}"))
 
 
 def _dry_run(project: "Project", as_json: bool) -> bool:
-    """Gives whether nothing is known to fail."""
+    """Print what a run would do. Returns whether nothing is known to fail."""
     from gridlake.project import alerts
     from gridlake.project.dry_run import planned_actions
 
     alerts.require_known(project.notify)
     for note in project.notes:
         tell("note", note)
-    found = list(planned_actions(project))
+    actions = list(planned_actions(project))
     if as_json:
-        sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in found)
+        sys.stdout.writelines(f"{json.dumps(vars(planned))}\n" for planned in actions)
     else:
         for broken in project.broken:
             tell("error", broken.error)
         for job in project.jobs:
             print(printable(f"{job.name}: {job.pipeline.name}, by {', '.join(job.plan)}"))
             rows = [
-                (each.input, each.action, each.reason) for each in found if each.job == job.name
+                (planned.input, planned.action, planned.reason)
+                for planned in actions
+                if planned.job == job.name
             ]
             show_table(["input", "would", "because"], rows)
             print()
         if later := [
-            (each.kind, each.name, each.action, each.reason) for each in found if each.name
+            (planned.kind, planned.name, planned.action, planned.reason)
+            for planned in actions
+            if planned.name
         ]:
             show_table(["kind", "name", "would", "because"], later)
-    return all(each.action != "fail" for each in found)
+    return all(planned.action != "fail" for planned in actions)
 
 
 def _trial(project: "Project", has_a_lake: bool, as_json: bool) -> int:

@@ -43,9 +43,9 @@ class _Names(Completer):
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         word = re.split(r"[^\w.]", document.text_before_cursor)[-1].lower()
         tables = self.session.snapshot.tables()
-        named = [each for name, each in tables.items() if name.lower() in document.text.lower()]
+        named = [table for name, table in tables.items() if name.lower() in document.text.lower()]
         columns = sorted(
-            {column.name for each in named or tables.values() for column in each.columns}
+            {column.name for table in named or tables.values() for column in table.columns}
         )
         whole = [name for name in (*_COMMANDS, *sorted(tables)) if name.lower().startswith(word)]
         if not word:
@@ -88,6 +88,7 @@ def _obey(session: Session, text: str) -> None:
 
 
 def converse(session: Session, form: str) -> None:
+    """Answer statements and dot commands at a prompt, until the user leaves."""
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Ctrl-C ends a query only
 
     @Condition

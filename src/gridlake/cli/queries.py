@@ -63,7 +63,7 @@ def sql(
     """Query the lake with DuckDB's SQL. With no QUERY: a prompt, or standard input."""
     from gridlake.cli.session import Session
 
-    if as_json + as_csv + grid + bool(output) > 1:
+    if [as_json, as_csv, grid, output is not None].count(True) > 1:
         raise UsageError("give only one of --json, --csv, --grid and -o")
     form = "json" if as_json else "csv" if as_csv else "grid" if grid else "table"
     if output and not (form := _FORMS.get(output.suffix.lower(), "")):

@@ -28,6 +28,7 @@ _SECONDS_BETWEEN_LINES = 10.0  # of progress, where there is no terminal for a b
 
 
 def as_record(outcome: Outcome) -> dict[str, Any]:
+    """An input's outcome as `--json` prints it."""
     record = {
         key: getattr(outcome, key) for key in ("input", "pipeline", "job", "run_id", "status")
     }
@@ -47,11 +48,11 @@ def _show(job: Job, results: list[Result[Any]]) -> None:
         show_table(["figure", "value", ""], rows)
     else:
         print(printable(f"{first.job}: {len(results):,} inputs"))
-        if (unchanged := sum(each.status == "unchanged" for each in results)) > _MOST_UNCHANGED:
+        if (unchanged := sum(result.status == "unchanged" for result in results)) > _MOST_UNCHANGED:
             print(f"{unchanged:,} are unchanged; {first.pipeline}.summary has their figures")
-            results = [each for each in results if each.status != "unchanged"]
+            results = [result for result in results if result.status != "unchanged"]
         names = [f"{name} ({parts[name]})" if name in parts else name for name in first.summary]
-        figures = [(each.input, each.status, *each.summary.values()) for each in results]
+        figures = [(result.input, result.status, *result.summary.values()) for result in results]
         if figures:
             show_table(["input", "status", *names], figures)
     for result in results:
@@ -82,7 +83,10 @@ def _point_to_tables(job: Job, outcomes: list[Outcome], is_lake_kept: bool) -> N
 
 
 class Report(Observer):
-    """Errors, notes and JSON go out as they come; people's tables after each job."""
+    """Prints a run's progress and outcomes.
+
+    Errors, notes and JSON go out as they come, and the tables for people after each job.
+    """
 
     def __init__(
         self, as_json: bool, output: TextIO | None = None, is_lake_kept: bool = True
@@ -142,7 +146,8 @@ class Report(Observer):
             print(printable(f"error: {outcome.error}"), file=sys.stderr)
         else:
             is_repeated = outcome.status == "unchanged" or outcome.notes == self.last_notes
-            self.repeated += is_repeated and bool(outcome.notes)
+            if is_repeated and outcome.notes:
+                self.repeated += 1
             self.last_notes = outcome.notes
             if not is_repeated or self.repeated <= _MOST_UNCHANGED:
                 for note in outcome.notes:
@@ -158,7 +163,7 @@ class Report(Observer):
             )
         self.repeated = 0
         _point_to_tables(job, outcomes, self.is_lake_kept)
-        results = [each for each in outcomes if isinstance(each, Result)]
+        results = [outcome for outcome in outcomes if isinstance(outcome, Result)]
         if not results or self.as_json:
             return
         if not (job.loader.report and job.loader.report(job, results)):
@@ -166,7 +171,7 @@ class Report(Observer):
 
 
 def run_and_report(project: Project, as_json: bool, is_lake_kept: bool = True) -> int:
-    """Gives the exit code."""
+    """Run a project, print how it went, and return the exit code."""
     with ExitStack() as stack:
         is_for_a_program = as_json and not sys.stdout.isatty()  # and a table's Python may print
         output = stack.enter_context(printing_to_stderr()) if is_for_a_program else None

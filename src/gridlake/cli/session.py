@@ -86,13 +86,13 @@ class _Printer:
     def _table(self, rows: Relation) -> None:
         most = self.most_rows
         is_a_plan = rows.columns == ["explain_key", "explain_value"]
-        found = (rows if most is None or is_a_plan else rows.limit(most + 1)).fetchall()
+        fetched = (rows if most is None or is_a_plan else rows.limit(most + 1)).fetchall()
         self.progress.end()
         if is_a_plan:
-            print(printable("".join(plan for _, plan in found), lines=True))
+            print(printable("".join(plan for _, plan in fetched), lines=True))
             return
-        show_table(rows.columns, found[:most])
-        if most is not None and len(found) > most:
+        show_table(rows.columns, fetched[:most])
+        if most is not None and len(fetched) > most:
             print(f"... the first {most:,} rows; --csv, --json and -o give them all")
 
     def _text(self, lines: Iterable[str]) -> None:
@@ -113,6 +113,8 @@ class _Printer:
 
 
 class Session:
+    """A connection to a lake, which answers SQL."""
+
     def __init__(
         self,
         lake: str | None,
@@ -131,7 +133,7 @@ class Session:
         click.get_current_context().call_on_close(self.router.close)
 
     def catch_up(self) -> None:
-        """See the runs that have been published since."""
+        """Take in the runs that have been published meanwhile, if the session follows the lake."""
         if self.follows_the_lake:
             self.snapshot = catalog.attach(self.connection, Snapshot.of(self.lake), self.memory)
 
@@ -157,6 +159,7 @@ class Session:
     def answer(
         self, text: str, form: str, output: Path | None = None, most_rows: int | None = _MOST_ROWS
     ) -> None:
+        """Run statements, and print their rows in `form` or write the last one's to `output`."""
         target = output and result_files.check_output(self.lake, output)
 
         def work() -> None:

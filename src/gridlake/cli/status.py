@@ -30,15 +30,15 @@ def _overdue(lake: "Lake", seconds: float) -> dict[str, str]:
     """The scheduled jobs whose last attempt is older, with a message for each."""
     from gridlake.lake import health
 
-    found, oldest = {}, datetime.now(UTC) - timedelta(seconds=seconds)
-    for each in health.read(lake).values():
-        last = each.checked_at or each.declared_at
-        if each.is_scheduled and last and (time := datetime.fromisoformat(last)) < oldest:
-            found[each.name] = (
-                f"the job {each.name} has had no attempt since {time:%Y-%m-%d %H:%M:%S} UTC, "
+    messages, oldest = {}, datetime.now(UTC) - timedelta(seconds=seconds)
+    for record in health.read(lake).values():
+        last = record.checked_at or record.declared_at
+        if record.is_scheduled and last and (time := datetime.fromisoformat(last)) < oldest:
+            messages[record.name] = (
+                f"the job {record.name} has had no attempt since {time:%Y-%m-%d %H:%M:%S} UTC, "
                 "which is over --max-age; is `gridlake serve` running?"
             )
-    return found
+    return messages
 
 
 def _look_at_exports(lake: "Lake") -> list[str]:
@@ -46,17 +46,19 @@ def _look_at_exports(lake: "Lake") -> list[str]:
     from gridlake.lake import health
     from gridlake.project import exports
 
-    records, found = health.read(lake), exports.alterations(lake)
-    keys = {name: health.key_of("export", name) for name in found}
-    if all(records[keys[name]].altered == change for name, change in found.items()):
+    records, alterations = health.read(lake), exports.alterations(lake)
+    keys = {name: health.key_of("export", name) for name in alterations}
+    if all(records[keys[name]].altered == change for name, change in alterations.items()):
         return []
     with suppress(LakeError):
         with health.changing(lake) as latest:
-            for name, change in found.items():
+            for name, change in alterations.items():
                 if latest.get(keys[name]) == records[keys[name]]:  # no run has come between
                     latest[keys[name]].altered = change
         return []
-    return [f"the export {name} is stale: {change}" for name, change in found.items() if change]
+    return [
+        f"the export {name} is stale: {change}" for name, change in alterations.items() if change
+    ]
 
 
 def _is_beside_its_config(lake: "Lake") -> bool:
@@ -96,7 +98,11 @@ def _print_json(session: "Session", jobs: list[str], pending: list["PlannedActio
     """A line for each input, also for one that the lake has yet to see."""
     from gridlake.lake.result_files import json_lines
 
-    would = {(each.pipeline, each.job, each.input): each.action for each in pending if each.input}
+    would = {
+        (planned.pipeline, planned.job, planned.input): planned.action
+        for planned in pending
+        if planned.input
+    }
     rows = session.connection.sql(f"from inputs where {_only('job', jobs)} {_IN_ORDER}")
     for line in (line for some in json_lines(rows) for line in some.split("\n") if line):
         row = json.loads(line)
@@ -108,9 +114,9 @@ def _print_json(session: "Session", jobs: list[str], pending: list["PlannedActio
     for (pipeline, job, input), action in would.items():
         row = {"pipeline": pipeline, "job": job, "input": input, "state": "pending"}
         print(json.dumps(dict.fromkeys(rows.columns) | row | {"pending": action}))
-    for each in pending:
-        if each.name:
-            tell("pending", f"{each.action} the {each.kind} {each.name}")
+    for planned in pending:
+        if planned.name:
+            tell("pending", f"{planned.action} the {planned.kind} {planned.name}")
 
 
 def _print_tables(session: "Session", jobs: list[str], pending: list["PlannedAction"]) -> None:
@@ -127,8 +133,14 @@ def _print_tables(session: "Session", jobs: list[str], pending: list["PlannedAct
     if pending:
         print()
         rows = [
-            ("pending", each.job or each.kind, each.input or each.name, each.action, each.reason)
-            for each in pending
+            (
+                "pending",
+                planned.job or planned.kind,
+                planned.input or planned.name,
+                planned.action,
+                planned.reason,
+            )
+            for planned in pending
         ]
         show_table(["state", "of", "name", "would", "because"], rows)
 
@@ -161,9 +173,9 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
     session = Session(lake)
     health, jobs = session.snapshot.health, []
     if job is not None:
-        known = {each.name for each in health if each.kind == "job"}
-        jobs = jobs_named([job], sorted(known | {each.job for each in session.snapshot.inputs}))
-        health = [each for each in health if each.kind == "job" and each.name in jobs]
+        known = {record.name for record in health if record.kind == "job"}
+        jobs = jobs_named([job], sorted(known | {input.job for input in session.snapshot.inputs}))
+        health = [record for record in health if record.kind == "job" and record.name in jobs]
     pending = []
     try:
         if _is_beside_its_config(opened):
@@ -173,10 +185,13 @@ def status(job: str | None, max_age: str | None, as_json: bool, lake: str | None
     except UsageError as error:
         errors.append(f"the config is failing: {error}")
 
-    not_ok = [each for each in health if each.state != "ok"]
+    not_ok = [record for record in health if record.state != "ok"]
     if as_json:
         _print_json(session, jobs, pending)
-        errors += [f"the {each.kind} {each.name} is {each.state}: {each.error}" for each in not_ok]
+        errors += [
+            f"the {record.kind} {record.name} is {record.state}: {record.error}"
+            for record in not_ok
+        ]
     else:
         _print_tables(session, jobs, pending)
     overdue = {} if seconds is None else _overdue(opened, seconds)

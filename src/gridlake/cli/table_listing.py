@@ -7,11 +7,13 @@ from gridlake.spec.model import Model
 
 
 def overview(tables: Iterable[Model]) -> None:
+    """Print a line for each table, with its kind and grain."""
     rows = [(table.full_name, table.kind, table.grain) for table in tables]
     show_table(["table", "kind", "grain"], rows)
 
 
 def describe(table: Model) -> None:
+    """Print a table's grain, what it reads, and its columns."""
     print(printable(f"{table.full_name} ({table.kind}): {table.grain}"))
     if table.reads:
         print(printable(f"Reads {', '.join(table.reads)}."))

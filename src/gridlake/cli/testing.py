@@ -51,6 +51,8 @@ def _in_a_scratch_folder(
 
 @dataclass
 class Tester:
+    """Runs test cases, prints how each went, and counts the outcomes."""
+
     update: bool
     debug: bool
     only: Path | None = None  # the one case to run
@@ -101,7 +103,8 @@ class Tester:
             self._report_mistake(error)
         if not self.only:
             used = _with_callees(job.pipeline for job in project.all_jobs)
-            for pipeline in {own.folder: own for own in used if not own.is_builtin}.values():
+            by_folder = {pipeline.folder: pipeline for pipeline in used if not pipeline.is_builtin}
+            for pipeline in by_folder.values():
                 self._test_pipeline(pipeline)
         self._test_models(project, folder)
 
@@ -127,7 +130,7 @@ class Tester:
 
 
 def run_cases(folder: Path | None, update: bool, debug: bool) -> int:
-    """Gives the exit code."""
+    """Run the cases in a folder, print the totals, and return the exit code."""
     tester = Tester(update, debug)
     tester.test(folder or Path())
     counts = tester.counts

@@ -53,8 +53,8 @@ def forget(
     retired = interruptible(lambda: retire(opened, names, job, pipeline))
     _update_models(opened)
     verb = "would retire" if dry_run else "retired"
-    for each in retired:
-        print(printable(f"{each.job}: {each.input}"))
+    for entry in retired:
+        print(printable(f"{entry.job}: {entry.input}"))
     print(f"{verb} {counted(len(retired), 'input')}")
 
 
@@ -72,18 +72,18 @@ def verify(as_json: bool, lake: str | None) -> int:
 
     opened = _open(lake, dry_run=False)
     findings = interruptible(lambda: verifying.all_runs(opened))
-    damaged = [each for each in findings if each.error]
-    for each in damaged:
-        message = damage_message(each.run_id, str(each.error))
-        print(printable(f"error: {each.input or each.name}: {message}"), file=sys.stderr)
-    if decoded := sum(each.checked == "decoding" for each in findings):
+    damaged = [finding for finding in findings if finding.error]
+    for finding in damaged:
+        message = damage_message(finding.run_id, str(finding.error))
+        print(printable(f"error: {finding.input or finding.name}: {message}"), file=sys.stderr)
+    if decoded := sum(finding.checked == "decoding" for finding in findings):
         print(
             f"note: {counted(decoded, 'run')} of format 1 had no checksums. Their parts were only "
             "decoded, which misses a changed value; --force computes them again, with checksums",
             file=sys.stderr,
         )
     if as_json:
-        sys.stdout.writelines(f"{json.dumps(vars(each))}\n" for each in findings)
+        sys.stdout.writelines(f"{json.dumps(vars(finding))}\n" for finding in findings)
     else:
         print(f"verified {counted(len(findings), 'run')}: {len(damaged):,} damaged")
 
@@ -127,9 +127,9 @@ def prune(keep: int, older_than: str | None, dry_run: bool, lake: str | None) ->
     for error in pruned.errors:
         print(printable(f"error: older runs were kept, because {error}"), file=sys.stderr)
     if dry_run:
-        for each in pruned.dropped:
-            run = each.run.manifest
-            print(printable(f"{each.name}  {run.input if run else ''}"))
+        for dropped in pruned.dropped:
+            run = dropped.run.manifest
+            print(printable(f"{dropped.name}  {run.input if run else ''}"))
     print(f"{'would drop' if dry_run else 'dropped'} {counted(len(pruned.dropped), 'run')}")
     return 1 if pruned.errors else 0
 
