@@ -24,6 +24,7 @@ def _require_matplotlib() -> None:
 def plot(
     lake: Lake, run: Manifest, target: Path, by: str | None = None, close_up: bool = False
 ) -> None:
+    """Draw a run's picture, or write its raster if `target` is a GeoTIFF."""
     from gridlake.engine.stored_runs import StoredRun
 
     stored, kind = StoredRun(lake, run), target.suffix.lower().lstrip(".")
@@ -59,6 +60,7 @@ def _tracer(run: "StoredRun") -> ModuleType:
 
 
 def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None) -> None:
+    """Write a run's regions as polygons, in the format of the target's suffix."""
     from gridlake.engine.stored_runs import StoredRun
     from gridlake.plots.geopackage import replacing_layer
 
@@ -72,7 +74,7 @@ def polygons(lake: Lake, run: Manifest, target: Path, memory: int | None = None)
 
 
 def figure(folder: Path, ax: Any, by: str | None, close_up: bool) -> Any:
-    """That of the run that is published in `folder`."""
+    """The picture of the run that is published in `folder`, as a matplotlib figure."""
     _require_matplotlib()
     from gridlake.engine.stored_runs import StoredRun
     from gridlake.plots.pictures import figure_of

@@ -31,7 +31,10 @@ def thinned(cells: Window) -> Window:
 
 
 def placing(extent: Extent) -> Affine2D:
-    """From col and row to the axes. With no georeference, a cell's centre is at its numbers."""
+    """The transform from col and row to the axes.
+
+    With no georeference, a cell's centre is at its numbers.
+    """
     if extent.georeference.transform is None:
         return Affine2D().translate(-0.5, -0.5)
     x, y, x_per_col, y_per_col, x_per_row, y_per_row = extent.georeference.transform
@@ -54,7 +57,7 @@ def _metres_per_unit(extent: Extent, cells: Window) -> tuple[float, float]:
 
 
 def shape_of(extent: Extent, cells: Window) -> float:
-    """Their height on the ground, for a width of 1."""
+    """The height of some cells on the ground, for a width of 1."""
     width, height = np.ptp(_corners(extent, cells), axis=0) * _metres_per_unit(extent, cells)
     return float(height / width)
 
@@ -62,7 +65,7 @@ def shape_of(extent: Extent, cells: Window) -> float:
 def _add_scale_bar(axes: Axes, metres_per_x: float, remark: str) -> None:
     quarter = abs(np.diff(axes.get_xlim())[0]) * metres_per_x / 4
     power = 10 ** math.floor(math.log10(quarter))
-    metres = max(each * power for each in (1, 2, 5) if each * power <= quarter * 1.001)
+    metres = max(digit * power for digit in (1, 2, 5) if digit * power <= quarter * 1.001)
     label = f"{metres / 1000:g} km" if metres >= 1000 else f"{metres:g} m"
     thickness = metres / metres_per_x / 40 / float(axes.get_aspect())
     bar = AnchoredSizeBar(
@@ -74,7 +77,7 @@ def _add_scale_bar(axes: Axes, metres_per_x: float, remark: str) -> None:
 
 
 def show(axes: Axes, extent: Extent, cells: Window, image: Array, **style: Any) -> None:
-    """`image` has one or more pixels for each of the cells."""
+    """Draw an image as a map of some cells. It has one or more pixels for each of them."""
     (top, bottom), (left, right) = (
         (side[0] + (1 - side.step) / 2, side[-1] + (1 + side.step) / 2) for side in cells
     )
@@ -109,4 +112,5 @@ def show(axes: Axes, extent: Extent, cells: Window, image: Array, **style: Any) 
 
 
 def frame(axes: Axes, extent: Extent, cells: Window) -> None:
+    """Draw a frame around some cells."""
     axes.add_patch(Polygon(_corners(extent, cells), fill=False, linewidth=2))

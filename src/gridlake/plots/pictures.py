@@ -63,7 +63,10 @@ class Canvas:
     used: list[Axes] = field(default_factory=list)
 
     def panels(self, rows: int, cols: int, shape: float) -> list[Axes]:
-        """Row by row. `shape` is the height of each for a width of 1."""
+        """Make the axes of a grid of panels, and return them row by row.
+
+        `shape` is the height of each for a width of 1.
+        """
         if self.given:
             if rows * cols > 1:
                 raise UsageError(f"this picture has {rows * cols} panels, and `ax` holds one")
@@ -82,7 +85,8 @@ class Canvas:
         whole, *others = self.panels(1, 2 if self.close_up else 1, maps.shape_of(extent, cells))
         thinned = maps.thinned(cells)
         maps.show(whole, extent, thinned, paint(thinned))
-        for axes in others:
+        if others:
+            [axes] = others
             starts = (max(0, len(side) - _CLOSE_UP) // 2 for side in cells)
             middle = Window(
                 *(side[at : at + _CLOSE_UP] for side, at in zip(cells, starts, strict=True))
@@ -184,7 +188,8 @@ def figure_of(
 class _Picture(Figure):
     def _repr_png_(self) -> bytes:
         """How a notebook shows it, also before pyplot has been used there."""
-        self.savefig(picture := io.BytesIO(), format="png")
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
         return picture.getvalue()
 
 

@@ -97,18 +97,18 @@ def _write(grid: dict[str, Any], cells: Window, bands: list[Raster], target: Pat
         written = []
         try:
             with rasterio.open(draft, "w", **profile) as raster:
-                raster.descriptions = [each.name for each in bands]
+                raster.descriptions = [band.name for band in bands]
                 for number, window in pieces:
                     checkpoint()
-                    own = cells._replace(rows=cells.rows[slice(*window[0])])
-                    values = bands[number - 1].cells(own).astype(kind)
+                    strip = cells._replace(rows=cells.rows[slice(*window[0])])
+                    values = bands[number - 1].cells(strip).astype(kind)
                     raster.write(values, number, window=window)
                     written.append(zlib.crc32(values.data))
             with rasterio.open(draft) as raster:
-                found = [
+                read_back = [
                     zlib.crc32(raster.read(number, window=window).data) for number, window in pieces
                 ]
-                is_whole = found == written and bool(raster.crs) == bool(grid["crs"])
+                is_whole = read_back == written and bool(raster.crs) == bool(grid["crs"])
         except rasterio.errors.RasterioError as error:
             raise OSError(CUT_SHORT) from error
         if not is_whole:
