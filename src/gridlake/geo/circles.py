@@ -68,23 +68,25 @@ def _on_the_plane(extent: Extent, row: Array, radius: Array) -> tuple[Array, ...
 
 
 def _on_the_ellipsoid(graticule: Graticule, row: Array, radius: Array) -> tuple[Array, ...]:
-    distance, own = graticule.ellipsoid.distance, graticule.reduced_latitudes(row)
+    distance, latitude = graticule.ellipsoid.distance, graticule.reduced_latitudes(row)
     reach, meridian = np.ones(len(row)), np.zeros(len(row))
     for side in (-1, 1):
         while reach.max() < MOST_ROWS:
             end = row + side * reach
-            is_inside = distance(meridian, own, graticule.reduced_latitudes(end)) <= radius
-            if not (is_inside := is_inside & graticule.has_rows(end)).any():
+            is_inside = distance(meridian, latitude, graticule.reduced_latitudes(end)) <= radius
+            is_inside &= graticule.has_rows(end)
+            if not is_inside.any():
                 break
             reach[is_inside] *= 2
     rows, circle = _rows_around(row, reach, radius)
-    own, other, radius = own[circle], graticule.reduced_latitudes(rows + 0.5), radius[circle]
+    latitude, radius = latitude[circle], radius[circle]
+    other = graticule.reduced_latitudes(rows + 0.5)
     inside, outside = np.zeros(len(rows)), np.full(len(rows), np.pi)
-    is_reached = (distance(inside, own, other) <= radius) & graticule.has_rows(rows)
-    is_all_round = distance(outside, own, other) <= radius  # as it may be near a pole
+    is_reached = (distance(inside, latitude, other) <= radius) & graticule.has_rows(rows)
+    is_all_round = distance(outside, latitude, other) <= radius  # as it may be near a pole
     for _ in range(48):  # by halving, to a fraction of a micrometre
         middle = (inside + outside) / 2
-        is_inside = distance(middle, own, other) <= radius
+        is_inside = distance(middle, latitude, other) <= radius
         inside, outside = np.where(is_inside, middle, inside), np.where(is_inside, outside, middle)
     inside[is_all_round] = np.pi * _ON_THE_LINE
     half = np.where(is_reached, inside / graticule.radians_per_col, np.nan)
@@ -92,7 +94,10 @@ def _on_the_ellipsoid(graticule: Graticule, row: Array, radius: Array) -> tuple[
 
 
 def spans(extent: Extent, col: Array, row: Array, radius: Array) -> Spans:
-    """For circles of some metres around some places. A cell's centre is at the halves."""
+    """The rows and columns that circles of some metres hold around some places.
+
+    A cell's centre is at the halves.
+    """
     if graticule := extent.graticule:
         rows, circle, middle, half = _on_the_ellipsoid(graticule, row, radius * _ON_THE_LINE)
     else:

@@ -24,7 +24,7 @@ _REPROJECT = (
 
 
 class Verdict(NamedTuple):
-    """With neither field, the map is measured as it is."""
+    """The scale that a map needs, or a refusal. With neither, it is measured as it is."""
 
     scale: Scale | None = None
     refusal: str | None = None  # why it cannot be measured in metres, and the flag that settles it
@@ -142,7 +142,7 @@ def _name(place: Georeference) -> str:
 
 
 def assess_cells(place: Georeference, cells: Array) -> Verdict:
-    """For a projected map, by a sample of its cells with data, as col and row."""
+    """Assess a projected map by a sample of its cells with data, given as col and row."""
     if not len(cells):
         return Verdict()
     ground = _ground_steps(place, place.to_map(cells + 0.5))

@@ -28,13 +28,16 @@ class Ellipsoid:
         return np.asarray(np.arctan2(flattened, self.semi_major * np.cos(latitude)))
 
     def area_from_the_equator(self, latitude: Array) -> Array:
-        """For a strip of one radian of longitude."""
+        """The area between the equator and a latitude, in a strip of one radian of longitude."""
         squared, sine = self.eccentricity_squared, np.sin(latitude)
         spherical = np.arctanh(squared**0.5 * sine) / squared**0.5 if squared else sine
         return np.asarray(self.semi_minor**2 / 2 * (sine / (1 - squared * sine**2) + spherical))
 
     def distance(self, longitudes_apart: Array, one: Array, other: Array) -> Array:
-        """Between places at two reduced latitudes. sql/regions/macros/distance.sql explains it."""
+        """The distance between places at two reduced latitudes.
+
+        sql/regions/macros/distance.sql explains it.
+        """
         sine, other_sine = np.sin(one), np.sin(other)
         along = np.cos(one) * np.cos(other) * np.sin(longitudes_apart / 2) ** 2
         haversine = np.clip(np.sin((one - other) / 2) ** 2 + along, 1e-30, 1)
@@ -69,7 +72,10 @@ class Graticule:
         return 2 * np.pi / self.radians_per_col
 
     def latitudes(self, rows: Array) -> Array:
-        """At some distances from the map's top edge, in rows. Past a pole they are past its own."""
+        """The latitudes, in radians, at some distances in rows from the map's top edge.
+
+        Past a pole they are past the pole's own.
+        """
         y = self.origin[1] + rows * self.y_per_row
         if not systems.require(self.crs).is_geographic:
             x = np.full(len(y), self.origin[0])
@@ -134,7 +140,7 @@ class Georeference:
 
     @property
     def metres_per_unit(self) -> float | None:
-        """None for an angle. A grid with no unit is taken to be in metres."""
+        """The length of the map's unit, or None for an angle. With no unit, it is taken to be 1."""
         return self._unit[1] if self.unit else 1.0
 
     @property
@@ -166,14 +172,14 @@ class Georeference:
 
     @property
     def cell_area(self) -> float:
-        """In square metres, unless the map is measured on the ellipsoid."""
+        """A cell's area in square metres, unless the map is measured on the ellipsoid."""
         along, down = self.steps * (self.metres_per_unit or 1)
         on_the_plane = float(abs(along[0] * down[1] - along[1] * down[0]))
         return on_the_plane * self.scale.area_scale if self.scale else on_the_plane
 
     @property
     def longest_side(self) -> float | None:
-        """That of a cell, in metres. None for angles, and for no rectangle of a known size."""
+        """A cell's longer side in metres. None for angles, and for no rectangle of a known size."""
         along, down = self.steps
         width, height = np.hypot(*along), np.hypot(*down)
         if self.metres_per_unit is None or abs(along @ down) > 1e-3 * width * height:
@@ -191,12 +197,16 @@ class Georeference:
         return np.linalg.solve(self.steps.T, from_the_origin.T).T
 
     def columns(self) -> dict[str, Any]:
+        """The georeference as columns of the table `parameters`."""
         numbers = dict(zip(TRANSFORM, self.transform or [None] * 6, strict=True))
         return {"crs": self.crs, "map_unit": self.unit, **numbers}
 
 
 def in_degrees(place: Georeference) -> Georeference:
-    """For coordinates that are named as longitude and latitude. They are WGS 84, if they can be."""
+    """Give WGS 84 to coordinates that are named as longitude and latitude.
+
+    They stay as they are if they have a system, or cannot be degrees.
+    """
     if place.crs or place.transform is None:
         return place
     longitude, latitude = place.to_map(np.array([0.5, 0.5]))
@@ -215,7 +225,7 @@ class Extent:
 
     @cached_property
     def graticule(self) -> Graticule | None:
-        """Set if the map is measured on the ellipsoid."""
+        """The map's graticule if it is measured on the ellipsoid, and otherwise None."""
         crs, transform = self.georeference.crs, self.georeference.transform
         if crs is None or transform is None or not (radians := systems.radians_per_x(crs)):
             return None
@@ -224,8 +234,8 @@ class Extent:
         origin_x, origin_y, x_per_col, y_per_col, x_per_row, y_per_row = transform
         if y_per_col or x_per_row:
             return None
-        found = Graticule(crs, (origin_x, origin_y), y_per_row, abs(x_per_col * radians))
-        return found if found.has_rows(np.array([0, self.height - 1])).all() else None
+        graticule = Graticule(crs, (origin_x, origin_y), y_per_row, abs(x_per_col * radians))
+        return graticule if graticule.has_rows(np.array([0, self.height - 1])).all() else None
 
     def lattice(self, points_to_a_side: int) -> Array:
         """Points all over the map, up to its rim, as x and y."""
@@ -263,7 +273,7 @@ class Extent:
         return np.full(self.height, width), np.full(self.height, height)
 
     def longest_side(self) -> float | None:
-        """That of any cell, in metres. None unless the cells are rectangles of a known size."""
+        """The longest side of any cell, in metres. None unless all are rectangles of known size."""
         if self.graticule:
             sizes = self.graticule.row_sizes(self.height)
             return float(

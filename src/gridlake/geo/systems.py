@@ -62,6 +62,7 @@ def parse(text: str) -> Any:
 
 
 def require(text: str) -> Any:
+    """Parse a system, or raise InputError."""
     if (system := parse(text)) is None:
         hint = "; an Arc/Info .prj needs the extra 'geo'" if _ARC_INFO.match(text) else ""
         raise InputError(f"{quoted(text)} is no coordinate system that PROJ knows{hint}")
@@ -105,7 +106,8 @@ def unit_of(text: str) -> tuple[str | None, float | None]:
         axis = system.axis_info[0]
         name = {"degree": "degree", "meter": "metre"}.get(axis.unit_name.lower(), axis.unit_name)
         return name, None if system.is_geographic else axis.unit_conversion_factor
-    settings = dict(words[:2] for line in text.lower().splitlines() if (words := line.split())[1:])
+    lines = (line.split() for line in text.lower().splitlines())
+    settings = {words[0]: words[1] for words in lines if len(words) > 1}
     usual = "dd" if settings.get("projection") == "geographic" else ""
     return _ARC_INFO_UNITS.get(settings.get("units", usual), (None, None))
 
@@ -163,9 +165,10 @@ def are_same(one: str, other: str) -> bool:
 
 @lru_cache(maxsize=64)
 def transformer(source: str, target: str | None) -> Any:
-    """From x and y to x and y; with no `target`, to the source's own longitude and latitude.
+    """A transformer of x and y between two systems.
 
-    Longitudes go on past 180 degrees, so that a map that crosses it stays in one piece.
+    With no `target`, it gives the source's own longitude and latitude. Longitudes go on past 180
+    degrees, so that a map that crosses it stays in one piece.
     """
     pyproj, start = _pyproj(), require(source)
     end = start.geodetic_crs if target is None else require(target)
@@ -176,7 +179,7 @@ def transformer(source: str, target: str | None) -> Any:
 
 
 def radians_per_unit(text: str) -> float:
-    """Of a system's longitude and latitude, which a few give in grads."""
+    """The radians in a unit of a system's longitude and latitude, which a few give in grads."""
     system = require(text)
     angles = system if system.is_geographic else system.geodetic_crs
     return float(angles.axis_info[0].unit_conversion_factor)
@@ -184,7 +187,10 @@ def radians_per_unit(text: str) -> float:
 
 @lru_cache(maxsize=64)
 def radians_per_x(text: str) -> float | None:
-    """For a system in which x follows from the longitude alone, and y from the latitude alone."""
+    """The radians of longitude in a unit of x.
+
+    None unless x follows from the longitude alone, and y from the latitude alone.
+    """
     if (system := parse(text)) is None or not (system.is_geographic or system.is_projected):
         return None
     if system.is_geographic:
