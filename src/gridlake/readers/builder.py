@@ -82,7 +82,7 @@ class Grid:
 
     @property
     def extent(self) -> Extent:
-        """That of the map from which it was read."""
+        """The extent of the map from which the grid was read."""
         return Extent(self.height, self.width, self.georeference)
 
     @property
@@ -115,10 +115,14 @@ class Grid:
 
         A grid's values may include those of its labels, so the cells have the last word.
         """
+        if not sought:
+            return None
         is_sought = np.zeros(len(self.values), bool)
         is_sought[list(sought)] = True
-        for top, codes in self.pieces() if sought else ():
-            for down, across in np.argwhere(is_sought[codes])[:1]:
+        for top, codes in self.pieces():
+            cells = np.argwhere(is_sought[codes])
+            if len(cells):
+                down, across = cells[0]
                 [(row, col)] = self.on_the_map(np.array([[top + down, across]]))
                 code = int(codes[down, across])
                 return code, f"row {row}, col {col}: the value {quoted(self.values[code] or '')}"
@@ -126,14 +130,14 @@ class Grid:
 
     def cells_with_data(self) -> NDArray[Any]:
         """A sample from all over the map, as its col and row."""
-        found = [np.empty((0, 2), int)]
+        samples = [np.empty((0, 2), int)]
         for top, codes in self.pieces():
             if self.numbers:
                 codes = codes | (self.as_spooled(top, top + len(codes)) >= self.numbers.first_code)
             if len(cells := np.argwhere(codes)):
                 chosen = np.linspace(0, len(cells) - 1, _SAMPLED_CELLS).astype(int)
-                found.append(self.on_the_map(cells[chosen] + (top, 0)))
-        return np.concatenate(found)[:, ::-1]
+                samples.append(self.on_the_map(cells[chosen] + (top, 0)))
+        return np.concatenate(samples)[:, ::-1]
 
     def spelling(self, value: str) -> str:
         """A value from the command line, as the grid's cells would have it."""
@@ -150,7 +154,11 @@ def _decimal(number: float) -> Decimal:
 
 
 def scaled(value: str, scale: float, offset: float) -> str:
-    """In decimals, so that 110 with a scale of 0.1 is 11, even if that was saved as a float32."""
+    """Apply a scale and an offset to a value, if it is a finite number.
+
+    This is done in decimals, so that 110 with a scale of 0.1 is 11, even if that was saved as a
+    float32.
+    """
     if not NUMBER.fullmatch(value) or not (stored := Decimal(plain_number(value))).is_finite():
         return value
     return plain_number(str(stored * _decimal(scale) + _decimal(offset)))
@@ -270,6 +278,7 @@ class GridBuilder:
         return texts
 
     def finish(self) -> Grid:
+        """Make the grid, with one code for all spellings of a value and 0 for all of no-data."""
         nodata = self.options.nodata_values
         texts, has_fields = list(self.symbols.codes), self.reading.form["format"] != "chars"
         words = [text for text in texts if not are_numbers([text])]

@@ -41,7 +41,8 @@ def _widths(texts: list[str]) -> list[int]:
 def _encode(
     rows: list[str], builder: GridBuilder, locate: Callable[[str, int], InputError]
 ) -> NDArray[Any]:
-    if (cells := "".join(rows)).isascii():
+    cells = "".join(rows)
+    if cells.isascii():
         return builder.symbols.encode_bytes(cells.encode(), locate)
     return builder.symbols.encode(_characters(rows).explode(), locate, str)
 

@@ -53,8 +53,8 @@ def _columns(names: list[str]) -> dict[str, int]:
     plain = [re.sub(r"[\W_]", "", name.lower()) for name in names]
     places: dict[str, int] = {}
     for column, spellings in _NAMES.items():
-        if found := [plain.index(each) for each in spellings if each in plain]:
-            places[column] = found[0]
+        if matches := [plain.index(spelling) for spelling in spellings if spelling in plain]:
+            places[column] = matches[0]
     has_values = "value" in places or {"from", "to"} <= places.keys()
     return places if has_values and "class" in places else {}
 
@@ -120,14 +120,14 @@ def _entries(lines: list[Line]) -> list[Entry]:
 
 
 def read_classes(given: str | Mapping[str, str], encoding: str | None) -> list[Entry]:
-    """From a file, or from each value's class."""
+    """Read a table of classes from a file, or from a mapping of each value to its class."""
     with faults_in(given if isinstance(given, str) else "classes"):
         if isinstance(given, str):
             reading = Reading(Path(given).expanduser(), Limits())
             entries = _entries(small_tables.lines_of(reading, encoding))
         else:
             entries = [Entry(value, name, "") for value, name in given.items()]
-        if not any(each.name for each in entries):
+        if not any(entry.name for entry in entries):
             raise InputError("it gives no value a class, so every cell would be no-data")
     return entries
 
@@ -138,33 +138,38 @@ class Classes:
     def __init__(self, grid: Grid, entries: Sequence[Entry]) -> None:
         self.grid, self.entries = grid, entries
         self.by_value = {
-            grid.spelling(each.value): each for each in entries if isinstance(each.value, str)
+            grid.spelling(entry.value): entry for entry in entries if isinstance(entry.value, str)
         }
-        self.ranges = [(each, each.value) for each in entries if not isinstance(each.value, str)]
+        self.ranges = [
+            (entry, entry.value) for entry in entries if not isinstance(entry.value, str)
+        ]
 
     def listing(self, value: str) -> list[Entry]:
         """The entry for a value, or else those of the ranges that hold it. A `*` lists none."""
         if value in self.by_value:
             return [self.by_value[value]]
-        return [each for each, (least, most) in self.ranges if least <= as_number(value) <= most]
+        return [entry for entry, (least, most) in self.ranges if least <= as_number(value) <= most]
 
     def _by_code(self) -> dict[int, Entry]:
-        found, causes = {}, {}
+        entries, causes = {}, {}
         for code, value in enumerate(self.grid.values[1:], 1):
             listing = self.listing(value or "")
             if len(listing) > 1:
                 causes[code] = "is in two ranges of --classes, which hold both of their ends"
             elif listing or _OTHERS in self.by_value:
-                found[code] = listing[0] if listing else self.by_value[_OTHERS]
+                entries[code] = listing[0] if listing else self.by_value[_OTHERS]
             else:
                 causes[code] = "is not in --classes; for no-data, list it with no class"
         if first := self.grid.first_cell(causes):
             code, cell = first
             raise InputError(f"{cell} {causes[code]}")
-        return found
+        return entries
 
     def applied(self, notes: list[str]) -> Grid:
-        """A class with no colour of its own takes that of its first value in the map's palette."""
+        """The grid with each value replaced by its class.
+
+        A class with no colour of its own takes that of its first value in the map's palette.
+        """
         grid, by_code = self.grid, self._by_code()
         classes = [
             (by_code[at].name or None) if at in by_code else None for at in range(len(grid.values))
@@ -172,10 +177,10 @@ class Classes:
         codes = {name: code for code, name in enumerate(dict.fromkeys(classes))}
         recode = np.array([codes[name] for name in classes], np.min_scalar_type(len(codes)))
         colours = [
-            *((each.name, each.colour) for each in self.entries),
+            *((entry.name, entry.colour) for entry in self.entries),
             *(
-                (each.name, grid.palette.get(grid.spelling(str(each.value))))
-                for each in self.entries
+                (entry.name, grid.palette.get(grid.spelling(str(entry.value))))
+                for entry in self.entries
             ),
             *((classes[at], grid.palette.get(grid.values[at] or "")) for at in by_code),
         ]
@@ -199,7 +204,7 @@ class Classes:
 def _is_a_mask(grid: Grid) -> bool:
     """Two values, such as 0 and 255. Beside a value such as -9999, the other is a lone class."""
     values = grid.values[1:]
-    if grid.numbers or len(values) > 2 or any(as_number(each) <= -999 for each in values):
+    if grid.numbers or len(values) > 2 or any(as_number(value) <= -999 for value in values):
         return False
     # A few windows of a map may show only two of its many values.
     return not grid.is_cut_out or "0" in values
@@ -260,9 +265,9 @@ def first_fill(grid: Grid, is_listed: Callable[[str], object]) -> tuple[str, str
         and (value in grid.fills or ("e+" in value and abs(as_number(value)) >= _LARGEST_FLOAT32))
         and not is_listed(value)
     ]
-    if (found := grid.first_cell(fills)) is None:
+    if (first := grid.first_cell(fills)) is None:
         return None
-    code, cell = found
+    code, cell = first
     return grid.values[code] or "", cell
 
 
@@ -281,8 +286,8 @@ def first_doubt(
 ) -> tuple[str, str] | None:
     """The value of the first cell that is hardly a class and is not listed; and that in words."""
     why = {code: why for code, why in doubts(grid) if not is_listed(grid.values[code] or "")}
-    if (found := grid.first_cell(why)) is None:
+    if (first := grid.first_cell(why)) is None:
         return None
-    code, cell = found
+    code, cell = first
     more = f", like {counted(len(why) - 1, 'other')}" if len(why) > 1 else ""
     return grid.values[code] or "", f"{cell} {why[code]}, and so is hardly a {kind}{more}"

@@ -27,7 +27,7 @@ class Labels:
     columns: int  # how many of the first columns hold labels
 
     def flags(self, input_format: str) -> str:
-        """Those that read the grid with these labels, and with nothing else left out."""
+        """The flags that read the grid with these labels, and with nothing else left out."""
         header = " --header" if self.names else ""
         return f"--input-format {input_format}{header}{' --row-labels' if self.columns else ''}"
 
@@ -138,18 +138,18 @@ def _unnamed_columns(names: Sequence[str], rows: Rows) -> int:
     return len(list(takewhile(_UNNAMED.fullmatch, names)))
 
 
-def _doubt(found: Labels, rows: Rows, options: GridOptions) -> str | None:
+def _doubt(labels: Labels, rows: Rows, options: GridOptions) -> str | None:
     """Why the rows cannot be taken for cells without a flag."""
-    cells = [row[found.columns :] for row in rows]
+    cells = [row[labels.columns :] for row in rows]
     if _may_be_points(cells):
-        numbers = [str(found.columns + place) for place in (1, 2, 3)]
-        columns = shlex.quote(",".join(found.names[-3:] or numbers))
+        numbers = [str(labels.columns + place) for place in (1, 2, 3)]
+        columns = shlex.quote(",".join(labels.names[-3:] or numbers))
         return f"the rows may be coordinates and a value; if so, give --columns {columns}"
     doubts = {}
-    if options.header is None and not found.names and _may_be_labels(rows):
+    if options.header is None and not labels.names and _may_be_labels(rows):
         doubts["row"] = "--header"
-    if options.row_labels is None and not found.columns:
-        is_unnamed = _unnamed_columns(rows[0] if doubts else found.names, rows)
+    if options.row_labels is None and not labels.columns:
+        is_unnamed = _unnamed_columns(rows[0] if doubts else labels.names, rows)
         if is_unnamed or _may_be_labels(list(zip(*rows, strict=True))):
             doubts["column"] = "--row-labels"
     what, flags = " and ".join(doubts), " ".join(doubts.values())
@@ -167,19 +167,19 @@ def _find_labels(text: Text, layout: Layout, options: GridOptions) -> Labels:
         names = rows.pop(0)
         text.note_skipped([layout.rows.pop(0)])
 
-    found, unnamed = Labels(names, 0), _unnamed_columns(names, rows)
+    labels, unnamed = Labels(names, 0), _unnamed_columns(names, rows)
     are_numbered = layout.guessed and unnamed and _counts_up([row[0] for row in rows])
     if options.row_labels or (options.row_labels is None and are_numbered):
-        found = Labels(names, max(unnamed, 1))
+        labels = Labels(names, max(unnamed, 1))
     is_ragged = len(set(map(len, rows))) > 1  # which is refused later, with its position
-    if layout.guessed and not is_ragged and (doubt := _doubt(found, rows, options)):
-        cause = f"{doubt}. If they are cells, give {found.flags(layout.format)}"
+    if layout.guessed and not is_ragged and (doubt := _doubt(labels, rows, options)):
+        cause = f"{doubt}. If they are cells, give {labels.flags(layout.format)}"
         raise InputError(cause, layout.rows[0].number, 1)
     if layout.guessed and options.header is None and not names and _may_be_names(rows):
         cause = "the words of the first row recur nowhere, so they may name the columns; "
         cause += "if so, give --header. If they are cells, give --no-header"
         raise InputError(cause, layout.rows[0].number, 1)
-    return found
+    return labels
 
 
 def spelled(field: str) -> str:
@@ -189,6 +189,7 @@ def spelled(field: str) -> str:
 
 
 def no_thousands(text: str) -> str | None:
+    """Why a number such as 1,000 is refused: its comma is in doubt. None for any other text."""
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
         return f"the comma in {quoted(text)} may mark thousands or decimals; write it without"
     return None
@@ -205,26 +206,26 @@ def _hint(layout: Layout, widths: list[int]) -> str:
 
 
 def read(text: Text, layout: Layout, options: GridOptions, builder: GridBuilder) -> None:
-    found, notes = _find_labels(text, layout, options), text.reading.notes
+    labels, notes = _find_labels(text, layout, options), text.reading.notes
     widths = [len(split(line, layout.separator)) for line in layout.rows]
     width, hint = commonest(widths), _hint(layout, widths)
-    spacing = Spacing(layout.rows, found.flags(layout.format))
+    spacing = Spacing(layout.rows, labels.flags(layout.format))
     builder.symbols.checks.append(no_thousands)
     used = np.zeros(width, bool)
-    if len(found.names) == width:
-        used[found.columns :] = [bool(name) for name in found.names[found.columns :]]
+    if len(labels.names) == width:
+        used[labels.columns :] = [bool(name) for name in labels.names[labels.columns :]]
     for chunk in text.chunks_from(layout.rows[0].number):
         if lines := text.rows(chunk.lines(), layout.padding, layout.is_comment):
             spacing.check([line.number for line in lines])
             fields = Fields.of(lines, layout.separator)
             fields.require(width, hint)
-            for column in range(min(found.columns, width)):
+            for column in range(min(labels.columns, width)):
                 fields.values.scatter(np.arange(column, len(fields.values), width), "")
             codes = builder.symbols.encode(fields.values, fields.error, spelled).reshape(-1, width)
             used |= codes.any(axis=0)
             builder.spool.append(codes)
 
-    builder.columns = range(found.columns, width)
+    builder.columns = range(labels.columns, width)
     if not builder.columns:
         raise InputError("no cell follows the row labels", layout.rows[0].number, 1)
     if options.row_labels:
@@ -232,5 +233,5 @@ def read(text: Text, layout: Layout, options: GridOptions, builder: GridBuilder)
     if layout.guessed and used.any():
         first, last = np.flatnonzero(used)[[0, -1]].tolist()
         builder.columns = range(first, last + 1)
-        if margin := width - found.columns - len(builder.columns):
+        if margin := width - labels.columns - len(builder.columns):
             notes.append(f"left out {counted(margin, 'empty column')} beside the grid")

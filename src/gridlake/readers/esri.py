@@ -33,6 +33,7 @@ def _key(line: Line) -> str:
 
 
 def recognised(sample: list[Line]) -> bool:
+    """Whether a file's first lines are the header of an ESRI or a GRASS grid."""
     keys = islice((_key(line) for line in sample if not re.match(COMMENT, line.text)), 12)
     return sum(key in _KEYS for key in keys if key not in ("rows:", "cols:", "type:")) >= 2
 
@@ -94,7 +95,8 @@ class _Header:
             return ["*", self.text("null:")] if "null:" in self.lines else ["*"]
         if "nodata_value" not in self.lines:
             return []
-        if not are_numbers([value := self.text("nodata_value")]) or not value:
+        value = self.text("nodata_value")
+        if not are_numbers([value]) or not value:
             raise self._fault("nodata_value", "a number, nan or null")
         return [value]
 

@@ -55,11 +55,12 @@ def _match(patterns: dict[str, bytes], head: bytes) -> str | None:
 
 
 def own_format(head: bytes) -> str | None:
+    """The format that a file's first bytes show, if it is npy, parquet or geotiff."""
     return _match(_OWN, head)
 
 
 def is_vrt(path: Path) -> bool:
-    """GDAL looks for the mark anywhere in a file's head, whatever that starts with."""
+    """Whether a file is a VRT. Like GDAL, this looks for the mark anywhere in its head."""
     with path.open("rb") as file:
         return bool(re.match(_RASTERS["a VRT"], file.read(HEAD)))
 
@@ -82,6 +83,7 @@ def is_unknown_binary(head: bytes) -> bool:
 
 
 def refuse_foreign(head: bytes) -> None:
+    """Raise InputError for a format that is known and is not read, such as a workbook or a PDF."""
     if kind := _match(_FOREIGN, head):
         raise InputError(f"this file is {kind}", 1, 1)
 
@@ -116,9 +118,9 @@ def gdal_format(path: Path, head: bytes, input_format: str) -> str | None:
         with (
             suppress(GridlakeError),
             gdal_opener("a raster") as open_raster,
-            open_raster(path) as found,
+            open_raster(path) as raster,
         ):
-            name = f"a {found.driver} raster"
+            name = f"a {raster.driver} raster"
     return name
 
 
@@ -149,7 +151,7 @@ def _sources(path: Path) -> Iterator[tuple[Path, bool]]:
         elements = list(ElementTree.parse(path).iter())
     except (ElementTree.ParseError, ValueError, LookupError) as error:
         raise InputError(f"{path.name} is no well-formed VRT: {error}") from error
-    raw_bands = (each for each in elements if each.get("subClass") == "VRTRawRasterBand")
+    raw_bands = (element for element in elements if element.get("subClass") == "VRTRawRasterBand")
     bare = set(chain(*raw_bands))
     for element in elements:
         values = {key.lower(): value for key, value in element.attrib.items()}
@@ -171,9 +173,9 @@ def gdal_files(path: Path, what: str) -> list[Path]:
             if source.resolve() not in is_raster:
                 is_raster[source.resolve()] = can_open
                 waiting.append(source)
-    found = set(is_raster)
+    files = set(is_raster)
     with gdal_opener(what) as open_raster:
-        for each in reversed([each for each in is_raster if is_raster[each]]):
-            with open_raster(each) as raster:
-                found.update(Path(name) for name in raster.files if not name.endswith(_OVERVIEWS))
-    return sorted(each for each in found - {path} if each.is_file())
+        for file in reversed([file for file in is_raster if is_raster[file]]):
+            with open_raster(file) as raster:
+                files.update(Path(name) for name in raster.files if not name.endswith(_OVERVIEWS))
+    return sorted(file for file in files - {path} if file.is_file())

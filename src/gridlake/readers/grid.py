@@ -77,7 +77,10 @@ def read_grid(
     cutter: Cutter | None = None,
     value_type: str = "varchar",
 ) -> Grid:
-    """With a `value_type` of numbers, there is no limit on how many of them differ."""
+    """Read a file as a grid, whose codes are kept in the folder `scratch`.
+
+    With a `value_type` of numbers, there is no limit on how many of them differ.
+    """
     checks = [check] if check else []
     symbols = symbols_for(value_type, reading.limits, checks, scratch, lambda: builder.markers())
     builder: GridBuilder = GridBuilder(

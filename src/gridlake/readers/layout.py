@@ -169,12 +169,12 @@ class Layout:
         """Whether a line starts with # and cannot be a row."""
         if not re.match(COMMENT, text.lstrip(' \t"')) or self._may_be_a_wall(text.strip()):
             return False
-        own = self._cells(text)
-        strangers = set(own) - self.values - {" "}
-        if len(own) != self.width or " " in own:
+        cells = self._cells(text)
+        strangers = set(cells) - self.values - {" "}
+        if len(cells) != self.width or " " in cells:
             return bool(strangers)
         if self.separator and are_numbers(self.values):
-            return own[0] != "#" or self.separator == " "
+            return cells[0] != "#" or self.separator == " "
         return text.lstrip().startswith("# ") and any(map(_WORD.search, strangers))
 
     def _is_preamble(self, text: str, is_first: bool) -> bool:
@@ -202,15 +202,15 @@ class Layout:
         return bool(_WORD.search(text)) and foreign and unlike_a_row
 
     def _is_title_over_fields(self, text: str) -> bool:
-        own, bare = self._cells(text), text.strip(' \t"')
+        cells, bare = self._cells(text), text.strip(' \t"')
         if bare.startswith("#") and "#" not in self.values:
             alike = any(re.match(COMMENT, value) for value in self.values)  # colours, say
             return bool(re.match(COMMENT, bare)) and (bare[1:2] == " " or not alike)
-        words = [cell for cell in own if _WORD.search(cell) and not MISSING.fullmatch(cell)]
+        words = [cell for cell in cells if _WORD.search(cell) and not MISSING.fullmatch(cell)]
         if not words or not self.values.isdisjoint(words):
             return False
-        filled = [cell for cell in own if cell]
-        fits = len(own) == self.width
+        filled = [cell for cell in cells if cell]
+        fits = len(cells) == self.width
         if are_numbers(value for value in self.values if len(value) > 1):
             names_numbers = are_numbers(self.values) and self.values.isdisjoint(filled)
             return not fits or len(filled) == 1 or names_numbers
@@ -218,7 +218,7 @@ class Layout:
 
 
 class Spacing:
-    """Rows follow each other at one distance, such as every second line. A gap is an error."""
+    """Checks that rows follow each other at one distance, such as every second line."""
 
     def __init__(self, rows: Sequence[Line], flags: str) -> None:
         self.pitch = min((b.number - a.number for a, b in pairwise(rows)), default=1)

@@ -27,7 +27,7 @@ class Records:
     header_line: int | None  # None if it is no text
 
     def error(self, cause: str, place: int | None) -> InputError:
-        """About one record, or with no `place` about the header."""
+        """An error about one record, or with no `place` about the header."""
         if self.header_line:
             return InputError(cause, place or self.header_line)
         return InputError(f"record {place}: {cause}" if place else cause)
@@ -74,24 +74,25 @@ def of_frame(rows: pl.LazyFrame, table: Model) -> Records:
 
 def _of_text(reading: Reading, table: Model, encoding: str | None) -> Records:
     lines = small_tables.lines_of(reading, encoding)
-    found = small_tables.find(
+    text_table = small_tables.find(
         lines, lambda names: 2 * len(_wanted(names, table)) > len(table.own_columns)
     )
-    if (found := found or small_tables.find(lines, lambda names: _wanted(names, table))) is None:
+    text_table = text_table or small_tables.find(lines, lambda names: _wanted(names, table))
+    if text_table is None:
         names = ", ".join(column.name for column in table.own_columns)
         raise InputError(f"the first line must name the columns {names}", lines[0].number, 1)
-    rows = list(found.rows())
+    rows = list(text_table.rows())
     columns = {}
-    for name, place in _wanted(found.names, table, found.header.number).items():
+    for name, place in _wanted(text_table.names, table, text_table.header.number).items():
         texts = [fields[place] if place < len(fields) else "" for _, fields in rows]
         if (column := table.column(name)) and is_number(column.type):
             texts = [
-                "" if MISSING.fullmatch(text) else as_number(found, line, place, text)
+                "" if MISSING.fullmatch(text) else as_number(text_table, line, place, text)
                 for (line, _), text in zip(rows, texts, strict=True)
             ]
         columns[name] = pl.Series([text or None for text in texts], dtype=pl.String)
     places = pl.Series([line.number for line, _ in rows], dtype=pl.Int64)
-    return Records(pl.DataFrame(columns), places, found.header.number)
+    return Records(pl.DataFrame(columns), places, text_table.header.number)
 
 
 def as_number(table: SmallTable, line: Line, place: int, field: str) -> str:

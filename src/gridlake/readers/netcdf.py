@@ -76,8 +76,8 @@ class Axis:
         return is_named or units.startswith(f"degree{towards}")
 
     def _is_called(self, *names: str) -> bool:
-        own = (self.name, self.about.get("axis"), self.about.get("standard_name"))
-        return not set(names).isdisjoint(own)
+        own_names = (self.name, self.about.get("axis"), self.about.get("standard_name"))
+        return not set(names).isdisjoint(own_names)
 
     @property
     def is_x(self) -> bool:
@@ -98,7 +98,7 @@ class Axis:
         return self._is_called(*_LEVELS)
 
     def step(self) -> float | None:
-        """None unless the coordinates are evenly spaced, to within their rounding."""
+        """The distance between coordinates, or None unless it is even to within their rounding."""
         if self.values is None or len(self.values) < 2:
             return None
         step = (self.values[-1] - self.values[0]) / (len(self.values) - 1)
@@ -148,26 +148,28 @@ def _is_auxiliary(file: Any, name: str) -> bool:
 
 def _coordinates(dimension: Any) -> Any:
     """The variable of a dimension's coordinates, if it has one."""
-    found = dimension.group().variables.get(dimension.name)
-    return found if found is not None and found.ndim == 1 else None
+    coordinates = dimension.group().variables.get(dimension.name)
+    return coordinates if coordinates is not None and coordinates.ndim == 1 else None
 
 
 def _axis(dimension: Any) -> Axis:
-    found = _coordinates(dimension)
-    return Axis.of(dimension.name, {} if found is None else found.__dict__, found)
+    coordinates = _coordinates(dimension)
+    return Axis.of(dimension.name, {} if coordinates is None else coordinates.__dict__, coordinates)
 
 
 def _step_labels(dimension: Any) -> list[str]:
     """What to call each step along an axis: its date, its coordinate, or its number from 1."""
-    found = _coordinates(dimension)
-    if found is None:
+    coordinates = _coordinates(dimension)
+    if coordinates is None:
         return [f"{dimension.name}={step}" for step in range(1, len(dimension) + 1)]
-    if " since " in str(getattr(found, "units", "")):
+    if " since " in str(getattr(coordinates, "units", "")):
         as_dates = optional("netCDF4", "geo", "Reading NetCDF").num2date
         with suppress(ValueError, OverflowError, AttributeError):  # such as months, or a gap
-            dates = as_dates(found[:], found.units, getattr(found, "calendar", "standard"))
+            dates = as_dates(
+                coordinates[:], coordinates.units, getattr(coordinates, "calendar", "standard")
+            )
             return [date.isoformat().removesuffix("T00:00:00") for date in dates]
-    return [plain_number(str(value)) for value in found[:]]
+    return [plain_number(str(value)) for value in coordinates[:]]
 
 
 def by_axes(y: Axis, x: Axis, otherwise: Georeference) -> Placement:
@@ -177,7 +179,7 @@ def by_axes(y: Axis, x: Axis, otherwise: Georeference) -> Placement:
     is_upside_down = y.values is not None and bool(y.values[0] < y.values[-1])
     across, down = x.step(), y.step()
     if across is None or down is None:
-        if all(each.values is not None and len(each.values) > 1 for each in (x, y)):
+        if all(axis.values is not None and len(axis.values) > 1 for axis in (x, y)):
             return Placement(Georeference(None, otherwise.crs), is_transposed, is_upside_down, True)
         return Placement(otherwise, is_transposed, is_upside_down)
 
@@ -185,7 +187,7 @@ def by_axes(y: Axis, x: Axis, otherwise: Georeference) -> Placement:
     scale = 1.0
     if metres := _METRES.get(x.about.get("units", "")):
         scale = metres / ((otherwise.crs and systems.unit_of(otherwise.crs)[1]) or 1)
-    place = Georeference(tuple(float(each * scale) for each in transform), otherwise.crs)
+    place = Georeference(tuple(float(number * scale) for number in transform), otherwise.crs)
     if x.is_longitude and y.is_latitude:
         place = in_degrees(place)
     return Placement(place, is_transposed, is_upside_down)
@@ -209,7 +211,7 @@ class Variable:
         return self.shape[first], self.shape[second]
 
     def placement(self, by_gdal: Georeference, reading: Reading) -> Placement:
-        """With no coordinates to say otherwise, the first row is the southern one."""
+        """Where the variable lies. Unless coordinates say otherwise, its first row is the south."""
         y, x = self.map_axes.values()
         if not self.is_as_gdal_has_it:
             by_gdal = Georeference(None, by_gdal.crs)
@@ -300,12 +302,12 @@ def _values(array: Any) -> Any:
     cells, about = array.to_numpy(), array.attrs
     if cells.dtype.kind not in "iuf":
         return cells
-    fills = [each for key in _NODATA for each in np.ravel(about.get(key, [])) if each is not None]
+    fills = [fill for key in _NODATA for fill in np.ravel(about.get(key, [])) if fill is not None]
     is_absent = np.isin(cells, np.array(fills, cells.dtype if cells.dtype.kind == "f" else None))
     scale, offset = float(about.get("scale_factor", 1)), float(about.get("add_offset", 0))
     if (scale, offset) != (1, 0):
         stored, at = np.unique(cells, return_inverse=True)
-        cells = np.array([float(scaled(str(each), scale, offset)) for each in stored])[at]
+        cells = np.array([float(scaled(str(value), scale, offset)) for value in stored])[at]
     return np.ma.masked_array(cells, is_absent)
 
 
@@ -314,7 +316,10 @@ def _array_axis(array: Any, name: str) -> Axis:
 
 
 def cells_and_place(given: Any, overruling: Georeference) -> tuple[Any, Georeference]:
-    """Its coordinates give its place, with north up. A grid mapping's transform may be outdated."""
+    """The cells of a DataArray, and their georeference.
+
+    Its coordinates give its place, with north up. A grid mapping's transform may be outdated.
+    """
     array = _flat(given)
     cells, crs = _values(array), overruling.crs or _crs(array)
     if overruling.transform:
@@ -322,7 +327,7 @@ def cells_and_place(given: Any, overruling: Georeference) -> tuple[Any, Georefer
     y, x = (_array_axis(array, name) for name in array.dims)
     placed = by_axes(y, x, Georeference(None, crs))
     if placed.georeference.transform is None and (
-        crs or any(each.ndim for each in array.coords.values())
+        crs or any(coordinate.ndim for coordinate in array.coords.values())
     ):
         raise UsageError(
             "the array's coordinates make no even grid, so the size of its cells is unknown; "

@@ -30,7 +30,8 @@ def _mapped(path: Path) -> "np.memmap[Any, Any]":
 
 
 def read(path: Path, builder: GridBuilder) -> None:
-    shape, kind = (array := _mapped(path)).shape, array.dtype
+    array = _mapped(path)
+    shape, kind = array.shape, array.dtype
     is_text = kind.kind in "SU" and kind.itemsize > 0
     if not is_text and not (kind.kind in "biuf" and kind.itemsize <= 8):
         raise InputError(f"the array holds {kind}; save numbers or text")

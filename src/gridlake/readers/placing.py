@@ -50,7 +50,10 @@ class Canvas:
         return row.astype(np.int64) * self.width + col.astype(np.int64)
 
     def put(self, row: Array, col: Array, codes: Array) -> None:
-        """Raises InputError for a cell that is off the grid, or that comes a second time."""
+        """Write the codes of some cells.
+
+        Raises InputError for a cell that is off the grid, or that comes a second time.
+        """
         places = self._places(row, col)
         # Mapped anew each time, so that the pages of earlier rows leave the memory.
         cells = np.asarray(np.memmap(self.path, self.kind, "r+"))
@@ -141,8 +144,8 @@ def as_if_read(grid: Grid, options: GridOptions, check: Check | None) -> Grid:
         causes = {
             code: cause for code, text in enumerate(grid.values) if text and (cause := check(text))
         }
-        if found := grid.first_cell(causes):
-            code, cell = found
+        if first := grid.first_cell(causes):
+            code, cell = first
             raise InputError(f"{cell.partition(':')[0]}: {causes[code]}")
     return replace(grid, georeference=replace(grid.georeference, is_planar=options.is_planar))
 

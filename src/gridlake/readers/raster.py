@@ -117,7 +117,8 @@ def _fill(
         cells = upright(cells)
         if not masks:
             return builder.symbols.encode_array(cells, rows.start, cols.start)
-        if not (is_valid := upright(np.logical_and.reduce(masks))).any():
+        is_valid = upright(np.logical_and.reduce(masks))
+        if not is_valid.any():
             return np.zeros(cells.shape, np.uint8)
         # What lies under the mask is no value of the grid, so a valid cell stands in for it.
         cells = np.where(is_valid, cells, cells.flat[is_valid.argmax()])

@@ -38,6 +38,8 @@ def lasting_faults() -> Iterator[None]:
 
 @dataclass
 class Reading:
+    """A file that is being read, with its limits and what has been learnt of it so far."""
+
     path: Path
     limits: Limits
     sidecars: tuple[Path, ...] = ()
@@ -108,6 +110,8 @@ class Rows(Protocol):
 
 @dataclass
 class Spool:
+    """A scratch file of codes, to which rows are appended and from which any can be read."""
+
     path: Path
     limits: Limits
     height: int = 0
@@ -128,7 +132,7 @@ class Spool:
 
     def rows(self, top: int, bottom: int) -> NDArray[Any]:
         kind = np.result_type(*{block[2] for block in self._blocks})
-        found = np.empty((bottom - top, self.width), kind)
+        codes = np.empty((bottom - top, self.width), kind)
         with self.path.open("rb") as file:
             for start, end, stored, offset in self._blocks:
                 first, last = max(start, top), min(end, bottom)
@@ -136,5 +140,5 @@ class Spool:
                     file.seek(offset + (first - start) * self.width * stored.itemsize)
                     data = file.read((last - first) * self.width * stored.itemsize)
                     shape = (last - first, self.width)
-                    found[first - top : last - top] = np.frombuffer(data, stored).reshape(shape)
-        return found
+                    codes[first - top : last - top] = np.frombuffer(data, stored).reshape(shape)
+        return codes

@@ -27,12 +27,18 @@ _WORLD_FILES = (".tfw", ".wld", ".tifw", ".tiffw", ".pgw", ".pngw", ".TFW", ".WL
 
 
 def is_passed_over(name: str, pattern: str) -> bool:
-    """A pattern finds a file that is no input only if it asks for that kind, as `*.xml` does."""
+    """Whether a file that a pattern finds is left out, as being no input.
+
+    A pattern takes such a file only if it asks for that kind, as `*.xml` does.
+    """
     return name.lower().endswith(_NOT_INPUTS) and not pattern.lower().endswith(_NOT_INPUTS)
 
 
 def find(reading: Reading, input_format: str) -> tuple[tuple[Path, ...], bool]:
-    """Those of the usual names and, for a raster, all that GDAL reads; and whether it is one."""
+    """A file's side files, and whether it is a raster.
+
+    They are those of the usual names and, for a raster, all that GDAL reads.
+    """
     path, head = reading.path, b""
     with suppress(GridlakeError):  # reading the file will report it
         head = reading.head()
@@ -49,20 +55,22 @@ def find(reading: Reading, input_format: str) -> tuple[tuple[Path, ...], bool]:
     return tuple(Path(name) for name in dict.fromkeys(names) if os.path.isfile(name)), bool(what)
 
 
-def georeference(reading: Reading, own: Georeference) -> Georeference:
+def georeference(reading: Reading, place: Georeference) -> Georeference:
     """A grid's own georeference with what its side files add. GDAL leaves most .prj files."""
     for path in reading.sidecars:
         if path.name == ARRAY_PLACE:
             transform, crs, *_ = json.loads(path.read_bytes())
-            return Georeference(tuple(transform) if transform else own.transform, crs or own.crs)
-        if path.suffix.lower() == ".prj" and own.transform and not own.crs:
+            return Georeference(
+                tuple(transform) if transform else place.transform, crs or place.crs
+            )
+        if path.suffix.lower() == ".prj" and place.transform and not place.crs:
             with path.open(encoding="utf-8-sig", errors="replace") as file:
-                own = replace(own, crs=file.read(100_000).strip() or None)
-        elif path.suffix.lower() in (".prj", ".tfw") and own.transform is None:
+                place = replace(place, crs=file.read(100_000).strip() or None)
+        elif path.suffix.lower() in (".prj", ".tfw") and place.transform is None:
             reading.lose_place(
                 f"the georeference in {path.name} is kept only for a raster with a world file"
             )
-    return own
+    return place
 
 
 def values_of_codes(reading: Reading) -> list[str] | None:
@@ -70,5 +78,5 @@ def values_of_codes(reading: Reading) -> list[str] | None:
     for path in reading.sidecars:
         if path.name == ARRAY_PLACE:
             _, _, *values = json.loads(path.read_bytes())
-            return next(iter(values), None)
+            return values[0] if values else None
     return None

@@ -44,6 +44,8 @@ def find(lines: list[Line], is_header: Callable[[list[str]], object]) -> SmallTa
     for at in filled[:10]:
         separator = next((mark for mark in "\t;,| " if mark in lines[at].text.strip(" ")), ",")
         coming = records(iter(lines[at:]), separator)
-        if is_header(names := split(header := next(coming), separator)):
+        header = next(coming)
+        names = split(header, separator)
+        if is_header(names):
             return SmallTable(header, separator, names, list(coming))
     return None

@@ -116,13 +116,14 @@ def chosen(open_raster: Any, path: Path, wanted: int | str | None) -> Band:
         raise InputError(f"it has no map: {others[-1].why_no_map}" if others else "it has no band")
 
     if wanted is None:
-        found = [band for band in maps if len(maps) == 1 or not _is_a_mask(open_raster, band)]
+        candidates = [band for band in maps if len(maps) == 1 or not _is_a_mask(open_raster, band)]
         cause = None
     elif no_maps := [band for band in others if wanted in (band.number, band.name)]:
-        found, cause = [], f"--band {wanted} is no map: {no_maps[0].why_no_map}"
+        candidates, cause = [], f"--band {wanted} is no map: {no_maps[0].why_no_map}"
     else:
-        found = _named(maps, str(wanted))  # a name may be a number, such as a year
-        cause = f"--band {wanted} names {counted(len(found), 'band') if found else 'no band'}"
-    if len(found) != 1:
+        candidates = _named(maps, str(wanted))  # a name may be a number, such as a year
+        how_many = counted(len(candidates), "band") if candidates else "no band"
+        cause = f"--band {wanted} names {how_many}"
+    if len(candidates) != 1:
         raise _refusal(maps, cause)
-    return found[0]
+    return candidates[0]

@@ -50,7 +50,8 @@ class Numbers:
             scale, offset = self.scale_and_offset
             unit = math.lcm(scale.as_integer_ratio()[1], offset.as_integer_ratio()[1])
             numbers = (numbers.astype(float) * float(scale * unit) + float(offset * unit)) / unit
-        if (is_other := codes < self.first_code).any():
+        is_other = codes < self.first_code
+        if is_other.any():
             return pl.Series(numbers).set(pl.Series(is_other), None)
         return pl.Series(numbers)
 
@@ -68,12 +69,12 @@ class Symbols:
 
     @property
     def code_type(self) -> "np.dtype[Any]":
-        """One that holds all the codes so far."""
+        """A type that holds all the codes so far."""
         return np.min_scalar_type(len(self.codes))
 
     @property
     def numbers(self) -> Numbers | None:
-        """Those that have a code of their own, and so are not among the `codes`."""
+        """The numbers that have a code of their own, and so are not among the `codes`."""
         return None
 
     def _code(self, text: str, locate: Callable[[str], InputError]) -> int:
@@ -93,6 +94,7 @@ class Symbols:
     def encode(
         self, values: pl.Series, locate: ErrorLocator, spell: Callable[[Any], str] = str.strip
     ) -> NDArray[Any]:
+        """The code of each value. `locate` makes the error for one that is refused."""
         distinct = values.unique(maintain_order=True)
 
         def code(value: Any) -> int:
@@ -107,7 +109,7 @@ class Symbols:
     def encode_bytes(
         self, data: bytes, locate: ErrorLocator, spell: Callable[[int], str] = chr
     ) -> NDArray[Any]:
-        """The same for values of one byte, which need no hashing."""
+        """As `encode`, for values of one byte, which need no hashing."""
         known = self._byte_codes
 
         def learn(byte: int) -> None:
@@ -237,7 +239,8 @@ class NumberSymbols(Symbols):
             return super().encode_array(array, top, left)
         numbers = np.ascontiguousarray(array, array.dtype.newbyteorder("=")).ravel()
         codes = self._own_codes(numbers)
-        if (is_shared := self._must_share(numbers)).any():
+        is_shared = self._must_share(numbers)
+        if is_shared.any():
             codes[is_shared] = super().encode_array(numbers[None, is_shared], top, left)[0]
         return codes.reshape(array.shape)
 
@@ -249,7 +252,7 @@ def symbols_for(
     scratch: Path,
     markers: Callable[[], Iterable[str]] = tuple,
 ) -> Symbols:
-    """For cells that are to have some type of DuckDB's."""
+    """The encoder for cells that are to have some type of DuckDB's."""
     if is_number(value_type):
         return NumberSymbols(limits, checks, scratch / "numbers", value_type, markers)
     return Symbols(limits, checks)

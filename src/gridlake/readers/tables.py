@@ -60,7 +60,10 @@ def _cell_size(name: str, coordinates: NDArray[Any]) -> float | None:
 
 
 class Points:
-    """They are kept on disk. On a map, `row` is -y and `col` is x until the cell size is known."""
+    """The cells of a table, which are kept on disk until they are laid out as a grid.
+
+    On a map, `row` is -y and `col` is x until the cell size is known.
+    """
 
     def __init__(self, builder: GridBuilder, is_map: bool, spell: Callable[[str], str]) -> None:
         self.builder, self.is_map, self.spell = builder, is_map, spell
@@ -86,7 +89,9 @@ class Points:
             else:
                 is_good = (number >= 0) & (number < 2**31) & (number == number.floor())
                 wanted = f"{axis} must be a whole number from 0"
-            for at in (~is_good.fill_null(False)).arg_true().head(1):
+            is_bad = ~is_good.fill_null(False)
+            if is_bad.any():
+                at = is_bad.arg_true()[0]
                 raise locate(column, f"{wanted}, not {quoted(str(given[at]))}", at)
             points[axis] = number.to_numpy()
             self.distinct[axis] = np.union1d(self.distinct[axis], number.unique())
@@ -122,7 +127,9 @@ class Points:
         def index(axis: str, coordinates: Any) -> Any:
             return np.rint((coordinates - axes[axis][0]) / axes[axis][1])
 
-        height, width = (int(index(axis, each[-1])) + 1 for axis, each in self.distinct.items())
+        height, width = (
+            int(index(axis, distinct[-1])) + 1 for axis, distinct in self.distinct.items()
+        )
         check_size(height, width, self.builder.reading.limits)
         kind = self.builder.symbols.code_type
         step = max(1, _BAND_CELLS // width)
@@ -137,7 +144,8 @@ class Points:
                     inside = (cells >= 0) & (cells < size)
                     points, cells = points[inside], cells[inside].astype(np.int64)
                     again = seen[cells] | ~pl.Series(cells).is_first_distinct().to_numpy()
-                    for at in np.flatnonzero(again)[:1]:
+                    if again.any():
+                        at = again.argmax()
                         row, col = divmod(int(cells[at]), width)
                         cause = f"cell (row {top + row}, col {col}) is repeated; a table must hold"
                         cause += " one grid, so filter an export to one run"
@@ -184,9 +192,11 @@ def _are_degrees(names: list[str], places: list[int]) -> bool:
 def find_header(sample: list[Line]) -> tuple[Line, str] | None:
     """The line that names row and col, or x and y over numbers, and its separator."""
     lines = [line for line in sample if not PROSE.match(line.text)]
-    has_digits = any(re.search(r"\d", line.text) for line in lines[-1:])
+    has_digits = bool(lines and re.search(r"\d", lines[-1].text))
     for line in lines[:10]:
-        for separator in "\t;,| " if len(line.text) < 10_000 else "":
+        if len(line.text) >= 10_000:
+            continue
+        for separator in "\t;,| ":
             names = _plain(line.text.split(separator.strip(" ") or None))
             if {"row", "col"} <= set(names) and "#" not in names:
                 return line, separator
@@ -209,8 +219,8 @@ def _in_blocks(lines: Iterable[Line]) -> Iterator[list[Line]]:
 
 
 def read_text(text: Text, options: GridOptions, builder: GridBuilder) -> None:
-    if found := find_header(text.sample):
-        first, separator = found
+    if header := find_header(text.sample):
+        first, separator = header
         text.note_skipped(text.sample[: text.sample.index(first)])
     elif options.columns:
         layout = Layout(text, options)
@@ -266,7 +276,8 @@ def read_parquet(path: Path, options: GridOptions, builder: GridBuilder) -> None
         places, is_map = _places(names, options.columns or (), None)
         builder.is_in_degrees = _are_degrees(names, places)
         table, points = table.select(pl.nth(places)), Points(builder, is_map, str)
-        if (kind := table.collect_schema().dtypes()[2]).is_integer() or kind.is_float():
+        kind = table.collect_schema().dtypes()[2]
+        if kind.is_integer() or kind.is_float():
             builder.take_type(pl.Series(dtype=kind).to_numpy().dtype)
         count, (unpacked, to_a_row) = table.select(pl.len()).collect().item(), _text_bytes(path)
         check_size(count, 1, builder.reading.limits)

@@ -62,14 +62,15 @@ class Chunk(NamedTuple):
 
 def _as_utf8(reading: Reading, encoding: str | None) -> Iterator[bytes]:
     """A large file is decoded as a stream, in the encoding of its first block that is not ASCII."""
-    for block in (blocks := reading.blocks()):
+    blocks = reading.blocks()
+    for block in blocks:
         if encoding is None:
             if block.isascii():
                 yield block
                 continue
-            found = decoded(block)
-            encoding = found.encoding
-            if found.is_a_guess:
+            decoding = decoded(block)
+            encoding = decoding.encoding
+            if decoding.is_a_guess:
                 reading.notes.append(
                     f"it was read as {encoding.title()}; if its letters differ, give --encoding"
                 )
@@ -124,9 +125,9 @@ def _plain(chunk: Chunk) -> Chunk:
         return chunk
     text = _SPACE.sub(" ", _INVISIBLE.sub("", chunk.data.decode()))
     chunk = Chunk(chunk.first, text.encode())
-    if found := _LINE_BREAK.search(text):
-        cause = f"U+{ord(found[0]):04X} stands for a line break; save the file as plain text"
-        raise chunk.error(cause, len(text[: found.start()].encode()))
+    if line_break := _LINE_BREAK.search(text):
+        cause = f"U+{ord(line_break[0]):04X} stands for a line break; save the file as plain text"
+        raise chunk.error(cause, len(text[: line_break.start()].encode()))
     return chunk
 
 
@@ -138,6 +139,7 @@ def exact_chunks(reading: Reading, encoding: str | None) -> Iterator[Chunk]:
 
 
 def chunks(reading: Reading, encoding: str | None) -> Iterator[Chunk]:
+    """The text in whole lines, with ordinary spaces and without invisible characters."""
     return map(_plain, exact_chunks(reading, encoding))
 
 
@@ -147,7 +149,7 @@ def are_numbers(values: Iterable[str]) -> bool:
 
 
 def as_number(text: str | None) -> float:
-    """NaN for text that is no number."""
+    """The number that a text spells, or NaN if it spells none."""
     return float(text.replace(",", ".")) if text and NUMBER.fullmatch(text) else math.nan
 
 
@@ -184,7 +186,8 @@ def _joined(lines: Iterator[Line], separator: str, width: int) -> list[Line]:
 
 def records(lines: Iterator[Line], separator: str) -> Iterator[Line]:
     """A table's lines, header first, with those joined between which a quoted field goes on."""
-    yield from (header := _joined(lines, separator, 0))
+    header = _joined(lines, separator, 0)
+    yield from header
     width = header[0].text.count(separator) + 1
     for line in lines:
         if '"' in line.text and line.text.count('"') % 2 and not PROSE.match(line.text):
@@ -197,11 +200,11 @@ def column_of(line: Line, separator: str, field: int) -> int:
     """Where a line's field (from 0) starts; just past its end if it has too few."""
     pattern = r'"[^"]*"|\S+' if separator == " " else rf'(?:^|(?<=[{separator}])) *("[^"]*")?'
     at, past = 0, 0
-    for found in re.finditer(pattern, line.text):
-        if found.start() >= past:
+    for match in re.finditer(pattern, line.text):
+        if match.start() >= past:
             if at == field:
-                return found.start() + len(found[0]) - len(found[0].lstrip(" ")) + 1
-            at, past = at + 1, max(found.end(), found.start() + 1)
+                return match.start() + len(match[0]) - len(match[0].lstrip(" ")) + 1
+            at, past = at + 1, max(match.end(), match.start() + 1)
     return len(line.text.rstrip()) + 1
 
 
@@ -237,7 +240,9 @@ class Fields:
         return InputError(cause, line.number, column_of(line, self.separator, field))
 
     def require(self, width: int, hint: str = "") -> None:
-        if (is_ragged := self.counts != width).any():
+        """Raise InputError for the first line that does not have `width` fields."""
+        is_ragged = self.counts != width
+        if is_ragged.any():
             at = is_ragged.argmax()
             line, count = self.lines[at], int(self.counts[at])
             column = column_of(line, self.separator, min(count, width))
@@ -259,6 +264,8 @@ def _filled_lines(chunks: Iterable[Chunk], seen: list[Chunk]) -> Iterator[Line]:
 
 
 class Text:
+    """A text file: a sample of its first lines, and all its lines to be read once."""
+
     def __init__(self, reading: Reading, encoding: str | None, sample_lines: int = 64) -> None:
         self.reading = reading
         self.sample: list[Line] = []  # with no blank lines; comments come on top of its number
@@ -268,7 +275,9 @@ class Text:
         count = size = 0
         for line in _filled_lines(coming, seen):
             self.sample.append(line)
-            count, size = count + (not PROSE.match(line.text)), size + len(line.text)
+            size += len(line.text)
+            if not PROSE.match(line.text):
+                count += 1
             if count >= sample_lines or (len(self.sample) >= 16 and size > _SAMPLE_BYTES):
                 break
         if not self.sample:
