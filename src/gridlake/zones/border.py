@@ -22,6 +22,7 @@ def _metres(depth: str) -> float:
 
 
 def rows_reached(depth: Depth, extent: Extent) -> int:
+    """How many rows an edge of some depth can reach across."""
     if isinstance(depth, int):
         return min(depth, extent.height)
     return min(math.ceil(_metres(depth) / extent.cell_sides[1].min()), extent.height)
@@ -29,13 +30,13 @@ def rows_reached(depth: Depth, extent: Extent) -> int:
 
 def _holds(window: ZoneWindow, cols_added: int, rows: range) -> Array:
     holds = np.zeros((len(rows), len(window.cols)), bool)
-    if own := range(max(rows.start, window.rows.start), min(rows.stop, window.rows.stop)):
-        holds[own.start - rows.start : own.stop - rows.start] = window.holds(own)
+    if shared := range(max(rows.start, window.rows.start), min(rows.stop, window.rows.stop)):
+        holds[shared.start - rows.start : shared.stop - rows.start] = window.holds(shared)
     return np.pad(holds, ((0, 0), (cols_added, cols_added)))
 
 
 def widened(window: ZoneWindow, depth: Depth, extent: Extent) -> ZoneWindow:
-    """With as much of the map around it as an edge can reach across."""
+    """A zone's window with as much of the map around it as an edge can reach across."""
     if not (window.rows and window.cols):
         return window
     down = rows_reached(depth, extent)
@@ -67,7 +68,7 @@ def _is_reached_from_above(codes: Array, from_the_side: Array, from_the_end: Arr
 
 
 def is_core(grid: ZonedGrid, depth: Depth, top: int, bottom: int) -> Array:
-    """For the cells of some rows. One that is in no zone is not."""
+    """Whether each cell of some rows is core. One that is in no zone is not."""
     extent = grid.extent
     halo = rows_reached(depth, extent)
     first, last = max(top - halo, 0), min(bottom + halo, grid.height)

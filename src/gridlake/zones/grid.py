@@ -101,12 +101,12 @@ def fill_sheet(
 
     With `frames`, a window also keeps its cells outside the zone, and those tell whose they are.
     """
-    area = sum((len(each.rows) + 1) * (len(each.cols) + 1) for each in windows if each.rows)
-    width = max(1, math.isqrt(area), *(len(each.cols) for each in windows if each.rows))
+    area = sum((len(window.rows) + 1) * (len(window.cols) + 1) for window in windows if window.rows)
+    width = max(1, math.isqrt(area), *(len(window.cols) for window in windows if window.rows))
     try:
         check_size(area // width, width, cells.limits)
     except InputError as error:
-        radius = max(each.radius or 0 for each in windows)
+        radius = max(window.radius or 0 for window in windows)
         what = f"circles of up to --radius {radius:.12g}" if radius else "zones"
         cause = f"side by side, the {len(windows):,} {what} make too large a sheet: {error.cause}"
         raise InputError(cause) from error

@@ -70,7 +70,10 @@ def form_of(path: Path) -> str | None:
 
 
 def refuse_unread_forms(path: Path) -> None:
-    """For a file of no known form, before it is tried as a grid or a table."""
+    """Refuse a file that is empty, or whose suffix is of a form that is not read.
+
+    It is for a file of no known form, before that is tried as a grid or a table.
+    """
     if path.stat().st_size == 0:
         raise InputError("the file is empty")
     if kind := _NOT_READ.get(path.suffix.lower()):
@@ -117,10 +120,10 @@ def beside(path: Path) -> tuple[Path, ...]:
     """The other files that decide the zones. Those of a folder are all that it holds."""
     form = form_of(path)
     if form in ("gdb", "folder"):
-        return tuple(sorted(each for each in path.rglob("*") if each.is_file()))
+        return tuple(sorted(file for file in path.rglob("*") if file.is_file()))
     if form == "shp":
-        others = (each for each in path.parent.iterdir() if each.stem == path.stem)
-        return tuple(sorted(each for each in others if each.suffix.lower() in BESIDE_A_SHAPEFILE))
+        others = (file for file in path.parent.iterdir() if file.stem == path.stem)
+        return tuple(sorted(file for file in others if file.suffix.lower() in BESIDE_A_SHAPEFILE))
     if form:
         log = Path(f"{path}-wal")  # a GeoPackage's latest edits, while a program has it open
         return (log,) if log.exists() else ()
@@ -129,8 +132,8 @@ def beside(path: Path) -> tuple[Path, ...]:
 
 def fingerprint(path: Path) -> str:
     with faults_in(path):
-        own = [] if path.is_dir() else [path]
-        return digest(*map(checksum, (*own, *beside(path))))
+        files = [] if path.is_dir() else [path]
+        return digest(*map(checksum, (*files, *beside(path))))
 
 
 @dataclass(frozen=True)
@@ -151,6 +154,7 @@ class _Layer:
 
 
 def geo(module: str) -> Any:
+    """Import a module of the extra `geo`."""
     return optional(module, "geo", "Reading shapes")
 
 
@@ -162,7 +166,7 @@ def name_field(fields: Sequence[str], given: str | None, wanted: Wanted) -> str 
                 unknown("field", given, fields) if fields else f"it has no field {given!r}"
             )
         return given
-    usual = [each for name in _USUAL_SITE_FIELDS for each in fields if each.lower() == name]
+    usual = [field for name in _USUAL_SITE_FIELDS for field in fields if field.lower() == name]
     if len(fields) > 1 and not (wanted == "point" and usual):
         raise InputError(f"name the zones with --zone-field, one of {', '.join(fields)}")
     return next(iter([*usual, *fields]), None)
@@ -207,7 +211,7 @@ def _features(
 def _unpacked(path: Path, folder: Path, reading: Reading) -> Path:
     try:
         with zipfile.ZipFile(path) as archive:
-            reading.check_unpacked(sum(each.file_size for each in archive.infolist()))
+            reading.check_unpacked(sum(member.file_size for member in archive.infolist()))
             archive.extractall(folder)  # which keeps every member inside it
     except (zipfile.BadZipFile, RuntimeError, NotImplementedError) as error:
         raise InputError(f"cannot unpack it: {error}") from error
@@ -233,8 +237,9 @@ def _layers(path: Path, links: Path) -> list[_Layer]:
     ending = {"xml": "kml", "json": "geojson"}.get(form or "", form)
     link = Path(tempfile.mkdtemp(dir=links), f"shapes.{ending}")
     link.symlink_to(path.absolute())
-    for other in beside(path) if form == "shp" else ():
-        link.with_suffix(other.suffix.lower()).symlink_to(other.absolute())
+    if form == "shp":
+        for other in beside(path):
+            link.with_suffix(other.suffix.lower()).symlink_to(other.absolute())
     source = f"{json_driver(path)}:{link}" if form == "json" else str(link)
     try:
         listed = pyogrio.list_layers(source)
@@ -255,11 +260,13 @@ def _chosen(layers: list[_Layer], given: str | None, wanted: Wanted) -> _Layer:
         for layer in layers:
             if layer.name == given:
                 return layer
-        raise InputError(f"--zone-layer: {unknown('layer', given, [each.name for each in layers])}")
+        cause = unknown("layer", given, [layer.name for layer in layers])
+        raise InputError(f"--zone-layer: {cause}")
     kinds = (wanted, "unknown", "collection", "surface")
-    fitting = [each for each in layers if any(kind in each.geometry.lower() for kind in kinds)]
-    if len(layers := fitting or layers) > 1:
-        names = ", ".join(each.name for each in layers)
+    fitting = [layer for layer in layers if any(kind in layer.geometry.lower() for kind in kinds)]
+    layers = fitting or layers
+    if len(layers) > 1:
+        names = ", ".join(layer.name for layer in layers)
         raise InputError(f"it has several layers; choose with --zone-layer, one of {names}")
     return layers[0]
 
@@ -279,13 +286,13 @@ def _encoding_of_fields(layer: _Layer, notes: list[str]) -> str:
     _, table = geo("pyogrio").raw.read_arrow(layer.source, encoding="latin1", read_geometry=False)
     columns = (column.drop_null() for column in table.columns if column.type == pa.string())
     texts = [*table.column_names, *(text for column in columns for text in column.to_pylist())]
-    found = decoded("".join(f" {text}" for text in texts).encode("latin1"))
-    if found.is_a_guess:
+    decoding = decoded("".join(f" {text}" for text in texts).encode("latin1"))
+    if decoding.is_a_guess:
         notes.append(
-            f"--zones: it has no .cpg file, so its names were read as {found.encoding.title()}; "
+            f"--zones: it has no .cpg file, so its names were read as {decoding.encoding.title()}; "
             "if their letters differ, give --encoding"
         )
-    return found.encoding
+    return decoding.encoding
 
 
 def _read_layer(
@@ -308,11 +315,12 @@ def _read_geoparquet(path: Path, given: str | None, wanted: Wanted) -> Features 
         parquet = ParquetFile(file)
         if described := (parquet.schema_arrow.metadata or {}).get(b"geo"):
             about = json.loads(described)
-            column = about["columns"][name := about["primary_column"]]
+            name = about["primary_column"]
+            column = about["columns"][name]
             if column["encoding"] != "WKB":
                 raise InputError("its shapes are in GeoArrow's encoding; save them as WKB")
-            others = (each for each in parquet.schema_arrow if each.name not in about["columns"])
-            fields = [each.name for each in others if not pa.types.is_struct(each.type)]
+            others = (field for field in parquet.schema_arrow if field.name not in about["columns"])
+            fields = [field.name for field in others if not pa.types.is_struct(field.type)]
             table, crs = parquet.read(), column.get("crs", "OGC:CRS84")
             system = json.dumps(crs) if isinstance(crs, dict) else crs
             return _features(table.select(fields), table[name], given, wanted, system)
@@ -320,7 +328,7 @@ def _read_geoparquet(path: Path, given: str | None, wanted: Wanted) -> Features 
 
 
 def read(path: Path, options: RegionsOptions, wanted: Wanted, reading: Reading) -> Features | None:
-    """None for a file that holds no shapes, and may be a raster or a table."""
+    """Read a file's features. None if it holds no shapes, and may be a raster or a table."""
     if (form := form_of(path)) is None:
         refuse_unread_forms(path)
         return None
@@ -332,7 +340,7 @@ def read(path: Path, options: RegionsOptions, wanted: Wanted, reading: Reading) 
             path = _unpacked(path, Path(scratch, "unpacked"), reading)
         try:
             members = _members(path) if form_of(path) == "folder" else [path]
-            layers = [layer for each in members for layer in _layers(each, Path(scratch))]
+            layers = [layer for member in members for layer in _layers(member, Path(scratch))]
             if layers:
                 layer = _chosen(layers, options.zone_layer, wanted)
                 return _read_layer(layer, options, wanted, reading.notes)

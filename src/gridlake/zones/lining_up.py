@@ -46,9 +46,9 @@ class LinedUp:
         if not has_row.any():
             return np.zeros((len(rows), len(cols)), np.uint32 if self.grid.numbers else np.uint8)
         top = down[has_row].min()
-        own = read(top, down[has_row].max() + 1)
-        own = own.take(down - top, 0, mode="clip").take(across, 1, mode="clip")
-        return np.asarray(own * (has_row[:, None] & (across >= 0) & (across < len(self.cols))))
+        cells = read(top, down[has_row].max() + 1)
+        cells = cells.take(down - top, 0, mode="clip").take(across, 1, mode="clip")
+        return np.asarray(cells * (has_row[:, None] & (across >= 0) & (across < len(self.cols))))
 
     def on_the_map(self) -> Grid:
         """The raster with the map's size and place. Where it does not reach, it has no data."""
@@ -85,7 +85,10 @@ def _are_apart(raster: Extent, crs: str) -> bool:
 
 
 def lined_up(grid: Grid, extent: Extent, advice: str) -> LinedUp:
-    """Raises InputError, with the `advice`, for a raster whose cells are not those of the map."""
+    """Line a raster up with a map.
+
+    Raises InputError, with the `advice`, for a raster whose cells are not those of the map.
+    """
     theirs, ours = grid.georeference, extent.georeference
     if theirs.crs and ours.crs and _are_apart(grid.extent, ours.crs):
         raise InputError(f"it is on another grid: its coordinate system differs; {advice}")
@@ -97,16 +100,19 @@ def lined_up(grid: Grid, extent: Extent, advice: str) -> LinedUp:
             )
         return LinedUp(grid, extent, range(grid.height), range(grid.width))
     corners = np.array([[0, 0], [grid.width, 0], [0, grid.height]])
-    found, turn = ours.to_cells(theirs.to_map(corners)), None
+    on_the_map, turn = ours.to_cells(theirs.to_map(corners)), None
     if graticule := extent.graticule:  # its longitudes may be counted another way round
         around = graticule.cols_around
-        found[:, 0] -= around * np.round((found[:2, 0].mean() - extent.width / 2) / around)
-        if abs(around - (widest := max(grid.width, extent.width))) < _ALIGNED:
+        on_the_map[:, 0] -= around * np.round(
+            (on_the_map[:2, 0].mean() - extent.width / 2) / around
+        )
+        widest = max(grid.width, extent.width)
+        if abs(around - widest) < _ALIGNED:
             turn = widest
-    steps = np.where((found[1:] - found[0]).diagonal() < 0, -1, 1)
-    if abs(found - (np.round(found[0]) + corners * steps)).max() > _ALIGNED:
+    steps = np.where((on_the_map[1:] - on_the_map[0]).diagonal() < 0, -1, 1)
+    if abs(on_the_map - (np.round(on_the_map[0]) + corners * steps)).max() > _ALIGNED:
         raise InputError(f"it is on another grid: its origin or cell size differs; {advice}")
-    (left, top), (across, down) = (np.round(found[0]) + (steps - 1) // 2).astype(int), steps
+    (left, top), (across, down) = (np.round(on_the_map[0]) + (steps - 1) // 2).astype(int), steps
     rows = range(top, top + down * grid.height, down)
     cols = range(left, left + across * grid.width, across)
     return LinedUp(grid, extent, rows, cols, turn)

@@ -32,18 +32,20 @@ _ON_THE_LINE = 0.01  # of a cell
 
 @dataclass(frozen=True)
 class Placing:
+    """Turns the coordinates of shapes into a map's col and row."""
+
     extent: Extent
     crs: str | None  # that of the shapes, if it is not the map's
 
     @classmethod
     def of(cls, crs: str | None, extent: Extent, notes: list[str]) -> "Placing":
-        own = extent.georeference.crs
+        map_crs = extent.georeference.crs
         if extent.georeference.transform is None:
             raise InputError("the map has no georeference, so nothing can be placed on it")
-        if bool(crs) != bool(own):
+        if bool(crs) != bool(map_crs):
             lacking = "map has" if crs else "zones have"
             notes.append(f"the {lacking} no coordinate system, so both are taken to be in the same")
-        return cls(extent, crs if crs and own and not systems.are_same(crs, own) else None)
+        return cls(extent, crs if crs and map_crs and not systems.are_same(crs, map_crs) else None)
 
     def _reprojected(self, points: Array, direction: str = "FORWARD") -> Array:
         if self.crs is None:
@@ -52,7 +54,7 @@ class Placing:
         return np.column_stack(transformer.transform(*points.T, direction=direction))
 
     def points(self, points: Array) -> Array:
-        """One that has no place in the map's system is not finite."""
+        """Some points as col and row. One that has no place in the map's system is not finite."""
         with np.errstate(invalid="ignore"):
             return self.extent.georeference.to_cells(self._reprojected(points))
 
@@ -157,7 +159,8 @@ def _polygons_of(features: Features, notes: list[str]) -> tuple[Array, Array]:
     others = np.setdiff1d(owners[is_drawn], owners[is_polygon])
     if not is_polygon.any():
         cause = "it holds no polygon"
-        for at in others[:1]:
+        if len(others):
+            at = others[0]
             cause += f": feature {at + 1} is a {features.shapes[at].geom_type}"
             cause += "; for circles around points, give --radius"
         raise InputError(cause)
@@ -189,7 +192,9 @@ class Polygons:
         code_of = {name: code for code, name in enumerate(dict.fromkeys([None, *names]))}
         codes = np.array([code_of[name] for name in names])
         the_map = geo("shapely").box(0, 0, extent.width, extent.height)
-        for owner in owners[at][(codes[at] == 0) & geo("shapely").intersects(shapes, the_map)][:1]:
+        lacks_a_name = (codes[at] == 0) & geo("shapely").intersects(shapes, the_map)
+        if lacks_a_name.any():
+            owner = owners[at][lacks_a_name.argmax()]
             raise InputError(f"feature {owner + 1} has no {features.field}, and so no zone")
         is_named = codes[at] > 0
         shapes, on_the_map = shapes[is_named], codes[at][is_named]
@@ -203,7 +208,7 @@ class Polygons:
         return cls(extent, list(code_of), shapes, on_the_map, beyond[: len(code_of)], attributes)
 
     def windows(self) -> list[ZoneWindow]:
-        found, by_zone = [], _by_zone(self.shapes, self.codes, len(self.values))
+        windows, by_zone = [], _by_zone(self.shapes, self.codes, len(self.values))
         for code, name in enumerate(self.values[1:], 1):
             rows = cols = range(0)
             if len(shapes := by_zone[code]):
@@ -211,12 +216,12 @@ class Polygons:
                 rows = within(top, bottom, self.extent.height)
                 cols = within(left, right, self.extent.width)
             holds = partial(_holds, shapes, cols)
-            found.append(
+            windows.append(
                 ZoneWindow(
                     name or "", rows, cols, holds, self.cells_beyond[code], self.attributes[code]
                 )
             )
-        return found
+        return windows
 
     def _refuse_overlap(self, one: Array, other: Array, differs: Array, top: int) -> None:
         """A centre on the line between two zones is no overlap, and goes to one of them."""
@@ -225,19 +230,20 @@ class Polygons:
         is_in_both = np.ones(len(row), bool)
         for down, across in ((-1, -1), (-1, 1), (1, -1), (1, 1)):
             x, y = col + 0.5 + across * _ON_THE_LINE, row + top + 0.5 + down * _ON_THE_LINE
-            for each in (one, other):
+            for burnt in (one, other):
                 is_in_both[is_in_both] = shapely.contains_xy(
-                    self.shapes[each[is_in_both]], x[is_in_both], y[is_in_both]
+                    self.shapes[burnt[is_in_both]], x[is_in_both], y[is_in_both]
                 )
-        for at in np.flatnonzero(is_in_both)[:1]:
-            names = (quoted(self.values[self.codes[each[at]]] or "") for each in (one, other))
+        if is_in_both.any():
+            at = is_in_both.argmax()
+            names = (quoted(self.values[self.codes[burnt[at]]] or "") for burnt in (one, other))
             raise InputError(
                 f"the zones {' and '.join(names)} overlap, at row {row[at] + top}, col {col[at]}; "
                 "to measure each alone, give --cut-out"
             )
 
     def burnt(self, spool: Spool) -> Spooled:
-        """As a grid that lies over the whole map."""
+        """Burn the zones into a grid that lies over the whole map."""
         shapely, (height, width) = geo("shapely"), (self.extent.height, self.extent.width)
         shapely.prepare(self.shapes)
         zone_of = np.concatenate(([0], self.codes)).astype(np.min_scalar_type(len(self.values)))
@@ -248,8 +254,8 @@ class Polygons:
             near = near[zone_of[near].argsort(kind="stable")]
             # The later polygon stays, so the two orders differ wherever two zones hold a cell.
             first, last = (
-                _burn(list(self.shapes[each - 1]), each.tolist(), rows, range(width))
-                for each in (near[::-1], near)
+                _burn(list(self.shapes[order - 1]), order.tolist(), rows, range(width))
+                for order in (near[::-1], near)
             )
             self._refuse_overlap(first, last, zone_of[first] != zone_of[last], top)
             spool.append(zone_of[last])

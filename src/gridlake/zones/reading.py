@@ -42,7 +42,7 @@ class Raster(LinedUp):
 
     @property
     def cells_beyond(self) -> list[int]:
-        """By code."""
+        """For each zone, by code, how many of its cells lie past the map's rim."""
         counts, cols = np.zeros(len(self.values), np.int64), self.map_cols
         for top, codes in self.grid.pieces():
             rows = np.array(self.rows[top : top + len(codes)])[:, None]
@@ -63,14 +63,14 @@ class Raster(LinedUp):
             for axis, at in enumerate(places):
                 np.minimum.at(least[axis], codes[down, across], at)
                 np.maximum.at(most[axis], codes[down, across], at)
-        found, beyond = [], self.cells_beyond
+        windows, beyond = [], self.cells_beyond
         for code, name in enumerate(self.values[1:], 1):
             rows = within(least[0, code], most[0, code], self.extent.height)
             cols = within(least[1, code], most[1, code], self.extent.width)
-            found.append(
+            windows.append(
                 ZoneWindow(name or "", rows, cols, partial(self._holds, code, cols), beyond[code])
             )
-        return found
+        return windows
 
 
 def _without_fills(zones: Grid, options: RegionsOptions) -> Grid:
@@ -126,9 +126,9 @@ def _round_the_earth(read: ReadCodes, extent: Extent) -> ReadCodes:
     def read_anywhere(rows: range, cols: range) -> Array:
         codes = np.zeros((len(rows), len(cols)), np.uint32)
         for start, stop in sites.copies_of_the_map(extent):
-            if own := range(max(cols.start, start), min(cols.stop, stop)):
-                place = slice(own.start - cols.start, own.stop - cols.start)
-                codes[:, place] = read(rows, range(own.start - start, own.stop - start))
+            if shared := range(max(cols.start, start), min(cols.stop, stop)):
+                place = slice(shared.start - cols.start, shared.stop - cols.start)
+                codes[:, place] = read(rows, range(shared.start - start, shared.stop - start))
         return codes
 
     return read_anywhere
@@ -182,17 +182,17 @@ class _ZonedReading:
             windows = self._windows(extent)
             if frames:
                 windows = [
-                    border.widened(each, self.options.edge_depth, extent) for each in windows
+                    border.widened(window, self.options.edge_depth, extent) for window in windows
                 ]
             offsets = fill_sheet(windows, _round_the_earth(read, extent), cells, spool, frames)
             cut["cut_from"] = extent
-            cut["zones"] = Spooled([None, *(each.name for each in windows)], spool)
+            cut["zones"] = Spooled([None, *(window.name for window in windows)], spool)
             cut["frames"] = frames and Spooled(cut["zones"].values, frames)
-            beyond = [each.cells_beyond for each in windows]
-            attributes = [each.attributes for each in windows]
+            beyond = [window.cells_beyond for window in windows]
+            attributes = [window.attributes for window in windows]
             cut["windows"] = _windows_table(beyond, attributes).with_columns(
-                site=pl.Series([each.site for each in windows], dtype=pl.String),
-                radius=pl.Series([each.radius for each in windows], dtype=pl.Float64),
+                site=pl.Series([window.site for window in windows], dtype=pl.String),
+                radius=pl.Series([window.radius for window in windows], dtype=pl.Float64),
                 row_offset=offsets[:, 0],
                 col_offset=offsets[:, 1],
             )
@@ -226,7 +226,10 @@ def read_zoned(
     fingerprint: str,
     scale: Scale | None,
 ) -> ZonedGrid:
-    """Squares never overlap, and cover the map, so they need not be cut out."""
+    """Read a map with its zones, either cut out or in place.
+
+    Squares never overlap, and cover the map, so they need not be cut out.
+    """
     (scratch / "zones").mkdir(exist_ok=True)
     zoned = _ZonedReading(read_map, reading, scratch, options, fingerprint, scale)
     return zoned.cut_out() if options.cut_out and options.zones else zoned.in_place()

@@ -40,8 +40,10 @@ def copies_of_the_map(extent: Extent) -> list[tuple[int, int]]:
 
 
 def _holds(top: int, spans: list[tuple[Array, Array]], cols: range, rows: range) -> Array:
-    own, col = slice(rows.start - top, rows.stop - top), np.arange(cols.start, cols.stop)
-    in_each = [(col >= first[own, None]) & (col <= last[own, None]) for first, last in spans]
+    in_rows, col = slice(rows.start - top, rows.stop - top), np.arange(cols.start, cols.stop)
+    in_each = [
+        (col >= first[in_rows, None]) & (col <= last[in_rows, None]) for first, last in spans
+    ]
     return np.asarray(np.any(in_each, axis=0))
 
 
@@ -55,12 +57,12 @@ def _circles(
     radius = np.tile(radii, len(names))
     circle, rows, firsts, lasts = circles.spans(extent, col, row, radius)
 
-    found = []
+    windows = []
     ends = circle.searchsorted(np.arange(len(radius) + 1))
     copies = copies_of_the_map(extent)
     for at in range(len(radius)):
-        own = slice(ends[at], ends[at + 1])
-        row, first, last = rows[own], firsts[own], lasts[own]
+        of_circle = slice(ends[at], ends[at + 1])
+        row, first, last = rows[of_circle], firsts[of_circle], lasts[of_circle]
         is_held = (first <= last) & is_placed[at]
         spans = [(np.maximum(first, start), np.minimum(last, stop - 1)) for start, stop in copies]
         left, right = np.array(spans).transpose(1, 0, 2)
@@ -73,8 +75,8 @@ def _circles(
         site, metres = names[at // len(radii)], radii[at % len(radii)]
         holds = partial(_holds, row[0], spans, across)
         name = f"{site}_{metres:.12g}"
-        found.append(ZoneWindow(name, down, across, holds, beyond, sites[site], site, metres))
-    return found
+        windows.append(ZoneWindow(name, down, across, holds, beyond, sites[site], site, metres))
+    return windows
 
 
 class _Sites:
@@ -115,7 +117,7 @@ def _axes(names: list[str]) -> list[int]:
     for pair in _AXES:
         places = [[at for at, name in enumerate(plain) if name in axis] for axis in pair]
         if all(places):
-            return [found[0] for found in places]
+            return [matches[0] for matches in places]
     return []
 
 
@@ -224,7 +226,7 @@ def circles_around(
         name: layers.as_json([row]) for name, row in zip(sites.points, sites.rows, strict=True)
     }
     windows = _circles(attributes, places, options.radius or (), extent)
-    if not any(each.rows for each in windows):
+    if not any(window.rows for window in windows):
         if _any_on_the_map(places, extent):
             raise InputError("no circle holds the centre of a cell; give a larger --radius")
         raise InputError(f"no site lies on the map; {_likely_cause(points, sites.crs, extent)}")
