@@ -59,11 +59,14 @@ def is_row(line: Line) -> bool:
 
 def separator_of(text: str) -> str:
     inner = _PIPES.sub("|", text.strip())
-    return next((each for each in ";\t,|" if each in inner), " ")
+    return next((mark for mark in ";\t,|" if mark in inner), " ")
 
 
 def trimmed(line: Line, separator: str, width: int | None = None) -> Line:
-    """Without its frame, and the empty cells past `width` that pad it to a spreadsheet's width."""
+    """A line without its frame, and without the empty cells past `width` that pad it.
+
+    A spreadsheet pads each line to the width of the widest.
+    """
     text = _FREE_SPACE.sub("FREE_SPACE", line.text)
     if separator == "|":
         return Line(line.number, re.sub(r"^(\s*)\||\|\s*$", r"\1 ", _PIPES.sub("|", text)))
@@ -76,7 +79,10 @@ def trimmed(line: Line, separator: str, width: int | None = None) -> Line:
 
 
 def integers(fields: Fields, special: dict[str, int], what: str) -> NDArray[np.int64]:
-    """`special` gives the meaning of words and numbers that stand for a free or blank cell."""
+    """The fields as integers. Raises InputError for one that is none.
+
+    `special` gives the meaning of words and numbers that stand for a free or blank cell.
+    """
     distinct = fields.values.unique(maintain_order=True)
     text = distinct.str.strip_chars().str.to_lowercase()
     digits = text.str.extract(r"^(?:[bingo]-?|\+)?([0-9]+)(?:\.0*)?$")
@@ -85,7 +91,8 @@ def integers(fields: Fields, special: dict[str, int], what: str) -> NDArray[np.i
         spellings = numbers.cast(pl.String).fill_null(text)
         meanings = spellings.replace_strict(special, default=None, return_dtype=pl.Int64)
         numbers = meanings.fill_null(numbers)
-    for at in numbers.is_null().arg_true().head(1):
+    if numbers.has_nulls():
+        at = numbers.is_null().arg_true()[0]
         if digits[at] is not None:
             cause = f"{quoted(distinct[at])} does not fit a 64-bit integer"
         elif text[at] or not special:
@@ -138,7 +145,10 @@ def _parse_rows(chunk: Chunk, separator: str, markers: dict[str, int], width: in
 
 
 class Shapes:
-    """The shape is that of `card`, or else the one that most of the first boards have."""
+    """Checks that all boards have one shape.
+
+    The shape is that of `card`, or else the one that most of the first boards have.
+    """
 
     def __init__(self, pitch: int, separator: str, card: Sequence[int] | None) -> None:
         self.pitch, self.separator, self.card = pitch, separator, card
@@ -153,7 +163,8 @@ class Shapes:
             is_misshapen = (heights % self.height != 0) & (heights != 1)
         else:
             is_misshapen = heights != self.height
-        for at in np.flatnonzero(is_misshapen)[:1]:
+        if is_misshapen.any():
+            at = is_misshapen.argmax()
             cause = f"misshapen board: it has {heights[at]} row(s) where others have {self.height}"
             raise InputError(cause, int(lines[starts[at]]), 1)
 
@@ -164,7 +175,9 @@ class Shapes:
                 cause = f"a line of {self.width} cells is no row and no whole card of --card"
                 raise InputError(cause, int(rows.numbers[0]), 1)
             self.height = math.prod(self.card) // self.width
-        for at in np.flatnonzero(rows.counts != self.width)[:1]:
+        is_ragged = rows.counts != self.width
+        if is_ragged.any():
+            at = is_ragged.argmax()
             count = int(rows.counts[at])
             line = rows.chunk.lines()[rows.numbers[at] - rows.chunk.first]
             cause = f"misshapen board: this row has {count} cell(s) where others have {self.width}"
@@ -176,7 +189,7 @@ class Shapes:
         self.open_board, self.rows = lines[starts[-1] :], self.rows + len(rows.numbers)
 
     def finish(self, first_line: int) -> int:
-        """Gives the boards' height."""
+        """Check the last board, and return the boards' height."""
         self._check_heights(self.open_board, np.array([0, len(self.open_board)]))
         if self.rows % self.height:
             raise InputError("the last board lacks some rows", int(self.open_board[-1]), 1)
@@ -228,12 +241,12 @@ def _is_title(line: Line) -> bool:
 
 
 def _paragraphs(lines: list[Line], pitch: int = 1) -> list[list[Line]]:
-    found: list[list[Line]] = []
+    paragraphs: list[list[Line]] = []
     for line in lines:
-        if not found or line.number - found[-1][-1].number > pitch:
-            found.append([])
-        found[-1].append(line)
-    return found
+        if not paragraphs or line.number - paragraphs[-1][-1].number > pitch:
+            paragraphs.append([])
+        paragraphs[-1].append(line)
+    return paragraphs
 
 
 def _pitch(sample: list[Line], rows: list[Line]) -> int:
@@ -259,9 +272,9 @@ def _draw_lines(paragraphs: list[list[Line]], card_cells: int | None) -> list[Li
     if is_card_a_line or (counts == board and (later or _count(first) != counts[0])):
         return [first]  # the first board follows with no blank line
     if later:
-        own, boards_own = (separator_of(line.text) for line in (first, later[0][0]))
-        wrapped = all(separator_of(line.text) == own or _count(line) == 1 for line in rest)
-        unlike_a_board = own != boards_own or _count(first) == 1 != board[0]
+        separator, board_separator = (separator_of(line.text) for line in (first, later[0][0]))
+        wrapped = all(separator_of(line.text) == separator or _count(line) == 1 for line in rest)
+        unlike_a_board = separator != board_separator or _count(first) == 1 != board[0]
         if wrapped and (
             unlike_a_board or min(_count(first), *counts[:-1], counts[0]) > 2 * board[0]
         ):
@@ -274,23 +287,23 @@ def _draw_lines(paragraphs: list[list[Line]], card_cells: int | None) -> list[Li
 def _draws(lines: list[Line]) -> NDArray[np.int64]:
     if len(lines) == 1 and re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,18})*", lines[0].text):
         return np.array(lines[0].text.split(","), np.int64)
-    found = []
+    draws = []
     for line in lines:
         bare = _CALL.sub(r"\1-", _LABEL.sub(lambda label: " " * len(label[0]), line.text))
         if re.fullmatch(r'\s*"[^"]*"[\s,;]*', bare):  # all in one spreadsheet cell
             bare = bare.replace('"', " ")
         separator = separator_of(bare.rstrip(" \t,;"))
         fields = Fields.of([trimmed(Line(line.number, bare.rstrip(" \t,;")), separator)], separator)
-        found.append(integers(fields, {}, "a draw"))
-    return np.concatenate(found)
+        draws.append(integers(fields, {}, "a draw"))
+    return np.concatenate(draws)
 
 
 def _refuse_gaps_as_blanks(board: list[Line]) -> None:
     """A ticket that shows its blanks by spacing alone would be read with its columns shifted."""
     texts = [trimmed(line, " ").text for line in board]
-    spans = [[found.span() for found in re.finditer(r"\S+", text)] for text in texts]
-    for line, own in zip(board, spans, strict=True):
-        for (_, end), (start, _) in pairwise(own):
+    spans = [[match.span() for match in re.finditer(r"\S+", text)] for text in texts]
+    for line, line_spans in zip(board, spans, strict=True):
+        for (_, end), (start, _) in pairwise(line_spans):
             under = (s for row in spans for s in row if end < s[0] and s[1] < start)
             if start - end > 3 and next(under, None):
                 cause = "this gap lines up with a number in another row; write - for a blank"
@@ -354,7 +367,7 @@ def read_game(reading: Reading, scratch: Path, options: BingoOptions) -> Game:
 
 
 def read_draws(reading: Reading, options: BingoOptions) -> NDArray[np.int64]:
-    """A file of nothing but draws: on one line, on several, or one to a line."""
+    """Read a file of nothing but draws: on one line, on several, or one to a line."""
     text = Text(reading, options.encoding)
     if not (start := _lines(text)):
         raise InputError("there are no draws", text.sample[0].number, 1)
@@ -371,7 +384,7 @@ def read_draws(reading: Reading, options: BingoOptions) -> NDArray[np.int64]:
 def read_cards(
     reading: Reading, draws: NDArray[np.int64], scratch: Path, options: BingoOptions
 ) -> Game:
-    """A file of nothing but boards."""
+    """Read a file of nothing but boards."""
     text = Text(reading, options.encoding, sample_lines=1000)
     if not (rows := _lines(text)):
         raise InputError("there are no cards", text.sample[0].number, 1)
@@ -391,7 +404,7 @@ def _read_boards(
     reading, card = text.reading, options.card
     guess = max(";\t,| ", key=[separator_of(line.text) for line in rows[:9]].count)
     separator = SEPARATORS.get(options.input_format, guess)
-    reading.form["format"] = next(name for name, each in SEPARATORS.items() if each == separator)
+    reading.form["format"] = next(name for name, mark in SEPARATORS.items() if mark == separator)
     if separator == " ":
         _refuse_gaps_as_blanks(_paragraphs(rows, pitch)[0][:9])
     if not card:
@@ -407,11 +420,11 @@ def _read_boards(
     shapes, spool = Shapes(pitch, separator, card), Spool(scratch / "boards", reading.limits)
     parse = partial(_parse_rows, separator=separator, markers=markers, width=width)
     has_zero = False
-    for each in in_threads(parse, text.chunks_from(rows[0].number), min(machine.cores(), 4)):
-        if len(each.numbers):
-            shapes.add(each)
-            has_zero = has_zero or (not markers and 0 not in draws and not each.values.all())
-            spool.append(each.values.reshape(-1, card[1] if card else shapes.width))
+    for parsed in in_threads(parse, text.chunks_from(rows[0].number), min(machine.cores(), 4)):
+        if len(parsed.numbers):
+            shapes.add(parsed)
+            has_zero = has_zero or (not markers and 0 not in draws and not parsed.values.all())
+            spool.append(parsed.values.reshape(-1, card[1] if card else shapes.width))
     game = Game(draws, spool, shapes.finish(rows[0].number))
     if has_zero:
         _refuse_zero_for_no_number(game, rows[0].number)

@@ -12,7 +12,10 @@ from gridlake.transforms.bingo.marks import NEVER, marked_cells
 
 
 def find_completing_turns(turn_at: Array, line: Sequence[int], out: Array) -> None:
-    """`turn_at` has a row for each place. A line with no number is never complete."""
+    """Write to `out` the turn on which each board completes a line.
+
+    `turn_at` has a row for each place. A line with no number is never complete.
+    """
     out[:] = 0
     for place in line:
         np.maximum(out, turn_at[place], out=out)

@@ -36,13 +36,13 @@ def marked_cells(tables: StoredTables, band: Band) -> tuple[pl.DataFrame, Array]
     """A band's cells, and the turn that marks each."""
     no_number = pl.when(pl.col("kind") == "free").then(FREE).otherwise(BLANK)
     cells = tables.between("cells", "board", band.top + 1, band.bottom)
-    found = (
+    coded = (
         cells.with_columns(code=pl.col("value").fill_null(no_number))
         .drop("run_id", "job", "input")
         .collect()
     )
     draws = tables.scan("draws").sort("turn").collect()["value"]
-    return found, marking_turns(found["code"].to_numpy(), draws.to_numpy())
+    return coded, marking_turns(coded["code"].to_numpy(), draws.to_numpy())
 
 
 def _write_band(run: Run, band: Band) -> None:

@@ -28,9 +28,11 @@ def paint(canvas: RunCanvas) -> str:
     marked = {(row, col) for row, col, value, kind in rows if kind == "free" or value in called}
     drawn = {(row, col) for row, col, value, _ in rows if value in called}
     complete: set[tuple[int, int]] = set()
-    for line in run.tables.scan("patterns").collect().partition_by("line") if win else ():
-        places = set(line.select("row", "col").rows()) - blank
-        complete |= places if places <= marked and places & drawn else set()
+    if win:
+        for line in run.tables.scan("patterns").collect().partition_by("line"):
+            places = set(line.select("row", "col").rows()) - blank
+            if places <= marked and places & drawn:
+                complete |= places
 
     digits = max(4, *(len(str(value)) for _, _, value, _ in rows))
     pixels = min(axes.bbox.width / width, axes.bbox.height / height)  # of a cell

@@ -30,7 +30,7 @@ class Rules:
     need: int
 
     def board_size(self, game: Game) -> int:
-        """In cells. Ten of the lines that a board needs take as much memory as a cell."""
+        """A board's size in memory, in cells. Ten of the lines that it needs count as a cell."""
         return game.height * game.width + min(self.need, len(self.lines)) // 10
 
 
@@ -95,7 +95,7 @@ def _settle(
 
 
 class Standing(NamedTuple):
-    """For each turn on which some of a band's boards win."""
+    """How a band's winners rank, for each turn on which some of its boards win."""
 
     place: Array
     ahead: Array  # the other bands' boards that come before them in `win_order`
@@ -119,8 +119,8 @@ def _standings(winners: Sequence[tuple[Array, Array]]) -> list[Standing]:
     ahead[order] = before
     cuts = np.cumsum([len(turns) for turns, _ in winners])[:-1]
     return [
-        Standing(places, all_ahead - (own.cumsum() - own))
-        for places, all_ahead, own in zip(
+        Standing(places, all_ahead - (counts.cumsum() - counts))
+        for places, all_ahead, counts in zip(
             *(np.split(column, cuts) for column in (place, ahead, count)), strict=True
         )
     ]

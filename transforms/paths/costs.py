@@ -67,10 +67,9 @@ def _moves(run: Run) -> list[Direction]:
     _, width = run.tables.shape
     rows = run.tables.scan("moves").sort("down", "across", "row").collect()
     moves = []
-    for (down, across), own in rows.group_by("down", "across", maintain_order=True):
-        halves = (
-            None if own["length"].has_nulls() else np.pad(own["length"].to_numpy() / 2, 1, "edge")
-        )
+    for (down, across), of_move in rows.group_by("down", "across", maintain_order=True):
+        lengths = of_move["length"]
+        halves = None if lengths.has_nulls() else np.pad(lengths.to_numpy() / 2, 1, "edge")
         moves.append(Direction(down, across, down * (width + 2) + across, halves))
     return moves
 
@@ -94,17 +93,18 @@ def _audit(terrain: Terrain, band: Band) -> None:
         rows = slice(band.top + 1 + down, band.bottom + 1 + down)
         return rows, slice(1 + across, terrain.stride - 1 + across)
 
-    own = shifted(0, 0)
-    so_far, behind = np.where(cost[own] == WALL, UNREACHED, cost[own]), friction[own].astype(float)
+    here = shifted(0, 0)
+    so_far = np.where(cost[here] == WALL, UNREACHED, cost[here])
+    behind = friction[here].astype(float)
     for bit, move in enumerate(terrain.moves):
         ahead = shifted(move.down, move.across)
         price = friction[ahead]
         if move.half_lengths is not None:
             price = behind + price
-            price *= move.half_lengths[own[0], None]
+            price *= move.half_lengths[here[0], None]
         is_lower = so_far + price < cost[ahead]
         if terrain.forbidden is not None:
-            is_lower &= terrain.forbidden.reshape(cost.shape)[own] & (1 << bit) == 0
+            is_lower &= terrain.forbidden.reshape(cost.shape)[here] & (1 << bit) == 0
         if is_lower.any():
             row, col = np.argwhere(is_lower)[0] + (band.top + move.down, move.across)
             raise AuditError(
@@ -114,9 +114,11 @@ def _audit(terrain: Terrain, band: Band) -> None:
 
 
 def _write_band(run: Run, cost: Array, band: Band) -> None:
-    own = cost[band.top + 1 : band.bottom + 1, 1:-1].ravel()
-    cells = pl.DataFrame({**dense.positions(band.top, band.rows, cost.shape[1] - 2), "cost": own})
-    is_reached = (own != WALL) & (own != UNREACHED)
+    band_costs = cost[band.top + 1 : band.bottom + 1, 1:-1].ravel()
+    cells = pl.DataFrame(
+        {**dense.positions(band.top, band.rows, cost.shape[1] - 2), "cost": band_costs}
+    )
+    is_reached = (band_costs != WALL) & (band_costs != UNREACHED)
     run.write("costs", cells if is_reached.all() else cells.filter(is_reached), band.number)
 
 

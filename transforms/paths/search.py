@@ -69,7 +69,7 @@ class Terrain:
         return any(half is not None and (half != half[0]).any() for half in halves)
 
     def current(self, cells: Cells) -> Cells:
-        """Without those that have fallen since, and so have joined the front again."""
+        """The cells without those that have fallen since, and so have joined the front again."""
         return cells.where(self.cost.take(cells.places) == cells.costs)
 
     def offer(self, places: Array, taken_up_to: float) -> tuple[list[Cells], int]:
@@ -114,21 +114,22 @@ class Terrain:
         heap = sorted(zip(cells.costs.tolist(), cells.places.tolist(), strict=True))
         walked = 0
         while heap and heap[0][0] <= up_to and walked < _LONGEST_WALK:
-            own, place = heapq.heappop(heap)
-            if own != cost[place]:
+            so_far, place = heapq.heappop(heap)
+            if so_far != cost[place]:
                 continue
             walked += 1
             for bit, offset, half_lengths in moves:
-                before = cost[ahead := place + offset]
-                if before > own and not (forbidden and forbidden[place] & bit):
+                ahead = place + offset
+                before = cost[ahead]
+                if before > so_far and not (forbidden and forbidden[place] & bit):
                     price = friction[ahead]
                     if half_lengths:
                         price = (friction[place] + price) * half_lengths[place // self.stride]
-                    if own + price < before:
-                        cost[ahead] = own + price
-                        heapq.heappush(heap, (own + price, ahead))
+                    if so_far + price < before:
+                        cost[ahead] = so_far + price
+                        heapq.heappush(heap, (so_far + price, ahead))
         places = np.array([place for _, place in heap], np.int64)
-        return Cells(places, np.array([own for own, _ in heap], float)), walked
+        return Cells(places, np.array([so_far for so_far, _ in heap], float)), walked
 
 
 class _Front:
@@ -143,7 +144,8 @@ class _Front:
 
     def add(self, parts: list[Cells]) -> None:
         cells = _joined([self.near, *parts])
-        if (is_far := cells.costs > self.horizon).any():
+        is_far = cells.costs > self.horizon
+        if is_far.any():
             self.piles[-1][1].append(cells.where(is_far))
             cells = cells.where(~is_far)
         self.near = cells
@@ -159,7 +161,7 @@ class _Front:
         self.most_near = max(2 * len(self.near.costs), _FEW)
 
     def least_cost(self, reach: float) -> float | None:
-        """None if the front is empty. All cells within `reach` of it are then near."""
+        """The front's least cost, or None if it is empty. Cells within `reach` are then near."""
         least = self.near.costs.min(initial=np.inf)
         while self.piles and least + reach > self.horizon:
             self.horizon, parts = self.piles.pop()

@@ -30,7 +30,7 @@ class Rule:
 
 
 def neighbour_counts(rimmed: Array, neighbours: int) -> Array:
-    """For the cells within the rim of a 2-D array of 0 and 1."""
+    """Count the occupied neighbours of each cell within the rim of a 2-D array of 0 and 1."""
     beside = rimmed[:, :-2] + rimmed[:, 2:]
     vertical = beside + rimmed[:, 1:-1] if neighbours == 8 else rimmed[:, 1:-1]
     counts: Array = beside[1:-1] + vertical[:-2] + vertical[2:]
@@ -49,6 +49,7 @@ def start(occupied: Array, rule: Rule) -> tuple[Array, Array]:
 
 
 def standing(spare: Array) -> int:
+    """How many occupied cells are left."""
     return int(np.count_nonzero(spare >= 0))
 
 
@@ -98,12 +99,12 @@ class Removed:
 
     @property
     def last_round(self) -> int:
-        """0 if no cell was removed."""
+        """The last round that removed a cell, or 0 if none did."""
         filled = np.flatnonzero(self.sizes)
         return self.first_round + int(filled[-1]) if len(filled) else 0
 
     def columns(self, stride: int) -> dict[str, pl.Series]:
-        """Those of the table `removals`."""
+        """The columns of the table `removals`."""
         cells = np.frombuffer(self.cells, np.int64)
         row, col = np.empty((2, len(cells)), np.int32)
         for start in range(0, len(cells), _CACHED):

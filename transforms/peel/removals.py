@@ -163,11 +163,11 @@ def removals(run: Run, options: PeelOptions, grid: Grid) -> ManifestUpdate:
     halo = max(bands[0].rows // 16, 2) if len(bands) > 1 else None
     windows = [BandWithHalo(band, halo, grid.height) for band in bands]
     results = run.map("removals", partial(_peel_band, run, options, grid), windows)
-    occupied = sum(each.occupied for each in results)
-    removed = sum(each.removed for each in results)
-    remaining = sum(each.remaining for each in results)
-    rounds = max(each.last_round for each in results)
-    has_tail = any(each.goes_on for each in results)
+    occupied = sum(result.occupied for result in results)
+    removed = sum(result.removed for result in results)
+    remaining = sum(result.remaining for result in results)
+    rounds = max(result.last_round for result in results)
+    has_tail = any(result.goes_on for result in results)
     if halo and has_tail:
         spare, front = _gathered(results, stride, run.folder / "spare")
         later = fronts.rounds(spare, front, stride, options.neighbours)
@@ -178,11 +178,12 @@ def removals(run: Run, options: PeelOptions, grid: Grid) -> ManifestUpdate:
     run.write_row(
         "summary",
         occupied=occupied,
-        accessible=sum(each.accessible for each in results),
+        accessible=sum(result.accessible for result in results),
         removed=removed,
         remaining=remaining,
         rounds=rounds,
     )
     # `exchanges` and `stints` are the manifest's released names for the phases and their tasks.
-    work = {"bands": len(bands), "exchanges": 1 + has_tail, "stints": len(bands) + has_tail}
+    tails = 1 if has_tail else 0
+    work = {"bands": len(bands), "exchanges": 1 + tails, "stints": len(bands) + tails}
     return ManifestUpdate(work=work)

@@ -31,7 +31,7 @@ class Backdrop(NamedTuple):
 def _read(run: StoredRun, path: Path, chosen: Callable[[Extent], Window]) -> Backdrop:
     given, extents = run.manifest.parameters, []
     keys: dict[str, Any] = {
-        each.name: given.get(each.name, each.default) for each in GridOptions.declared()
+        option.name: given.get(option.name, option.default) for option in GridOptions.declared()
     }
     keys["classes"] = None
     options = GridOptions(**keys)
@@ -40,13 +40,13 @@ def _read(run: StoredRun, path: Path, chosen: Callable[[Extent], Window]) -> Bac
         extents.append(extent)
         rows, cols = chosen(extent)
         whole_rows = (read(range(row, row + 1), range(cols.start, cols.stop)) for row in rows)
-        cells.append(np.vstack([each[:, :: cols.step].astype(np.uint32) for each in whole_rows]))
+        cells.append(np.vstack([codes[:, :: cols.step].astype(np.uint32) for codes in whole_rows]))
 
     reading = Reading(path, Limits())
     reading.sidecars = sidecars.find(reading, options.input_format)[0]
     with tempfile.TemporaryDirectory() as scratch:
         grid = read_grid(reading, Path(scratch), options, cutter=cutter)
-        if entries := [Entry(*each) for each in given.get("classes") or ()]:
+        if entries := [Entry(*entry) for entry in given.get("classes") or ()]:
             grid = Classes(grid, [Entry("*", "", ""), *entries]).applied([])
         return Backdrop(extents[0], grid.codes(0, grid.height), grid.values, grid.palette)
 

@@ -17,24 +17,24 @@ def _count_band(ruler: Ruler, saved: Saved[Patches]) -> pl.DataFrame:
     """The fences between two classes, each counted from its western or northern side."""
     patches, counts = saved.load(), []
     kind, names = patches.kind[patches.grid], patches.kinds
-    own = np.ascontiguousarray(kind[OWN, OWN])
+    here = np.ascontiguousarray(kind[OWN, OWN])
     for facing, face, counted, other in _FENCES:
         beyond = np.ascontiguousarray(kind[BEYOND[facing]])
-        at = np.flatnonzero((own != beyond) & (own > 0) & (beyond > 0))
-        one = own.take(at)
+        at = np.flatnonzero((here != beyond) & (here > 0) & (beyond > 0))
+        one = here.take(at)
         fences = pl.DataFrame({"pair": one.astype(np.int64) << 32 | beyond.take(at)})
         sums = {counted: pl.len().cast(pl.Int64)}
         if isinstance(ruler, Ground):
-            rows = at // own.shape[1] + patches.band.top + names["row_offset"].to_numpy()[one - 1]
+            rows = at // here.shape[1] + patches.band.top + names["row_offset"].to_numpy()[one - 1]
             fences = fences.with_columns(ground_length=ruler.sizes[face][rows])
             sums["ground_length"] = pl.sum("ground_length")
         counts.append(
             fences.group_by("pair").agg(**sums).with_columns(pl.lit(0, pl.Int64).alias(other))
         )
-    found = pl.concat(counts, how="diagonal")
-    ones, others = (names[each - 1] for each in np.divmod(found["pair"].to_numpy(), 1 << 32))
+    pairs = pl.concat(counts, how="diagonal")
+    ones, others = (names[kinds - 1] for kinds in np.divmod(pairs["pair"].to_numpy(), 1 << 32))
     return (
-        found.drop("pair")
+        pairs.drop("pair")
         .with_columns(zone=ones["zone"], value=ones["value"], neighbour=others["value"])
         .filter(ones["zone"].eq_missing(others["zone"]))
     )
@@ -56,14 +56,17 @@ def _share_out(run: Run, shares: int, saved: Saved[pl.DataFrame]) -> list[Saved[
 
 @step(writes=["class_adjacency"])
 def class_adjacency(run: Run, layout: Layout) -> None:
-    """A map of very many values or zones is summed in shares, so that each fits in memory."""
+    """Count the fences between classes.
+
+    A map of very many values or zones is summed in shares, so that each fits in memory.
+    """
     bands = run.map("class_adjacency", partial(_save_band, run, layout.ruler), layout.patches)
     most = min(max(run.memory // _BYTES_PER_PAIR, _LEAST_ROWS), _PART_ROWS)
     shares = sum(rows for rows, _ in bands) // most + 1
     by_band = [_share_out(run, shares, saved) for _, saved in bands]
     for number, share in enumerate(zip(*by_band, strict=True)):
         summed = (
-            pl.concat(each.load() for each in share).group_by("zone", "value", "neighbour").sum()
+            pl.concat(saved.load() for saved in share).group_by("zone", "value", "neighbour").sum()
         )
         if not isinstance(layout.ruler, Ground):
             summed = summed.with_columns(ground_length=None)

@@ -42,13 +42,13 @@ class _Line:
         self.before = self.last[(changes - 1).clip(0)].repeat(lengths)
         self.after = self.first[np.concatenate((changes[1:], [-1]))].repeat(lengths)
 
-    def gaps(self, first: Array, last: Array, own: Array, down: int) -> Array:
+    def gaps(self, first: Array, last: Array, patch: Array, down: int) -> Array:
         """The columns from some spans to the closest foreign span `down` rows below each."""
         first, last = first + down * self.pitch, last + down * self.pitch
         at = self.last.searchsorted(first)
-        start = np.where(self.patch[at] == own, self.after[at], self.first[at])
+        start = np.where(self.patch[at] == patch, self.after[at], self.first[at])
         at -= 1
-        end = np.where(self.patch[at] == own, self.before[at], self.last[at])
+        end = np.where(self.patch[at] == patch, self.before[at], self.last[at])
         return np.asarray(np.minimum(start - last, first - end))
 
 
@@ -68,25 +68,25 @@ def in_the_rows_nearby(
     line, height = _Line(spans, kind, width), least_height(ruler, map_rows)
     first = line.first[looking + 1]
     last = line.last[looking + 1]
-    own = spans.patch[looking]
+    patch = spans.patch[looking]
     row = map_rows[looking]
     for away in range(min(NEAR_ROWS, np.ptp(spans.row)) + 1):
         for down in {-away, away}:
             if down:
-                gap = line.gaps(first, last, own, down)
+                gap = line.gaps(first, last, patch, down)
             else:
                 gap = np.minimum(line.after[looking + 1] - last, first - line.before[looking + 1])
-            found = np.flatnonzero(gap < width)
-            at, gap = row[found], gap[found].clip(0)
-            np.minimum.at(best, own[found], ruler.distance(gap, ruler.y(at), ruler.y(at + down)))
-        going_on = np.flatnonzero(best[own] > (away + 1) * height)
+            seen = np.flatnonzero(gap < width)
+            at, gap = row[seen], gap[seen].clip(0)
+            np.minimum.at(best, patch[seen], ruler.distance(gap, ruler.y(at), ruler.y(at + down)))
+        going_on = np.flatnonzero(best[patch] > (away + 1) * height)
         if not len(going_on):
             break
-        first, last, own, row = first[going_on], last[going_on], own[going_on], row[going_on]
+        first, last, patch, row = first[going_on], last[going_on], patch[going_on], row[going_on]
 
 
 def least_height(ruler: Ruler, map_rows: Array) -> float:
-    """From one row's centres to the next's, anywhere near some rows."""
+    """The least distance from one row's centres to the next's, anywhere near some rows."""
     return ruler.least_height(int(map_rows.min()) - NEAR_ROWS, int(map_rows.max()) + NEAR_ROWS)
 
 
@@ -121,13 +121,14 @@ def _tree(spans: Spans, group: Array) -> list[_Level]:
     place = _interleaved(spans.row) << 1 | _interleaved((spans.first + spans.last) // 2)
     order = np.lexsort((place, group))
     row, first, last, region = spans.at(order)
-    own, alone = Boxes(row, row, first, last), np.arange(len(order))
-    levels = [
-        _Level(
-            own, own, region, np.zeros(len(order), bool), group[order], alone, np.ones_like(alone)
-        )
-    ]
-    while not (is_first := is_first_of_its_kind((below := levels[-1]).group)).all():
+    leaves, alone = Boxes(row, row, first, last), np.arange(len(order))
+    none_mixed = np.zeros(len(order), bool)
+    levels = [_Level(leaves, leaves, region, none_mixed, group[order], alone, np.ones_like(alone))]
+    while True:
+        below = levels[-1]
+        is_first = is_first_of_its_kind(below.group)
+        if is_first.all():
+            return levels
         at = np.arange(len(is_first))
         starts = np.flatnonzero((at - np.maximum.accumulate(at * is_first)) % _CHILDREN == 0)
         children, ends = np.diff(starts, append=len(at)), (np.minimum, np.maximum) * 2
@@ -138,25 +139,24 @@ def _tree(spans: Spans, group: Array) -> list[_Level]:
         is_mixed = np.logical_or.reduceat(differs, starts)
         sample = below.sample.at(starts), below.region[starts]
         levels.append(_Level(boxes, *sample, is_mixed, below.group[starts], starts, children))
-    return levels
 
 
 def _descend(
     ruler: Ruler, ours: list[_Level], theirs: list[_Level], one: Array, other: Array, best: Array
 ) -> None:
     """`one` and `other` are pairs of nodes, in the last levels of the two trees."""
-    own, sought = ours[-1], theirs[-1]
-    patch, is_foreign = own.group[one], own.region[one] != sought.region[other]
-    near, far = own.sample.at(one[is_foreign]), sought.sample.at(other[is_foreign])
-    found = ruler.distance(ruler.cols_apart(near, far), ruler.y(near.top), ruler.y(far.top))
-    np.minimum.at(best, patch[is_foreign], found)
+    seeking, sought = ours[-1], theirs[-1]
+    patch, is_foreign = seeking.group[one], seeking.region[one] != sought.region[other]
+    near, far = seeking.sample.at(one[is_foreign]), sought.sample.at(other[is_foreign])
+    distance = ruler.distance(ruler.cols_apart(near, far), ruler.y(near.top), ruler.y(far.top))
+    np.minimum.at(best, patch[is_foreign], distance)
     if len(ours) == len(theirs) == 1:
         return
-    may_be_nearer = ruler.at_least(own.boxes.at(one), sought.boxes.at(other)) < best[patch]
+    may_be_nearer = ruler.at_least(seeking.boxes.at(one), sought.boxes.at(other)) < best[patch]
     kept = np.flatnonzero(may_be_nearer & (is_foreign | sought.is_mixed[other]))
     for start in range(0, len(kept), _PAIRS_AT_ONCE):
         some = kept[start : start + _PAIRS_AT_ONCE]
-        children, pair = ranges(own.first_child[one[some]], own.children[one[some]])
+        children, pair = ranges(seeking.first_child[one[some]], seeking.children[one[some]])
         others, pair = ranges(
             sought.first_child[other[some]][pair], sought.children[other[some]][pair]
         )
@@ -165,17 +165,17 @@ def _descend(
 
 def by_trees(
     ruler: Ruler,
-    own: Spans,
+    seeking: Spans,
     patch: Array,
     sought: Spans,
     kind: Array,
     kind_of_patch: Array,
     best: Array,
 ) -> None:
-    """Lower `best`, by `patch`, to the distance from the `own` spans to those sought of its kind.
+    """Lower `best`, by `patch`, to the distance from the `seeking` spans to those of its kind.
 
     The spans have the map's rows, and their regions in place of patches.
     """
-    ours, theirs = _tree(own, patch), _tree(sought, kind)
+    ours, theirs = _tree(seeking, patch), _tree(sought, kind)
     roots = theirs[-1].group.searchsorted(kind_of_patch[ours[-1].group])
     _descend(ruler, ours, theirs, np.arange(len(roots)), roots, best)

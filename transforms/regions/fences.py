@@ -18,12 +18,12 @@ def facing_column(name: str, rows: int) -> pl.Series:
 
 def _write_band(run: Run, band: Band) -> None:
     labels = labels_of(run.tables, band)
-    own, frames = np.ascontiguousarray(labels[OWN, OWN]), []
+    here, frames = np.ascontiguousarray(labels[OWN, OWN]), []
     for facing, beyond in BEYOND.items():
-        at = np.flatnonzero((own != labels[beyond]) & (own > 0))
-        row, col = divided(at, own.shape[1])
+        at = np.flatnonzero((here != labels[beyond]) & (here > 0))
+        row, col = divided(at, here.shape[1])
         columns = {"row": row + band.top, "col": col, "facing": facing_column(facing, len(at))}
-        frames.append(pl.DataFrame({**columns, "region": own.take(at)}))
+        frames.append(pl.DataFrame({**columns, "region": here.take(at)}))
     run.write("fences", pl.concat(frames, rechunk=True), band.number)
 
 

@@ -22,21 +22,21 @@ def _as_stored(sizes: pl.DataFrame, ruler: Ruler) -> pl.DataFrame:
 def _write_band(run: Run, ruler: Ruler, saved: Saved[Patches]) -> pl.DataFrame:
     """Write the patches that lie within a band. Gives its share of the others."""
     patches = saved.load()
-    spans, own = patches.spans(), patches.grid[OWN, OWN]
+    spans, here = patches.spans(), patches.grid[OWN, OWN]
     rows, count = patches.map_rows(spans), patches.frame.height + 1
     perimeter = 2 * ruler.heights(rows)
     for facing, face in (("north", "top_face"), ("south", "bottom_face")):
-        is_fenced = (own != patches.grid[BEYOND[facing]]) & (own > 0)
+        is_fenced = (here != patches.grid[BEYOND[facing]]) & (here > 0)
         widths = ruler.sizes[face][rows] if isinstance(ruler, Ground) else ruler.widths(rows)
         perimeter += spans.sums(is_fenced, patches.band.top) * widths
-    found = patches.frame.with_columns(
+    sizes = patches.frame.with_columns(
         ground_area=np.bincount(spans.patch, spans.length * ruler.areas(rows), count)[1:],
         ground_perimeter=np.bincount(spans.patch, perimeter, count)[1:] * ruler.metres,
     ).cast({"ground_area": pl.Float64, "ground_perimeter": pl.Float64})
     run.write(
-        "ground_sizes", _as_stored(found.filter(patches.lies_within), ruler), patches.band.number
+        "ground_sizes", _as_stored(sizes.filter(patches.lies_within), ruler), patches.band.number
     )
-    return found.filter(patches.crosses).select(_COLUMNS)
+    return sizes.filter(patches.crosses).select(_COLUMNS)
 
 
 @step(writes=["ground_sizes"])

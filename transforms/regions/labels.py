@@ -67,18 +67,22 @@ def _joins(run: Run, rims: list[Saved[Rim]], connectivity: int, at_once: int) ->
     """Join a few rims at a time, and then the rims of what has been joined, up to a single one."""
     taller, outer_rims = [], []
     for start in range(0, len(rims), at_once):
-        joined = join([each.load() for each in rims[start : start + at_once]], connectivity)
+        joined = join([rim.load() for rim in rims[start : start + at_once]], connectivity)
         if len(rims) <= at_once:
             return list(map(run.save, hand_down(joined, None)))
         taller.append(run.save(joined))
         outer_rims.append(run.save(outer_rim(joined)))
     outer = zip(taller, _joins(run, outer_rims, connectivity, at_once), strict=True)
-    return [run.save(each) for tall, own in outer for each in hand_down(tall.load(), own.load())]
+    return [
+        run.save(joins)
+        for tall, outer_joins in outer
+        for joins in hand_down(tall.load(), outer_joins.load())
+    ]
 
 
 @step()
 def seams(run: Run, options: RegionsOptions, grid: Grid, pieces: Pieces) -> Stitched:
-    if not (rims := [each.rim for each in pieces.bands if each.rim]):
+    if not (rims := [band.rim for band in pieces.bands if band.rim]):
         return Stitched([(pieces.bands[0], None)])
     fitting = run.memory // (4 * BYTES_PER_CELL * grid.width)
     joins = _joins(run, rims, options.connectivity, at_once=min(max(fitting, 2), _MOST_RIMS))
@@ -86,11 +90,12 @@ def seams(run: Run, options: RegionsOptions, grid: Grid, pieces: Pieces) -> Stit
 
 
 def _write_band(run: Run, grid: Grid, task: tuple[LabelledBand, Saved[Joins] | None]) -> None:
-    own, joins = task
-    band = own.band
-    region, wholes = finish(own.labelled.load(), joins.load() if joins else None)
+    labelled_band, joins = task
+    band = labelled_band.band
+    region, wholes = finish(labelled_band.labelled.load(), joins.load() if joins else None)
     cells = {**dense.positions(band.top, band.rows, grid.width), "region": region}
-    if not (is_labelled := region > 0).all():
+    is_labelled = region > 0
+    if not is_labelled.all():
         cells = {name: column.filter(is_labelled) for name, column in cells.items()}
     run.write("labels", cells, band.number)
     code, zones = wholes["code"], {"region": wholes["region"].clear(), "zone": pl.Series([])}

@@ -84,25 +84,25 @@ def _look_nearby(run: Run, ruler: Ruler, saved: Saved[Patches]) -> _Searched:
     placed = Spans(rows, spans.first, spans.last, patches.by_patch("region")[spans.patch])
     classes, opened = _groups(placed, kind), _groups(placed.at(left), spans.patch[left])
 
-    found = patches.frame.with_columns(distance=best[1:])
+    measured = patches.frame.with_columns(distance=best[1:])
     is_open = pl.Series(np.bincount(opened["key"], minlength=len(best))[1:] > 0)
     run.write(
         "nearest",
-        found.filter(patches.lies_within, ~is_open, pl.col("distance").is_finite()),
+        measured.filter(patches.lies_within, ~is_open, pl.col("distance").is_finite()),
         band.number,
     )
-    own = found[opened["key"] - 1]
+    still_open = measured[opened["key"] - 1]
     return _Searched(
         number=band.number,
         spans=run.save(placed),
         classes=run.save(classes.hstack(patches.kinds[classes["key"] - 1].select(_CLASS))),
         open_spans=run.save(placed.at(left)),
         open_patches=run.save(
-            opened.hstack(patches.kinds[own["kind"] - 1].select(_CLASS)).hstack(
-                own.select("region", "distance")
+            opened.hstack(patches.kinds[still_open["kind"] - 1].select(_CLASS)).hstack(
+                still_open.select("region", "distance")
             )
         ),
-        crossing=found.filter(patches.crosses).select("region", "distance"),
+        crossing=measured.filter(patches.crosses).select("region", "distance"),
     )
 
 
@@ -130,16 +130,17 @@ def _look_far(
     )
     pairs = pairs.with_columns(at_least=ruler.at_least(_boxes(pairs), _boxes(pairs, "_there")))
     pairs = pairs.filter(pairs["at_least"] < best[pairs["patch"].to_numpy()])
-    by_band, own = pairs.partition_by("band"), band.open_spans.load()
+    by_band, open_spans = pairs.partition_by("band"), band.open_spans.load()
     # The nearest bands come first, since what is found there spares the others.
     for there in sorted(
-        by_band, key=lambda each: (each["at_least"].min(), abs(each["band"][0] - band.number))
+        by_band,
+        key=lambda of_band: (of_band["at_least"].min(), abs(of_band["band"][0] - band.number)),
     ):
         there = there.filter(there["at_least"] < best[there["patch"].to_numpy()])
         if there.height:
             kind_of_patch = np.zeros(len(best), np.int64)
             kind_of_patch[there["patch"].to_numpy()] = there["key_there"].to_numpy()
-            ours = _spans_of(own, there, "", "patch")
+            ours = _spans_of(open_spans, there, "", "patch")
             theirs = _spans_of(
                 bands[there["band"][0]].load(), there.unique("key_there"), "_there", "key_there"
             )
@@ -153,26 +154,26 @@ def _shared_classes(searched: list[_Searched]) -> pl.DataFrame:
     They are told by a hash, since a million names would not fit. One too many does no harm.
     """
     code = (pl.col("zone").hash(1) ^ pl.col("value").hash(2)).alias("code")
-    ends = pl.concat(each.classes.load().select(code, "least", "most") for each in searched)
+    ends = pl.concat(band.classes.load().select(code, "least", "most") for band in searched)
     several = ends["code"].is_duplicated() | (ends["least"] != ends["most"])
     shared = ends.filter(several).filter(
         pl.min("least").over("code") != pl.max("most").over("code")
     )
     return pl.concat(
-        each.classes.load()
+        band.classes.load()
         .filter(code.is_in(shared["code"].implode()))
-        .with_columns(band=each.number)
-        for each in searched
+        .with_columns(band=band.number)
+        for band in searched
     )
 
 
 @step(writes=["nearest"])
 def nearest(run: Run, layout: Layout) -> None:
     searched = run.map("nearest", partial(_look_nearby, run, layout.ruler), layout.patches)
-    crossing = pl.concat(each.crossing for each in searched).group_by("region").min()
+    crossing = pl.concat(band.crossing for band in searched).group_by("region").min()
     known = run.save((_shared_classes(searched), crossing))
-    look = partial(_look_far, layout.ruler, [each.spans for each in searched], known)
-    found = pl.concat([crossing, *run.map("far", look, searched)]).group_by("region").min()
+    look = partial(_look_far, layout.ruler, [band.spans for band in searched], known)
+    least = pl.concat([crossing, *run.map("far", look, searched)]).group_by("region").min()
     run.write_parts(
-        "nearest", [found.filter(pl.col("distance").is_finite()).sort("region")], len(searched)
+        "nearest", [least.filter(pl.col("distance").is_finite()).sort("region")], len(searched)
     )

@@ -51,7 +51,7 @@ def _groups(count: int, one: Array, other: Array) -> tuple[Array, Array]:
 
 def _key(*columns: Array) -> Array:
     """One number that sorts as the columns do. There is room for one more than each's highest."""
-    return np.asarray(np.ravel_multi_index(columns, [int(each.max()) + 2 for each in columns]))
+    return np.asarray(np.ravel_multi_index(columns, [int(column.max()) + 2 for column in columns]))
 
 
 def _pieces(spans: Spans) -> tuple[Array, Array]:
@@ -97,7 +97,10 @@ def _counts(keys: Array) -> Array:
 
 
 def trace(spans: Spans) -> Outlines:
-    """The spans must be in the order of their patches, and then in reading order."""
+    """Trace the outlines of some regions.
+
+    The spans must be in the order of their patches, and then in reading order.
+    """
     piece_of_span, first_spans = _pieces(spans)
     piece, row = piece_of_span.repeat(2), spans.row.repeat(2)
     col = np.column_stack([spans.first, spans.last + 1]).ravel()

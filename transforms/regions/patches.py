@@ -36,10 +36,10 @@ def labels_of(tables: StoredTables, band: Band, halo: int = 1) -> Array:
 
 def contacts(labels: Array) -> Iterator[tuple[Array, Array]]:
     """The differing labels of each cell and the one east of it; then the one south of it."""
-    own = labels[OWN, OWN]
+    here = labels[OWN, OWN]
     for beyond in (labels[BEYOND["east"]], labels[BEYOND["south"]]):
-        differs = ((own != beyond) & (own > 0) & (beyond > 0)).ravel()
-        yield own.ravel().compress(differs), beyond.ravel().compress(differs)
+        differs = ((here != beyond) & (here > 0) & (beyond > 0)).ravel()
+        yield here.ravel().compress(differs), beyond.ravel().compress(differs)
 
 
 class Spans(NamedTuple):
@@ -52,7 +52,7 @@ class Spans(NamedTuple):
 
     @classmethod
     def of(cls, patch: Array, top: int) -> "Spans":
-        """From some rows, with the column of no patch on each side."""
+        """Find the spans of some rows, which have a column of no patch on each side."""
         cells = patch.ravel()
         starts = np.flatnonzero(cells[1:] != cells[:-1]).astype(np.int32) + 1
         owner = cells.take(starts)
@@ -62,7 +62,7 @@ class Spans(NamedTuple):
         return cls(row + top, col - 1, col - 2 + length, owner.take(kept))
 
     def at(self, chosen: Array | slice) -> "Spans":
-        return Spans(*(each[chosen] for each in self))
+        return Spans(*(column[chosen] for column in self))
 
     @property
     def length(self) -> Array:
@@ -75,10 +75,10 @@ class Spans(NamedTuple):
 
 
 def regions_in_rows(tables: StoredTables, top: int, bottom: int) -> pl.DataFrame:
-    """In the order of their ids, with their zones."""
+    """The regions that reach into some rows, in the order of their ids, with their zones."""
     ranges = {"min_row": (0, bottom - 1), "max_row": (top, tables.parameters["height"])}
-    found = tables.within("regions", ranges).select("region", "value", "^m(in|ax)_(row|col)$")
-    regions = found.sort("region").collect()
+    in_rows = tables.within("regions", ranges).select("region", "value", "^m(in|ax)_(row|col)$")
+    regions = in_rows.sort("region").collect()
     if not tables.parts.get("region_zones") or regions.is_empty():
         return regions.with_columns(zone=pl.lit(None, pl.String))
     zones = tables.between("region_zones", "region", *regions["region"][[0, -1]])
@@ -99,7 +99,7 @@ def with_offsets(tables: StoredTables, zoned: pl.DataFrame) -> pl.DataFrame:
 
 @dataclass(frozen=True)
 class Patches:
-    """The regions are numbered anew from 1 as *patches*, so that arrays by patch are short."""
+    """The regions of a band, numbered anew from 1 as *patches* to keep arrays by patch short."""
 
     band: Band
     halo: int
@@ -118,11 +118,11 @@ class Patches:
 
     @property
     def grid(self) -> Array:
-        """With one cell of halo all round."""
+        """Each cell's patch, with one cell of halo all round."""
         return self.padded[self.halo - 1 : self.halo + self.band.rows + 1]
 
     def spans(self) -> Spans:
-        """Those of the band itself."""
+        """The spans of the band itself, without its halo."""
         return Spans.of(self.grid[OWN], self.band.top)
 
     def by_patch(self, column: str) -> Array:
@@ -131,7 +131,7 @@ class Patches:
 
     @property
     def kind(self) -> Array:
-        """By patch."""
+        """The kind of each patch."""
         return self.by_patch("kind").astype(np.min_scalar_type(self.kinds.height))
 
     def map_rows(self, spans: Spans) -> Array:

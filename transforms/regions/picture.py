@@ -128,7 +128,8 @@ def _with_metric(drawn: _Map, by: str) -> pl.LazyFrame:
     run, known = drawn.run, []
     for table, key in _COLOURED_BY.items():
         columns = builtin.pipelines()["regions"].tables[table].own_columns
-        known += (names := [each.name for each in columns if each.type != "varchar"])
+        names = [column.name for column in columns if column.type != "varchar"]
+        known += names
         if by in names:
             rows = read_table(run.lake.folder(run.manifest), table).with_columns(shown=pl.col(by))
             figures = rows.with_columns(pl.col("^zone$").fill_null("")).select(key, "shown")
@@ -147,7 +148,7 @@ def _outlined(
     """Enlarge an image, and darken it where two regions meet: the more, the larger its cells."""
     scale = max(1, maps.PIXELS // max(labels.shape))
     image, labels, zones = (
-        each.repeat(scale, 0).repeat(scale, 1) for each in (image, labels, zones)
+        array.repeat(scale, 0).repeat(scale, 1) for array in (image, labels, zones)
     )
     if has_patches:
         edge = _borders(labels, on_both_sides=scale >= 12)
@@ -175,12 +176,12 @@ def paint(canvas: RunCanvas) -> str:
             .collect()
         )
         if scale:
-            own = np.asarray(scale.to_rgba(shown["shown"].to_numpy()))[:, :3]
+            region_colours = np.asarray(scale.to_rgba(shown["shown"].to_numpy()))[:, :3]
         else:
             order = shown["value"].cast(pl.Enum(list(colours))).to_physical().to_numpy()
-            own = np.reshape(list(colours.values()), (-1, 3))[order]
+            region_colours = np.reshape(list(colours.values()), (-1, 3))[order]
         at = np.searchsorted(seen, labels, side="right")
-        image = np.vstack([to_rgb(NO_DATA), own])[at]
+        image = np.vstack([to_rgb(NO_DATA), region_colours])[at]
         if backdrop := drawn.backdrop:  # pale, so that the zones stand out
             around = np.array(
                 [colours.get(value or "", to_rgb(NO_DATA)) for value in backdrop.values]

@@ -75,12 +75,12 @@ def _measures(tables: StoredTables, first: int, last: int) -> pl.DataFrame:
         rows = tables.between(table, "region", first, last)
         return rows.drop(*(column.name for column in STAMP), *left_out)
 
-    found = of("regions")
+    measures = of("regions")
     if "region_zones" in tables.parts:
-        found = of("region_zones").join(found, "region")
+        measures = of("region_zones").join(measures, "region")
     if "patch_metrics" in tables.parts:
-        found = found.join(of("patch_metrics", "zone", "value", "number"), "region", "left")
-    return found.sort("region").collect()
+        measures = measures.join(of("patch_metrics", "zone", "value", "number"), "region", "left")
+    return measures.sort("region").collect()
 
 
 def _geometry(tables: StoredTables, aside: StoredTables, regions: pl.DataFrame) -> pa.Array:
@@ -89,7 +89,7 @@ def _geometry(tables: StoredTables, aside: StoredTables, regions: pl.DataFrame) 
         return pa.array([], pa.binary())
     spans = aside.between("spans", "patch", *regions["region"][[0, -1]])
     columns = spans.sort("patch", maintain_order=True).collect().get_columns()
-    outlines = trace(Spans(*(each.to_numpy() for each in columns)))
+    outlines = trace(Spans(*(column.to_numpy() for column in columns)))
     place = Georeference.of_columns(tables.parameters)
     if np.linalg.det(place.steps) < 0:  # as on any map whose first row is its northernmost
         outlines = turned_round(outlines)
@@ -186,7 +186,8 @@ def _is_whole(path: Path, kind: str, regions: int) -> bool:
         features, line = 0, b""
         with path.open("rb") as file:
             for line in file:
-                features += line.startswith(b"{") and line.rstrip(b",\n").endswith(b"}")
+                if line.startswith(b"{") and line.rstrip(b",\n").endswith(b"}"):
+                    features += 1
         return features == regions and line == b"}\n"
     pyogrio = optional("pyogrio", "geo", "Writing polygons")
     with suppress(pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError):

@@ -43,28 +43,30 @@ def _edge_depth(result: Result[Any]) -> str:
 
 
 def class_table(results: list[Result[Any]]) -> tuple[list[str], list[list[object]], list[str]]:
-    """Its header, its first rows, and what a reader should know of them."""
+    """The table of classes: its header, its first rows, and what a reader should know of them."""
     shown = ["input", "zone", "number", "value", *_CLASS_FIGURES]
     # From the parts as they are, since an older run's newer columns would have to be computed.
-    tables = (parquet.scan(_stored(each, "class_metrics")) for each in results[: _MOST_CLASSES + 1])
-    in_order = (
-        each.select(shown).sort("zone", "number", "value", nulls_last=True) for each in tables
+    tables = (
+        parquet.scan(_stored(result, "class_metrics")) for result in results[: _MOST_CLASSES + 1]
     )
-    found = pl.concat(each.head(_MOST_CLASSES + 1) for each in in_order).collect()
+    in_order = (
+        table.select(shown).sort("zone", "number", "value", nulls_last=True) for table in tables
+    )
+    classes = pl.concat(table.head(_MOST_CLASSES + 1) for table in in_order).collect()
     places = ["input"] if len(results) > 1 else []
-    if found["zone"].is_not_null().any():
+    if classes["zone"].is_not_null().any():
         places.append("zone")
-    rows = found.head(_MOST_CLASSES).select(*places, "value", *_CLASS_FIGURES).rows()
-    digits = 4 if (found["ca"] < 1).all() else 2
+    rows = classes.head(_MOST_CLASSES).select(*places, "value", *_CLASS_FIGURES).rows()
+    digits = 4 if (classes["ca"] < 1).all() else 2
     rounded = [
         [Decimal(f"{cell:.{digits}f}") if isinstance(cell, float) else cell for cell in row]
         for row in rows
     ]
     connectivity = parquet.only_row(_stored(results[0], "parameters"))["connectivity"]
     joined = "by their sides and corners" if connectivity == 8 else "by their sides"
-    depths = list(dict.fromkeys(_edge_depth(each) for each in results[: _MOST_CLASSES + 1]))
+    depths = list(dict.fromkeys(_edge_depth(result) for result in results[: _MOST_CLASSES + 1]))
     depth = depths[0] if len(depths) == 1 else f"{depths[0]} on the first map"
-    more = "More rows and metrics" if found.height > _MOST_CLASSES else "More metrics"
+    more = "More rows and metrics" if classes.height > _MOST_CLASSES else "More metrics"
     remarks = [
         f"Patches are {connectivity}-connected: their cells join {joined}.",
         f"Core is what lies inside an edge of {depth}.",
@@ -74,7 +76,7 @@ def class_table(results: list[Result[Any]]) -> tuple[list[str], list[list[object
 
 
 def show_classes(job: Job, results: list[Result[Any]]) -> bool:
-    """With `--metrics`, in place of the puzzle's prices."""
+    """With `--metrics`, print the classes in place of the puzzle's prices. Says whether it did."""
     if not job.keys.get("metrics"):
         return False
     first = results[0]
@@ -89,7 +91,7 @@ def show_classes(job: Job, results: list[Result[Any]]) -> bool:
 
 
 def labels_in(run: StoredRun, window: Window) -> Array:
-    """Regions, and 0 for no-data."""
+    """The region of each cell of a window, and 0 for no-data."""
     return run.laid_out(run.tables.scan("labels"), pl.col("region"), window, 0)
 
 

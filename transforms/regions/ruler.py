@@ -25,7 +25,7 @@ class Boxes(NamedTuple):
     right: Array
 
     def at(self, chosen: Array) -> "Boxes":
-        return Boxes(*(each[chosen] for each in self))
+        return Boxes(*(side[chosen] for side in self))
 
 
 def _gap(first: Array, last: Array, other_first: Array, other_last: Array) -> Array:
@@ -41,7 +41,7 @@ class Plane:
         return rows * self.aspect
 
     def y_within(self, rows: Array, part: Array) -> Array:
-        """At some part of the way from a row's top to its bottom."""
+        """The `y` at some part of the way from a row's top to its bottom."""
         return np.asarray((rows + part - 0.5) * self.aspect)
 
     def distance(self, cols: Array, y: Array, other_y: Array) -> Array:
@@ -54,7 +54,7 @@ class Plane:
         return np.full(len(rows), self.aspect)
 
     def least_height(self, top: int, bottom: int) -> float:
-        """From one row's centres to the next's."""
+        """The distance from one row's centres to the next's."""
         return self.aspect
 
     def areas(self, rows: Array) -> Array:
@@ -106,7 +106,7 @@ class Ground:
         return 2 * math.pi / self.radians_per_col
 
     def cols_apart(self, one: Boxes, other: Boxes) -> Array:
-        """The shorter way round the earth."""
+        """The columns between two boxes, by the shorter way round the earth."""
         furthest = np.maximum(other.right - one.left, one.right - other.left)
         directly = _gap(one.left, one.right, other.left, other.right)
         return np.asarray(np.minimum(directly, np.maximum(self._cols_around - furthest, 0)))
@@ -118,7 +118,7 @@ class Ground:
         row = np.clip(other.top, one.top, one.bottom)
         other_row = np.clip(row, other.top, other.bottom)
         along = (radius[row] - radius[other_row]) ** 2 + (height[row] - height[other_row]) ** 2
-        narrowest = [np.minimum(radius[each.top], radius[each.bottom]) for each in (one, other)]
+        narrowest = [np.minimum(radius[boxes.top], radius[boxes.bottom]) for boxes in (one, other)]
         half_angle = self.cols_apart(one, other) * (self.radians_per_col / 2)
         chord = np.sqrt(along + 4 * narrowest[0] * narrowest[1] * np.sin(half_angle) ** 2)
         flattest = major**2 / minor

@@ -92,7 +92,7 @@ class Joined:
 
     @property
     def valued_before(self) -> list[int]:
-        return list(accumulate((each.valued for each in self.rims), initial=0))
+        return list(accumulate((rim.valued for rim in self.rims), initial=0))
 
     def absorbed(self, outside: pl.Series) -> pl.Series:
         """The parts with a value that start no region. `outside` are wholes that start none."""
@@ -103,17 +103,17 @@ class Joined:
     def rank(self, absorbed: pl.Series) -> pl.Series:
         """For each whole, the pieces before it that have a value and are not absorbed."""
         ranks = [
-            each.rank + count for each, count in zip(self.rims, self.valued_before, strict=False)
+            rim.rank + count for rim, count in zip(self.rims, self.valued_before, strict=False)
         ]
         return (pl.concat(ranks) - _count_before(absorbed).cast(pl.Int64))[self.first]
 
 
 def _offsets(rims: list[Rim]) -> list[int]:
-    return list(accumulate((each.pieces.height for each in rims), initial=0))
+    return list(accumulate((rim.pieces.height for rim in rims), initial=0))
 
 
 def join(rims: list[Rim], connectivity: int) -> Joined:
-    parts = pl.concat([each.pieces for each in rims], rechunk=True)
+    parts = pl.concat([rim.pieces for rim in rims], rechunk=True)
     code, lows, highs = parts["code"], [indices(0)], [indices(0)]
     for (over, over_at), (under, under_at) in pairwise(zip(rims, _offsets(rims), strict=False)):
         upper, lower = over.last_row + over_at, under.first_row + under_at
@@ -156,13 +156,13 @@ def hand_down(joined: Joined, outer: Joins | None) -> list[Joins]:
     if outer:
         region.scatter(outer.absorbed["piece"], outer.absorbed["region"])
     joins = []
-    for each, offset in zip(joined.rims, joined.offsets, strict=False):
-        own = slice(offset, offset + len(each.piece))
-        owner, is_gone = joined.owner[own], absorbed[own]
-        gone = pl.DataFrame({"piece": each.piece, "region": region[owner]}).filter(is_gone)
-        grown = wholes[owner.filter(~is_gone)].with_columns(piece=each.piece.filter(~is_gone))
+    for rim, offset in zip(joined.rims, joined.offsets, strict=False):
+        parts = slice(offset, offset + len(rim.piece))
+        owner, is_gone = joined.owner[parts], absorbed[parts]
+        gone = pl.DataFrame({"piece": rim.piece, "region": region[owner]}).filter(is_gone)
+        grown = wholes[owner.filter(~is_gone)].with_columns(piece=rim.piece.filter(~is_gone))
         joins.append(Joins(before, gone, grown))
-        before += each.valued - gone.height
+        before += rim.valued - gone.height
     return joins
 
 

@@ -28,7 +28,7 @@ class _Reach(NamedTuple):
 
 def _reach_of_cells(run: Run, ruler: Ruler, patches: Patches) -> _Reach:
     spans, grid, rules = patches.spans(), patches.grid, run.tables.parameters
-    own, (col, span) = grid[OWN, OWN], ranges(spans.first, spans.length)
+    here, (col, span) = grid[OWN, OWN], ranges(spans.first, spans.length)
     across = (1 + np.minimum(col - spans.first[span], spans.last[span] - col)).astype(np.int32)
     if (depth := rules["edge_depth"]) is not None:
         from_the_side, from_the_end = depth - across, depth - 1
@@ -38,18 +38,18 @@ def _reach_of_cells(run: Run, ruler: Ruler, patches: Patches) -> _Reach:
         left = depth**2 - (across * ruler.widths(rows)[span]) ** 2
         from_the_side = np.where(left < 0, -1, np.sqrt(left.clip(0)) // height)
         from_the_end = depth // height - 1
-    is_labelled, row = own > 0, spans.row[span]
-    found = _Reach(np.full(own.shape, -1, np.int32), np.full(own.shape, _FAR, np.int32))
+    is_labelled, row = here > 0, spans.row[span]
+    reaches = _Reach(np.full(here.shape, -1, np.int32), np.full(here.shape, _FAR, np.int32))
     for reach, facing, sign, end in (
-        (found.down, "north", 1, "max_row"),
-        (found.up, "south", -1, "min_row"),
+        (reaches.down, "north", 1, "max_row"),
+        (reaches.up, "south", -1, "min_row"),
     ):
-        is_end = (own != grid[BEYOND[facing]])[is_labelled]
+        is_end = (here != grid[BEYOND[facing]])[is_labelled]
         rows = np.maximum(from_the_side, np.where(is_end, from_the_end, -1))
         # Past its own patch it could reach another zone of a sheet, whose rows have other heights.
         most = sign * (patches.by_patch(end)[spans.patch] - spans.row)[span]
         reach[is_labelled] = row + sign * np.minimum(rows, most)
-    return found
+    return reaches
 
 
 def _reach_of_band(run: Run, ruler: Ruler, saved: Saved[Patches]) -> _Reach:
@@ -63,7 +63,9 @@ def _core(run: Run, ruler: Ruler, patches: Patches, of_others: _Reach | None) ->
     if run.tables.parameters.get("has_border"):
         is_core = run.tables.grid("map_cores", pl.lit(True), band)[OWN, OWN]
     elif of_others is None:
-        is_core = np.logical_and.reduce([grid[OWN, OWN] == grid[each] for each in BEYOND.values()])
+        is_core = np.logical_and.reduce(
+            [grid[OWN, OWN] == grid[beyond] for beyond in BEYOND.values()]
+        )
     else:
         reach, row = _reach_of_cells(run, ruler, patches), np.arange(band.top, band.bottom)[:, None]
         down = np.maximum(np.maximum.accumulate(reach.down), of_others.down)
@@ -84,7 +86,7 @@ def _touching(spans: Spans) -> tuple[Array, Array]:
 
 def _joined(parts: pl.DataFrame, one: Array, other: Array) -> tuple[pl.DataFrame, Array]:
     """Join linked parts, which are in reading order. Gives the wholes, and each part's whole."""
-    low, high = (pl.Series(each(one, other), dtype=pl.UInt32) for each in (np.minimum, np.maximum))
+    low, high = (pl.Series(end(one, other), dtype=pl.UInt32) for end in (np.minimum, np.maximum))
     owner, first = components(parts.height, low, high)
     whole, sums = owner.to_numpy(), {}
     for name in {"cells", "ground_area"}.intersection(parts.columns):
@@ -129,9 +131,13 @@ def _reach_of_others(run: Run, layout: Layout) -> list[_Reach | None]:
     """For each band. An edge of one cell needs none, since the band's halo shows it."""
     if run.tables.parameters["edge_depth"] == 1 or run.tables.parameters.get("has_border"):
         return [None] * len(layout.bands)
-    own = run.map("edges", partial(_reach_of_band, run, layout.ruler), layout.patches)
-    down = np.maximum.accumulate([np.full_like(own[0].down, -1), *(each.down for each in own)])
-    up = np.minimum.accumulate([np.full_like(own[0].up, _FAR), *(each.up for each in own[::-1])])
+    by_band = run.map("edges", partial(_reach_of_band, run, layout.ruler), layout.patches)
+    down = np.maximum.accumulate(
+        [np.full_like(by_band[0].down, -1), *(reach.down for reach in by_band)]
+    )
+    up = np.minimum.accumulate(
+        [np.full_like(by_band[0].up, _FAR), *(reach.up for reach in by_band[::-1])]
+    )
     return list(map(_Reach, down[:-1], up[-2::-1]))
 
 

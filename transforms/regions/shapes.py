@@ -37,9 +37,9 @@ def _hand_on(
     """Gives the patches that end in a band, and its spans by the band in which theirs end."""
     patches = saved.load()
     spans, grid, band = patches.spans(), patches.grid, patches.band
-    own = grid[OWN, OWN]
-    above = (own == grid[BEFORE, BEFORE]).view(np.uint8) + (own == grid[BEFORE, AFTER])
-    touching = spans.sums(above * (own > 0), band.top)
+    here = grid[OWN, OWN]
+    above = (here == grid[BEFORE, BEFORE]).view(np.uint8) + (here == grid[BEFORE, AFTER])
+    touching = spans.sums(above * (here > 0), band.top)
     ends_in = tops.searchsorted(patches.by_patch("max_row"), "right") - 1
     end, handed = ends_in[spans.patch], {}
     spans = spans._replace(patch=patches.by_patch("region")[spans.patch])
@@ -154,7 +154,8 @@ def _write_band(
     run: Run, ruler: Ruler, task: tuple[int, Saved[pl.DataFrame], SavedList[Handed]]
 ) -> None:
     number, saved, handed = task
-    if (ending := saved.load()).height:
+    ending = saved.load()
+    if ending.height:
         run.write("shapes", _measured(ruler, ending, handed), number)
     elif number == 0:
         run.write(

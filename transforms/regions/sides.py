@@ -16,10 +16,10 @@ from gridlake.transforms.regions.fences import facing_column
 from gridlake.transforms.regions.patches import AFTER, BEFORE, OWN, labels_of
 
 
-def _stretches(own: Array, beyond: Array) -> dict[str, Array]:
+def _stretches(here: Array, beyond: Array) -> dict[str, Array]:
     """The unbroken fences along each row, or *track*. A track has a cell of halo at each end."""
-    fence = (own != beyond) & (own > 0)
-    joined = fence[:, 1:] & fence[:, :-1] & (own[:, 1:] == own[:, :-1])
+    fence = (here != beyond) & (here > 0)
+    joined = fence[:, 1:] & fence[:, :-1] & (here[:, 1:] == here[:, :-1])
     inner = fence[:, OWN]
     starts, ends = inner & ~joined[:, :-1], inner & ~joined[:, 1:]
     starts[:, 0], ends[:, -1] = inner[:, 0], inner[:, -1]
@@ -29,7 +29,7 @@ def _stretches(own: Array, beyond: Array) -> dict[str, Array]:
     return {
         "track": track,
         "position": position,
-        "region": own.take(first + 2 * track + 1),
+        "region": here.take(first + 2 * track + 1),
         "length": length,
         "continued": (position == 0) & joined[:, 0].take(track),
         "goes_on": (position + length == size) & joined[:, -1].take(track),
@@ -46,10 +46,10 @@ def _write_band(run: Run, band: Band) -> Saved[pl.DataFrame]:
         ("south", labels, AFTER, "track", "position"),
         ("west", turned, BEFORE, "position", "track"),
     ):
-        found = _stretches(grid[OWN], grid[beyond])
-        place = {"row": found.pop(row) + band.top, "col": found.pop(col)}
+        stretches = _stretches(grid[OWN], grid[beyond])
+        place = {"row": stretches.pop(row) + band.top, "col": stretches.pop(col)}
         frames.append(
-            pl.DataFrame({**place, "facing": facing_column(facing, len(place["row"])), **found})
+            pl.DataFrame({**place, "facing": facing_column(facing, len(place["row"])), **stretches})
         )
     every = pl.concat(frames)
     is_open = every["continued"] | every["goes_on"]

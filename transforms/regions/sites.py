@@ -28,7 +28,11 @@ def frame_of(result: Result[Any]) -> pl.DataFrame:
         end = "" if radius is None else f"_{radius:.12g}"
         measured[f"coverage{end}"] = in_order["coverage"]
         measured |= {f"{metric}_{value}{end}": in_order[metric] for metric in _METRICS}
-    own = pl.DataFrame([json.loads(each or "{}") for each in attributes], infer_schema_length=None)
+    fields = pl.DataFrame(
+        [json.loads(text or "{}") for text in attributes], infer_schema_length=None
+    )
     taken = {"site", *measured}
-    columns = {f"{each.name}_own" if each.name in taken else each.name: each for each in own}
+    columns = {
+        f"{field.name}_own" if field.name in taken else field.name: field for field in fields
+    }
     return pl.DataFrame({"site": sites, **columns, **measured})

@@ -62,10 +62,11 @@ def slices(run: Run) -> Slices:
 
 
 def in_slices(run: Run, table: str, cut: Slices, by_value: bool = False) -> Iterator[pl.DataFrame]:
+    """Run a table's query for one slice after another, and yield its rows in parts."""
     if any(cut.values):
         run = replace(run, threads=1)  # each thread holds groups of its own
     tables = run.pipeline.tables.values()
-    zoned = [each.name for each in tables if "zone" in (column.name for column in each.columns)]
+    zoned = [model.name for model in tables if "zone" in (column.name for column in model.columns)]
     with views_of([run]) as whole:  # once, or it would take the first parts for the stored table
 
         def rows(only: dict[str, str], where: str = "true") -> Iterator[pl.DataFrame]:

@@ -44,7 +44,7 @@ def rasters(run: StoredRun) -> list[Raster]:
     majority = pl.col("majority").replace_strict(
         leaders, numbers, default=None, return_dtype=pl.Float64
     )
-    found = []
+    layers = []
     for radius in distinct(run, "spans", "radius"):
         end = f"_{radius:.12g}"
         figures: list[tuple[str, pl.Expr, str | None]] = [
@@ -53,8 +53,8 @@ def rasters(run: StoredRun) -> list[Raster]:
         ]
         for value in distinct(run, "classes", "value"):
             figures += [(f"{name}_{value}{end}", pl.col(name), value) for name in OF_A_CLASS]
-        found += [
+        layers += [
             Raster(name, "float64", np.nan, partial(cells_of, run, radius, figure, value))
             for name, figure, value in figures
         ]
-    return found
+    return layers

@@ -71,9 +71,9 @@ class _Shape(NamedTuple):
             # On a sheared grid two spans may touch at a corner, which then counts twice.
             added = [(down, 1) for down in by_row.elements()]
             taken = [(down, -1) for down in (-by_row).elements()]
-            if own := sorted(added + taken):
-                _, first = own[0]
-                corners[tuple((down, sign * first) for down, sign in own)].append((across, first))
+            if terms := sorted(added + taken):
+                _, first = terms[0]
+                corners[tuple((down, sign * first) for down, sign in terms)].append((across, first))
         return corners
 
 
@@ -96,13 +96,13 @@ class _Windows:
     @cached_property
     def shapes(self) -> list[tuple[range, _Shape]]:
         """Each with the places among `rows` that have it. On the plane there is one."""
-        own = self.spans.select(_Shape._fields).to_numpy()
-        by_row = np.split(own, self.spans["row"].to_numpy().searchsorted(self.rows[1:]))
-        found = []
+        spans = self.spans.select(_Shape._fields).to_numpy()
+        by_row = np.split(spans, self.spans["row"].to_numpy().searchsorted(self.rows[1:]))
+        shapes = []
         for _, alike in groupby(range(len(by_row)), lambda at: by_row[at].tobytes()):
             first, *others = alike
-            found.append((range(first, first + 1 + len(others)), _Shape(*by_row[first].T)))
-        return found
+            shapes.append((range(first, first + 1 + len(others)), _Shape(*by_row[first].T)))
+        return shapes
 
     @cached_property
     def halo(self) -> tuple[int, int]:
@@ -175,26 +175,26 @@ class _Windows:
         most = int(weights.max()) * max(shape.cells for _, shape in self.shapes)
         kind, step, coming = np.min_scalar_type(most), self.cols.step, iter(layers)
         fitting = self.run.memory // self.run.threads // (4 * self.codes.size * kind.itemsize)
-        corners = [(part(each) if part else each).corners(*self.halo) for _, each in self.shapes]
+        corners = [(part(shape) if part else shape).corners(*self.halo) for _, shape in self.shapes]
         while some := list(islice(coming, min(max(fitting, 1), _MOST_LAYERS))):
             tables = self._summed_areas(some, weights, kind)
             sums = np.zeros((len(some), len(self.rows), len(self.cols)), kind)
             tile_rows = max(1, _TILE_BYTES // tables[:, 0].nbytes)
-            for (places, _), own in zip(self.shapes, corners, strict=True):
+            for (places, _), shape_corners in zip(self.shapes, corners, strict=True):
                 for start in places[::tile_rows]:
                     checkpoint()
                     tile = sums[:, start : min(start + tile_rows, places.stop)]
-                    self._add_corners(tile, tables[:, start * step :], own)
+                    self._add_corners(tile, tables[:, start * step :], shape_corners)
             yield from sums
 
     def edges(self, codes: list[int | None]) -> Iterator[Array]:
         """In metres, for each of some classes. None stands for them all."""
-        own, lengths = self.codes[:-1, :-1], []
+        here, lengths = self.codes[:-1, :-1], []
 
         def layers(beyond: Array) -> Iterator[Array]:
-            is_edge = (own != beyond) & (own > 0) & (beyond > 0)
+            is_edge = (here != beyond) & (here > 0) & (beyond > 0)
             for code in codes:
-                yield is_edge if code is None else is_edge & ((own == code) | (beyond == code))
+                yield is_edge if code is None else is_edge & ((here == code) | (beyond == code))
 
         for face, beyond, part in (
             ("side_face", self.codes[:-1, 1:], _Shape.with_cell_to_the_east),
@@ -235,11 +235,11 @@ def _times_its_log(numbers: Array) -> Array:
 
 def _frames(windows: _Windows, chosen: list[str]) -> Iterator[pl.DataFrame]:
     """The rows of landscape_metrics, and then those of class_metrics for each chosen class."""
-    own, values = windows.codes[:-1, :-1], windows.grid.values
+    here, values = windows.codes[:-1, :-1], windows.grid.values
     present = {
-        str(values[code]): int(code) for code in np.flatnonzero(np.bincount(own.ravel())) if code
+        str(values[code]): int(code) for code in np.flatnonzero(np.bincount(here.ravel())) if code
     }
-    centres = own[windows.halo[0] :, windows.halo[1] :][:: windows.cols.step, :: windows.cols.step]
+    centres = here[windows.halo[0] :, windows.halo[1] :][:: windows.cols.step, :: windows.cols.step]
     has_value = (centres[: len(windows.rows), : len(windows.cols)] > 0).ravel()
     if not has_value.any():
         return
@@ -251,7 +251,7 @@ def _frames(windows: _Windows, chosen: list[str]) -> Iterator[pl.DataFrame]:
     weights, unit = windows.weights("cell_area")
     names = sorted(present)
     diversity, of_class = None, {}
-    all_sums = map(of_centres, windows.sums((own == present[name] for name in names), weights))
+    all_sums = map(of_centres, windows.sums((here == present[name] for name in names), weights))
     for rank, (name, areas) in enumerate(zip(names, all_sums, strict=True)):
         diversity = diversity or _Diversity(areas, len(names))
         diversity.add(rank, areas)
@@ -260,7 +260,7 @@ def _frames(windows: _Windows, chosen: list[str]) -> Iterator[pl.DataFrame]:
     assert diversity
     cells = diversity.total
     if weights.max() > 1:
-        [cells] = map(of_centres, windows.sums([own > 0], np.ones(1)))
+        [cells] = map(of_centres, windows.sums([here > 0], np.ones(1)))
     full = np.repeat(
         [shape.cells for _, shape in windows.shapes],
         [len(places) * len(windows.cols) for places, _ in windows.shapes],
@@ -302,13 +302,13 @@ def _write_band(run: Run, grid: Grid, chosen: list[str], parts: int, band: Band)
         "run_id", "job", "input"
     )
     numbers = count(band.number * parts)
-    for own in spans.sort("radius", "row", "down").collect().partition_by("radius"):
-        frames = _frames(_Windows(run, grid, own), chosen)
+    for of_radius in spans.sort("radius", "row", "down").collect().partition_by("radius"):
+        frames = _frames(_Windows(run, grid, of_radius), chosen)
         if (landscapes := next(frames, None)) is not None:
             run.write("landscape_metrics", landscapes, next(numbers))
             at_once = max(1, CACHED_CELLS // 4 // landscapes.height)
             while some := list(islice(frames, at_once)):
-                alike = (each.cast({"value": pl.String}) for each in some)
+                alike = (frame.cast({"value": pl.String}) for frame in some)
                 run.write(
                     "class_metrics", some[0] if len(some) == 1 else pl.concat(alike), next(numbers)
                 )

@@ -81,7 +81,7 @@ def _chosen(
         is_a_list = len(parts) > 1 and all(parts) and spelt(text) not in known
         names.update(map(spelt, parts if is_a_list else [text]))
     chosen = sorted(names)
-    notes += [f"no cell has the class {quoted(each)}" for each in chosen if each not in present]
+    notes += [f"no cell has the class {quoted(name)}" for name in chosen if name not in present]
     return chosen
 
 
@@ -89,9 +89,14 @@ def _shapes(extent: Extent, rows: Array, radius: float, is_square: bool) -> pl.D
     """The spans of the windows in some rows. On the plane they are the same in each."""
     centres = rows if extent.graticule else rows[:1]
     alike = np.ones(len(centres))
-    found = circles.spans(extent, alike / 2, centres + 0.5, alike * radius)
-    own, is_held = centres[found.circle], found.first <= found.last
-    columns = {"row": own, "down": found.row - own, "west": found.first, "east": found.last}
+    reached = circles.spans(extent, alike / 2, centres + 0.5, alike * radius)
+    centre, is_held = centres[reached.circle], reached.first <= reached.last
+    columns = {
+        "row": centre,
+        "down": reached.row - centre,
+        "west": reached.first,
+        "east": reached.last,
+    }
     spans = pl.DataFrame(columns).filter(is_held).cast(pl.Int32)
     if is_square:
         downs = pl.int_range(pl.min("down"), pl.max("down") + 1, dtype=pl.Int32)

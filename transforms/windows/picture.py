@@ -51,4 +51,5 @@ def paint(canvas: RunCanvas) -> str:
             scale, name if value is None else f"{name} of {shortened(value, 32)}", row
         )
     shape = "square" if run.tables.parameters["square"] else "circular"
-    return f"{shape} windows with a radius of {' and '.join(f'{each:,.12g}' for each in radii)} m"
+    lengths = " and ".join(f"{radius:,.12g}" for radius in radii)
+    return f"{shape} windows with a radius of {lengths} m"
