@@ -1,4 +1,7 @@
-"""Arrays, frames and a model's grids. Each is saved as a file, and is then an input like others."""
+"""Saving inputs that are in memory: arrays, frames, open rasters and the grids of a model.
+
+Each is saved as a file in a folder of its own, and is then an input like any other.
+"""
 
 import json
 import math
@@ -18,24 +21,28 @@ from gridlake.geo.georeference import Georeference
 from gridlake.lake.records import digest
 from gridlake.readers.sidecars import ARRAY_PLACE
 
-_DATA = Path(ARRAY_PLACE).with_suffix(".data").name
-_NAME = "name.txt"
+_DATA_FILE = Path(ARRAY_PLACE).with_suffix(".data").name
+_NAME_FILE = "name.txt"
 
 
 class ArrayLike(Protocol):
+    """Anything that NumPy can turn into an array."""
+
     def __array__(self) -> NDArray[Any]: ...
 
 
 class OpenRaster(Protocol):
     """A dataset of rasterio."""
 
-    def dataset_mask(self) -> NDArray[Any]: ...
+    def dataset_mask(self) -> NDArray[Any]:
+        """Return which cells have data. An open raster is recognised by this method."""
 
 
 InMemory = ArrayLike | pl.LazyFrame | OpenRaster
 
 
 def is_in_memory(given: object) -> bool:
+    """Return whether an input is an array, a frame or an open raster, and not a path."""
     return hasattr(given, "__array__") or isinstance(given, pl.LazyFrame) or _is_a_raster(given)
 
 
@@ -44,7 +51,7 @@ def _is_a_raster(given: object) -> bool:
 
 
 def file_of(given: Any) -> str | None:
-    """The file of an open raster, if reading that gives the same cells."""
+    """Return the path of an open raster if reading that gives the same cells, or else None."""
     is_plain = type(given).__name__ == "DatasetReader" and not given.options
     return given.name if is_plain and os.path.isfile(given.name) else None
 
@@ -62,10 +69,11 @@ def _as_polars(frame: Any) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _unmasked(given: Any) -> NDArray[Any]:
-    """The cells, with those that are masked or None as the readers' own no-data: NaN or ''."""
+def _with_mask_as_nodata(given: Any) -> NDArray[Any]:
+    """Return the cells, with the readers' no-data, NaN or '', for those that are masked or None."""
     array = np.ma.asanyarray(given)
-    cells, mask = np.asarray(array.data), np.ma.getmaskarray(array)
+    cells = np.asarray(array.data)
+    mask = np.ma.getmaskarray(array)
     if cells.dtype == object:
         mask = mask | np.equal(cells, np.array(None))
         cells = cells.astype(str)
@@ -78,6 +86,7 @@ def _unmasked(given: Any) -> NDArray[Any]:
 
 
 def _georeference(transform: Any, crs: Any) -> Georeference:
+    """Make a georeference of a user's `transform` and `crs`, or raise UsageError."""
     try:
         crs = None if crs is None else systems.as_wkt(crs)
     except InputError as error:
@@ -86,15 +95,18 @@ def _georeference(transform: Any, crs: Any) -> Georeference:
         return Georeference(None, crs)
     wanted = "rasterio's Affine, or the six numbers (width, 0, left, 0, -height, top)"
     try:
-        placed = Georeference.of_affine(tuple(transform), crs)
+        georeference = Georeference.of_affine(tuple(transform), crs)
     except (TypeError, ValueError) as error:
         raise UsageError(f"transform must be {wanted}") from error
-    *_, a, d, b, e = numbers = placed.transform or ()
+    numbers = georeference.transform or ()
+    *_, a, d, b, e = numbers  # as rasterio's Affine names them
+    is_rotated = b != 0 or d != 0
+    is_singular = a * e == b * d
     # Bare numbers in GDAL's order would pass for a rotated grid.
-    may_be_gdal = (b or d) and not hasattr(transform, "to_gdal")
-    if may_be_gdal or a * e == b * d or not all(map(math.isfinite, numbers)):
+    may_be_gdal = is_rotated and not hasattr(transform, "to_gdal")
+    if may_be_gdal or is_singular or not all(map(math.isfinite, numbers)):
         raise UsageError(f"transform must be {wanted}; for GDAL's order, use Affine.from_gdal")
-    return placed
+    return georeference
 
 
 def _copy_raster(raster: Any, path: Path) -> None:
@@ -105,7 +117,7 @@ def _copy_raster(raster: Any, path: Path) -> None:
 
 
 def save_zones(zones: Any, folder: Path) -> Path:
-    """A GeoDataFrame as GeoParquet, or a frame of sites as Parquet."""
+    """Save a GeoDataFrame as GeoParquet, or a frame of sites as Parquet, and return the path."""
     path = folder / "zones.parquet"
     if isinstance(zones, pl.DataFrame):
         zones.write_parquet(path)
@@ -116,25 +128,31 @@ def save_zones(zones: Any, folder: Path) -> Path:
 
 
 def save(grid: Any, name: str | None, transform: Any, crs: Any, folder: Path) -> Path:
-    """Without a name, a grid is named after its content, so that it supersedes no other."""
+    """Save an array, a frame or an open raster in `folder`, and return the path of its file.
+
+    Without a name, a grid is named after its content, so that it supersedes no other.
+    """
     from gridlake.readers import netcdf  # a run of files starts sooner without it
 
     if name is not None and not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise UsageError(f"name must be a name, not {name!r}")
-    placed, path = _georeference(transform, crs), folder / _DATA
+    georeference = _georeference(transform, crs)
+    path = folder / _DATA_FILE
     if netcdf.is_data_array(grid):
-        grid, placed = netcdf.cells_and_place(grid, placed)
+        grid, georeference = netcdf.cells_and_place(grid, georeference)
     if _is_a_raster(grid):
         _copy_raster(grid, path)
     elif isinstance(grid, pl.LazyFrame) or hasattr(grid, "columns"):
         _as_polars(grid).write_parquet(path)
     else:
         with path.open("wb") as file:
-            np.save(file, np.ascontiguousarray(_unmasked(grid)), allow_pickle=False)
-    place = json.dumps([placed.transform, placed.crs])
-    if placed != Georeference():
-        (folder / ARRAY_PLACE).write_text(place)
-    (folder / _NAME).write_text(name or f"array-{digest(checksum(path), place)}", "utf-8")
+            np.save(file, np.ascontiguousarray(_with_mask_as_nodata(grid)), allow_pickle=False)
+    georeference_json = json.dumps([georeference.transform, georeference.crs])
+    if georeference != Georeference():
+        (folder / ARRAY_PLACE).write_text(georeference_json)
+    if name is None:
+        name = f"array-{digest(checksum(path), georeference_json)}"
+    (folder / _NAME_FILE).write_text(name, "utf-8")
     return path
 
 
@@ -142,19 +160,23 @@ def save_codes(
     bands: Iterable[NDArray[Any]],
     shape: tuple[int, int],
     values: list[str],
-    placed: Georeference,
+    georeference: Georeference,
     folder: Path,
 ) -> Path:
-    """Save a grid whose cells, in reading order, are places in a list of `values`."""
-    kind = np.min_scalar_type(len(values))
-    with (folder / _DATA).open("wb") as file:
-        header = {"descr": kind.str, "fortran_order": False, "shape": shape}
+    """Save a grid whose cells are indices into `values`, and return the path of its file.
+
+    `bands` has the cells in reading order.
+    """
+    dtype = np.min_scalar_type(len(values))
+    with (folder / _DATA_FILE).open("wb") as file:
+        header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
-        file.writelines(band.astype(kind).tobytes() for band in bands)
-    (folder / ARRAY_PLACE).write_text(json.dumps([placed.transform, placed.crs, values]))
-    return folder / _DATA
+        file.writelines(band.astype(dtype).tobytes() for band in bands)
+    sidecar = json.dumps([georeference.transform, georeference.crs, values])
+    (folder / ARRAY_PLACE).write_text(sidecar)
+    return folder / _DATA_FILE
 
 
 def name_of(path: Path) -> str | None:
-    """The name of the array that was saved at a path. None for any other file."""
-    return (path.parent / _NAME).read_text("utf-8") if path.name == _DATA else None
+    """Return the name of the array that was saved at a path, or None for any other file."""
+    return (path.parent / _NAME_FILE).read_text("utf-8") if path.name == _DATA_FILE else None

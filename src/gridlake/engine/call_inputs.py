@@ -1,4 +1,4 @@
-"""A callee's input: some tables of the run that calls it."""
+"""The input of a called pipeline: some tables of the run that calls it. See calls.py."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -20,15 +20,30 @@ from gridlake.spec.options import GridOptions, Limits
 
 @dataclass(frozen=True)
 class CalledSource(Source):
+    """A source that gives a callee its caller's tables in place of a file."""
+
     caller: Run
     call: Call
     values: Sequence[object]  # what the caller's steps have returned
 
     @classmethod
     def of(cls, caller: Run, call: Call, values: Sequence[object]) -> "CalledSource":
-        return cls(Path(call.name), (), [], 0, "", None, False, replace(caller), call, values)
+        """Make the source of a call, from the tables that the caller has written so far."""
+        return cls(
+            path=Path(call.name),
+            sidecars=(),
+            states=[],
+            seen_at=0,
+            content_hash="",
+            sidecar_hash=None,
+            is_raster=False,
+            caller=caller.refreshed(),
+            call=call,
+            values=values,
+        )
 
     def reading(self, limits: Limits) -> Reading:
+        """Start a reading that knows why the caller's georeference was lost, if it was."""
         forms = (value.form for value in self.values if isinstance(value, ManifestUpdate))
         causes = [form[LOST_PLACE] for form in forms if LOST_PLACE in form]
         return Reading(self.path, limits, lost_place=causes[0] if causes else None)
@@ -36,17 +51,21 @@ class CalledSource(Source):
     @property
     def has_the_same_cells(self) -> bool:
         """Whether the callee's `cells` are the caller's, row for row."""
-        own, theirs = self.caller.pipeline.tables["cells"], self.call.callee.tables["cells"]
-        types = [[column.type for column in table.columns] for table in (own, theirs)]
-        return self.call.grid == "cells" and types[0] == types[1]
+        caller_types = [column.type for column in self.caller.pipeline.tables["cells"].columns]
+        callee_types = [column.type for column in self.call.callee.tables["cells"].columns]
+        return self.call.grid == "cells" and caller_types == callee_types
 
     def link_cells(self, run: Run) -> None:
+        """Give the callee's run its `cells`, as symbolic links to the caller's parts."""
         (run.draft / "cells").mkdir()
         for part in self.caller.tables.parts["cells"]:
             os.symlink(os.path.abspath(part), run.draft / "cells" / os.path.basename(part))
 
     def grid_of(self, table: Model, scratch: Path, value_type: str) -> Grid:
-        """One of the caller's tables on the run's grid. With no `value`, each of its cells is 1."""
+        """Lay one of the caller's tables out on the caller's grid.
+
+        If the table has no column `value`, each of its cells is 1.
+        """
         tables = self.caller.tables
         frames: Iterable[pl.DataFrame] = tables.rows(table, "row", "col", "value")
         if table.column("value") is None:
@@ -64,9 +83,10 @@ class CalledSource(Source):
         check: Check | None = None,
         value_type: str = "varchar",
     ) -> Grid:
-        at_hand = [value for value in self.values if isinstance(value, Grid)]
-        if at_hand and self.has_the_same_cells:
-            [grid] = at_hand
+        """Return the grid that the call passes, as if it had been read from a file."""
+        loaded_grids = [value for value in self.values if isinstance(value, Grid)]
+        if loaded_grids and self.has_the_same_cells:
+            [grid] = loaded_grids
             is_numeric = grid.numeric and placing.are_plain_numbers(grid.values)
             grid = replace(grid, numeric=is_numeric, unused_nodata=())
         else:

@@ -1,4 +1,8 @@
-"""Writing a grid as a long table, in the types that the table declares: `cells`, or an input."""
+"""Writing a grid as a long table, in the types that the table declares.
+
+The table is `cells`, or that of a further input. A *mask* is such a table with no column `value`. A
+`Grid` holds a cell as a code into its list of `values`, or else among its `numbers`.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,7 +30,7 @@ def _does_not_fit(table: Model, value: Column) -> str:
 
 
 def _cast_by_duckdb(given: pl.Series, value: Column) -> tuple[pl.Series, pl.Series]:
-    """Some values in a column's type, and which of them do not fit it."""
+    """Return some values in a column's type, and which of them do not fit it."""
     with borrowed() as connection:
         kind = connection.sqltype(value.type)
         # By its text, the double 0.1 is the decimal 0.1, however many digits that has.
@@ -41,60 +45,71 @@ def _cast_by_duckdb(given: pl.Series, value: Column) -> tuple[pl.Series, pl.Seri
 
 
 def _cast_numbers(
-    given: pl.Series, value: Column, kind: pl.DataType
+    given: pl.Series, value: Column, dtype: pl.DataType
 ) -> tuple[pl.Series, pl.Series]:
-    """The same for numbers. Polars is faster, and is right for its own integers and floats."""
-    if not (kind.is_integer() or kind.is_float()):
+    """Do as `_cast_by_duckdb` does, for numbers.
+
+    polars is faster, and is right for its own integers and floats.
+    """
+    if not (dtype.is_integer() or dtype.is_float()):
         return _cast_by_duckdb(given, value)
-    numbers = given.cast(kind, strict=False)
-    if kind.is_float():  # which may round
+    numbers = given.cast(dtype, strict=False)
+    if dtype.is_float():  # which may round
         return numbers, numbers.is_infinite().fill_null(False)
     return numbers, numbers.cast(given.dtype, strict=False).ne_missing(given)
 
 
-def _in_its_type(table: Model, value: Column, grid: Grid) -> pl.Series:
-    """Each of a grid's `values` as a table declares it. Raises InputError if a cell's cannot be."""
+def _typed_values(table: Model, value: Column, grid: Grid) -> pl.Series:
+    """Cast a grid's `values` to a column's type. Raises InputError for a cell that does not fit."""
     texts = grid.values
     if column_types.is_number(value.type):
-        texts = [text and exact_number(text) for text in texts]
+        texts = [exact_number(text) if text else text for text in texts]
     typed, is_misfit = _cast_by_duckdb(pl.Series(texts, dtype=pl.String), value)
-    if found := grid.first_cell(is_misfit.arg_true().to_list()):
-        _, cell = found
+    if misfit := grid.first_cell(is_misfit.arg_true().to_list()):
+        _, cell = misfit
         raise InputError(f"{cell} {_does_not_fit(table, value)}; if it is no-data, give --nodata")
     return typed
 
 
-def _as_text(grid: Grid, band: Band) -> pl.Series:
-    return dense.as_text(pl.Series(grid.codes(band.top, band.bottom).ravel()), grid.values)
+def _codes(grid: Grid, band: Band) -> dense.Array:
+    """Return the codes of a band's cells, in reading order."""
+    return grid.codes(band.top, band.bottom).ravel()
 
 
-def _as_typed(table: Model, value: Column, grid: Grid, typed: pl.Series, band: Band) -> pl.Series:
-    """`typed` are the grid's `values`. Its `numbers` are given their type here."""
+def _read_text(grid: Grid, band: Band) -> pl.Series:
+    return dense.as_text(pl.Series(_codes(grid, band)), grid.values)
 
-    def of_the_values() -> pl.Series:
-        return typed[pl.Series(grid.codes(band.top, band.bottom).ravel()).cast(pl.UInt32)]
+
+def _read_typed(table: Model, value: Column, grid: Grid, typed: pl.Series, band: Band) -> pl.Series:
+    """Return a band's cells in a column's type.
+
+    `typed` has the grid's `values` in that type already. Its `numbers` are cast here.
+    """
+
+    def from_codes() -> pl.Series:
+        return typed[pl.Series(_codes(grid, band)).cast(pl.UInt32)]
 
     if grid.numbers is None:
-        return of_the_values()
+        return from_codes()
     given = grid.numbers.of(grid.as_spooled(band.top, band.bottom).ravel())
     numbers = given
     if given.dtype != typed.dtype:
         numbers, is_misfit = _cast_numbers(given, value, typed.dtype)
         if is_misfit.any():
-            at = is_misfit.arg_true()[0]
-            place = f"row {band.top + at // grid.width}, col {at % grid.width}"
-            number = quoted(plain_number(given.slice(at, 1).cast(pl.String).item()))
+            index = is_misfit.arg_true()[0]
+            place = f"row {band.top + index // grid.width}, col {index % grid.width}"
+            number = quoted(plain_number(given.slice(index, 1).cast(pl.String).item()))
             raise InputError(f"{place}: the value {number} {_does_not_fit(table, value)}")
     if numbers.has_nulls() and len(grid.values) > 1:
-        return numbers.zip_with(numbers.is_not_null(), of_the_values())
+        return numbers.zip_with(numbers.is_not_null(), from_codes())
     return numbers
 
 
-def _is_marked(grid: Grid, band: Band) -> pl.Series:
-    """Which cells have data, and are not 0 or false."""
+def _read_mask(grid: Grid, band: Band) -> pl.Series:
+    """Return which of a band's cells have data, and are not 0 or false."""
     texts = (plain_number(text or "0").lower() for text in grid.values)
     is_marked = np.array([text not in ("0", "false") for text in texts])
-    marks = pl.Series(is_marked[grid.codes(band.top, band.bottom).ravel()])
+    marks = pl.Series(is_marked[_codes(grid, band)])
     if grid.numbers:
         numbers = grid.numbers.of(grid.as_spooled(band.top, band.bottom).ravel())
         return marks | (numbers != 0).fill_null(False)
@@ -105,7 +120,7 @@ def _write_band(run: Run, table: Model, width: int, read: ReadValues, band: Band
     columns = dense.positions(band.top, band.rows, width)
     if table.is_a_mask:
         is_marked = read(band)
-        columns = {name: places.filter(is_marked) for name, places in columns.items()}
+        columns = {name: positions.filter(is_marked) for name, positions in columns.items()}
     else:
         columns["value"] = read(band)
     as_declared = {column.name: columns[column.name.lower()] for column in table.own_columns}
@@ -120,28 +135,36 @@ def check_constraints(run: Run, table: Model) -> None:
     with views_of([run], stamped=False) as views:
         views.provide([table.name])
         for condition in table.constraints:
-            breaking = f'select "row", col, {value} from {table.sql_name} where not {condition}'
-            if first := views.connection.execute(f"{breaking} order by all limit 1").fetchall():
+            violations = f'select "row", col, {value} from {table.sql_name} where not {condition}'
+            first = views.connection.execute(f"{violations} order by all limit 1").fetchall()
+            if first:
                 [(row, col, text)] = first
                 what = "a cell with no data" if text is None else f"the value {quoted(text)}"
                 raise InputError(f"row {row}, col {col}: {what} fails {condition} in {table.path}")
 
 
 def write_grid(run: Run, table: Model, grid: Grid) -> None:
-    """A mask has a row for each cell that is marked, and any other table for every cell."""
+    """Write a grid as a table, band by band, and check the table's constraints.
+
+    A mask has a row for each cell that is marked, and any other table for every cell.
+    """
     read: ReadValues
-    if (value := table.column("value")) is None:
-        read = partial(_is_marked, grid)
+    value = table.column("value")
+    if value is None:
+        read = partial(_read_mask, grid)
     elif value.type == "varchar":
-        read = partial(_as_text, grid)
+        read = partial(_read_text, grid)
     else:
-        read = partial(_as_typed, table, value, grid, _in_its_type(table, value, grid))
+        read = partial(_read_typed, table, value, grid, _typed_values(table, value, grid))
     bands = run.bands(grid.height, grid.width, BYTES_PER_CELL, names=len(grid.values))
     run.map(table.name, partial(_write_band, run, table, grid.width, read), bands)
     check_constraints(run, table)
 
 
 def value_type(table: Model) -> str:
-    """The type that a table's cells are to be read as. Those of a mask are only compared with 0."""
+    """Return the type that a table's cells are to be read as.
+
+    Those of a mask are only compared with 0, so they are read as doubles.
+    """
     value = table.column("value")
     return value.type if value else "double"

@@ -15,7 +15,7 @@ from gridlake.lake import parquet
 
 _FIRST_ROUNDS, _LAST_ROUNDS = 12, 4  # of a long loop, only these are listed
 
-Line = tuple[str, int | str, Decimal, str]
+Line = tuple[str, int | str, Decimal, str]  # a step's name, rows, seconds and remark
 
 
 def keep_tables(attempt: Attempt) -> None:
@@ -28,7 +28,7 @@ def keep_tables(attempt: Attempt) -> None:
 
 
 def _run_of(node: Node, attempt: Attempt) -> Run:
-    """The run to which a step writes: the attempt's own, or that of a call."""
+    """Return the run to which a node writes: the attempt's own, or that of a call."""
     job, run = attempt.job, attempt.run
     for call in node.calls:
         job = job.calls[call]
@@ -56,7 +56,9 @@ def _rounded(seconds: float) -> Decimal:
 
 
 def _lines_of_step(attempt: Attempt, name: str, seconds: float) -> Iterator[Line]:
-    node = attempt.job.plan.get(name) or Node(name, None, (), ())  # no plan has the audit
+    node = attempt.job.plan.get(name)
+    if node is None:  # no plan has the audit
+        node = Node(name, step=None, writes=(), after=())
     run = _run_of(node, attempt)
     if name in attempt.steps:
         yield name, _rows_written(node, run), _rounded(seconds), ""

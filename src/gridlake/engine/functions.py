@@ -1,4 +1,4 @@
-"""Writing a run's table by the function in its TABLE.py."""
+"""Writing a run's table by the Python function that a user's pipeline has in TABLE.py."""
 
 import ctypes
 import sys
@@ -18,7 +18,7 @@ from gridlake.base.errors import ModelError
 from gridlake.base.streams import printing_to_stderr
 from gridlake.base.text import identifier, quoted
 from gridlake.base.threads import on_interrupt
-from gridlake.engine.querying import in_parts
+from gridlake.engine.querying import read_in_parts
 from gridlake.engine.run import Run
 from gridlake.lake.records import Stamp, digest
 from gridlake.spec import column_types, loader
@@ -28,7 +28,7 @@ _importing = threading.RLock()
 
 
 @contextmanager
-def _running(function: Function) -> Iterator[None]:
+def _running_user_code(function: Function) -> Iterator[None]:
     """Let Ctrl-C or a timeout end a user's code, and give its errors with their file and line."""
     thread = ctypes.c_ulong(threading.get_ident())
 
@@ -40,27 +40,32 @@ def _running(function: Function) -> Iterator[None]:
             yield
     except (Exception, SystemExit, pl.exceptions.PanicException) as error:
         frames = traceback.extract_tb(error.__traceback__)
-        lines = [f"line {each.lineno}: " for each in frames if each.filename == function.path]
+        user_frames = [frame for frame in frames if frame.filename == function.path]
+        line = f"line {user_frames[-1].lineno}: " if user_frames else ""
         cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-        raise ModelError(f"{function.path}: {''.join(lines[-1:])}{cause}") from error
+        raise ModelError(f"{function.path}: {line}{cause}") from error
 
 
 @cache
 def load_function(name: str, function: Function) -> Callable[..., Any]:
-    """From the text that was fingerprinted, so a worker needs no file, and no edit slips in."""
+    """Run a TABLE.py as a module, and return its function of the given name.
+
+    It runs the text that was fingerprinted, so a worker needs no file, and no edit slips in.
+    """
     module = ModuleType(f"gridlake_table_{digest(function.path, function.source)}")
     sys.modules[module.__name__] = module  # where dataclasses and pickle look for it
     # A job is loaded before any command knows that its output is for a program.
-    with _importing, printing_to_stderr(), _running(function):
+    with _importing, printing_to_stderr(), _running_user_code(function):
         exec(compile(function.source, function.path, "exec"), vars(module))
-    found: Callable[..., Any] = getattr(module, name)
-    return found
+    loaded: Callable[..., Any] = getattr(module, name)
+    return loaded
 
 
-def _frame(run: Run, table: Model, function: Function) -> pl.DataFrame:
+def _call_function(run: Run, table: Model, function: Function) -> pl.DataFrame:
+    """Call a table's function with the tables that it reads, and return its rows."""
     call = load_function(table.name, function)
     tables = {name: run.tables.scan(name).drop(Stamp._fields) for name in function.reads}
-    with _running(function):
+    with _running_user_code(function):
         returned = call(**tables)
         if isinstance(returned, pl.DataFrame | pl.LazyFrame):
             return returned.lazy().collect()
@@ -69,18 +74,21 @@ def _frame(run: Run, table: Model, function: Function) -> pl.DataFrame:
     raise ModelError(f"{function.path}: it must return a frame, not {type(returned).__name__}")
 
 
-def _fields(kind: DuckDBPyType) -> set[str]:
+def _struct_fields(kind: DuckDBPyType) -> set[str]:
+    """Return the field names, in lower case, of all structs within a type."""
     structs = (inner for inner in column_types.within(kind) if inner.id == "struct")
     return {name.lower() for struct in structs for name, _ in struct.children}
 
 
 def _refuse_changes(connection: Connection, column: Column, function: Function) -> None:
     """Raise ModelError if a column of "given rows" would not be the same in its declared type."""
-    name, declared = identifier(column.name), connection.sqltype(column.type)
+    name = identifier(column.name)
+    declared = connection.sqltype(column.type)
     [given] = connection.sql(f'select {name} from "given rows"').types
     if given == declared:
         return
-    if _fields(declared) and (dropped := _fields(given) - _fields(declared)):
+    declared_fields = _struct_fields(declared)
+    if declared_fields and (dropped := _struct_fields(given) - declared_fields):
         raise ModelError(f"{function.path}: {column.name} has the undeclared field {min(dropped)}")
     # Most values come back from the cast as they were, which is quick to see.
     comes_back = f"try_cast({name}::{declared} as {given}) is not distinct from {name}"
@@ -95,8 +103,11 @@ def _refuse_changes(connection: Connection, column: Column, function: Function) 
 
 @contextmanager
 def _filled_by(run: Run, table: Model, function: Function) -> Iterator[Connection]:
-    """A connection in which the table holds what the function returns, if that fits it."""
-    frame = _frame(run, table, function)
+    """Yield a connection in which the table holds what the function returns.
+
+    Raises ModelError if those rows do not fit the table.
+    """
+    frame = _call_function(run, table, function)
     names = [column.name for column in table.own_columns]
     if sorted(frame.columns) != sorted(names):
         raise ModelError(
@@ -114,5 +125,6 @@ def _filled_by(run: Run, table: Model, function: Function) -> Iterator[Connectio
 
 
 def write_table(run: Run, table: Model, function: Function) -> None:
+    """Call a table's function, check its rows against the table's declaration, and write them."""
     with _filled_by(run, table, function) as connection:
-        run.write_parts(table.name, in_parts(run, table, connection, table.sql_name))
+        run.write_parts(table.name, read_in_parts(run, table, connection, table.sql_name))

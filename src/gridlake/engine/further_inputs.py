@@ -1,4 +1,8 @@
-"""Filling the tables of inputs/: from the files that a job names, or from a caller's tables."""
+"""Filling the tables of inputs/: from the files that a job names, or from a caller's tables.
+
+A *further input* is a table that a pipeline declares in inputs/, and reads beside its main input.
+It is a grid or a mask, which is lined up with the main grid, or else a table of *records*.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -7,13 +11,13 @@ from typing import Any
 
 import duckdb
 
-from gridlake.base.connection import Connection, closed_connection
+from gridlake.base.connection import Connection, Relation, closed_connection
 from gridlake.base.errors import InputBusyError, InputError, UsageError
 from gridlake.base.text import identifier
 from gridlake.engine import cells, grids
 from gridlake.engine.call_inputs import CalledSource
 from gridlake.engine.job import GivenFile, Job
-from gridlake.engine.querying import in_parts
+from gridlake.engine.querying import casts_to_declared_types, read_in_parts
 from gridlake.engine.run import ManifestUpdate, Run
 from gridlake.engine.source import Source
 from gridlake.lake.records import Stamp
@@ -30,7 +34,10 @@ from gridlake.zones.lining_up import lined_up
 
 
 def given_files(pipeline: Pipeline, keys: Mapping[str, Any]) -> dict[str, GivenFile]:
-    """The files that a job's keys name. Raises UsageError if one is lacking or cannot be read."""
+    """Return the files that a job's keys name, by input.
+
+    Raises UsageError if one is lacking or cannot be read.
+    """
     files = {}
     for name, is_needed in pipeline.inputs.items():
         table = pipeline.tables[name]
@@ -51,22 +58,25 @@ def given_files(pipeline: Pipeline, keys: Mapping[str, Any]) -> dict[str, GivenF
 
 
 def parameters_of(files: Mapping[str, GivenFile]) -> dict[str, Any]:
-    """As a manifest keeps them: with each file's content in place of its name."""
-    return {
-        key: value
-        for name, file in files.items()
-        for key, value in (
-            (name, file.fingerprint),
-            (f"{name}_band", file.options.band),
-            (f"{name}_nodata", file.options.nodata),
-        )
-    }
+    """Return the inputs' options as a manifest keeps them, with a fingerprint for each file."""
+    parameters: dict[str, Any] = {}
+    for name, file in files.items():
+        parameters[name] = file.fingerprint
+        parameters[f"{name}_band"] = file.options.band
+        parameters[f"{name}_nodata"] = file.options.nodata
+    return parameters
+
+
+def _scratch_folder(run: Run, table: Model) -> Path:
+    return run.folder / f"input-{table.name}"
 
 
 def _read_grid(run: Run, job: Job, table: Model, reading: Reading) -> Grid:
-    """The file of a grid or a mask, on the run's grid."""
-    (scratch := run.folder / f"input-{table.name}").mkdir(exist_ok=True)
-    options, extent = job.inputs[table.name].options, run.tables.extent
+    """Read the file of a grid or a mask, and line it up with the run's grid."""
+    scratch = _scratch_folder(run, table)
+    scratch.mkdir(exist_ok=True)
+    options = job.inputs[table.name].options
+    extent = run.tables.extent
     grid = read_grid(reading, scratch, options, value_type=cells.value_type(table))
     assert isinstance(job.options, GridOptions)
     grids.refuse_fill(Classes(grid, []), job.options)
@@ -81,38 +91,51 @@ def _read_grid(run: Run, job: Job, table: Model, reading: Reading) -> Grid:
     return raster.on_the_map()
 
 
-def _broken_constraint(connection: Connection, table: Model, records: Records) -> InputError | None:
-    """DuckDB says that some row has failed a check, and not which."""
-    given = [column for column in table.own_columns if column.name.lower() in records.frame.columns]
-    types = {identifier(column.name): column.type for column in given}
-    typed = ", ".join(f"{name}::{kind} as {name}" for name, kind in types.items())
-    rows = connection.sql(f'select "{PLACE}", {typed} from "given rows"')
+def _failed_check(rows: Relation, table: Model, records: Records) -> InputError | None:
+    """Return an error for the first row that fails one of a table's conditions, if any does."""
     for condition in table.constraints:
         with suppress(duckdb.BinderException):  # it is about a column that has taken its default
             [(place,)] = rows.filter(f"not {condition}").min(f'"{PLACE}"').fetchall()
             if place is not None:
                 return records.error(f"this row fails {condition} in {table.path}", place)
+    return None
+
+
+def _repeated_key(
+    connection: Connection, rows: Relation, table: Model, records: Records
+) -> InputError | None:
+    """Return an error for the first row that repeats a primary or unique key, if any does."""
     keys = "select constraint_column_names from duckdb_constraints() "
     keys += "where table_name = ? and constraint_type in ('PRIMARY KEY', 'UNIQUE')"
     for (names,) in connection.execute(keys, [table.name]).fetchall():
         key = ", ".join(map(identifier, names))
-        second = f'min("{PLACE}", 2)[2] as place'
+        has_whole_key = " and ".join(f"{identifier(name)} is not null" for name in names)
+        second_place = f'min("{PLACE}", 2)[2] as place'
         with suppress(duckdb.BinderException):
-            whole = rows.filter(" and ".join(f"{identifier(name)} is not null" for name in names))
-            [(place,)] = whole.aggregate(second, key).min("place").fetchall()
+            repeats = rows.filter(has_whole_key).aggregate(second_place, key)
+            [(place,)] = repeats.min("place").fetchall()
             if place is not None:
                 cause = f"an earlier row has the same {' and '.join(names)}"
                 return records.error(f"{cause}, which {table.path} forbids", place)
     return None
 
 
+def _broken_constraint(connection: Connection, table: Model, records: Records) -> InputError | None:
+    """Return an error that names the row that breaks a constraint, since DuckDB's own does not."""
+    given = [column for column in table.own_columns if column.name.lower() in records.frame.columns]
+    rows = connection.sql(f'select "{PLACE}", {casts_to_declared_types(given)} from "given rows"')
+    if error := _failed_check(rows, table, records):
+        return error
+    return _repeated_key(connection, rows, table, records)
+
+
 def _write_records(run: Run, table: Model, records: Records) -> None:
-    """Hold some records to a table's columns, types and constraints, and write them."""
+    """Check some records against a table's columns, types and constraints, and write them."""
     with closed_connection(table.schema) as connection:
         connection.execute(table.text)
-        needed = "select column_name from duckdb_columns() "
-        needed += "where table_name = ? and column_default is null"
-        for (name,) in connection.execute(needed, [table.name]).fetchall():
+        required_columns = "select column_name from duckdb_columns() "
+        required_columns += "where table_name = ? and column_default is null"
+        for (name,) in connection.execute(required_columns, [table.name]).fetchall():
             if name.lower() not in records.frame.columns:
                 raise records.error(f"it has no column {name}, which {table.path} declares", None)
         given = records.in_duckdb(connection)
@@ -122,15 +145,17 @@ def _write_records(run: Run, table: Model, records: Records) -> None:
             rows = f'select * exclude ("{PLACE}") from "given rows"'
             connection.execute(f"insert into {table.sql_name} by name {rows}")
         except duckdb.ConstraintException as error:
-            cause = f"{str(error).removeprefix('Constraint Error: ').rstrip('.')} in {table.path}"
-            raise _broken_constraint(connection, table, records) or InputError(cause) from error
+            if error_with_row := _broken_constraint(connection, table, records):
+                raise error_with_row from error
+            cause = str(error).removeprefix("Constraint Error: ").rstrip(".")
+            raise InputError(f"{cause} in {table.path}") from error
         except (duckdb.DataError, duckdb.ProgrammingError) as error:
             raise InputError(f"it does not fit {table.path}: {error}".splitlines()[0]) from error
-        run.write_parts(table.name, in_parts(run, table, connection, table.sql_name))
+        run.write_parts(table.name, read_in_parts(run, table, connection, table.sql_name))
 
 
 def _fill_from_a_file(run: Run, job: Job, table: Model) -> list[str]:
-    """Gives the notes on reading it."""
+    """Write an input's table from the file that the job names. Return the notes on reading it."""
     file = job.inputs[table.name]
     try:
         with faults_in(file.path):
@@ -138,9 +163,8 @@ def _fill_from_a_file(run: Run, job: Job, table: Model) -> list[str]:
             if table.is_a_grid_or_mask:
                 cells.write_grid(run, table, _read_grid(run, job, table, reading))
             else:
-                _write_records(
-                    run, table, named_columns.read(reading, table, file.options.encoding)
-                )
+                records = named_columns.read(reading, table, file.options.encoding)
+                _write_records(run, table, records)
     except InputError as error:
         cause = f"the input {table.name}: {error}"
         for flag in ("band", "nodata"):
@@ -153,13 +177,15 @@ def _fill_from_a_file(run: Run, job: Job, table: Model) -> list[str]:
 
 
 def _fill_from_the_caller(run: Run, source: CalledSource, table: Model) -> None:
+    """Write an input's table from the table that a call passes for it."""
     given = source.caller.pipeline.tables[source.call.inputs[table.name]]
     rows = source.caller.tables.scan(given.name).drop(Stamp._fields)
+    is_required = run.pipeline.inputs[table.name]
     if not table.is_a_grid_or_mask:
         with faults_in(given.path):
             _write_records(run, table, named_columns.of_frame(rows, table))
-    elif run.pipeline.inputs[table.name] or not rows.head(1).collect().is_empty():
-        grid = source.grid_of(given, run.folder / f"input-{table.name}", cells.value_type(table))
+    elif is_required or not rows.head(1).collect().is_empty():
+        grid = source.grid_of(given, _scratch_folder(run, table), cells.value_type(table))
         with faults_in(given.path):
             cells.write_grid(run, table, grid)
     else:
@@ -167,6 +193,7 @@ def _fill_from_the_caller(run: Run, source: CalledSource, table: Model) -> None:
 
 
 def fill(run: Run, job: Job, source: Source, table: Model) -> ManifestUpdate:
+    """Write a further input's table from its file or from the caller, or else with no rows."""
     if table.name in job.inputs:
         return ManifestUpdate(notes=_fill_from_a_file(run, job, table))
     if isinstance(source, CalledSource) and table.name in source.call.inputs:

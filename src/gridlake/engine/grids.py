@@ -1,4 +1,8 @@
-"""Loading a grid into `cells` and `parameters`: for a user's pipeline, and in part for ours."""
+"""Loading a grid into `cells` and `parameters`.
+
+`load` is the first step of a pipeline that has no loader of its own, and the built-ins' loaders
+share the other functions. A *fill* is a value such as -9999, which rasters use for missing cells.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -28,24 +32,33 @@ from gridlake.spec.options import ApplyOptions, GridOptions
 
 
 def parameters(options: GridOptions) -> dict[str, Any]:
-    """With the classes in place of their file's name, so that editing it changes the result."""
+    """Return a grid's options as a manifest keeps them.
+
+    The classes stand in place of their file's name, so that editing the file changes the result.
+    """
     classes = None if options.classes is None else read_classes(options.classes, options.encoding)
     return asdict(options) | {"classes": classes}
 
 
 def entries_of(job: Job) -> list[Entry]:
-    return [Entry(*each) for each in job.parameters["classes"] or ()]
+    """Return the entries of the job's `--classes` file, which are none if it has no such file."""
+    return [Entry(*entry) for entry in job.parameters["classes"] or ()]
 
 
 def unused_nodata(grid: Grid) -> Sequence[str]:
-    return [f"no cell has the no-data value {quoted(each)}" for each in grid.unused_nodata]
+    """Return a note for each no-data value that was asked for, and that no cell has."""
+    return [f"no cell has the no-data value {quoted(value)}" for value in grid.unused_nodata]
 
 
-def refuse_fill(table: Classes, options: GridOptions) -> None:
-    """A user's SQL may take any number for a value, so only the surest fills are refused."""
+def refuse_fill(classes: Classes, options: GridOptions) -> None:
+    """Raise InputError if a cell has a usual fill that the raster does not declare as no-data.
+
+    A user's SQL may take any number for a value, so only the surest fills are refused.
+    """
     if isinstance(options, ApplyOptions) and options.all_classes:
         return
-    if (fill := first_fill(table.grid, table.listing)) is None:
+    fill = first_fill(classes.grid, classes.listing)
+    if fill is None:
         return
     value, cell = fill
     advice = "give --all-classes"
@@ -66,26 +79,28 @@ def read(
     check: Check | None = None,
     refuses_fills: bool = False,
 ) -> Grid:
-    """The grid in its classes."""
+    """Read a source's grid, and group its values into the job's classes if it has any."""
     value_type = cells.value_type(run.pipeline.tables["cells"])
     if isinstance(source, KeptSource):
         return source.grid(reading, run.folder, options, check, value_type)
     entries = entries_of(job)
     grid = source.grid(reading, run.folder, options, check, "varchar" if entries else value_type)
     reading.notes += unused_nodata(grid)
-    table = Classes(grid, entries)
+    classes = Classes(grid, entries)
     if refuses_fills:
-        refuse_fill(table, options)
-    return table.applied(reading.notes) if table.entries else grid
+        refuse_fill(classes, options)
+    return classes.applied(reading.notes) if classes.entries else grid
 
 
-def doubt_of_values(table: Classes) -> str | None:
-    if not table.entries and (surface := as_a_surface(table.grid)):
+def doubt_of_values(classes: Classes) -> str | None:
+    """Return why a grid's values may not all be classes, with advice, or else None."""
+    if not classes.entries and (surface := as_a_surface(classes.grid)):
         return (
             f"{surface}, so it is a surface and hardly a map of classes. Group them into ranges "
             "with --classes. If each is a class, give --all-classes"
         )
-    if (doubt := first_doubt(table.grid, "class", table.listing)) is None:
+    doubt = first_doubt(classes.grid, "class", classes.listing)
+    if doubt is None:
         return None
     value, cell = doubt
     return (
@@ -95,12 +110,16 @@ def doubt_of_values(table: Classes) -> str | None:
 
 
 def write_parameters(run: Run, grid: Grid, /, **rules: object) -> None:
+    """Write the one row of `parameters`: the `rules`, and the grid's size and georeference."""
     shape = {"height": grid.height, "width": grid.width}
     run.write_row("parameters", **rules, **shape, **grid.georeference.columns())
 
 
 def load(run: Run, job: Job, options: GridOptions, source: Source) -> tuple[Grid, ManifestUpdate]:
-    """For a pipeline with no loader of its own."""
+    """Read the input's grid and write `parameters`, for a pipeline with no loader of its own.
+
+    It also writes `lines` and `step_lengths`, if the pipeline reads them.
+    """
     reading = source.reading(run.settings)
     grid = read(run, job, options, source, reading, refuses_fills=True)
     memory = run.settings.memory
@@ -129,5 +148,5 @@ CELLS = Step(_write_cells, reads=(), writes=["cells"], table="cells")
 
 
 def with_steps_in(module: str) -> list[Step]:
-    """The steps of a built-in that reads a grid, and has its own `load`."""
+    """Return the steps of a built-in that reads a grid: `CELLS`, and those of its loader module."""
     return [CELLS, *steps_in(module)]

@@ -1,7 +1,9 @@
 """Writing a table band by band, as `-- halo: N` in its header allows.
 
-Each band's query sees only the rows of the grid within N of the band, and only its own rows of the
-result are kept. That is right only if the header's claim is, so some rows are computed again.
+A *band* is a stretch of the grid's rows, its *halo* is the N rows above and below it, and a *seam*
+is where two bands meet. Each band's query sees only the band and its halo, and only the band's own
+rows of the result are kept. That is right only if the header's claim is, so some rows are computed
+again in other bands, and compared.
 """
 
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from gridlake.engine import querying
 from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, of_height
 from gridlake.lake import views
 from gridlake.spec import column_types, lineage
-from gridlake.spec.model import Model, Pipeline
+from gridlake.spec.model import Column, Model, Pipeline
 
 _BYTES_PER_CELL = 600  # for a join of each cell to its neighbours
 _FAR = 2**62  # past any row
@@ -38,61 +40,71 @@ def _lies_on_the_grid(pipeline: Pipeline, table: Model) -> bool:
 
 
 @dataclass(frozen=True)
-class _Banded:
+class _BandedQuery:
+    """Runs a table's query on one band at a time."""
+
     run: Run
     table: Model
     halo: int
 
-    def _ends(self, band: Band) -> tuple[int, int]:
-        """A band's first and last row. The outermost bands also take any rows past the rim."""
+    def _row_range(self, band: Band) -> tuple[int, int]:
+        """Return a band's first and last row. The outermost also take any rows beyond the grid."""
         height, _ = self.run.tables.shape
-        return band.top if band.top else -_FAR, band.bottom - 1 if band.bottom < height else _FAR
+        first = band.top if band.top else -_FAR
+        last = band.bottom - 1 if band.bottom < height else _FAR
+        return first, last
 
     def _own_rows(self, band: Band, rows: str) -> str:
-        first, last = self._ends(band)
+        """Narrow the query `rows` to a band. The first band also takes rows whose `row` is null."""
+        first, last = self._row_range(band)
         has_no_row = "" if band.top else ' or "row" is null'
         return f'(from ({rows}\n) where "row" between {first} and {last}{has_no_row})'
 
     @contextmanager
-    def _computed(self, band: Band) -> Iterator[tuple[Connection, str]]:
-        """A connection, and a query there for a band's rows."""
+    def _prepared(self, band: Band) -> Iterator[tuple[Connection, str]]:
+        """Yield a connection that shows a band and its halo, and a query for the band's rows."""
         run, table = self.run, self.table
-        first, last = self._ends(band)
+        first, last = self._row_range(band)
         first, last = first - self.halo, last + self.halo
-        parts, only = dict(run.tables.parts), {}
-        for read in map(run.pipeline.table, (*table.reads, *table.calls)):
-            if _lies_on_the_grid(run.pipeline, read) and (row := read.column("row")):
-                parts[read.name] = run.tables.parts_within(read.name, {row.name: (first, last)})
-                only[read.name] = f'"row" between {first} and {last}'
+        parts = dict(run.tables.parts)
+        conditions = {}
+        for source in map(run.pipeline.table, (*table.reads, *table.calls)):
+            if _lies_on_the_grid(run.pipeline, source) and (row := source.column("row")):
+                ranges = {row.name: (first, last)}
+                parts[source.name] = run.tables.parts_within(source.name, ranges)
+                conditions[source.name] = f'"row" between {first} and {last}'
         files = views.RunFiles(run.stamp, parts)
         with (
             querying.naming_file_in_errors(run.pipeline, table.path),
             borrowed(run.folder.parent, run.memory // run.threads, threads=1) as connection,
         ):
-            shown = querying.views_in(connection, run.pipeline, [files], True, table.sees_stamp)
-            shown.only = only
-            with querying.TableQuery(run, table, shown).ready():
+            band_views = querying.views_in(
+                connection, run.pipeline, [files], alone=True, stamped=table.sees_stamp
+            )
+            band_views.only = conditions
+            with querying.TableQuery(run, table, band_views).prepared():
                 yield connection, self._own_rows(band, str(table.query))
-            shown.drop_macros()
+            band_views.drop_macros()
 
     def write(self, band: Band) -> None:
-        with self._computed(band) as (connection, rows):
-            frame = pl.concat(querying.in_parts(self.run, self.table, connection, rows))
+        """Compute a band's rows, and write them as one part."""
+        with self._prepared(band) as (connection, rows):
+            frame = pl.concat(querying.read_in_parts(self.run, self.table, connection, rows))
         self.run.write(self.table.name, frame, band.number)
 
-    def differing_row(self, band: Band) -> int | None:
-        """The first row of the grid in which a band now comes out otherwise than it was written."""
-        table, row = self.table, self.table.column("row")
+    def first_differing_row(self, band: Band) -> int | None:
+        """Compute a band again, and return the first grid row that is not as it was written."""
+        table = self.table
+        row = table.column("row")
         assert row
-        names = {identifier(column.name): column.type for column in table.own_columns}
-        own = ", ".join(f"{name}::{kind} as {name}" for name, kind in names.items())
-        are_alike = " and ".join(_is_alike(name, kind) for name, kind in names.items())
-        parts = self.run.tables.parts_within(table.name, {row.name: self._ends(band)})
+        columns = querying.casts_to_declared_types(table.own_columns)
+        are_alike = " and ".join(map(_is_alike, table.own_columns))
+        parts = self.run.tables.parts_within(table.name, {row.name: self._row_range(band)})
         stored = self._own_rows(band, views.over_parts(table, parts))
-        with self._computed(band) as (connection, rows):
+        with self._prepared(band) as (connection, rows):
             [(first,)] = connection.execute(f"""
-                with stored as materialized (select {own} from {stored}),
-                again as materialized (select {own} from {rows}),
+                with stored as materialized (select {columns} from {stored}),
+                again as materialized (select {columns} from {rows}),
                 lost as (from stored except all from again),
                 gained as (from again except all from stored)
                 select min("row") from (
@@ -104,27 +116,45 @@ class _Banded:
         return None if first is None else int(first)
 
 
-def _is_alike(column: str, kind: str) -> str:
-    """SQL that compares a column of two rows. A sum of floats depends on the order of its terms."""
-    one, other = f"one.{column}", f"other.{column}"
-    is_same = f"{one} is not distinct from {other}"
-    if kind not in column_types.FLOATS:
+def _is_alike(column: Column) -> str:
+    """Return SQL that compares a column of the rows `one` and `other`.
+
+    Floats need only be close, because a sum of them depends on the order of its terms.
+    """
+    name = identifier(column.name)
+    left, right = f"one.{name}", f"other.{name}"
+    is_same = f"{left} is not distinct from {right}"
+    if column.type not in column_types.FLOATS:
         return is_same
-    return f"({is_same} or abs({one} - {other}) <= 1e-6 * (abs({one}) + abs({other})) + 1e-9)"
+    return f"({is_same} or abs({left} - {right}) <= 1e-6 * (abs({left}) + abs({right})) + 1e-9)"
 
 
-def _check_the_claim(banded: _Banded, bands: list[Band]) -> None:
-    run, table, height = banded.run, banded.table, bands[-1].bottom
+def _bands_for_audit(bands: list[Band]) -> list[Band]:
+    """Cut the whole grid again, into bands of another height."""
+    height = bands[-1].bottom
+    if bands[0].rows == 1:
+        return of_height(height, 3)
+    rows = min(bands[0].rows // 2, height // _LEAST_BANDS_OF_AN_AUDIT)
+    return of_height(height, max(rows, 1))
+
+
+def _bands_across_seams(bands: list[Band]) -> list[Band]:
+    """Return a band of two rows across each of a few seams."""
+    seams = [band.top for band in bands[1:]]
+    stride = len(seams) // _SEAMS_CHECKED + 1
+    return [Band(0, seam - 1, seam + 1) for seam in seams[::stride]]
+
+
+def _check_halo(query: _BandedQuery, bands: list[Band]) -> None:
+    """Raise AuditError if rows that were written in `bands` come out otherwise in other bands."""
+    run, table = query.run, query.table
     if run.settings.audit:
-        rows = min(bands[0].rows // 2, height // _LEAST_BANDS_OF_AN_AUDIT) or 1
-        others = of_height(height, 3 if bands[0].rows == 1 else rows)
-    else:  # the rows on both sides of a few seams, which may then see further
-        seams = [band.top for band in bands[1:]]
-        seams = seams[:: len(seams) // _SEAMS_CHECKED + 1]
-        others = [Band(0, seam - 1, seam + 1) for seam in seams]
-        banded = replace(banded, halo=2 * banded.halo + 8)
-    rows_found = run.map(f"halo of {table.name}", banded.differing_row, others)
-    if differing := [row for row in rows_found if row is not None]:
+        test_bands = _bands_for_audit(bands)
+    else:
+        test_bands = _bands_across_seams(bands)
+        query = replace(query, halo=2 * query.halo + 8)  # so that those rows see further
+    first_rows = run.map(f"halo of {table.name}", query.first_differing_row, test_bands)
+    if differing := [row for row in first_rows if row is not None]:
         raise AuditError(
             f"{table.path}: its rows at row {differing[0]} change with the bands, so they depend "
             f"on more than its `halo: {table.halo}` allows, and nothing was published. Raise the "
@@ -134,14 +164,16 @@ def _check_the_claim(banded: _Banded, bands: list[Band]) -> None:
 
 
 def write_table(run: Run, table: Model) -> ManifestUpdate:
+    """Write a table that declares a halo, band by band, and check that the halo is enough."""
     assert table.halo
-    if (halo := querying.count_of(run, table.halo, table.path)) is None:
+    halo = querying.resolve_count(run, table.halo, table.path)
+    if halo is None:
         raise ModelError(f"{table.path}: halo: the option {table.halo} needs a value")
     height, width = run.tables.shape
     # In thinner bands, most of the work would be for the halos.
     cells = max(CACHED_CELLS // 2, 8 * halo * width)
     bands = run.bands(height, width, _BYTES_PER_CELL, cells)
-    run.map(table.name, _Banded(run, table, halo).write, bands)
-    if not table.is_volatile:  # a new copy of the run sees the parts that have been written
-        _check_the_claim(_Banded(replace(run), table, halo), bands)
+    run.map(table.name, _BandedQuery(run, table, halo).write, bands)
+    if not table.is_volatile:
+        _check_halo(_BandedQuery(run.refreshed(), table, halo), bands)
     return ManifestUpdate(work={f"{table.name}/bands": len(bands)})

@@ -32,7 +32,7 @@ class Loader:
 
     options: type[Options]
     summary: Callable[..., Summary]  # from the figures in a manifest
-    steps: Sequence[Step]  # that named `load` comes first, and alone reads the input
+    steps: Sequence[Step]  # the one named `load` comes first, and alone reads the input
     parameters: Callable[[Any], dict[str, Any]]  # all that decides the result
     needs: tuple[str, ...] = ()  # the options that have no default
     stores: Callable[[Any], Sequence[str]] = _nothing  # tables that the options call for
@@ -45,7 +45,7 @@ class Loader:
 
 @dataclass(frozen=True)
 class GivenFile:
-    """The file of a further input."""
+    """The file that a job names for a further input. See further_inputs.py."""
 
     path: Path
     options: GridOptions  # how it is read
@@ -53,7 +53,7 @@ class GivenFile:
 
 
 def options_of_inputs(pipeline: Pipeline) -> list[str]:
-    """The options that a pipeline has by its further inputs."""
+    """Return the names of the options that a pipeline has for its further inputs."""
     names = []
     for table in map(pipeline.table, pipeline.inputs):
         names.append(table.name)
@@ -64,12 +64,14 @@ def options_of_inputs(pipeline: Pipeline) -> list[str]:
 
 @dataclass(frozen=True)
 class Job:
+    """A pipeline with its inputs, its options and the plan that each of its runs follows."""
+
     name: str
     pipeline: Pipeline
     loader: Loader
     paths: Sequence[str]  # files, folders and patterns
     options: Options
-    # Of the options that only parameters.sql declares. Python has no type for some values.
+    # The options that only parameters.sql declares, as series: Python has no type for some values.
     option_values: dict[str, pl.Series] = field(compare=False)
     settings: Settings
     requested_tables: frozenset[str]  # those that the options call for, and that `--store` names
@@ -87,7 +89,7 @@ class Job:
     debug: bool = False  # see debugging.py
 
     def changes_since(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """The earlier value of each option that has changed since a run with some `parameters`."""
+        """Return the earlier value of each option that differs from a run's `parameters`."""
         # A run from before an option existed had that option's default.
         before = {**self.default_parameters, **parameters}
         return {name: value for name, value in before.items() if self._differs(name, value)}
@@ -100,17 +102,21 @@ class Job:
 
     @property
     def files(self) -> list[Path]:
-        """Those that its options name."""
-        paths = (
-            vars(self.options)[own.name] for own in self.options.declared() if own.kind.is_path
-        )
-        named = [Path(path).expanduser() for path in paths if isinstance(path, str)]
-        return [path.resolve() for path in (*named, *(file.path for file in self.inputs.values()))]
+        """The files that its options name, including those of its further inputs."""
+        paths = []
+        for option in self.options.declared():
+            if option.kind.is_path:
+                value = vars(self.options)[option.name]
+                if isinstance(value, str):
+                    paths.append(Path(value).expanduser())
+        paths += [file.path for file in self.inputs.values()]
+        return [path.resolve() for path in paths]
 
     @property
     def version(self) -> str:
-        """A name for all that decides which rows the job gives, apart from its inputs' content."""
-        pipeline, checks = self.pipeline, [check.query for check in self.checks]
+        """A digest of all that decides which rows the job gives, apart from its inputs' content."""
+        pipeline = self.pipeline
+        checks = [check.query for check in self.checks]
         # Its own options count as they were given, because a default may be the time.
         options = self.parameters | {name: self.keys.get(name) for name in self.option_values}
         rules = [pipeline.name, pipeline.revision, pipeline.definition, options, checks]
@@ -119,7 +125,7 @@ class Job:
 
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values as JSON gives them back, with text for those that it has no type for."""
+    """Return the values as JSON gives them back, with text for those that it has no type for."""
     plain: dict[str, Any] = json.loads(json.dumps(json_values.plain(values)))
     return plain
 
@@ -127,13 +133,17 @@ def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
 class Observer:
     """Hears how the jobs are going. Its methods may be called from any thread."""
 
-    def found(self, inputs: int) -> None: ...
+    def found(self, inputs: int) -> None:
+        """Hear how many inputs a job has found."""
 
-    def progress(self, input: str, step: str, done: int, total: int) -> None: ...
+    def progress(self, input: str, step: str, done: int, total: int) -> None:
+        """Hear that a step has done `done` of its `total` bands. Both are 0 if it counts none."""
 
-    def finished(self, outcome: Outcome) -> None: ...
+    def finished(self, outcome: Outcome) -> None:
+        """Hear the outcome of one input."""
 
-    def job_finished(self, job: Job, outcomes: list[Outcome]) -> None: ...
+    def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
+        """Hear that a job has ended, with the outcomes of its inputs."""
 
     def tell(self, level: Level, text: str) -> None:
         """Hear of something that is not about one input."""

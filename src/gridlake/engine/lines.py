@@ -1,8 +1,7 @@
-"""The input as the table `lines`, and the grid that a query cuts from those."""
+"""Loading a text input as the table `lines`, and the grid that a query cuts from those."""
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import replace
 
 import polars as pl
 
@@ -22,7 +21,9 @@ from gridlake.spec.options import GridOptions
 
 
 def _frames(reading: Reading, encoding: str | None) -> Iterator[pl.DataFrame]:
-    section, last_row = 0, -2
+    """Yield the lines that are not blank, in chunks. Blank lines separate the sections."""
+    section = 0
+    last_row = -2  # so that even row 0 follows a gap, and starts section 1
     for chunk in exact_chunks(reading, encoding):
         texts = chunk.texts()
         if chunk.first == 1:
@@ -42,6 +43,7 @@ def _frames(reading: Reading, encoding: str | None) -> Iterator[pl.DataFrame]:
 
 
 def write(run: Run, source: Source, reading: Reading, encoding: str | None) -> None:
+    """Write `lines` from the input's file, or from the run of a kept input."""
     if not isinstance(source, KeptSource):
         run.write_parts("lines", _frames(reading, encoding))
     elif "lines" in source.tables.parts:
@@ -51,12 +53,16 @@ def write(run: Run, source: Source, reading: Reading, encoding: str | None) -> N
 
 
 def write_parameters(run: Run, job: Job, height: int | None, width: int | None) -> None:
+    """Write the one row of `parameters`: the job's options, a size, and no georeference."""
     size = {"height": height, "width": width}
     run.write_row("parameters", **job.option_values, **size, **Georeference().columns())
 
 
 def load(run: Run, job: Job, options: GridOptions, source: Source) -> ManifestUpdate:
-    """For a pipeline that has no grid, or cuts its own. Until then `parameters` has no size."""
+    """Write `lines` and `parameters`, for a pipeline that has no grid or cuts its own.
+
+    `parameters` has no height and width until a grid is cut.
+    """
     reading = source.reading(run.settings)
     reading.form["format"] = "lines"
     write(run, source, reading, options.encoding)
@@ -65,21 +71,27 @@ def load(run: Run, job: Job, options: GridOptions, source: Source) -> ManifestUp
 
 
 def cut_grid(run: Run, job: Job, table: Model) -> Grid:
-    """Write `cells` by its query."""
+    """Write `cells` by its query, fill in the cells that it leaves out, and return the grid."""
     querying.write_table(run, table)
     return complete_grid(run, job, table)
 
 
 def complete_grid(run: Run, job: Job, table: Model) -> Grid:
-    """Write `cells` again with a row for every cell, up to its greatest `row` and `col`."""
-    rows = replace(run).tables
-    ends = rows.scan(table.name).select(pl.len(), pl.max("row", "col").fill_null(0).clip(0) + 1)
-    count, height, width = ends.collect().row(0)
+    """Write `cells` again with a row for every cell, up to its greatest `row` and `col`.
+
+    It also writes what follows from that size, `parameters` and any `step_lengths`, and returns the
+    grid.
+    """
+    tables = run.refreshed().tables
+    height_and_width = pl.max("row", "col").fill_null(0).clip(0) + 1
+    sizes = tables.scan(table.name).select(pl.len(), height_and_width)
+    count, height, width = sizes.collect().row(0)
     try:
         if count == 0:
             raise InputError("no rows")
-        frames = rows.rows(table, "row", "col", "value")
-        extent, scratch = Extent(height, width, Georeference()), run.folder / "cut"
+        frames = tables.rows(table, "row", "col", "value")
+        extent = Extent(height, width, Georeference())
+        scratch = run.folder / "cut"
         grid = placing.grid_of(frames, extent, scratch, run.settings, cells.value_type(table))
     except InputError as error:
         raise InputError(f"{table.path} gives {error.cause}") from error

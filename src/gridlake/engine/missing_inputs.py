@@ -1,4 +1,8 @@
-"""The inputs that a job has in the lake and no longer finds: which are retired, and which kept."""
+"""Deciding what becomes of the inputs that a job has in the lake and no longer finds.
+
+Such an input is *retired*, which takes it out of the tables, or *kept*, which leaves it in. If it
+can be neither, it is *stale*, and leaves its job out of date.
+"""
 
 import os
 from collections.abc import Collection, Iterator
@@ -19,6 +23,8 @@ _MOST_NAMES = 5
 
 @dataclass
 class GoneInputs:
+    """The inputs that a job no longer finds, by what becomes of them."""
+
     retired: list[FullInputState] = field(default_factory=list)
     kept: list[FullInputState] = field(default_factory=list)
     # The job cannot give what a new lake would while it has these. They are listed by the reason.
@@ -26,11 +32,12 @@ class GoneInputs:
 
     @property
     def missing(self) -> list[FullInputState]:
+        """The inputs that are not retired: the kept ones and the stale ones."""
         return [*self.kept, *(state for states in self.stale.values() for state in states)]
 
     @property
     def kept_inputs(self) -> list[Input]:
-        """Those that have rows, and so must follow any change of their job."""
+        """The kept inputs that have rows, and so must follow any change of their job."""
         return [
             Input(state.input, Path(), kept=state.current) for state in self.kept if state.current
         ]
@@ -41,7 +48,7 @@ def _is_readable(folder: Path) -> bool:
 
 
 def _searched_folder(path: Path) -> Path:
-    """The folder that a job looks in: the part of a pattern before its first wildcard."""
+    """Return the folder that a job looks in: the part of a pattern before its first wildcard."""
     if path.is_dir():
         return path
     return next(
@@ -50,7 +57,10 @@ def _searched_folder(path: Path) -> Path:
 
 
 def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Input]:
-    """A path that the job names outright, and that the lake knows, is missing and not failing."""
+    """Return the inputs, with a `problem` set on each file that the lake knows and that has gone.
+
+    So a path that the job names outright counts as missing, and not as failing.
+    """
 
     def is_gone(item: Input) -> bool:
         if item.problem or buckets.is_url(item.name) or os.path.lexists(item.path):
@@ -64,18 +74,20 @@ def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Inp
     ]
 
 
-def _others(history: History, job: Job, items: list[Input]) -> Iterator[FullInputState]:
-    """The job's inputs in the lake that are not among `items`, nor retired."""
+def _states_not_among(history: History, job: Job, items: list[Input]) -> Iterator[FullInputState]:
+    """Yield the job's inputs in the lake that are not among `items`, nor retired."""
     pipeline = job.pipeline.name
-    found = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
-    for key, own in history.inputs.items():
-        state = own.state() if own.pipeline == pipeline and key not in found else None
+    found_keys = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
+    for key, input_history in history.inputs.items():
+        if input_history.pipeline != pipeline or key in found_keys:
+            continue
+        state = input_history.state()
         if state and state.job == job.name and state.state != "retired":
             yield state
 
 
 def _why_stale(job: Job, state: FullInputState) -> str | None:
-    """Why an input that has gone, and is not retired, leaves its job out of date, if it does."""
+    """Return why an input that has gone and is not retired leaves its job out of date, or None."""
     if state.current is None:  # it has no rows
         return None
     if job.settings.on_missing is None:
@@ -88,7 +100,7 @@ def _why_stale(job: Job, state: FullInputState) -> str | None:
             "and cannot retire them, because a folder is absent or unreadable, or lists nothing "
             "at all. If it is gone for good, run `gridlake forget FOLDER`"
         )
-    if changed := kept_inputs.changes_in_reading(job, state.current):
+    if changed := kept_inputs.changed_reading_options(job, state.current):
         return (
             f"and cannot read them again with the new {' and '.join(changed)}. Bring their files "
             "back, undo that change, or run `gridlake forget INPUT...`"
@@ -97,13 +109,14 @@ def _why_stale(job: Job, state: FullInputState) -> str | None:
 
 
 def find_gone(history: History, job: Job, items: list[Input]) -> GoneInputs:
+    """Sort the job's inputs in the lake that are not in `items` into retired, kept and stale."""
     gone = GoneInputs()
     if any(isinstance(item.error, ServiceError) for item in items):
         return gone  # a listing has failed, so nothing is known
     patterns = (path_of(given, job.folder) for given in job.paths if not buckets.is_url(given))
     searched_all = all(_is_readable(_searched_folder(pattern)) for pattern in patterns)
     found_files = {item.path for item in items if not item.problem}
-    for state in _others(history, job, items):
+    for state in _states_not_among(history, job, items):
         path, *other_paths = history.paths_of(state)
         # A folder that is absent or unreadable may be a share that is not mounted.
         is_certain = _is_readable(path.parent) and (searched_all or not os.path.lexists(path))
@@ -122,13 +135,17 @@ def find_gone(history: History, job: Job, items: list[Input]) -> GoneInputs:
 
 
 def not_given(history: History, job: Job, items: list[Input]) -> GoneInputs:
-    """The inputs that a job's model no longer gives. If the model has failed, that is unknown."""
+    """Return as retired the inputs that a job's model no longer gives.
+
+    If the model has failed, that is unknown, and there are none.
+    """
     if any(isinstance(item.error, ModelError) for item in items):
         return GoneInputs()
-    return GoneInputs(retired=list(_others(history, job, items)))
+    return GoneInputs(retired=list(_states_not_among(history, job, items)))
 
 
 def record_retired(history: History, gone: GoneInputs) -> None:
+    """Note in the ledger which inputs are retired."""
     if gone.retired:
         with history.lake.editing_ledger() as ledger:
             history.retire(ledger, gone.retired)
@@ -141,18 +158,23 @@ def record_missing(history: History, states: Collection[FullInputState]) -> None
             history.note_missing(ledger, unnoted)
 
 
-def _listed(inputs: list[FullInputState]) -> str:
+def _count_and_names(inputs: list[FullInputState]) -> str:
     names = sorted(state.input for state in inputs)
     more = f" and {len(names) - _MOST_NAMES:,} more" if len(names) > _MOST_NAMES else ""
     return f"{counted(len(names), 'input')} ({', '.join(names[:_MOST_NAMES])}{more})"
 
 
 def notes_on(gone: GoneInputs) -> Iterator[str]:
+    """Yield the notes that tell the user which inputs were retired, and which are kept."""
     if gone.retired:
-        yield f"retired {_listed(gone.retired)} that it no longer finds"
+        yield f"retired {_count_and_names(gone.retired)} that it no longer finds"
     if with_rows := [state for state in gone.kept if state.current]:
-        yield f"the tables keep {_listed(with_rows)} that it no longer finds"
+        yield f"the tables keep {_count_and_names(with_rows)} that it no longer finds"
 
 
 def why_stale(gone: GoneInputs) -> list[str]:
-    return [f"it no longer finds {_listed(states)}, {why}" for why, states in gone.stale.items()]
+    """Return a message for each reason why inputs that have gone leave their job out of date."""
+    return [
+        f"it no longer finds {_count_and_names(states)}, {why}"
+        for why, states in gone.stale.items()
+    ]

@@ -12,7 +12,7 @@ _AnyGrid = TypeVar("_AnyGrid", bound=Grid)
 
 
 def assess(grid: Grid, reading: Reading) -> distortion.Verdict:
-    """The scale that a grid needs, or why it cannot be measured."""
+    """Return the scale that a grid needs to be measured in metres, or why it cannot be."""
     if reading.lost_place and not grid.georeference.is_planar:
         advice = "The size of its cells is unknown; --planar takes it as 1 m"
         return distortion.Verdict(refusal=f"{reading.lost_place}. {advice}")
@@ -20,4 +20,5 @@ def assess(grid: Grid, reading: Reading) -> distortion.Verdict:
 
 
 def with_scale(grid: _AnyGrid, scale: Scale | None) -> _AnyGrid:
+    """Return a copy of a grid whose georeference has the given scale."""
     return replace(grid, georeference=replace(grid.georeference, scale=scale))

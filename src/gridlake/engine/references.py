@@ -1,6 +1,8 @@
-"""Where a query names a table, and which conditions on the run every row from there must meet.
+"""Finding where a query names a table, and which conditions on the run its rows must meet.
 
-A condition counts only if dropping the runs that fail it cannot change the answer:
+A *reference* is one place where a query names a table, and a run's *stamp* is its columns `run_id`,
+`job` and `input`. A condition counts only if dropping the runs that fail it cannot change the
+answer:
 
 - It is one of the terms joined by `and` in the WHERE of the SELECT that names the table.
 - It holds only that table's `run_id`, `job` and `input`, constants, comparisons and text functions.
@@ -37,6 +39,8 @@ _ABOUT_THE_DATABASE = {
 
 @dataclass(frozen=True)
 class Reference:
+    """One place where a query names a table, with the conditions on the runs that it needs."""
+
     table: str  # in lower case, with its schema if the query names one
     conditions: list[Node]  # on the bare columns run_id, job and input
     needs_rows: bool  # else only its columns matter, as under `describe` or `limit 0`
@@ -44,7 +48,9 @@ class Reference:
 
 def _needs_the_catalog(node: Node) -> bool:
     """Whether a node could tell the catalog from other views that have the rows it needs."""
-    if node.get("ref_type") == "POSITIONAL" or (node.get("sample") or {}).get("seed", -1) != -1:
+    sample = node.get("sample") or {}
+    has_seeded_sample = sample.get("seed", -1) != -1
+    if node.get("ref_type") == "POSITIONAL" or has_seeded_sample:
         return True  # its answer follows the order of the rows
     match node["type"]:
         case "BASE_TABLE":
@@ -69,7 +75,7 @@ def _reads_no_rows(node: Node) -> bool:
 
 
 def _filtered_tables(source: Node, owns_bare_names: bool = True) -> Iterator[tuple[Node, bool]]:
-    """The tables in a FROM whose rows reach its WHERE as they are, or not at all.
+    """Yield the tables in a FROM whose rows reach its WHERE as they are, or not at all.
 
     With each comes whether a bare `input` there is surely its own. After `using (input)` that is
     the first table's, unless the `using` stands in a join to the right.
@@ -87,6 +93,7 @@ def _filtered_tables(source: Node, owns_bare_names: bool = True) -> Iterator[tup
 
 
 def _terms(condition: Node) -> Iterator[Node]:
+    """Yield the terms that `and` joins in a condition."""
     if condition["type"] == "CONJUNCTION_AND":
         for child in condition["children"]:
             yield from _terms(child)
@@ -110,6 +117,7 @@ def _is_on_the_stamp(term: Node, qualifiers: list[list[str]]) -> bool:
 
 
 def _with_bare_columns(term: Node) -> Node:
+    """Return a copy of a term in which no column has a table's name before it."""
     copy: Node = json.loads(json.dumps(term))  # deepcopy would run out of stack in a long term
     for node, _ in syntax.nodes(copy):
         if node["type"] == "COLUMN_REF":
@@ -118,7 +126,7 @@ def _with_bare_columns(term: Node) -> Node:
 
 
 def _conditions(select: Node) -> Iterator[tuple[Node, list[Node]]]:
-    """Each table that a SELECT's WHERE may narrow, with the terms that do."""
+    """Yield each table that a SELECT's WHERE may narrow, with the terms that do."""
     if not select["where_clause"] or select["sample"]:  # a sample is drawn before the WHERE
         return
     terms = list(_terms(select["where_clause"]))
@@ -126,17 +134,15 @@ def _conditions(select: Node) -> Iterator[tuple[Node, list[Node]]]:
         qualifiers = [[(table["alias"] or table["table_name"]).lower()]]
         if owns_bare_names:
             qualifiers.append([])
-        yield (
-            table,
-            [_with_bare_columns(term) for term in terms if _is_on_the_stamp(term, qualifiers)],
-        )
+        stamp_terms = [term for term in terms if _is_on_the_stamp(term, qualifiers)]
+        yield table, [_with_bare_columns(term) for term in stamp_terms]
 
 
 def references_in(statement: Node) -> list[Reference] | None:
-    """All of a query's references to tables, or None if only the catalog may answer it."""
+    """Return all of a query's references to tables, or None if only the catalog may answer it."""
     references = []
     conditions: dict[int, list[Node]] = {}  # by the id of a table's node
-    unread: set[int] = set()
+    unread: set[int] = set()  # the ids of the nodes whose rows are never read
     for node, ctes in syntax.nodes(statement):  # a SELECT comes before its tables
         if _needs_the_catalog(node):
             return None

@@ -23,7 +23,7 @@ class Summary(Mapping[str, int | None]):
         return value
 
     def __iter__(self) -> Iterator[str]:
-        return (each.name for each in fields(self))
+        return (figure.name for figure in fields(self))
 
     def __len__(self) -> int:
         return len(fields(self))
@@ -31,6 +31,8 @@ class Summary(Mapping[str, int | None]):
 
 @dataclass(frozen=True, eq=False)
 class PeelSummary(Summary):
+    """The summary of a `peel` run."""
+
     occupied: int
     accessible: int
     removed: int
@@ -40,6 +42,8 @@ class PeelSummary(Summary):
 
 @dataclass(frozen=True, eq=False)
 class RegionsSummary(Summary):
+    """The summary of a `regions` run."""
+
     regions: int
     area: int
     perimeter: int
@@ -50,6 +54,8 @@ class RegionsSummary(Summary):
 
 @dataclass(frozen=True, eq=False)
 class WindowsSummary(Summary):
+    """The summary of a `windows` run."""
+
     windows: int
     radii: int
     classes: int
@@ -57,6 +63,8 @@ class WindowsSummary(Summary):
 
 @dataclass(frozen=True, eq=False)
 class BingoSummary(Summary):
+    """The summary of a `bingo` run."""
+
     boards: int
     winners: int
     first_board: int | None
@@ -109,35 +117,36 @@ class Result(Generic[SummaryT]):
     notes: tuple[str, ...] = ()
 
     def table(self, name: str) -> "pl.LazyFrame":
-        """One of this run's tables, such as `rounds`. A view is computed by this call."""
+        """Return one of this run's tables, such as `rounds`. A view is computed by this call."""
         from gridlake.engine.stored_runs import read_table  # imports the engines
 
         return read_table(self.path, name)
 
     def plot(self, ax: Any = None, by: str | None = None, close_up: bool = False) -> Any:
-        """The picture of `gridlake plot`, as a matplotlib figure. It needs the extra `plot`.
+        """Return the picture of `gridlake plot` as a matplotlib figure.
 
-        It is drawn on the axes `ax`, if those are given, and coloured `by` a metric.
+        It is drawn on the axes `ax`, if those are given, and coloured `by` a metric. It needs the
+        extra `plot`.
         """
         from gridlake import plots
 
         return plots.figure(self.path, ax, by, close_up)
 
     def sites(self) -> "pl.DataFrame":
-        """A row for each site: its own columns, and one for each metric, class and radius."""
+        """Return a row for each site: its own columns, and one per metric, class and radius."""
         if self.pipeline != "regions":
             raise UsageError(f"a {self.pipeline} run has no sites")
         frame: pl.DataFrame = _module_of_regions("sites").frame_of(self)
         return frame
 
     def polygons(self) -> Any:
-        """The regions with their measures, as a GeoDataFrame. It needs geopandas."""
+        """Return the regions with their measures, as a GeoDataFrame. It needs geopandas."""
         from gridlake import plots
 
         return plots.geodataframe(self.path)
 
     def _repr_html_(self) -> str:
-        """How a notebook shows it."""
+        """Return the HTML table by which a notebook shows the result."""
         from html import escape
 
         def line(cells: Iterable[object], tags: Iterable[str]) -> str:
@@ -148,11 +157,11 @@ class Result(Generic[SummaryT]):
         lines = [line(pair, ("th", "td")) for pair in self.summary.items()]
         remarks = [f"note: {note}" for note in self.notes]
         if self.pipeline == "regions" and any(self.path.glob("class_metrics")):
-            header, rows, more = _module_of_regions("report").class_table([self])
+            header, rows, table_remarks = _module_of_regions("report").class_table([self])
             lines = [line(header, repeat("th")), *(line(row, repeat("td")) for row in rows)]
-            remarks = [*more, *remarks]
+            remarks = [*table_remarks, *remarks]
         title = escape(f"{self.job}: {self.input} ({self.status}, run {self.run_id})")
-        below = "".join(f"<p>{escape(each)}</p>" for each in remarks)
+        below = "".join(f"<p>{escape(remark)}</p>" for remark in remarks)
         return f"<table><caption>{title}</caption>{''.join(lines)}</table>{below}"
 
 
@@ -173,5 +182,5 @@ Outcome = Result[Any] | Failure
 
 
 def _module_of_regions(name: str) -> ModuleType:
-    """Imported only when it is needed, because the transforms build on this module."""
+    """Import a module of transforms/regions/ when it is needed, since those import this one."""
     return import_module(f"gridlake.transforms.regions.{name}")

@@ -1,11 +1,13 @@
 """Answering a query from only the runs that it needs, each by the quickest route.
 
 A view in the catalog is one query over all runs, and DuckDB cannot take every filter to the bottom
-of that. So the query is run, as it was written, in a database whose views of the same names hold
-fewer runs. `references.py` has the rule for which those are. In any doubt the catalog answers.
+of that. So the query is run, as it was written, in a *front database*, whose views of the same
+names hold fewer runs. `references.py` has the rule for which those are. In any doubt the catalog
+answers.
 
-A large run's rows come from the table's twin, unless the query wants only a corner of them. The
-others come from the table's SQL or its parts.
+A large run's rows come from the table's *twin*, which is Python that gives the same rows as its
+SQL, unless the query wants only a small *corner* of them. The others come from the table's SQL or
+its parts.
 """
 
 import math
@@ -36,8 +38,8 @@ Deliver = Callable[[Relation], None]
 
 _FRONT = "internal_front"  # the database that the query runs in
 _FEW_RUNS = 8
-# The cells from which a twin is worth its start. The SQL of an optional table is far slower.
-_LARGE, _LARGE_IF_OPTIONAL = 400_000, 10_000
+_LARGE = 400_000  # the number of cells above which a twin is worth the time that it takes to start
+_LARGE_IF_OPTIONAL = 10_000  # the SQL of an optional table is far slower
 _CORNER = 1 / 16  # of a run's rows, columns, boards or regions
 _TEMPORARY_TABLE = re.compile(r"create (or replace )?temp(orary)? table ")
 
@@ -57,9 +59,9 @@ def _runs_of(snapshot: Snapshot, table: Model) -> list[RunHeader]:
 
 
 def _is_worth_routing(snapshot: Snapshot, table: Model) -> bool:
-    """Whether a table may be quicker here than in the catalog.
+    """Whether a table may be quicker in a front database than in the catalog.
 
-    That does as well for the parts of a few runs, and has its own copy of the summaries.
+    The catalog does as well for the parts of a few runs, and has its own copy of the summaries.
     """
     if table.schema not in snapshot.pipelines or table.name == "summary":
         return False
@@ -80,7 +82,7 @@ def _may_redefine_a_name(text: str) -> bool:
 
 
 @dataclass
-class _Needs:
+class _QueryNeeds:
     """The tables that a query reads, itself or through view models, and the runs that it needs."""
 
     connection: Connection
@@ -90,25 +92,34 @@ class _Needs:
     _filters: dict[str, list[tuple[Snapshot, list[Node]]]] = field(
         default_factory=lambda: defaultdict(list)
     )
+    # The view models whose queries were added, each with whether its rows are read.
     _followed: set[tuple[str, bool]] = field(default_factory=set)
 
-    def add(self, text: str, model: Model | None = None, needs_rows: bool = True) -> bool:
-        """Take in a query, which may be a model's. Gives False if only the catalog may answer."""
-        [statement] = syntax.statements(self.connection, text)
-        if (references := references_in(statement)) is None:
-            return False
-        known = {name.lower(): table for name, table in self.snapshot.tables().items()}
+    def _tables_by_name(self, model: Model | None) -> dict[str, Model]:
+        """Return the tables that a query, or that of `model`, can name, by name in lower case."""
+        tables = {name.lower(): table for name, table in self.snapshot.tables().items()}
         if model:  # in which a bare name means a model first
-            reads = (known.get(name.lower()) for name in model.reads)
-            known |= {read.name.lower(): read for read in reads if read and _is_a_model(read)}
+            reads = (tables.get(name.lower()) for name in model.reads)
+            tables |= {read.name.lower(): read for read in reads if read and _is_a_model(read)}
+        return tables
+
+    def add(self, text: str, model: Model | None = None, needs_rows: bool = True) -> bool:
+        """Add what a query or a model's query needs. Return False if the catalog must answer."""
+        [statement] = syntax.statements(self.connection, text)
+        references = references_in(statement)
+        if references is None:
+            return False
+        known = self._tables_by_name(model)
         visible = self.snapshot.for_models if model else self.snapshot
         shown = self.snapshot.user_pipelines
-        if any(shown.get(name) != own for name, own in visible.user_pipelines.items()):
+        if any(shown.get(name) != pipeline for name, pipeline in visible.user_pipelines.items()):
             return False  # the model sees a pipeline by another definition than the query does
         for reference in references:
-            if not (table := known.get(reference.table.removeprefix(f"{LAKE_SCHEMA}."))):
+            table = known.get(reference.table.removeprefix(f"{LAKE_SCHEMA}."))
+            if table is None:
                 return False
-            name, is_read = table.full_name, needs_rows and reference.needs_rows
+            name = table.full_name
+            is_read = needs_rows and reference.needs_rows
             self.tables[name] = table
             if is_read:
                 self._filters[name].append((visible, reference.conditions))
@@ -119,8 +130,8 @@ class _Needs:
                     return False
         return True
 
-    def _passing(self, runs: list[RunHeader], conditions: list[Node]) -> set[str]:
-        """The ids of the runs that meet all the conditions."""
+    def _ids_meeting(self, runs: list[RunHeader], conditions: list[Node]) -> set[str]:
+        """Return the ids of the runs that meet all the conditions."""
         all_ids = {run.run_id for run in runs}
         if not (runs and conditions):
             return all_ids
@@ -135,71 +146,81 @@ class _Needs:
             return all_ids
 
     def runs(self, table: Model) -> list[RunHeader]:
-        """The runs that any of a table's references needs, in the catalog's order."""
+        """Return the runs that any of a table's references needs, in the catalog's order."""
         needed: set[str] = set()
         for visible, conditions in self._filters[table.full_name]:
-            needed |= self._passing(_runs_of(visible, table), conditions)
+            needed |= self._ids_meeting(_runs_of(visible, table), conditions)
         return [run for run in self.snapshot.current if run.run_id in needed]
 
 
 class Router:
-    """For a connection that shows a lake. What twins have computed is kept until it is closed."""
+    """Runs statements on a connection that shows a lake, each by its quickest route.
+
+    What twins have computed is kept until the router is closed.
+    """
 
     def __init__(self, connection: Connection, memory: int) -> None:
-        self.connection, self.memory = connection, memory
+        self.connection = connection
+        self.memory = memory
         self._computed: dict[tuple[str, str], list[str]] = {}  # parts, by table and run
         self._scratch = ExitStack()
         # A user's view or macro may read any table, and may take the name of one or of a function.
-        self._has_own_definitions = False
+        self._has_user_definitions = False
 
     def close(self) -> None:
+        """Delete the files that twins have computed."""
         self._scratch.close()
 
     def parts(
-        self, snapshot: Snapshot, run: RunHeader, table: Model, told: QueryProgress
+        self, snapshot: Snapshot, run: RunHeader, table: Model, progress: QueryProgress
     ) -> list[str]:
-        """Parquet files with a run's rows of a table, which its twin computes."""
+        """Return Parquet files with a run's rows of a table, which its twin computes only once."""
         from gridlake.engine.stored_runs import parts_of  # imports the engines
 
         def on_step(name: str, share: float) -> None:
-            told.step = f"{run.input}: {name}", share
+            progress.step = f"{run.input}: {name}", share
 
-        if (key := (table.full_name, run.run_id)) not in self._computed:
-            pipeline, files = snapshot.pipelines[run.pipeline], snapshot.lake.files(run)
+        key = (table.full_name, run.run_id)
+        if key not in self._computed:
+            pipeline = snapshot.pipelines[run.pipeline]
+            files = snapshot.lake.files(run)
             computing = parts_of(pipeline, files, table, self.memory, on_step)
             self._computed[key] = self._scratch.enter_context(computing)
-            told.step = None
+            progress.step = None
         return self._computed[key]
 
     @contextmanager
-    def _routed(self, snapshot: Snapshot, text: str, told: QueryProgress) -> Iterator[None]:
-        """For the block, the connection's database is the one in which to run a statement."""
+    def _routed(self, snapshot: Snapshot, text: str, progress: QueryProgress) -> Iterator[None]:
+        """Switch the connection to a front database for the block, if that helps a statement."""
         query = None
         try:
             query = parser.parse(self.connection, text)
         except QueryError:  # it is no SELECT
-            self._has_own_definitions |= _may_redefine_a_name(text)
-        needs = _Needs(self.connection, snapshot)
+            self._has_user_definitions |= _may_redefine_a_name(text)
+        needs = _QueryNeeds(self.connection, snapshot)
         with ExitStack() as stack:
-            if query and not self._has_own_definitions and needs.add(text):
-                _Front(self, snapshot, query, told, stack).show(needs)
+            if query and not self._has_user_definitions and needs.add(text):
+                _FrontDatabase(self, snapshot, query, progress, stack).activate(needs)
             yield
 
-    def answer(self, snapshot: Snapshot, text: str, deliver: Deliver, told: QueryProgress) -> None:
+    def answer(
+        self, snapshot: Snapshot, text: str, deliver: Deliver, progress: QueryProgress
+    ) -> None:
         """Run one statement, and hand its rows to `deliver` if it gives any."""
-        with self._routed(snapshot, text, told):
-            if (rows := self.connection.sql(text)) is not None:
+        with self._routed(snapshot, text, progress):
+            rows = self.connection.sql(text)
+            if rows is not None:
                 deliver(rows)
 
 
 @dataclass
-class _Front:
+class _FrontDatabase:
     """The database that stands in front of the catalog for one query."""
 
     router: Router
     snapshot: Snapshot
     query: parser.Query
-    told: QueryProgress
+    progress: QueryProgress
     stack: ExitStack  # puts the connection back as it was
 
     def _execute(self, statements: str) -> Connection:
@@ -209,45 +230,56 @@ class _Front:
         self._execute(f"attach ':memory:' as {name}; use {name}; create schema internal")
         self.stack.callback(self._execute, f"use lake; detach {name}")
 
-    def _is_a_corner(self, sizes: Mapping[str, float]) -> bool:
+    def _wants_only_a_corner(self, sizes: Mapping[str, float]) -> bool:
+        """Whether the query bounds some column to a small share of its range in `sizes`."""
         return any(
             min(most, sizes[column]) - least < _CORNER * sizes[column]
             for column, (least, most) in self.query.bounds.items()
             if column in sizes
         )
 
+    def _is_twin_quicker(self, table: Model, shape: Mapping[str, int]) -> bool:
+        """Whether a table's twin is quicker than its SQL, for a run of the given shape."""
+        cells = math.prod(shape.values())
+        if table.optional:  # these take all of a run's cells, whichever rows are wanted
+            return cells > _LARGE_IF_OPTIONAL
+        sizes: dict[str, float]
+        if "boards" in shape:
+            sizes = {"board": shape["boards"]}
+        else:
+            sizes = {"row": shape["height"], "col": shape["width"], "region": cells / 100}
+        return cells > _LARGE and not self._wants_only_a_corner(sizes)
+
     def _quicker_by_twin(self, table: Model, runs: list[RunHeader]) -> set[str]:
-        """The ids of those of some runs for which a table's twin is quicker than its SQL."""
+        """Return the ids of the runs for which a table's twin is quicker than its SQL."""
         pipeline = self.snapshot.pipelines[table.schema]
         if not _has_twin(pipeline, table):
             return set()
-        parameters, files = pipeline.tables["parameters"], map(self.snapshot.lake.files, runs)
-        parts = [run.parts[parameters.name][0] for run in files if not run.selection(table)]
+        parameters = pipeline.tables["parameters"]
+        run_files = map(self.snapshot.lake.files, runs)
+        parts = [
+            files.parts[parameters.name][0] for files in run_files if not files.selection(table)
+        ]
         if not parts:
             return set()
-        shape = "run_id, columns('^(height|width|boards)$')"
-        rows = self._execute(views.over_parts(parameters, parts, shape))
-        names, chosen = [name for name, *_ in rows.description[1:]], set()
+        columns = "run_id, columns('^(height|width|boards)$')"
+        rows = self._execute(views.over_parts(parameters, parts, columns))
+        dimensions = [name for name, *_ in rows.description[1:]]
+        run_ids = set()
         for run_id, *counts in rows.fetchall():
-            cells, shape_of = math.prod(counts), dict(zip(names, counts, strict=True))
-            if "boards" in shape_of:
-                sizes = {"board": shape_of["boards"]}
-            else:
-                sizes = {"row": shape_of["height"], "col": shape_of["width"], "region": cells / 100}
-            if table.optional:  # these take all of a run's cells, whichever rows are wanted
-                is_quicker = cells > _LARGE_IF_OPTIONAL
-            else:
-                is_quicker = cells > _LARGE and not self._is_a_corner(sizes)
-            if is_quicker:
-                chosen.add(run_id)
-        return chosen
+            shape = dict(zip(dimensions, counts, strict=True))
+            if self._is_twin_quicker(table, shape):
+                run_ids.add(run_id)
+        return run_ids
 
-    def _by_sql(self, table: Model, runs: list[RunHeader]) -> str:
-        """A query for a table's view over some runs, which is made in a database of their own."""
+    def _query_by_sql(self, table: Model, runs: list[RunHeader]) -> str:
+        """Return a query for a table's view over some runs, made in a database of their own."""
         if len(runs) == len(_runs_of(self.snapshot, table)) >= _FEW_RUNS:
             return f"from lake.{table.sql_name}"
-        self._new_database(database := f"internal_{os.urandom(8).hex()}")
-        connection, pipeline = self.router.connection, self.snapshot.pipelines[table.schema]
+        database = f"internal_{os.urandom(8).hex()}"
+        self._new_database(database)
+        connection = self.router.connection
+        pipeline = self.snapshot.pipelines[table.schema]
         use_schema(connection, pipeline.name)
         files = [self.snapshot.lake.files(run) for run in runs]
         views.Views(connection, pipeline, files).provide([table.name])
@@ -259,21 +291,23 @@ class _Front:
         self._execute(f"use {_FRONT}")
         return f"from {database}.{rows}"
 
-    def _rows(self, table: Model, runs: list[RunHeader]) -> str:
-        """A query for a table's rows in some runs."""
+    def _query_for_rows(self, table: Model, runs: list[RunHeader]) -> str:
+        """Return a query for a table's rows in some runs, each by its twin or by SQL."""
         by_twin = self._quicker_by_twin(table, runs)
         selects = [
-            views.over_parts(table, self.router.parts(self.snapshot, run, table, self.told))
+            views.over_parts(table, self.router.parts(self.snapshot, run, table, self.progress))
             for run in runs
             if run.run_id in by_twin
         ]
-        if others := [run for run in runs if run.run_id not in by_twin]:
-            selects.append(self._by_sql(table, others))
-        return views.in_order(table, "\nunion all\n".join(selects) or table.no_rows())
+        if by_sql := [run for run in runs if run.run_id not in by_twin]:
+            selects.append(self._query_by_sql(table, by_sql))
+        query = "\nunion all\n".join(selects) if selects else table.no_rows()
+        return views.in_order(table, query)
 
-    def show(self, needs: _Needs) -> None:
+    def activate(self, needs: _QueryNeeds) -> None:
         """Make this the connection's database, unless the catalog had better answer."""
-        connection, tables = self.router.connection, needs.tables.values()
+        connection = self.router.connection
+        tables = needs.tables.values()
         routed = [table for table in tables if _is_worth_routing(self.snapshot, table)]
         if not routed:
             return
@@ -284,8 +318,10 @@ class _Front:
             if _is_a_model(table):
                 part = self.snapshot.models[table.full_name].part
                 rows = contents.model_rows(connection, self.snapshot, table, part)
+            elif table in routed:
+                rows = table.no_rows()  # until the query is known to bind
             else:
-                rows = table.no_rows() if table in routed else f"from lake.{table.sql_name}"
+                rows = f"from lake.{table.sql_name}"
             self._execute(views.create(table, rows, bind=False))
         try:
             connection.sql(self.query.text)  # which only binds it, before any rows are computed
@@ -294,4 +330,5 @@ class _Front:
             self.stack.close()
             return
         for table in routed:
-            self._execute(views.create(table, self._rows(table, needs.runs(table)), bind=False))
+            rows = self._query_for_rows(table, needs.runs(table))
+            self._execute(views.create(table, rows, bind=False))

@@ -1,4 +1,7 @@
-"""The table `step_lengths`, by which any folder can measure in metres."""
+"""Writing the table `step_lengths`, by which any pipeline can measure in metres.
+
+A *step* here is a move from a cell to one of its eight neighbours.
+"""
 
 from dataclasses import replace
 from itertools import product
@@ -16,21 +19,24 @@ from gridlake.readers.reading import Reading
 
 
 def _lengths(extent: Extent, down: int, across: int) -> Array:
-    """Those of one step from each row, in metres. NaN if the map does not tell its cells' size."""
+    """Return one step's length from each row, in metres. NaN if the cells' size is unknown."""
     rows = np.arange(extent.height)
     if graticule := extent.graticule:
-        ends = (graticule.reduced_latitudes(rows + 0.5 + offset) for offset in (0, down))
-        apart = np.full(extent.height, across * graticule.radians_per_col)
-        return graticule.ellipsoid.distance(apart, *ends)
+        latitudes = (graticule.reduced_latitudes(rows + 0.5 + offset) for offset in (0, down))
+        longitudes_apart = np.full(extent.height, across * graticule.radians_per_col)
+        return graticule.ellipsoid.distance(longitudes_apart, *latitudes)
     if extent.georeference.metres_per_unit is None:
         return np.full(extent.height, np.nan)
-    return np.full(extent.height, np.hypot(*((across, down) @ extent.georeference.ground_steps)))
+    x, y = (across, down) @ extent.georeference.ground_steps
+    return np.full(extent.height, np.hypot(x, y))
 
 
 def write(run: Run, grid: Grid, reading: Reading) -> None:
+    """Write `step_lengths`, with a row for each row of the grid and each of eight directions."""
     scale, caveat = places.assess(grid, reading)
     on_the_ground = places.with_scale(grid, scale).extent
-    caveat = caveat or distortion.doubt_of_distances(on_the_ground.georeference, "a step's length")
+    if not caveat:
+        caveat = distortion.doubt_of_distances(on_the_ground.georeference, "a step's length")
     on_the_plane = replace(grid.extent, georeference=replace(grid.georeference, is_planar=True))
     frames = [
         pl.DataFrame({"row": np.arange(grid.height)}).with_columns(

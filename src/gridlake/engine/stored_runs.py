@@ -31,18 +31,20 @@ from gridlake.spec.model import Model, Pipeline
 
 
 def plan_for(pipeline: Pipeline, files: RunFiles, table: Model) -> Plan:
-    """The nodes that compute a table, which are none if the run holds it."""
+    """Return the plan that computes a table of a published run. It is empty if the run holds it."""
     if files.holds(table):
         return {}
     tables = pipeline.tables
-    # The twin of a table that every run stores works on the input itself, which is not at hand.
-    views = [name for name, each in tables.items() if not each.stored and not files.selection(each)]
+    # Only views: the twin of a table that every run stores needs the input, which is not at hand.
+    views = [
+        name for name in tables if not tables[name].stored and not files.selection(tables[name])
+    ]
     twins = {name: steps for name in views if (steps := twin_of(pipeline, name))}
     planner = Planner(
         pipeline,
         steps=[step for steps in twins.values() for step in steps],
         stored={table.name, *twins, *files.parts},
-        at_hand={name for name, each in tables.items() if files.holds(each)},
+        available={name for name in tables if files.holds(tables[name])},
     )
     return planner.plan([table.name])
 
@@ -55,32 +57,41 @@ def parts_of(
     memory: int,
     on_step: Callable[[str, float], None] | None = None,
 ) -> Iterator[list[str]]:
-    """Parquet files with all of a table's rows and columns, for as long as the block lasts.
+    """Yield Parquet files with all of a table's rows and columns, which last as long as the block.
 
     `on_step` hears of each step as it begins, with the share of them that are done.
     """
-    if not (plan := plan_for(pipeline, files, table)):
+    plan = plan_for(pipeline, files, table)
+    if not plan:
         yield files.parts[table.name]
         return
     with tempfile.TemporaryDirectory() as workspace:
-        stores = tables_written_by(plan)
-        folder = Path(workspace, "run")
-        run = Run(pipeline, files.stamp, folder, memory, machine.cores(), stores, published=files)
-        run = replace(run, is_scratch=True)
+        run = Run(
+            pipeline,
+            files.stamp,
+            folder=Path(workspace, "run"),
+            memory=memory,
+            threads=machine.cores(),
+            stores=tables_written_by(plan),
+            published=files,
+            is_scratch=True,
+        )
         run.draft.mkdir(parents=True)
         returned: dict[str, object] = {}
         for name, node in plan.items():
             if on_step:
                 on_step(name, len(returned) / len(plan))
-            returned[name] = build(node, run, [returned[each] for each in node.after])
+            returned[name] = build(node, run, [returned[earlier] for earlier in node.after])
         yield run.files().parts[table.name]
 
 
 def read_table(folder: Path, name: str) -> pl.LazyFrame:
-    """A table of the run that is published in `folder`."""
+    """Return a table of the run that is published in `folder`, computing it if it is not stored."""
     run = StoredRun.at(folder)
-    pipeline, files = run.pipeline, run.lake.files(run.manifest)
-    if (table := pipeline.tables.get(name.removeprefix(f"{pipeline.name}."))) is None:
+    pipeline = run.pipeline
+    files = run.lake.files(run.manifest)
+    table = pipeline.tables.get(name.removeprefix(f"{pipeline.name}."))
+    if table is None:
         raise UsageError(unknown("table", name, list(pipeline.tables)))
     if files.holds(table):
         return parquet.scan(files.parts[table.name])
@@ -94,17 +105,22 @@ def read_table(folder: Path, name: str) -> pl.LazyFrame:
 
 
 class Window(NamedTuple):
+    """Some rows and columns of a grid. Their ranges may skip cells."""
+
     rows: range
     cols: range
 
 
 @dataclass(frozen=True)
 class StoredRun:
+    """A run that is published in a lake."""
+
     lake: Lake
     manifest: Manifest
 
     @classmethod
     def at(cls, folder: Path) -> "StoredRun":
+        """Open the run that is published in `folder`."""
         lake = Lake.open(folder.parent.parent)
         return cls(lake, readable_run(lake, folder.parent.name, folder.name))
 
@@ -117,22 +133,24 @@ class StoredRun:
         return StoredTables(self.lake.files(self.manifest).parts)
 
     def grid(self) -> dict[str, Any]:
-        """The run's parameters, if its rows and columns are those of a map."""
-        grid = self.tables.parameters
-        if "crs" not in grid or grid["height"] is None:
+        """Return the run's parameters. Raises UsageError unless its cells are those of a map."""
+        parameters = self.tables.parameters
+        if "crs" not in parameters or parameters["height"] is None:
             raise UsageError(f"a {self.manifest.pipeline} run has no raster")
-        if grid.get("is_cut_out"):
+        if parameters.get("is_cut_out"):
             raise UsageError(
                 "the zones of this run are cut out and may overlap, so they make no raster of the "
                 "map; try `gridlake polygons`"
             )
-        return grid
+        return parameters
 
     @property
     def extent(self) -> Extent:
-        grid = self.tables.parameters
-        place = replace(Georeference.of_columns(grid), is_planar=bool(grid.get("is_planar")))
-        return Extent(*self.tables.shape, place)
+        """The grid's size and georeference, which is planar if the run took it as that."""
+        parameters = self.tables.parameters
+        is_planar = bool(parameters.get("is_planar"))
+        georeference = replace(Georeference.of_columns(parameters), is_planar=is_planar)
+        return Extent(*self.tables.shape, georeference)
 
     @property
     def window(self) -> Window:
@@ -141,19 +159,19 @@ class StoredRun:
         return Window(*(range(0, side, step) for side in self.tables.shape))
 
     def laid_out(self, cells: pl.LazyFrame, value: pl.Expr, window: Window, fill: float) -> Array:
-        """A long table as an array again."""
+        """Return a window of a table of cells as an array of `value`, with `fill` for the rest."""
         for name, span in zip(("row", "col"), window, strict=True):
             offset = pl.col(name) - span.start
             inside = pl.col(name).is_between(span.start, span.stop - 1) & (offset % span.step == 0)
             cells = cells.filter(inside).with_columns(offset // span.step)
-        down, across, values = cells.select("row", "col", value).collect().get_columns()
+        rows, cols, values = cells.select("row", "col", value).collect().get_columns()
         array = np.full((len(window.rows), len(window.cols)), fill)
-        array[down.to_numpy(), across.to_numpy()] = values.to_numpy()
+        array[rows.to_numpy(), cols.to_numpy()] = values.to_numpy()
         return array
 
 
 class Raster(NamedTuple):
-    """One band on a run's grid."""
+    """One band of a raster file on a run's grid. `cells` gives its values in a window."""
 
     name: str
     dtype: str
