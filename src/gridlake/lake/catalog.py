@@ -1,4 +1,12 @@
-"""catalog.duckdb: views of the current runs, rebuilt whenever it is not what the folders say."""
+"""Connecting to a lake, and keeping its catalog up to date.
+
+The *catalog*, catalog.duckdb, is a DuckDB file with a view of each table over the current runs. It
+holds the fingerprint of the snapshot that it was built from, and is rebuilt once that is outdated.
+If it cannot be written, or only a part of the lake is wanted, the same views are made in memory.
+
+A connection has the views as its database `lake`. While new ones are built, the old catalog is
+attached as `earlier`, so that rows can be copied from it.
+"""
 
 import shutil
 import tempfile
@@ -23,7 +31,7 @@ CATALOG = "catalog.duckdb"
 
 
 def show_in_memory(connection: Connection, snapshot: Snapshot) -> None:
-    """Make the views the connection's default database, without touching the catalog."""
+    """Make a snapshot's views in memory, as the default database. The catalog is only read."""
     _attach_as_earlier(connection, snapshot.lake)
     pipelines = snapshot.pipelines
     template.open_in_memory(connection, template.additions(pipelines.values(), pipelines.keys()))
@@ -32,6 +40,7 @@ def show_in_memory(connection: Connection, snapshot: Snapshot) -> None:
 
 
 def _detach(connection: Connection) -> None:
+    """Detach the databases `lake` and `earlier`, if the connection has them."""
     with suppress(duckdb.Error):  # there is a transaction only if making the views failed
         connection.execute("rollback")
     connection.execute(
@@ -40,7 +49,7 @@ def _detach(connection: Connection) -> None:
 
 
 def _attach(connection: Connection, lake: Lake) -> str | None:
-    """Make the catalog the default database. Gives its fingerprint, if it is there and sound."""
+    """Make the catalog the default database. Returns its fingerprint, or None if it is unusable."""
     fingerprint = template.attach_to_read(connection, lake.root / CATALOG, "lake")
     if fingerprint:
         connection.execute("use lake")
@@ -48,7 +57,7 @@ def _attach(connection: Connection, lake: Lake) -> str | None:
 
 
 def _attach_as_earlier(connection: Connection, lake: Lake) -> str | None:
-    """Attach the catalog for a new one to copy from. Gives its fingerprint, as `_attach` does."""
+    """Attach the catalog for a new one to copy from. Returns its fingerprint, as `_attach` does."""
     return template.attach_to_read(connection, lake.root / CATALOG, "earlier")
 
 
@@ -75,6 +84,7 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
 
 
 def _update(lake: Lake, memory: int | None) -> None:
+    """Rebuild the catalog, under its lock, unless it already shows the present lake."""
     with borrowed(memory=memory) as connection, lake.writing(), lake.lock("catalog"):
         snapshot = Snapshot.of(lake)
         snapshot.warn_of_damage()
@@ -84,11 +94,12 @@ def _update(lake: Lake, memory: int | None) -> None:
 
 
 def refresh(lake: Lake, memory: int | None = None) -> None:
-    """Bring the catalog up to date. `memory` is the bytes that there are for data."""
-    with suppress(duckdb.Error):
+    """Bring the catalog up to date. `memory` is the number of bytes that may be used for data."""
+    try:
         _update(lake, memory)
         return
-    # Filling a catalog reads each table's first file, which may have decayed unseen.
+    except duckdb.Error:
+        pass  # filling a catalog reads each table's first file, which may have decayed unseen
     verify.record(lake, verify.all_runs(lake))
     try:
         _update(lake, memory)
@@ -96,8 +107,13 @@ def refresh(lake: Lake, memory: int | None = None) -> None:
         raise LakeError(f"cannot rebuild {lake.root / CATALOG}: {error}") from error
 
 
-def _in_memory(connection: Connection, take_snapshot: Callable[[], Snapshot]) -> Snapshot:
-    """Show a snapshot without the catalog. If that fails, find out why, and take another."""
+def _show_in_memory_with_retries(
+    connection: Connection, take_snapshot: Callable[[], Snapshot]
+) -> Snapshot:
+    """Take a snapshot, show it in memory and return it.
+
+    If that fails, try a new snapshot: after any prune, and once after looking for damaged runs.
+    """
     is_verified = False
     while True:
         snapshot = take_snapshot()
@@ -125,37 +141,41 @@ def connect(
     memory: int | None = None,
     **settings: str,
 ) -> tuple[Connection, Snapshot]:
-    """A connection that shows the lake now, or for one run, as of some time, or for some jobs."""
+    """Return a new connection that shows the lake, and the snapshot that it shows.
+
+    That is the present lake, or one `run`, or the lake `as_of` some time, or some `jobs`.
+    """
     if run is not None and as_of is not None:
         raise UsageError("give a run or a time, not both")
-    take_snapshot = partial(
-        Snapshot.of, lake, run, None if as_of is None else parse_timestamp(as_of), jobs
-    )
+    moment = None if as_of is None else parse_timestamp(as_of)
+    take_snapshot = partial(Snapshot.of, lake, run, moment, jobs)
     if run is not None or as_of is not None or jobs:
         connection = new_connection(memory, **settings)
-        snapshot = _in_memory(connection, take_snapshot)
+        snapshot = _show_in_memory_with_retries(connection, take_snapshot)
         if run is not None:
             debug_tables.show(connection, snapshot)
         return connection, snapshot
 
-    def start() -> tuple[Connection, str | None]:
+    def open_catalog() -> tuple[Connection, str | None]:
         connection = new_connection(memory, **settings)
         return connection, _attach(connection, lake)
 
     with ThreadPoolExecutor(1) as background:
-        starting = background.submit(start)  # while the lake is read
+        opening = background.submit(open_catalog)  # while the lake is read
         snapshot = take_snapshot()
-    connection, attached = starting.result()
+    connection, attached = opening.result()
     return connection, attach(connection, snapshot, memory, attached)
 
 
 def connect_the_project(
     lake: Lake, owner: str | None, memory: int, **settings: str
 ) -> tuple[Connection, Snapshot]:
-    """A connection that shows the lake as one config or flow sees it."""
+    """Like `connect`, but show the lake as one config or flow sees it."""
     connection, snapshot = connect(lake, None, None, (), memory, **settings)
     if snapshot.seen_by(owner) is not snapshot:
-        snapshot = _in_memory(connection, lambda: Snapshot.of(lake).seen_by(owner))
+        snapshot = _show_in_memory_with_retries(
+            connection, lambda: Snapshot.of(lake).seen_by(owner)
+        )
     return connection, snapshot
 
 
@@ -165,22 +185,24 @@ def attach(
     memory: int | None = None,
     attached: str | None = None,
 ) -> Snapshot:
-    """Make the present lake the connection's default database. Gives the state that it shows.
+    """Make the present lake the connection's default database, and return the snapshot shown.
 
-    `attached` is the fingerprint of the catalog that the connection has already.
+    The catalog is rebuilt if it is out of date. `attached` is the fingerprint of the catalog that
+    the connection has already.
     """
     lake = snapshot.lake
 
-    def is_current() -> bool:
+    def attach_and_compare() -> bool:
+        """Attach the catalog afresh, and return whether it was built from the snapshot."""
         _detach(connection)
         return _attach(connection, lake) == snapshot.fingerprint
 
-    if attached != snapshot.fingerprint and not is_current():
+    if attached != snapshot.fingerprint and not attach_and_compare():
         _detach(connection)
         with suppress(LakeError):
             refresh(lake, memory)
-        if not is_current():  # the lake is read-only or full, or has moved on again
-            snapshot = _in_memory(connection, partial(Snapshot.of, lake))
+        if not attach_and_compare():  # the lake is read-only or full, or has moved on again
+            snapshot = _show_in_memory_with_retries(connection, partial(Snapshot.of, lake))
     snapshot.warn_of_damage()
     for name, why in snapshot.outdated_models().items():
         lake.warn(f"{name} is out of date: {why}")

@@ -1,10 +1,17 @@
-"""What a catalog adds to its template: a snapshot's runs, its inputs and its models."""
+"""Filling a catalog: what it adds to its template for a snapshot's runs, inputs and models.
+
+The template (template.py) has each table's view with no rows. `fill` points those views at the
+current runs, adds the tables in the schema `internal` behind `runs`, `inputs` and `health`, and
+makes the models' views.
+
+A model sees only the jobs of its own config. If the lake has others, it reads each table through
+a narrower view, in a schema such as `internal_peel`.
+"""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import duckdb
 
@@ -12,71 +19,88 @@ from gridlake.base import parser
 from gridlake.base.connection import Connection
 from gridlake.base.text import literal, path_list
 from gridlake.lake import health, model_index, views
+from gridlake.lake.history import InputState
 from gridlake.lake.index import MANY_RUNS
 from gridlake.lake.integrity import part_damage, read_run
 from gridlake.lake.model_index import ModelFile, PublishedModel
-from gridlake.lake.records import as_iso, digest
+from gridlake.lake.records import RunHeader, as_iso, digest
 from gridlake.lake.snapshot import Snapshot
+from gridlake.lake.store import Lake
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
 
-_COUNTED = "internal_"
+_FOR_MODELS = "internal_"  # the prefix of the schemas whose views are only for models
+# The keys of a manifest that the table `runs` does not need.
 _NOT_IN_RUNS = ("tables", "files", "columns", "checksums", "checks", "summary", "notes", "work")
 
 
 def rows_of_text(names: Sequence[str], rows: Sequence[Sequence[str | None]]) -> str:
-    """A query for rows of text. One JSON string binds far faster than thousands of VALUES."""
-    columns = ", ".join(f"line[{place}] as {name}" for place, name in enumerate(names, 1))
+    """Return a query that gives these rows of text, under these column names.
+
+    They go as one JSON string, which binds far faster than thousands of VALUES.
+    """
+    columns = ", ".join(f"line[{position}] as {name}" for position, name in enumerate(names, 1))
     # A path that is not UTF-8 can leave characters in an error that DuckDB would refuse.
     text = json.dumps(rows, ensure_ascii=False).encode(errors="replace").decode()
     lines = f"""unnest(from_json({literal(text)}, '[["varchar"]]'))"""
     return f"select {columns} from (select {lines} as line)"
 
 
+def _input_row(state: InputState) -> tuple[str | None, ...]:
+    run_id = state.current.run_id if state.current else None
+    since = as_iso(state.since)
+    return run_id, state.pipeline, state.job, state.input, state.state, state.error, since
+
+
 def _lake_views(snapshot: Snapshot) -> Iterator[str]:
-    names = ("run_id", "pipeline", "job", "input")
-    current = [(run.run_id, run.pipeline, run.job, run.input) for run in snapshot.current]
-    inputs = [
-        (
-            *(each.current.run_id if each.current else None, each.pipeline, each.job, each.input),
-            *(each.state, each.error, as_iso(each.since)),
-        )
-        for each in snapshot.inputs
+    """Yield the statements that make the views behind `current_runs`, `inputs` and `health`."""
+    run_columns = ("run_id", "pipeline", "job", "input")
+    run_rows = [(run.run_id, run.pipeline, run.job, run.input) for run in snapshot.current]
+    input_rows = [_input_row(state) for state in snapshot.inputs]
+    health_rows = [
+        (health.key_of(item.kind, item.name), item.kind, item.name, item.state, item.error)
+        for item in snapshot.health
     ]
-    states = [
-        (health.key_of(each.kind, each.name), each.kind, each.name, each.state, each.error)
-        for each in snapshot.health
-    ]
-    # The last is read when it is queried, because its times change and the catalog does not.
-    for name, rows in {
-        "current_runs": rows_of_text(names, current),
-        "inputs": rows_of_text((*names, "state", "error", "since"), inputs),
-        "health": rows_of_text(("id", "kind", "name", "state", "error"), states),
+    queries = {
+        "current_runs": rows_of_text(run_columns, run_rows),
+        "inputs": rows_of_text((*run_columns, "state", "error", "since"), input_rows),
+        "health": rows_of_text(("id", "kind", "name", "state", "error"), health_rows),
+        # This is read when it is queried, because its times change and the catalog does not.
         "attempts": f"from read_text({path_list([str(health.path_of(snapshot.lake))])})",
-    }.items():
-        yield f"create view internal.{name} with (defer_binding) as {rows}"
+    }
+    for name, query in queries.items():
+        yield f"create view internal.{name} with (defer_binding) as {query}"
     yield views.set_fingerprint(snapshot.fingerprint)
 
 
 def _carry_over(connection: Connection, table: str, key: str, wanted: Iterable[str]) -> set[str]:
-    """Copy the rows that are still wanted from the last catalog. Gives the keys that it had."""
-    with suppress(duckdb.Error):  # it may be absent, damaged, or of an earlier release
-        earlier = f"from earlier.internal.{table}"
+    """Copy a table's rows whose `key` is still wanted from the last catalog.
+
+    Returns all the keys that the last catalog had, or none if it could not be read.
+    """
+    earlier = f"from earlier.internal.{table}"
+    try:
         [(keys,)] = connection.execute(f"select string_agg({key}, ' ') {earlier}").fetchall()
         known = set((keys or "").split())
-        gone = f"select unnest(string_split({literal(' '.join(known.difference(wanted)))}, ' '))"
+        unwanted = " ".join(known.difference(wanted))
+        gone = f"select unnest(string_split({literal(unwanted)}, ' '))"
         connection.execute(f"insert into internal.{table} {earlier} where {key} not in ({gone})")
-        return known
-    return set()
+    except duckdb.Error:  # it may be absent, damaged, or of an earlier release
+        return set()
+    return known
 
 
 def _copy_manifests(connection: Connection, snapshot: Snapshot) -> None:
-    """They are copied into the database, so that `runs` answers whatever `prune` is doing."""
+    """Copy every manifest into the database, so that `runs` answers whatever `prune` is doing."""
     known = _carry_over(connection, "manifests", "name", snapshot.runs)
-    rows: list[Any] = []
-    for name in (each for each in snapshot.runs if each not in known):
-        folder = read_run(snapshot.lake, *name.split("/"))
-        if folder and (run := folder.manifest):
-            body = {key: value for key, value in vars(run).items() if key not in _NOT_IN_RUNS}
+    rows = []
+    for name in snapshot.runs:
+        if name in known:
+            continue
+        pipeline, run_id = name.split("/")
+        run = read_run(snapshot.lake, pipeline, run_id)
+        if run and run.manifest:
+            fields = vars(run.manifest)
+            body = {key: value for key, value in fields.items() if key not in _NOT_IN_RUNS}
             rows.append((name, json.dumps(body)))
     if rows:
         connection.execute(
@@ -84,51 +108,68 @@ def _copy_manifests(connection: Connection, snapshot: Snapshot) -> None:
         )
 
 
+def _checked_parts(
+    lake: Lake, table: Model, runs: Iterable[RunHeader]
+) -> dict[str | None, list[str]]:
+    """Check a table's parts in some runs for damage, and group them by `RunFiles.selection`."""
+    by_selection: dict[str | None, list[str]] = {}
+    for run in runs:
+        folder = read_run(lake, run.pipeline, run.run_id)
+        files = lake.files(run)
+        damage = part_damage(lake, folder, [table.name]) if folder else None
+        if damage:
+            raise duckdb.IOException(damage)  # a wrong row would outlast the mending of its file
+        by_selection.setdefault(files.selection(table), []).extend(files.parts[table.name])
+    return by_selection
+
+
 def _copy_summaries(connection: Connection, snapshot: Snapshot, pipeline: Pipeline) -> None:
-    """A query over the summaries of many runs then opens none of their files."""
-    lake, table = snapshot.lake, pipeline.tables["summary"]
+    """Copy the summaries of a pipeline of many runs, so that a query of them opens no file."""
+    lake = snapshot.lake
+    table = pipeline.tables["summary"]
     runs = {run.run_id: run for run in snapshot.current if run.pipeline == pipeline.name}
     if len(runs) < MANY_RUNS:
         return
-    if any(lake.files(run).other_types(table) for run in runs.values()):
+    if any(lake.files(run).changed_types(table) for run in runs.values()):
         return  # a value that the type of today cannot hold must fail only its own query
     copy = f"summary_{digest(pipeline.name, table.no_rows(), *map(str, table.defaults))}"
     connection.execute(f"create table internal.{copy} as {table.no_rows()}")
     known = _carry_over(connection, copy, "run_id", runs)
-    parts: dict[str | None, list[str]] = {}  # by what is selected from them
-    for run in (each for run_id, each in runs.items() if run_id not in known):
-        folder, files = read_run(lake, run.pipeline, run.run_id), lake.files(run)
-        if folder and (damage := part_damage(lake, folder, [table.name])):
-            raise duckdb.IOException(damage)  # a wrong row would outlast the mending of its file
-        parts.setdefault(files.selection(table), []).extend(files.parts[table.name])
-    if None in parts:  # an older run's summary is computed
+    new_runs = [run for run in runs.values() if run.run_id not in known]
+    by_selection = _checked_parts(lake, table, new_runs)
+    if None in by_selection:  # an older run's summary has to be computed by its query
         connection.execute(f"drop table internal.{copy}")
         return
-    for selection, some in parts.items():
-        connection.execute(
-            f"insert into internal.{copy} {views.over_parts(table, some, selection)}"
-        )
+    for selection, parts in by_selection.items():
+        rows = views.over_parts(table, parts, selection)
+        connection.execute(f"insert into internal.{copy} {rows}")
     connection.execute(views.set_query(table, f"from internal.{copy} order by run_id"))
 
 
-def _filtered_view(table: Model, counted: Snapshot) -> str:
-    """A view of a table, in the schema for models, with only the jobs that the models count."""
+def _current_files(snapshot: Snapshot, pipeline: str) -> list[views.RunFiles]:
+    return [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == pipeline]
+
+
+def _filtered_view(table: Model, for_models: Snapshot) -> str:
+    """Return a statement that makes a view of a table with only the jobs that the models see."""
     if table.schema == LAKE_SCHEMA:
-        tested, jobs = "pipeline || '/' || job", {state.job_key for state in counted.inputs}
+        job_of_row = "pipeline || '/' || job"
+        jobs = {state.job_key for state in for_models.inputs}
     else:
-        tested, jobs = "job", {run.job for run in counted.current if run.pipeline == table.schema}
+        job_of_row = "job"
+        jobs = {run.job for run in for_models.current if run.pipeline == table.schema}
     listed = ", ".join(map(literal, sorted(jobs))) or "null"
-    rows = f"from {table.sql_name} where {tested} in ({listed})"
-    return views.create(replace(table, schema=_COUNTED + table.schema), rows, bind=False)
+    rows = f"from {table.sql_name} where {job_of_row} in ({listed})"
+    return views.create(replace(table, schema=_FOR_MODELS + table.schema), rows, bind=False)
 
 
 def _in_schema_for_models(connection: Connection, pipeline: Pipeline) -> Pipeline:
-    """A copy of a pipeline, whose views can stand beside those of another of its definitions."""
-    schema = _COUNTED + pipeline.name
+    """Copy a pipeline to the models' schema, where it can stand beside another definition."""
+    schema = _FOR_MODELS + pipeline.name
     moved = dict.fromkeys(pipeline.by_full_name, schema)
     tables = {}
     for name, table in pipeline.tables.items():
-        reads = tuple(_COUNTED + read for read in table.reads)
+        reads = tuple(_FOR_MODELS + read for read in table.reads)
         tables[name] = replace(table, schema=schema, reads=reads)
         if table.query and table.can_be_computed:
             query = parser.with_schemas(connection, table.query, moved)
@@ -138,30 +179,34 @@ def _in_schema_for_models(connection: Connection, pipeline: Pipeline) -> Pipelin
 
 def _show_to_models(connection: Connection, snapshot: Snapshot, table: Model) -> None:
     """Make a view of a table as the models see it: with their config's jobs and definitions."""
-    counted = snapshot.for_models
-    connection.execute(f"create schema if not exists {_COUNTED}{table.schema}")
-    pipeline = counted.user_pipelines.get(table.schema)
+    for_models = snapshot.for_models
+    connection.execute(f"create schema if not exists {_FOR_MODELS}{table.schema}")
+    pipeline = for_models.user_pipelines.get(table.schema)
     if pipeline is None or pipeline == snapshot.user_pipelines.get(table.schema):
-        connection.execute(_filtered_view(table, counted))
+        connection.execute(_filtered_view(table, for_models))
         return
-    runs = [counted.lake.files(run) for run in counted.current if run.pipeline == table.schema]
+    runs = _current_files(for_models, table.schema)
     views.Views(connection, _in_schema_for_models(connection, pipeline), runs).provide([table.name])
 
 
 def model_rows(
     connection: Connection, snapshot: Snapshot, model: Model, part: ModelFile | None
 ) -> str:
-    """The query behind a model's view, which counts only the jobs of the model's config."""
+    """Return the query behind a model's view, which sees only the jobs of the model's config.
+
+    This also makes any narrower views that the query reads.
+    """
     rows = model_index.rows_of(snapshot.lake, model, part)
     if part or snapshot.for_models is snapshot:
         return rows
-    schemas, tables = {}, snapshot.for_models.tables(models={})
-    for name in set(model.reads) & tables.keys() - {"health"}:
+    tables = snapshot.for_models.tables(models={})
+    schemas = {}  # where to read each table instead, by the names that the query may use
+    for name in set(model.reads) & (tables.keys() - {"health"}):
         table = tables[name]
         _show_to_models(connection, snapshot, table)
-        schemas[f"{table.schema}.{table.name}"] = _COUNTED + table.schema
+        schemas[f"{table.schema}.{table.name}"] = _FOR_MODELS + table.schema
         if f"{PROJECT_SCHEMA}.{name}" not in model.reads:  # a bare name means a model first
-            schemas[name] = _COUNTED + table.schema
+            schemas[name] = _FOR_MODELS + table.schema
     return parser.with_schemas(connection, rows, schemas)
 
 
@@ -183,7 +228,7 @@ def _show_model(connection: Connection, snapshot: Snapshot, entry: PublishedMode
 
 def _show_runs(connection: Connection, snapshot: Snapshot, pipeline: Pipeline) -> None:
     """Give a pipeline's views the rows of its current runs. Fails if a view could not be bound."""
-    runs = [snapshot.lake.files(run) for run in snapshot.current if run.pipeline == pipeline.name]
+    runs = _current_files(snapshot, pipeline.name)
     if not runs:
         return
     views.Views(connection, pipeline, runs, in_catalog=True).provide(pipeline.tables)
@@ -194,9 +239,9 @@ def _show_runs(connection: Connection, snapshot: Snapshot, pipeline: Pipeline) -
 
 
 def fill(connection: Connection, snapshot: Snapshot) -> None:
-    """Fill the connection's default database, which must be a template.
+    """Fill the connection's default database, which must be a template, from a snapshot.
 
-    What it can, it takes from the last catalog, if that is attached as `earlier`.
+    Rows are copied from the last catalog where they can be, if that is attached as `earlier`.
     """
     connection.execute("\n;".join(["begin", *_lake_views(snapshot)]))
     for pipeline in snapshot.pipelines.values():

@@ -1,7 +1,15 @@
-"""How each job, model, project check and export is doing.
+"""How each job, model, project check and export is doing: the rows of the table `health`.
 
-A project's run records its last attempt at each. Their states follow from those records and from
-the lake as it is now, so that a later change, such as damage or `forget`, shows at once.
+A project's run records its last attempt at each, in .health.json. Their states follow from those
+records and from the lake as it is now, so that a later change, such as damage or `forget`, shows
+at once.
+
+- An item is *failing* if it has an error of its own.
+- It is *stale* if it is out of date, or if something that it needs is not ok.
+- Its *owner* is the config or flow that declares it.
+- An *obstacle* is a reason why its rows are not those that a new lake would have.
+- A job has *left* when its config no longer has it. A *kept input* is one whose file has gone,
+  and whose run is still current.
 """
 
 import json
@@ -24,11 +32,13 @@ Kind = Literal["job", "model", "check", "export", "config"]
 
 @dataclass
 class Record:
+    """What .health.json holds of one item: how it is declared, and how its last attempt went."""
+
     kind: Kind
     name: str
     owner: str | None = None  # the config or flow that declares it; None for a one-off command
     declared_at: str | None = None
-    checked_at: str | None = None
+    checked_at: str | None = None  # the end of its last attempt
     error: str | None = None
     stale: str | None = None  # why a job's last attempt has left it out of date
     after: list[str] = field(default_factory=list)  # the jobs that a job follows
@@ -46,12 +56,14 @@ class Record:
         return self.version != self.attempted_version
 
 
-Records = dict[str, Record]
-_FIELDS = {declared.name for declared in fields(Record)}
+Records = dict[str, Record]  # by `key_of`
+_RECORD_FIELDS = {record_field.name for record_field in fields(Record)}
 
 
 @dataclass(frozen=True)
 class Health:
+    """The present state of one item, and why it is not ok."""
+
     kind: Kind
     name: str
     state: Literal["ok", "failing", "stale"]
@@ -65,19 +77,24 @@ class Health:
 
 
 def key_of(kind: str, name: str) -> str:
+    """Return the key of an item's record in .health.json."""
     return digest(kind, name)
 
 
 def path_of(lake: Lake) -> Path:
+    """Return the path of the lake's .health.json."""
     return lake.root / ".health.json"
 
 
+def _parse_record(body: dict[str, Any]) -> Record:
+    return Record(**{name: value for name, value in body.items() if name in _RECORD_FIELDS})
+
+
 def read(lake: Lake) -> Records:
+    """Read the records. There are none if their file is missing or, with a warning, damaged."""
     try:
-        return {
-            key: Record(**{name: value for name, value in record.items() if name in _FIELDS})
-            for key, record in json.loads(path_of(lake).read_bytes()).items()
-        }
+        bodies = json.loads(path_of(lake).read_bytes())
+        return {key: _parse_record(body) for key, body in bodies.items()}
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, TypeError, AttributeError):
@@ -87,6 +104,7 @@ def read(lake: Lake) -> Records:
 
 @contextmanager
 def changing(lake: Lake) -> Iterator[Records]:
+    """Lock the records and yield them to be edited, and then replace their file."""
     with lake.writing(), lake.lock("health"):
         records = read(lake)
         yield records
@@ -95,62 +113,67 @@ def changing(lake: Lake) -> Iterator[Records]:
 
 
 def state_of(inputs: Iterable[InputState]) -> str:
-    """A name for the current runs of some inputs, which is empty if they have none."""
+    """Return a digest of the current runs of some inputs, or the empty text if they have none."""
     runs = sorted(state.current.run_id for state in inputs if state.current)
     return digest(*runs) if runs else ""
 
 
-def sources_of(
-    tables: Collection[str], states: Iterable[Health], owner: str | None
+def _sources_of(
+    tables: Collection[str], states: Collection[Health], owner: str | None
 ) -> list[Health]:
-    """The models among some tables, and the jobs that fill the others for a config or a flow."""
-    states = list(states)
+    """Return the models among some tables, and the jobs that fill the others for an owner."""
+    models = [health for health in states if health.kind == "model" and health.name in tables]
     jobs = [health for health in states if health.pipelines]  # not those that have left
     if owner and not owner.startswith(FLOW):  # a flow sees every job
         jobs = [job for job in jobs if job.owner == owner]
-    schemas = {table.partition(".")[0] for table in tables if "." in table} - {PROJECT_SCHEMA}
-    reads_the_lake = any("." not in table for table in tables)  # as `current_runs` does
-    return [
-        *(health for health in states if health.kind == "model" and health.name in tables),
-        *(job for job in jobs if reads_the_lake or schemas.intersection(job.pipelines)),
-    ]
+    # A table with no schema, such as `current_runs`, is the lake's own, and every job fills it.
+    if all("." in table for table in tables):
+        pipelines = {table.partition(".")[0] for table in tables} - {PROJECT_SCHEMA}
+        jobs = [job for job in jobs if pipelines.intersection(job.pipelines)]
+    return [*models, *jobs]
 
 
 def left_with_inputs(states: Iterable[Health], owner: str | None) -> list[Health]:
-    """The jobs that have left a config while they kept inputs, which no other job now has."""
+    """Return the jobs that have left a config with kept inputs, which no other job now has."""
     return [job for job in states if job.has_kept_inputs and job.owner == owner]
 
 
 def obstacle_to(tables: Collection[str], states: Collection[Health], owner: str) -> str | None:
-    """Why some tables of a config are not those that a new lake would have, if they are not."""
-    return _first_obstacle([*left_with_inputs(states, owner), *sources_of(tables, states, owner)])
+    """Return why some tables of a config are not those that a new lake would have, or None."""
+    return _first_obstacle([*left_with_inputs(states, owner), *_sources_of(tables, states, owner)])
 
 
 def _first_obstacle(states: Iterable[Health]) -> str | None:
     return next((health.obstacle for health in states if health.obstacle), None)
 
 
-def _ended_runs(lake: Lake, records: Records) -> set[str]:
-    """The workspaces of the runs that have left something unfinished."""
+def _abandoned_workspaces(lake: Lake, records: Records) -> set[str]:
+    """Return the workspaces of the project's runs that ended with something unfinished."""
     begun = {record.began for record in records.values() if record.began}
     ended = {workspace for workspace in begun if not lake.is_at_work(workspace)}
-    # One may have finished all just after its records were read.
-    return ended & {record.began for record in read(lake).values()} if ended else ended
+    if not ended:
+        return set()
+    # A run may have finished everything just after its records were read, so read them again.
+    return ended & {record.began for record in read(lake).values()}
 
 
 def _error_of(state: InputState) -> str:
+    """Return an input's error, starting with the input's name."""
     error = str(state.error)
     return error if error.startswith(state.input) else f"{state.input}: {error}"
 
 
 class _Assessment:
-    """Each kind of thing needs only those before it: jobs, then models, checks and exports."""
+    """The health of the items that have been judged so far.
+
+    Each kind needs only the kinds before it: jobs, then models, checks and exports.
+    """
 
     def __init__(
         self, lake: Lake, inputs: list[InputState], declared: Mapping[str, DeclaredJob]
     ) -> None:
         self.records = read(lake)
-        self.ended = _ended_runs(lake, self.records)
+        self.abandoned = _abandoned_workspaces(lake, self.records)
         self.declared: dict[str, dict[str, DeclaredJob]] = {}  # by job, and then by pipeline
         for key, declaration in declared.items():
             pipeline, _, job = key.partition("/")
@@ -159,106 +182,174 @@ class _Assessment:
         for state in inputs:
             if state.state != "retired":
                 self.inputs.setdefault(state.job, []).append(state)
-        self.found: dict[tuple[Kind, str], Health] = {}
-        self.causes: dict[Health, str] = {}  # for all that needs it, if it is not ok
+        self.judged: dict[tuple[Kind, str], Health] = {}
+        # For an item that is not ok: the reason to give for the items that need it.
+        self.root_causes: dict[Health, str] = {}
 
-    def of_kind(self, kind: Kind) -> list[Record]:
+    def _records_of(self, kind: Kind) -> list[Record]:
         return [record for record in self.records.values() if record.kind == kind]
 
-    def add(
+    def _judge(
         self,
         record: Record,
         needs: Collection[Health] = (),
         error: str | None = None,
-        behind: str | None = None,
+        why_behind: str | None = None,
         harmless: Collection[str | None] = (),
-        **of_a_job: Any,
+        pipelines: tuple[str, ...] = (),
+        has_kept_inputs: bool = False,
     ) -> Health:
-        """Judge a thing. It is failing by an `error`, and stale by its `needs` or if `behind`.
+        """Work out an item's health, and note it for the items that need it.
 
-        Neither of those is an obstacle if it is among the `harmless` ones.
+        It is failing if it has an `error`. It is stale if it has a `why_behind`, or if one of its
+        `needs` is not ok. Its own two reasons are obstacles, unless they are among the `harmless`.
         """
         kind, name = record.kind, record.name
-        if record.began in self.ended:
-            behind = "a run began and was stopped before it had finished this"
-        cause = next((self.causes[need] for need in needs if need.state != "ok"), None)
+        if record.began in self.abandoned:
+            why_behind = "a run began and was stopped before it had finished this"
+        upstream_cause = next(
+            (self.root_causes[need] for need in needs if need.state != "ok"), None
+        )
         state: Literal["ok", "failing", "stale"] = "ok"
         if error:
             state = "failing"
-        elif cause or behind:
+        elif upstream_cause or why_behind:
             state = "stale"
-        obstacle = _first_obstacle(needs)
-        if own := [reason for reason in (error, behind) if reason and reason not in harmless]:
-            obstacle = f"the {kind} {name} is {state}: {own[0]}"
-        why = error or cause or behind
-        health = Health(kind, name, state, why, record.owner, obstacle, **of_a_job)
-        self.found[kind, name] = health
-        self.causes[health] = (not error and cause) or f"the {kind} {name} is {state}"
+        headline = f"the {kind} {name} is {state}"
+
+        harmful = [reason for reason in (error, why_behind) if reason and reason not in harmless]
+        obstacle = f"{headline}: {harmful[0]}" if harmful else _first_obstacle(needs)
+        why = error or upstream_cause or why_behind
+        health = Health(kind, name, state, why, record.owner, obstacle, pipelines, has_kept_inputs)
+        self.judged[kind, name] = health
+        if upstream_cause and not error:
+            self.root_causes[health] = upstream_cause
+        else:
+            self.root_causes[health] = headline
         return health
 
-    def pipelines_of(self, job: str) -> list[str]:
-        """That which a config gives a job, or else all that have run under its name."""
+    def _pipelines_of(self, job: str) -> list[str]:
+        """Return the pipeline that a config gives a job, or else all that ran under its name."""
         if job in self.declared:
             return [name for name, declared in self.declared[job].items() if not declared.has_left]
         return sorted({state.pipeline for state in self.inputs.get(job, ())})
 
-    def inputs_of(self, job: str) -> list[InputState]:
-        pipelines = self.pipelines_of(job)
+    def _inputs_of(self, job: str) -> list[InputState]:
+        pipelines = self._pipelines_of(job)
         return [state for state in self.inputs.get(job, ()) if state.pipeline in pipelines]
 
     def _why_behind(self, record: Record) -> str | None:
+        """Return why a job is out of date, or None."""
         if record.must_run:
             what = "has changed since it last ran" if record.attempted_version else "has yet to run"
             return f"it {what}"
         if record.followed is not None:
-            parents = (state for parent in record.after for state in self.inputs_of(parent))
+            parents = (state for parent in record.after for state in self._inputs_of(parent))
             if record.followed != state_of(parents):
                 return f"it is behind {', '.join(record.after)}; the next run catches up"
         return record.stale
 
     def _why_left(self, job: str) -> tuple[str | None, bool]:
-        """What to do if a job has left its config, or its pipeline; and if it has kept inputs."""
+        """Return advice if a job has left its config or pipeline, and whether it kept inputs."""
         for pipeline, declared in self.declared.get(job, {}).items():
             inputs = [state for state in self.inputs.get(job, ()) if state.pipeline == pipeline]
             if declared.has_left and inputs:
                 forget = f"`gridlake forget --job {job} --pipeline {pipeline}`"
                 why = f"it is no longer in {declared.config}; retire it with {forget}"
-                kept = sum(bool(state.current) for state in inputs if state.state == "missing")
+                kept = [state for state in inputs if state.state == "missing" and state.current]
                 if kept and declared.keeps_inputs:
-                    return f"{why}, or bring it back for its {counted(kept, 'kept input')}", True
+                    kept_inputs = counted(len(kept), "kept input")
+                    return f"{why}, or bring it back for its {kept_inputs}", True
                 return why, False
         return None, False
 
-    def job(self, name: str) -> Health:
-        if known := self.found.get(("job", name)):
-            return known
+    def _judge_job(self, name: str) -> Health:
+        """Return a job's health, after judging the jobs that it follows."""
+        if ("job", name) in self.judged:
+            return self.judged["job", name]
         record = self.records.get(key_of("job", name)) or Record("job", name)
         for declared in self.declared.get(name, {}).values():
             record.owner = declared.config
-        self.add(record)  # in case two configs have recorded a circle
+        # A provisional result ends the recursion, in case two configs have recorded a cycle.
+        self._judge(record)
 
-        failing = [state for state in self.inputs_of(name) if state.error]
+        harmless = []
+        failing = [state for state in self._inputs_of(name) if state.error]
         with_old_rows = [state for state in failing if state.current or state.damaged]
-        error = record.error or first_of(list(map(_error_of, with_old_rows or failing)))
-        left, has_kept_inputs = self._why_left(name)
-        behind = left if has_kept_inputs else self._why_behind(record) or left
-        harmless = [] if has_kept_inputs else [left]
-        if not (record.error or with_old_rows):
+        if record.error:
+            error: str | None = record.error
+        elif with_old_rows:
+            error = first_of([_error_of(state) for state in with_old_rows])
+        else:  # a new lake would have no rows of these inputs either
+            error = first_of([_error_of(state) for state in failing])
             harmless.append(error)
-        needs = list(map(self.job, record.after))
-        pipelines = tuple(self.pipelines_of(name))
-        return self.add(
-            record,
-            needs,
-            error,
-            behind,
-            harmless,
-            pipelines=pipelines,
-            has_kept_inputs=has_kept_inputs,
-        )
 
-    def sources_of(self, tables: Collection[str], owner: str | None) -> list[Health]:
-        return sources_of(tables, self.found.values(), owner)
+        why_left, has_kept_inputs = self._why_left(name)
+        if has_kept_inputs:
+            why_behind = why_left
+        else:
+            why_behind = self._why_behind(record) or why_left
+            harmless.append(why_left)
+
+        needs = [self._judge_job(parent) for parent in record.after]
+        pipelines = tuple(self._pipelines_of(name))
+        return self._judge(record, needs, error, why_behind, harmless, pipelines, has_kept_inputs)
+
+    def judge_configs(self) -> None:
+        """Judge the configs that `serve` could not take up."""
+        for record in self._records_of("config"):
+            self._judge(record, error=record.error)
+
+    def judge_jobs(self) -> None:
+        """Judge each job that a config or a flow declares, or that has inputs."""
+        of_flows = [
+            record.name
+            for record in self._records_of("job")
+            if record.owner and record.owner.startswith(FLOW)
+        ]
+        for name in (*self.declared, *of_flows, *self.inputs):
+            self._judge_job(name)
+
+    def judge_models(self, models: ModelIndex, outdated: Mapping[str, str]) -> None:
+        """Judge the published models, and those that a stopped run never published."""
+        records = {record.name: record for record in self._records_of("model")}
+        for name, entry in models.items():
+            record = records.pop(name, Record("model", name))
+            record.owner = entry.owner
+            reads = entry.model.reads if entry.model else ()
+            needs = _sources_of(reads, self.judged.values(), entry.owner)
+            self._judge(record, needs, entry.error, outdated.get(name))
+        for unpublished in records.values():
+            if unpublished.began in self.abandoned:
+                self._judge(unpublished)
+
+    def judge_checks(self) -> list[Health]:
+        """Judge the project checks, and return those that are failing."""
+        failing = []
+        for record in self._records_of("check"):
+            needs = _sources_of(record.tables, self.judged.values(), record.owner)
+            check = self._judge(record, needs, record.error)
+            if record.error:
+                failing.append(check)
+        return failing
+
+    def judge_exports(
+        self, failing_checks: list[Health], versions_for: Callable[[str | None], Versions]
+    ) -> None:
+        """Judge the exports. Each also waits for its owner's failing checks and left jobs."""
+        for record in self._records_of("export"):
+            needs = [check for check in failing_checks if check.owner == record.owner]
+            needs += left_with_inputs(self.judged.values(), record.owner)
+            needs += _sources_of(record.tables, self.judged.values(), record.owner)
+            versions = versions_for(record.owner)
+            is_current = bool(record.checked_at) and all(
+                versions.of_table(table) == version for table, version in record.tables.items()
+            )
+            if is_current:
+                why_behind = record.altered
+            else:
+                why_behind = "it is behind the lake; the next run writes it"
+            self._judge(record, needs, record.error, why_behind)
 
 
 def assess(
@@ -269,44 +360,15 @@ def assess(
     outdated: Mapping[str, str],
     versions_for: Callable[[str | None], Versions],
 ) -> list[Health]:
-    """Judge all that the lake knows of, each after what it needs.
+    """Return the health of every item that the lake knows of.
 
     `outdated` are the models that are not as their files and the current runs say, with why.
     `versions_for` gives the versions of the tables as a config or a flow sees them.
     """
     assessment = _Assessment(lake, inputs, declared)
-    for record in assessment.of_kind("config"):
-        assessment.add(record, error=record.error)
-    jobs = assessment.of_kind("job")
-    of_flows = [record.name for record in jobs if record.owner and record.owner.startswith(FLOW)]
-    for name in (*assessment.declared, *of_flows, *assessment.inputs):
-        assessment.job(name)
-
-    records = {record.name: record for record in assessment.of_kind("model")}
-    for name, entry in models.items():
-        record = records.pop(name, Record("model", name))
-        record.owner = entry.owner
-        needs = assessment.sources_of(entry.model.reads if entry.model else (), entry.owner)
-        assessment.add(record, needs, entry.error, outdated.get(name))
-    for record in records.values():
-        if record.began in assessment.ended:  # it was never published
-            assessment.add(record)
-
-    failing_checks: dict[str | None, list[Health]] = {}  # by owner
-    for record in assessment.of_kind("check"):
-        needs = assessment.sources_of(record.tables, record.owner)
-        check = assessment.add(record, needs, record.error)
-        if record.error:
-            failing_checks.setdefault(record.owner, []).append(check)
-
-    for record in assessment.of_kind("export"):
-        needs = assessment.sources_of(record.tables, record.owner)
-        versions = versions_for(record.owner)
-        is_current = record.checked_at and all(
-            versions.of_table(table) == version for table, version in record.tables.items()
-        )
-        behind = record.altered if is_current else "it is behind the lake; the next run writes it"
-        left = left_with_inputs(assessment.found.values(), record.owner)
-        needs = [*failing_checks.get(record.owner, ()), *left, *needs]
-        assessment.add(record, needs, record.error, behind)
-    return list(assessment.found.values())
+    assessment.judge_configs()
+    assessment.judge_jobs()
+    assessment.judge_models(models, outdated)
+    failing_checks = assessment.judge_checks()
+    assessment.judge_exports(failing_checks, versions_for)
+    return list(assessment.judged.values())

@@ -1,8 +1,11 @@
-"""The index of a large lake, which spares each command from reading every input's manifest.
+"""The index of a large lake, .index.json, which spares each command from reading every manifest.
 
-It is only a cache. It holds the inputs that were found to be well, each with the times at which its
-run's files had last been changed. An input whose files or history have changed since is read again,
-and so are all of them if the index is lost or damaged.
+It is only a cache. It has a row for each input that was found to be ok, with the times at which
+its run's files had last been changed. An input whose files or history have changed since is read
+again, and so are all of them if the index is lost or damaged.
+
+A *layout* is a run's header without its id, job and input. Many runs have the same, so the index
+holds each layout once, and a row refers to it by its position.
 """
 
 import json
@@ -19,6 +22,7 @@ from gridlake.lake.records import (
     FORMAT_VERSION,
     MANIFEST,
     RunHeader,
+    Stamp,
     Timestamp,
     as_checked_json,
     parse_checked_json,
@@ -28,37 +32,44 @@ from gridlake.lake.store import Lake
 INDEX = ".index.json"
 MANY_RUNS = 50  # fewer are quickly read one by one
 
-# Many runs have all of these alike. Together they are called a layout.
-_OF_A_LAYOUT = [
-    each.name for each in fields(RunHeader) if each.name not in ("run_id", "job", "input")
-]
+_LAYOUT_FIELDS = [field.name for field in fields(RunHeader) if field.name not in Stamp._fields]
 
 
 class _Row(NamedTuple):
+    """What the index holds of one input. In the file it is a JSON list."""
+
     last_timestamp: Timestamp  # that of the input's history
     run_id: str
     job: str
     input: str
     since: Timestamp
-    layout: int
-    times: int  # their sum
+    layout: int  # a position among the layouts
+    ctime_sum: int  # over the run's manifest and parts
 
 
 class _Index:
+    """The index as it is on the disk: empty if it is missing, damaged or of another format."""
+
     def __init__(self, lake: Lake) -> None:
-        self.lake, self.root, self.read_at = lake, str(lake.root), time.time_ns()
+        self.lake = lake
+        self.root = str(lake.root)
+        self.read_at = time.time_ns()
         self.rows: dict[str, list[Any]] = {}  # by the input's key
         self.layouts: list[dict[str, Any]] = []
         with suppress(OSError, ValueError, KeyError):
             body = parse_checked_json((lake.root / INDEX).read_bytes())
             if body["format_version"] == FORMAT_VERSION:
                 self.rows, self.layouts = body["inputs"], body["layouts"]
-        self.files = list(map(_files_of, self.layouts))
-        heads = (RunHeader(run_id="", job="", input="", **each) for each in self.layouts)
-        self.is_defined = [not definitions.damage_of(lake, each) for each in heads]
+        # For each layout: a run's files, and whether its pipeline's definition can be read.
+        self.files = [_files_of(layout) for layout in self.layouts]
+        headers = (RunHeader(run_id="", job="", input="", **layout) for layout in self.layouts)
+        self.has_definition = [not definitions.damage_of(lake, header) for header in headers]
 
-    def _times(self, pipeline: str, run_id: str, files: list[str]) -> list[int]:
-        """Unlike a file's time of modification, no program can put these back."""
+    def _ctimes(self, pipeline: str, run_id: str, files: list[str]) -> list[int]:
+        """Return the times of change of a run's files, or none at all if one cannot be found.
+
+        Unlike a file's time of modification, no program can put these back.
+        """
         folder = f"{self.root}/{pipeline}/{run_id}/"
         try:
             return [os.stat(folder + name).st_ctime_ns for name in files]
@@ -66,60 +77,82 @@ class _Index:
             return []
 
     def state_of(self, history: InputHistory) -> InputState | None:
-        """None unless the input is just as the index has it."""
-        if (row := self.rows.get(history.key)) is None:
+        """Return an input's state, or None if it is not in the index or has changed since."""
+        row = self.rows.get(history.key)
+        if row is None:
             return None
-        last_timestamp, run_id, job, input, since, layout, times = row
+        last_timestamp, run_id, job, input, since, layout, ctime_sum = row
         pipeline = history.pipeline
-        is_as_it_was = (
+        is_unchanged = (
             history.last_timestamp == last_timestamp
             and history.run_ids[:1] == [run_id]
-            and self.is_defined[layout]
-            and sum(self._times(pipeline, run_id, self.files[layout])) == times
+            and self.has_definition[layout]
+            and sum(self._ctimes(pipeline, run_id, self.files[layout])) == ctime_sum
         )
-        if not is_as_it_was:
+        if not is_unchanged:
             return None
         run = RunHeader(run_id=run_id, job=job, input=input, **self.layouts[layout])
         return InputState(history.key, pipeline, job, input, "ok", since, run)
 
-    def save(self, history: History, found: list[InputState]) -> None:
-        rows, layouts = {}, dict[str, int]()
-        for each in found:
-            run, own = each.current, history.inputs[each.key]
-            if run is None or each.state != "ok":
+    def save(self, history: History, states: list[InputState]) -> None:
+        """Replace the index by one of the inputs that are ok, unless it cannot be written."""
+        rows = {}
+        positions: dict[str, int] = {}  # of the layouts, by their JSON
+        for state in states:
+            run = state.current
+            if run is None or state.state != "ok":
                 continue
-            layout = {name: getattr(run, name) for name in _OF_A_LAYOUT}
-            layout["tables"] = {table: list(parts) for table, parts in run.tables.items()}
-            if isinstance(each, FullInputState):
-                times = self._times(run.pipeline, run.run_id, _files_of(layout))
-                if not times or max(times) >= self.read_at:  # it has changed since it was read
+            layout = _layout_of(run)
+            if isinstance(state, FullInputState):  # it came from its manifest, not from the index
+                ctimes = self._ctimes(run.pipeline, run.run_id, _files_of(layout))
+                if not ctimes or max(ctimes) >= self.read_at:  # it has changed since it was read
                     continue
+                ctime_sum = sum(ctimes)
             else:
-                times = [_Row(*self.rows[each.key]).times]
-            number = layouts.setdefault(json.dumps(layout), len(layouts))
-            rows[each.key] = _Row(
-                own.last_timestamp, run.run_id, run.job, run.input, each.since, number, sum(times)
+                ctime_sum = _Row(*self.rows[state.key]).ctime_sum
+            position = positions.setdefault(json.dumps(layout), len(positions))
+            last_timestamp = history.inputs[state.key].last_timestamp
+            rows[state.key] = _Row(
+                last_timestamp, run.run_id, run.job, run.input, state.since, position, ctime_sum
             )
-        body = {"layouts": list(map(json.loads, layouts)), "inputs": rows}
+        layouts = [json.loads(text) for text in positions]
+        body = {"format_version": FORMAT_VERSION, "layouts": layouts, "inputs": rows}
         root = self.lake.root  # which may be read-only
         with suppress(OSError), replacing(root / INDEX, root / ".locks", durable=False) as draft:
-            draft.write_bytes(as_checked_json({"format_version": FORMAT_VERSION, **body}))
+            draft.write_bytes(as_checked_json(body))
+
+
+def _layout_of(run: RunHeader) -> dict[str, Any]:
+    layout = {name: getattr(run, name) for name in _LAYOUT_FIELDS}
+    layout["tables"] = {table: list(parts) for table, parts in run.tables.items()}  # no sizes
+    return layout
 
 
 def _files_of(layout: dict[str, Any]) -> list[str]:
+    """List the manifest and the parts of a run, by their paths from its folder."""
     parts = (f"{table}/{name}" for table, names in layout["tables"].items() for name in names)
     return [MANIFEST, *parts]
 
 
 def states(history: History) -> list[InputState]:
-    """What `history.states()` gives, but with only the heads of most manifests."""
+    """Return every input's state, from the index where it can, and renew the index if that pays.
+
+    The result is that of `history.states()`, but a state from the index has only its run's header.
+    """
     lake = history.lake
     index = _Index(lake)
     for name in (*history.ledger.damaged, *lake.unrecorded_damage):
         index.rows.pop(key_of_run(name), None)
-    known = (index.state_of(each) or each.state() for each in history.inputs.values())
-    found = [each for each in known if each]
-    were_read = sum(isinstance(each, FullInputState) and each.state == "ok" for each in found)
-    if were_read >= MANY_RUNS and not lake.dry_run:
-        index.save(history, found)
-    return found
+    input_states = []
+    not_in_index = 0  # inputs that are ok, and whose manifests had to be read
+    for input_history in history.inputs.values():
+        state = index.state_of(input_history)
+        if state is None:
+            state = input_history.state()
+            if state and state.state == "ok":
+                not_in_index += 1
+        if state:
+            input_states.append(state)
+    if not_in_index >= MANY_RUNS and not lake.dry_run:
+        index.save(history, input_states)
+    return input_states

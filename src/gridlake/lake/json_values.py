@@ -18,59 +18,60 @@ from gridlake.base.text import identifier
 from gridlake.spec.column_types import FLOATS, INTEGERS, STAND_INS, members, stand_in
 from gridlake.spec.model import Column
 
-_MOST_DIGITS = 38  # of a decimal
+_MAX_DECIMAL_DIGITS = 38  # in DuckDB
 
 
 def plain(value: Any) -> Any:
-    """A value as a manifest holds it: made only of what JSON has."""
+    """Convert a value to the types that JSON has, as a manifest holds it."""
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
-    if isinstance(value, Decimal) and abs(value.adjusted()) <= _MOST_DIGITS:
+    if isinstance(value, Decimal) and abs(value.adjusted()) <= _MAX_DECIMAL_DIGITS:
         return f"{value:f}"  # DuckDB cannot cast every number that has an exponent
     if isinstance(value, str | int | float | None):
         return value
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def typed(value: Any, kind: DuckDBPyType) -> Any:
-    """A value from JSON, with each number in it as the int, float or Decimal of its type."""
-    inner = dict(members(kind))
+def typed(value: Any, sql_type: DuckDBPyType) -> Any:
+    """Convert each number in a value from JSON to the int, float or Decimal of its SQL type."""
+    member_types = dict(members(sql_type))
     if value is None:
         return None
-    if kind.id in ("list", "array"):
-        return [typed(item, inner["child"]) for item in value]
-    if kind.id == "map":
-        return {key: typed(item, inner["value"]) for key, item in value.items()}
-    if inner:
-        return {name: typed(value[name], member) for name, member in inner.items()}
-    if kind.id in INTEGERS:
+    if sql_type.id in ("list", "array"):
+        return [typed(item, member_types["child"]) for item in value]
+    if sql_type.id == "map":
+        return {key: typed(item, member_types["value"]) for key, item in value.items()}
+    if member_types:
+        return {name: typed(value[name], member) for name, member in member_types.items()}
+    if sql_type.id in INTEGERS:
         return int(value)
-    if kind.id == "decimal":
+    if sql_type.id == "decimal":
         return Decimal(value)
-    return float(value) if kind.id in FLOATS else value
+    return float(value) if sql_type.id in FLOATS else value
 
 
 def only_row(connection: Connection, rows: str, columns: Sequence[Column]) -> dict[str, Any]:
-    """Some columns of a table of one row, as a manifest holds them."""
-    kinds = {column.name: connection.sqltype(column.type) for column in columns}
+    """Fetch some columns of a table of one row, as a manifest holds them. `rows` is SQL."""
+    types = {column.name: connection.sqltype(column.type) for column in columns}
     readable = STAND_INS | {"geometry": "varchar"}
     texts = (
-        f"to_json({identifier(name)}::{kind}::{stand_in(kind, readable)})"
-        for name, kind in kinds.items()
+        f"to_json({identifier(name)}::{sql_type}::{stand_in(sql_type, readable)})"
+        for name, sql_type in types.items()
     )
     [row] = connection.execute(f"select {', '.join(texts)} from {rows}").fetchall()
-    return {
-        name: plain(typed(json.loads(text or "null", parse_float=Decimal), kind))
-        for (name, kind), text in zip(kinds.items(), row, strict=True)
-    }
+    values = {}
+    for (name, sql_type), text in zip(types.items(), row, strict=True):
+        value = json.loads(text or "null", parse_float=Decimal)
+        values[name] = plain(typed(value, sql_type))
+    return values
 
 
 def dumps(value: Any) -> str:
-    """A value as `--json` prints it: NaN as null, an infinity as text, a decimal as a number."""
+    """Encode a value for `--json`: NaN as null, an infinity as text, a decimal as a number."""
     if isinstance(value, Mapping):
         pairs = (f"{json.dumps(key)}: {dumps(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"

@@ -1,4 +1,9 @@
-"""A project's models as the lake keeps them: an index, and a Parquet file for each stored one."""
+"""A project's models as the lake keeps them in `_models/`: an index, and Parquet files.
+
+A *model* is a user's query over the lake's tables. It is *published* by an entry in index.json, and
+a *stored* model also has its rows in one Parquet file. A table's *version* is a digest that changes
+whenever its rows may have, and so tells whether what was built from it is out of date.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -26,14 +31,18 @@ _PART = re.compile(r"model-[0-9a-f]{24}\.parquet")
 
 @dataclass(frozen=True)
 class ModelFile:
+    """The Parquet file of a stored model."""
+
     name: str
     size: int
     checksum: str
-    built_from: str  # the model's `version` at the time
+    built_from: str  # `Versions.of_query` of the model, when the file was written
 
 
 @dataclass(frozen=True)
 class PublishedModel:
+    """One model's entry in the index."""
+
     source: SqlFile  # the file as it was last seen
     model: Model | None  # its last good form
     part: ModelFile | None = None
@@ -44,31 +53,34 @@ class PublishedModel:
 
 
 ModelIndex = Mapping[str, PublishedModel]
-"""By full name, each after the models that it reads."""
+"""The published models by their full names, each after the models that it reads."""
 
 
 def folder(lake: Lake) -> Path:
+    """Return the folder in which a lake keeps its models."""
     # Not `models`, which is the project's own folder if the lake and the project are one.
     return lake.root / "_models"
 
 
-def _published(entry: dict[str, Any]) -> PublishedModel:
+def _parse_entry(entry: dict[str, Any]) -> PublishedModel:
     model = Model.from_json(entry["model"]) if entry["model"] else None
     part = ModelFile(**entry["part"]) if entry["part"] else None
     source = SqlFile(**entry["source"])
-    later = {key: entry.get(key) for key in ("project", "owner", "key_checked")}
-    return PublishedModel(source, model, part, entry["error"], **later)
+    # An index of an earlier format lacks these keys.
+    optional = {key: entry.get(key) for key in ("project", "owner", "key_checked")}
+    return PublishedModel(source, model, part, entry["error"], **optional)
 
 
 def owner_of(index: ModelIndex) -> str | None:
-    """The config or flow whose models these are. They are all published together."""
+    """Return the config or flow that published the models. They are all published together."""
     return next((entry.owner for entry in index.values()), None)
 
 
 def read_index(lake: Lake) -> ModelIndex:
+    """Read the index. It is empty if its file is missing or, with a warning, damaged."""
     path = folder(lake) / _INDEX
     try:
-        entries = [_published(entry) for entry in parse_checked_json(path.read_bytes())["models"]]
+        entries = [_parse_entry(entry) for entry in parse_checked_json(path.read_bytes())["models"]]
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, KeyError, TypeError):
@@ -78,6 +90,7 @@ def read_index(lake: Lake) -> ModelIndex:
 
 
 def write_index(lake: Lake, index: ModelIndex, scratch: Path) -> None:
+    """Replace the index in one step, by way of a draft in the folder `scratch`."""
     folder(lake).mkdir(exist_ok=True)
     with replacing(folder(lake) / _INDEX, scratch) as draft:
         entries = [asdict(entry) for entry in index.values()]
@@ -87,6 +100,7 @@ def write_index(lake: Lake, index: ModelIndex, scratch: Path) -> None:
 
 
 def remove_parts(lake: Lake, keep: list[PublishedModel]) -> None:
+    """Delete the Parquet files of all models but those to `keep`."""
     kept = {entry.part.name for entry in keep if entry.part}
     for path in folder(lake).iterdir():
         if _PART.fullmatch(path.name) and path.name not in kept:
@@ -94,7 +108,10 @@ def remove_parts(lake: Lake, keep: list[PublishedModel]) -> None:
 
 
 def remove_damaged(lake: Lake, index: ModelIndex) -> list[str]:
-    """Give the stored models whose files are not as they were written, and have them rebuilt."""
+    """Return the names of the stored models whose files are missing or not as they were written.
+
+    Those files are deleted, so that the models are rebuilt.
+    """
     damaged = []
     for name, entry in index.items():
         if entry.part:
@@ -107,51 +124,55 @@ def remove_damaged(lake: Lake, index: ModelIndex) -> list[str]:
 
 
 def rows_of(lake: Lake, model: Model, part: ModelFile | None) -> str:
-    """The query behind a published model's view."""
+    """Return the query behind a model's view: one over its file if it has one, else its own."""
     if part:
         return views.over_parts(model, [str(folder(lake) / part.name)])
     return model.query or model.no_rows()
 
 
 class Versions:
-    """Names for the states of tables. A name changes whenever the table's rows may have."""
+    """The version of each table and model: a digest that changes whenever its rows may have."""
 
     def __init__(
         self,
         lake: Lake,
         current: list[RunHeader],
         user_pipelines: Mapping[str, Pipeline],
-        history: Callable[[], str],
+        history_digest: Callable[[], str],
         index: ModelIndex,
         for_models: "Versions | None" = None,
     ) -> None:
-        """`history` gives a name for the state of the lake's own tables, such as `runs`.
+        """Take what the versions depend on.
 
+        `history_digest` gives the version of the lake's own tables, such as `runs`.
         `for_models` are the versions of the tables as the models see them, if those differ.
         """
         self.for_models = for_models or self
         self.lake = lake
         self.current = current
         self.user_pipelines = user_pipelines
-        self.history = history
+        self.history_digest = history_digest
         self.index = index
 
     def of_definition(self, pipeline: str) -> str:
-        own = self.user_pipelines.get(pipeline)
-        return own.fingerprint if own else builtin.fingerprint()
+        """Return the fingerprint of a pipeline's SQL. All the built-ins share one."""
+        user_pipeline = self.user_pipelines.get(pipeline)
+        return user_pipeline.fingerprint if user_pipeline else builtin.fingerprint()
 
     def of_table(self, name: str) -> str:
+        """Return the version of a table or a model, by its full name."""
         if entry := self.index.get(name):
             if entry.part:
                 return entry.part.checksum
             return self.of_query(entry.model) if entry.model else "broken"
-        pipeline, dot, _ = name.partition(".")
-        if not dot:
-            return self.history()
+        if "." not in name:  # one of the lake's own tables
+            return self.history_digest()
+        pipeline = name.partition(".")[0]
         run_ids = (run.run_id for run in self.current if run.pipeline == pipeline)
         return digest(self.of_definition(pipeline), *run_ids)
 
     def of_query(self, model: Model) -> str:
+        """Return the version of what a model's query gives, from its SQL and what it reads."""
         return digest(model.query or "", *model.key, *map(self.for_models.of_table, model.reads))
 
     def is_volatile(self, name: str) -> bool:
@@ -159,7 +180,9 @@ class Versions:
         if name not in self.index:
             return name == "health"
         model = self.index[name].model
-        return bool(model and (model.is_volatile or any(map(self.is_volatile, model.reads))))
+        if model is None:
+            return False
+        return model.is_volatile or any(map(self.is_volatile, model.reads))
 
     def is_fresh(self, model: Model, part: ModelFile) -> bool:
         """Whether a stored model's file is there, and holds what its query would give now."""

@@ -1,4 +1,8 @@
-"""The lake's own files: each run's manifest, and the ledger. docs/lake.md describes both.
+"""The formats of the lake's own files, and of the ids and timestamps in them.
+
+A *manifest* is the file in a run's folder that says what ran, how it went and which Parquet files
+(*parts*) it stored. The *ledger*, lake.json, holds what the runs cannot say, such as which inputs
+are retired and which runs are damaged. docs/lake.md lists the keys of both.
 
 Each is JSON that names its format and ends with its own checksum. The ledger is always replaced
 whole, so a change to many inputs is one atomic step.
@@ -23,21 +27,21 @@ from gridlake.spec.model import RESERVED
 from gridlake.spec.options import DURATION
 
 Timestamp = str
-"""YYYYMMDDTHHMMSSffffff. The empty text is before all moments."""
+"""A UTC time as YYYYMMDDTHHMMSSffffff, which sorts as text. The empty text sorts before all."""
 
-_FORMAT = "%Y%m%dT%H%M%S%f"
+_TIMESTAMP_FORMAT = "%Y%m%dT%H%M%S%f"
 _PUNCTUATION = str.maketrans("", "", "-:.")
 FORMAT_VERSION = 5
-_SEAL = b',\n  "checksum": "'
-_END = b'"\n}\n'
+_BEFORE_CHECKSUM = b',\n  "checksum": "'
+_AFTER_CHECKSUM = b'"\n}\n'
 MANIFEST = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
 LEDGER = "lake.json"
-FLOW = "the flow of "  # with a job's name, it stands for a config where a flow has none
+FLOW = "the flow of "  # followed by a job's name, it names a flow that has no config
 
 
 def timestamp_of(time: datetime) -> Timestamp:
-    """A time with no zone is taken as UTC, like those of the table `runs`."""
+    """Convert a time to a timestamp. One with no zone is taken as UTC, as in the table `runs`."""
     if time.tzinfo:
         time = time.astimezone(UTC)
     # Several times faster than strftime, and every command does this for every input.
@@ -45,16 +49,18 @@ def timestamp_of(time: datetime) -> Timestamp:
 
 
 def start_of_run(run_id: str) -> Timestamp:
+    """Return the time at which a run started, which is the first half of its id."""
     return run_id.partition("-")[0]
 
 
-def as_iso(moment: Timestamp) -> str:
-    day, time = moment[:8], moment[9:]
+def as_iso(timestamp: Timestamp) -> str:
+    """Format a timestamp as `YYYY-MM-DD HH:MM:SS.ffffff`."""
+    day, time = timestamp[:8], timestamp[9:]
     return f"{day[:4]}-{day[4:6]}-{day[6:]} {time[:2]}:{time[2:4]}:{time[4:6]}.{time[6:]}"
 
 
 def parse_timestamp(time: str | datetime) -> Timestamp:
-    """From a time, or from an age such as 1d."""
+    """Convert a user's `as_of`, which is a time or an age such as 1d, to a timestamp."""
     if (seconds := DURATION.parse(time)) is not None:
         return seconds_ago(seconds)
     try:
@@ -66,30 +72,39 @@ def parse_timestamp(time: str | datetime) -> Timestamp:
 
 
 def seconds_ago(seconds: float) -> Timestamp:
+    """Return the timestamp of some seconds before the present."""
     return timestamp_of(datetime.now(UTC) - timedelta(seconds=seconds))
 
 
 def next_timestamp(last: Timestamp) -> Timestamp:
-    """The present, or just after `last` if the clock has been put back."""
+    """Return the present, or the microsecond after `last` if the clock has been put back."""
     present = seconds_ago(0)
     if present > last:
         return present
-    return timestamp_of(datetime.strptime(last, _FORMAT) + timedelta(microseconds=1))
+    return timestamp_of(datetime.strptime(last, _TIMESTAMP_FORMAT) + timedelta(microseconds=1))
 
 
 class NewerFormatError(ValueError):
-    pass
+    """A file has a lake format that only a later release can read."""
 
 
 def as_checked_json(body: dict[str, Any]) -> bytes:
-    # A line to a key. With `indent`, json takes ten times as long over a large ledger.
+    """Encode an object as JSON whose last key, `checksum`, is the SHA-256 of all before it."""
+    # One line for each key. With `indent`, json takes ten times as long over a large ledger.
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in body.items())
-    start = b"{\n" + ",\n".join(lines).encode()
-    return start + _SEAL + hashlib.sha256(start).hexdigest().encode() + _END
+    content = b"{\n" + ",\n".join(lines).encode()
+    return content + _BEFORE_CHECKSUM + _checksum_and_end(content)
+
+
+def _checksum_and_end(content: bytes) -> bytes:
+    return hashlib.sha256(content).hexdigest().encode() + _AFTER_CHECKSUM
 
 
 def parse_checked_json(data: bytes) -> dict[str, Any]:
-    """Raises ValueError unless the bytes are those that were written. Format 1 has no checksum."""
+    """Decode what `as_checked_json` wrote, and return it without its checksum.
+
+    Raises ValueError unless the bytes are those that were written. Format 1 has no checksum.
+    """
     try:
         body: dict[str, Any] = json.loads(data.decode())
     except (ValueError, RecursionError) as error:
@@ -103,34 +118,44 @@ def parse_checked_json(data: bytes) -> dict[str, Any]:
             f"(format {FORMAT_VERSION})"
         )
     if version > 1 or "checksum" in body:
-        start, _, rest = data.rpartition(_SEAL)
-        if rest != hashlib.sha256(start).hexdigest().encode() + _END:
+        content, _, ending = data.rpartition(_BEFORE_CHECKSUM)
+        if ending != _checksum_and_end(content):
             raise ValueError("does not match its checksum")
         del body["checksum"]
     return body
 
 
 def digest(*parts: str) -> str:
-    """A short name that is safe in a path, whatever the parts hold."""
+    """Hash some texts to 13 characters that are safe in a path, whatever the texts hold."""
     hashed = hashlib.sha256(json.dumps(parts).encode()).digest()
     return base64.b32encode(hashed[:10]).decode().lower()[:13]
 
 
 def job_key(pipeline: str, job: str) -> str:
+    """Return `pipeline/job`, by which the ledger knows a job."""
     return f"{pipeline}/{job}"
 
 
+def run_key(pipeline: str, run_id: str) -> str:
+    """Return `pipeline/run_id`: the run's folder below the lake, by which the ledger knows it."""
+    return f"{pipeline}/{run_id}"
+
+
 def new_run_id(job: str, input: str, after: Timestamp) -> str:
-    """An id that sorts after all that has happened to this input, whatever the clock says."""
+    """Make the id of a run that starts now.
+
+    `after` is the time of the input's last event. The id sorts after it, whatever the clock says.
+    """
     return f"{next_timestamp(after)}-{digest(job, input)}"
 
 
 def now() -> str:
+    """Return the present in UTC, as ISO 8601 text."""
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 class Stamp(NamedTuple):
-    """What every row of a run's tables starts with."""
+    """The three columns with which every row of a run's tables starts."""
 
     run_id: str
     job: str
@@ -139,7 +164,7 @@ class Stamp(NamedTuple):
 
 @dataclass(kw_only=True)
 class RunHeader:
-    """As much of a manifest as it takes to find a run's rows."""
+    """The part of a manifest that is needed to find and read a run's rows."""
 
     format_version: int = FORMAT_VERSION
     run_id: str
@@ -158,30 +183,28 @@ class RunHeader:
 
     @property
     def has_failed(self) -> bool:
-        """Only a whole manifest can be that of a failure."""
+        """Whether the run failed. A header without the rest of its manifest is of a good run."""
         return False
 
     @property
     def kept_definition(self) -> str:
-        """The `definition` of its pipeline, as `Pipeline` gives that."""
+        """The fingerprint under which the lake keeps the run's pipeline. Empty for a built-in."""
         return "" if self.is_builtin else self.definition
 
     @property
     def column_names(self) -> dict[str, list[str]]:
-        """By stored table. Until format 4 there were only built-in tables, which only grow."""
+        """The names of the columns that the run stored, by table."""
         if self.format_version >= 4:
             return self.columns
+        # Until format 4 there were only built-in tables, which only gain columns at their ends.
         counts = self.columns or _COLUMNS_UNTIL_FORMAT_2[self.pipeline]
         tables = builtin.pipelines()[self.pipeline].tables
-        return {
-            name: [column.name for column in tables[name].columns[: counts[name]]]
-            for name in self.tables
-        }
+        return {name: tables[name].names[: counts[name]] for name in self.tables}
 
 
 @dataclass(kw_only=True)
 class Manifest(RunHeader):
-    """Never changed once it is published."""
+    """The full record of one run, as in its manifest.json. It never changes once published."""
 
     content_hash: str | None = None
     sidecar_hash: str | None = None
@@ -208,24 +231,30 @@ class Manifest(RunHeader):
         return self.status == "failed"
 
     def write(self, path: Path) -> None:
+        """Write the manifest to a file, with its checksum."""
         path.write_bytes(as_checked_json(vars(self)))
 
     @classmethod
     def parse(cls, data: bytes) -> "Manifest":
-        """Raises ValueError, with words that can follow the file's name, if it is no manifest."""
+        """Decode a manifest of this format or an earlier one.
+
+        Raises ValueError, with words that can follow the file's name, if it is no manifest.
+        """
         body = parse_checked_json(data)
         if body["format_version"] == 1:
             _check_format_1(body)
-        body.setdefault("revision", body["format_version"])  # until 4, each release had its own
-        body.setdefault("is_builtin", body.get("pipeline") in RESERVED)  # until 5
+        # Before format 4, each release had its own revision.
+        body.setdefault("revision", body["format_version"])
+        # Before format 5, a built-in is known by its name.
+        body.setdefault("is_builtin", body.get("pipeline") in RESERVED)
         try:
-            return cls(**{key: value for key, value in body.items() if key in _KEYS})
+            return cls(**{key: value for key, value in body.items() if key in _MANIFEST_KEYS})
         except TypeError as error:
             raise ValueError("lacks a key") from error
 
 
-_KEYS = {each.name for each in fields(Manifest)}
-# Manifests of those formats do not count their tables' columns.
+_MANIFEST_KEYS = {manifest_field.name for manifest_field in fields(Manifest)}
+# The number of columns of each table in formats 1 and 2, whose manifests do not say.
 _COLUMNS_UNTIL_FORMAT_2 = {
     "bingo": {
         "cells": 8, "draws": 5, "lines": 7, "marks": 7, "parameters": 7, "patterns": 7,
@@ -242,7 +271,7 @@ _COLUMNS_UNTIL_FORMAT_2 = {
         "region_zones": 5, "regions": 17, "scale": 10, "sides": 8, "summary": 9, "zone_cells": 6,
     },
 }  # fmt: skip
-_FORMAT_1: dict[str, tuple[type, ...]] = {
+_TYPES_IN_FORMAT_1: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("run_id", "pipeline", "job", "input", "engine", "version"), (str,)),
     **dict.fromkeys(("started_at", "finished_at", "status"), (str,)),
     **dict.fromkeys(("content_hash", "sidecar_hash", "error"), (str, NoneType)),
@@ -253,14 +282,15 @@ _FORMAT_1: dict[str, tuple[type, ...]] = {
 
 
 def _check_format_1(body: dict[str, Any]) -> None:
-    """It has no checksum, so its shape is all that can be checked."""
-    for key, types in _FORMAT_1.items():
-        if type(body.get(key, ...)) not in types:
+    """Raise ValueError if a manifest of format 1, which has no checksum, has the wrong shape."""
+    for key, types in _TYPES_IN_FORMAT_1.items():
+        if key not in body or type(body[key]) not in types:
             raise ValueError(f"has no valid {key!r}")
     if body["run_id"].partition("-")[2] != digest(body["job"], body["input"]):
         raise ValueError("names another job or input than the run's id does")
     tables = body["tables"]
-    if body["status"] != ("ok" if "summary" in tables else "failed"):
+    expected_status = "ok" if "summary" in tables else "failed"
+    if body["status"] != expected_status:
         raise ValueError("has a status that does not fit its tables")
     if not all(parts and type(parts) is dict for parts in tables.values()):
         raise ValueError("has a table with no parts")
@@ -273,7 +303,7 @@ def _check_format_1(body: dict[str, Any]) -> None:
 
 @dataclass
 class InputRecord:
-    """An input's record. Only an input that has more to say than its runs do has one."""
+    """An input's entry in the ledger. An input has one only if its runs do not say everything."""
 
     job: str
     input: str
@@ -296,20 +326,23 @@ class DeclaredJob:
 
 @dataclass
 class Ledger:
+    """The contents of lake.json: what the runs' folders cannot say."""
+
     format_version: int = 0  # of the file that it was read from, if there was one
     inputs: dict[str, InputRecord] = field(default_factory=dict)  # by `pipeline/digest`
     damaged: dict[str, str] = field(default_factory=dict)  # the cause, by `pipeline/run_id`
-    dropping: list[str] = field(default_factory=list)  # pruned, though the folders may be left
-    pruned: list[list[Timestamp]] = field(default_factory=list)  # when a dropped run was current
-    prunes: int = 0  # tells a reader that runs may have gone while it read
+    dropping: list[str] = field(default_factory=list)  # pruned runs whose folders may remain
+    pruned: list[list[Timestamp]] = field(default_factory=list)  # when pruned runs were current
+    prunes: int = 0  # a count, which tells a reader that runs may have gone while it read
     id: str = ""  # by which an export knows its lake
     declared: dict[str, DeclaredJob] = field(default_factory=dict)  # by `pipeline/job`
 
     def entry(self, key: str, job: str, input: str) -> InputRecord:
-        """An input's entry, which is added if it has none."""
+        """Return an input's entry, after adding an empty one if it has none."""
         return self.inputs.setdefault(key, InputRecord(job, input))
 
     def as_bytes(self) -> bytes:
+        """Encode the ledger in the present format, with its checksum."""
         inputs = {key: vars(entry) for key, entry in self.inputs.items()}
         declared = {key: vars(job) for key, job in self.declared.items()}
         return as_checked_json(
@@ -318,7 +351,7 @@ class Ledger:
 
     @classmethod
     def parse(cls, data: bytes) -> "Ledger":
-        """Raises ValueError if the file is damaged. That of format 1 is an empty ledger."""
+        """Decode a ledger, or raise ValueError if it is damaged. One of format 1 is empty."""
         body = parse_checked_json(data)
         if body["format_version"] == 1:
             return cls(format_version=1)
@@ -330,14 +363,15 @@ class Ledger:
 
 
 def _migrate_format_4(ledger: dict[str, Any]) -> None:
-    """It kept the times of files, and of a declared job only the name of its config or flow."""
+    """Bring the JSON of a ledger of format 4 to the present format, in place.
+
+    Format 4 kept the times of files, and of a declared job only the name of its config or flow.
+    """
     for entry in ledger["inputs"].values():
         del entry["modified_at"]
-    ledger["declared"] = {
-        key: {
-            "config": config,
-            "former_folder": os.path.dirname(config) if os.path.isabs(config) else None,
-        }
-        for key, config in ledger["declared"].items()
-        if not config.startswith(FLOW)
-    }
+    declared = {}
+    for key, config in ledger["declared"].items():
+        if not config.startswith(FLOW):
+            former_folder = os.path.dirname(config) if os.path.isabs(config) else None
+            declared[key] = {"config": config, "former_folder": former_folder}
+    ledger["declared"] = declared

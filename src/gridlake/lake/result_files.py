@@ -1,8 +1,12 @@
-"""The result of a query as Parquet, CSV and JSON, whatever types it has."""
+"""Writing the result of a query as Parquet, CSV or JSON, whatever types it has.
+
+A *stand-in* is the type to which a column is cast if Parquet or polars cannot hold its own. This
+module also checks where a result may go: not into the lake, and not over a run's input.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
@@ -24,21 +28,21 @@ _ROWS_AT_ONCE = 10_000
 _TEXT_OR_NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*")|(-?Infinity)|-?NaN')
 
 
-def columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
-    """Each column's position as SQL, its type, and a name that no earlier column has."""
+def _columns(rows: Relation) -> Iterator[tuple[str, DuckDBPyType, str]]:
+    """Yield each column's position as SQL, its type, and a name that no earlier column has."""
     taken: set[str] = set()
-    for place, (name, kind) in enumerate(zip(rows.columns, rows.types, strict=True), 1):
+    for position, (name, sql_type) in enumerate(zip(rows.columns, rows.types, strict=True), 1):
         while name.lower() in taken:
             name += "_1"
         taken.add(name.lower())
-        yield f"#{place}", kind, name
+        yield f"#{position}", sql_type, name
 
 
 def with_stand_ins(rows: Relation, stand_ins: Mapping[str, str] = STAND_INS) -> Relation:
-    """The rows in the types that Parquet and polars hold exactly."""
+    """Cast the rows to types that Parquet and polars hold exactly, and make their names unique."""
     selected = (
-        f"{value}::{stand_in(kind, stand_ins)} as {identifier(name)}"
-        for value, kind, name in columns(rows)
+        f"{value}::{stand_in(sql_type, stand_ins)} as {identifier(name)}"
+        for value, sql_type, name in _columns(rows)
     )
     return rows.project(", ".join(selected))
 
@@ -49,6 +53,7 @@ def write_parquet(
     stand_ins: Mapping[str, str] = STAND_INS,
     metadata: Mapping[str, str] | None = None,
 ) -> None:
+    """Write the rows straight to a Parquet file, with stand-ins for their types."""
     options = "format parquet, compression zstd"
     if metadata:
         pairs = ", ".join(f"{key}: {literal(value)}" for key, value in metadata.items())
@@ -58,34 +63,42 @@ def write_parquet(
     )
 
 
-def _fetched(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
-    coming = rows.iter_rows()
-    while some := list(islice(coming, _ROWS_AT_ONCE)):
-        yield some
+def _chunks(rows: Relation) -> Iterator[list[tuple[Any, ...]]]:
+    remaining = rows.iter_rows()
+    while chunk := list(islice(remaining, _ROWS_AT_ONCE)):
+        yield chunk
 
 
-def _valid(match: re.Match[str]) -> str:
+def _as_valid_token(match: re.Match[str]) -> str:
+    """Return a string as it is, an infinity as a string, and NaN as null."""
     text, infinity = match.groups()
-    return text or (f'"{infinity}"' if infinity else "null")
+    if text:
+        return text
+    return f'"{infinity}"' if infinity else "null"
+
+
+def _as_valid_json(line: str) -> str:
+    """Replace the NaN and infinities that DuckDB writes, but not those words within strings."""
+    if "NaN" not in line and "Infinity" not in line:
+        return line
+    return _TEXT_OR_NOT_FINITE.sub(_as_valid_token, line)
 
 
 def json_lines(rows: Relation) -> Iterator[str]:
-    """An object for each row. NaN is null and an infinity is text, since JSON has neither."""
+    """Yield the rows as JSON Lines, many at a time.
 
-    def finite(line: str) -> str:
-        if "NaN" not in line and "Infinity" not in line:
-            return line
-        return _TEXT_OR_NOT_FINITE.sub(_valid, line)
-
-    pairs = (f"{literal(name)}, {value}" for value, _, name in columns(rows))
-    for some in _fetched(rows.project(f"json_object({', '.join(pairs)})")):
-        yield "".join(f"{finite(line)}\n" for (line,) in some)
+    NaN is null and an infinity is text, since JSON has neither.
+    """
+    pairs = (f"{literal(name)}, {value}" for value, _, name in _columns(rows))
+    for chunk in _chunks(rows.project(f"json_object({', '.join(pairs)})")):
+        yield "".join(f"{_as_valid_json(line)}\n" for (line,) in chunk)
 
 
 def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
+    """Format rows of text as CSV in which a spreadsheet finds no formula to run."""
     import polars as pl  # slow to import, and only CSV needs it
 
-    names = [str(place) for place in range(len(rows[0]))]
+    names = [str(position) for position in range(len(rows[0]))]
     texts = pl.DataFrame(rows, schema=dict.fromkeys(names, pl.String), orient="row")
     texts = texts.select(guarded(pl.col(name)) for name in names)
     # A spreadsheet may also split at a semicolon or a tab, and find a formula behind it.
@@ -95,12 +108,14 @@ def _as_csv(rows: Sequence[Sequence[str | None]]) -> str:
 
 
 def csv_lines(rows: Relation) -> Iterator[str]:
+    """Yield the rows as CSV: the header, and then many lines at a time."""
     yield _as_csv([rows.columns])
-    texts = rows.project(", ".join(f"{value}::varchar" for value, _, _ in columns(rows)))
-    yield from map(_as_csv, _fetched(texts))
+    texts = rows.project(", ".join(f"{value}::varchar" for value, _, _ in _columns(rows)))
+    yield from map(_as_csv, _chunks(texts))
 
 
 def check_target(lake: Lake, path: Path) -> Path:
+    """Resolve the path of an output. Raises UsageError if it is a URL or lies in the lake."""
     target = local_path("the output", path).expanduser().resolve()
     if target.is_relative_to(lake.root):
         raise UsageError(f"{path} is inside the lake; choose a place outside {lake.root}")
@@ -113,12 +128,12 @@ def check_output(lake: Lake, path: Path) -> Path:
     if not target.exists():
         return target
     history = History(lake)
-    for own, run_id in history.runs():
-        run = read_run(lake, own.pipeline, run_id)
+    for input_history, run_id in history.runs():
+        run = read_run(lake, input_history.pipeline, run_id)
         if run and run.manifest:
-            read = lake.paths_of(run.manifest, history.ledger)
-            read += map(lake.input_path, run.manifest.files[1:])
-            if any(file.exists() and file.samefile(target) for file in read):
+            files_read = lake.paths_of(run.manifest, history.ledger)  # its input
+            files_read += map(lake.input_path, run.manifest.files[1:])  # and all the others
+            if any(file.exists() and file.samefile(target) for file in files_read):
                 raise UsageError(
                     f"{path} was read by the run {run_id}, and gridlake does not overwrite its "
                     "inputs; choose another name"
@@ -128,6 +143,7 @@ def check_output(lake: Lake, path: Path) -> Path:
 
 @contextmanager
 def replacing_output(target: Path) -> Iterator[Path]:
+    """Yield a path to write to, and move it over `target` once whole. Makes missing folders."""
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:
@@ -141,14 +157,17 @@ def save_parquet(rows: Relation, target: Path, metadata: Mapping[str, str] | Non
     stand_ins = dict(STAND_INS)
     del stand_ins["geometry"]  # which DuckDB writes as GeoParquet
     with replacing_output(target) as draft:
-        for narrow in ("bigint", STAND_INS["hugeint"]):
-            with suppress(duckdb.ConversionException):
-                return write_parquet(rows, draft, stand_ins | {"hugeint": narrow}, metadata)
-            draft.unlink(missing_ok=True)
-        return write_parquet(rows, draft, stand_ins | {"hugeint": "varchar"}, metadata)
+        # A sum is a hugeint. Try the narrowest type for those first, and text last.
+        for sum_type in ("bigint", STAND_INS["hugeint"]):
+            try:
+                write_parquet(rows, draft, stand_ins | {"hugeint": sum_type}, metadata)
+                return
+            except duckdb.ConversionException:
+                draft.unlink(missing_ok=True)
+        write_parquet(rows, draft, stand_ins | {"hugeint": "varchar"}, metadata)
 
 
 def save_text(lines: Iterable[str], target: Path) -> None:
-    """The file is replaced whole or not at all."""
+    """Write some text to a file as UTF-8, whole or not at all."""
     with replacing_output(target) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         file.writelines(lines)

@@ -1,10 +1,15 @@
-"""The lake's folder: finding it, opening it, and changing it by a run or in the ledger."""
+"""The lake's folder: finding it, opening it, locking it and changing it.
+
+A run is *published* by renaming its finished folder into the lake, and the ledger (lake.json) is
+edited by replacing it whole. Both are first written in a *workspace*: a temporary folder below
+`.work/`, on the same file system.
+"""
 
 import logging
 import math
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
@@ -38,27 +43,31 @@ log = logging.getLogger("gridlake")
 # gridlake writes over these, so a folder that has one of its own cannot become a lake.
 _OVERWRITTEN = ("catalog.duckdb", "catalog.duckdb.wal", ".prefect", ".dask.log", "_models")
 DEFINITIONS = ".definitions"  # in the folder of a user's pipeline, beside its runs
-_parsed = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger several times
+_parse_ledger = lru_cache(maxsize=1)(Ledger.parse)  # a command reads the same ledger several times
 
 
 @lru_cache(maxsize=32)
-def _parsed_definition(data: bytes) -> Pipeline:
+def parse_definition(data: bytes) -> Pipeline:
+    """Decode the file in which the lake keeps a user's pipeline, or raise ValueError."""
     return Pipeline.from_json(parse_checked_json(data)["pipeline"])
 
 
 def local_path(what: str, given: StrPath) -> Path:
-    """Refuse a URL, which would otherwise be taken for a folder with a name such as `s3:`."""
+    """Return a path that a user gave, unless it is a URL. `what` names it in the error.
+
+    A URL would otherwise be taken for a folder with a name such as `s3:`.
+    """
     refuse_url(what, given)
     return Path(given)
 
 
 def as_name(path: StrPath) -> str:
-    """A path as text that any table can hold, although its bytes may not be UTF-8."""
+    """Return a path as text that any table can hold, although its bytes may not be UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
-    """For what may be in a bucket too. A relative path is taken from `folder`."""
+    """Check and return a local path or a bucket's URL. A relative path is taken from `folder`."""
     if buckets.is_url(given):
         return buckets.checked(what, given)
     refuse_url(what, given, "a local or mounted path, or in s3://, gs:// or az://")
@@ -66,18 +75,21 @@ def path_or_url(what: str, given: str, folder: Path = Path()) -> str:
 
 
 def _toml_number(text: str) -> float | Decimal:
-    """A float, unless that would lose digits, which a `decimal` option may need."""
+    """Parse a number as a float, unless that would lose digits that a `decimal` option may need."""
     number = float(text)
-    return number if math.isnan(number) or Decimal(repr(number)) == Decimal(text) else Decimal(text)
+    if math.isnan(number) or Decimal(repr(number)) == Decimal(text):
+        return number
+    return Decimal(text)
 
 
 def read_config(path: Path, content: bytes | None = None) -> dict[str, Any]:
-    """`content` stands for the file's own."""
+    """Parse a TOML file, or raise UsageError. If `content` is given, the file is not read."""
     import tomllib  # slow to import, and many commands are given their lake
 
     try:
-        text = (path.read_bytes() if content is None else content).decode("utf-8-sig")
-        return tomllib.loads(text, parse_float=_toml_number)
+        if content is None:
+            content = path.read_bytes()
+        return tomllib.loads(content.decode("utf-8-sig"), parse_float=_toml_number)
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     except ValueError as error:  # also for an integer of more digits than Python reads
@@ -88,7 +100,8 @@ def read_config(path: Path, content: bytes | None = None) -> dict[str, Any]:
         raise UsageError(f"{path}: its lists or tables are nested too deeply") from error
 
 
-def of_this_project() -> str | None:
+def _lake_in_config() -> str | None:
+    """Return the key `lake` of ./gridlake.toml, if there is one."""
     path = Path(CONFIG_NAME)
     lake = read_config(path).get("lake") if path.is_file() else None
     if not isinstance(lake, str | None):
@@ -97,28 +110,34 @@ def of_this_project() -> str | None:
 
 
 def locate(given: StrPath | None) -> Path:
-    """The given folder, else $GRIDLAKE_LAKE, else the `lake` of ./gridlake.toml, else ./lake."""
-    folder = given or os.environ.get("GRIDLAKE_LAKE") or of_this_project() or "lake"
+    """Return the absolute path of the lake's folder, which need not exist.
+
+    That is the given folder, else $GRIDLAKE_LAKE, else the `lake` of ./gridlake.toml, else ./lake.
+    """
+    folder = given or os.environ.get("GRIDLAKE_LAKE") or _lake_in_config() or "lake"
     return local_path("the lake", folder).expanduser().resolve()
 
 
 @dataclass(frozen=True)
 class Lake:
+    """A lake's folder, with the paths, locks and atomic writes by which it is read and changed."""
+
     root: Path
     dry_run: bool = False  # not even a file's time may change
-    # By `pipeline/run_id`: what has been found, and could not be written to a read-only ledger.
+    # By `pipeline/run_id`: damage that could not be noted in the ledger of a read-only lake.
     unrecorded_damage: dict[str, str] = field(default_factory=dict, compare=False, repr=False)
     _warnings: set[str] = field(default_factory=set, compare=False, repr=False)
-    _tables: dict[tuple[str, str], Mapping[str, Model]] = field(
+    _tables_by_definition: dict[tuple[str, str], Mapping[str, Model]] = field(
         default_factory=dict, compare=False, repr=False
     )
 
     @classmethod
     def open(cls, given: StrPath | None) -> "Lake":
+        """Open an existing lake. Raises LakeError if there is none, or its ledger is unusable."""
         lake = cls(locate(given))
         if not lake.ledger_bytes() and not lake._has_runs():
             raise LakeError(f"there is no lake at {lake.root}; run a pipeline, or give --lake")
-        lake.ledger()
+        lake.ledger()  # refuses a damaged or newer one
         return lake
 
     @classmethod
@@ -139,28 +158,30 @@ class Lake:
 
     @property
     def id(self) -> str:
-        """A lake of an earlier format has none of its own, and is known by where it is."""
+        """The id by which an export knows the lake. For an older format, a digest of its path."""
         return self.ledger().id or digest(str(self.root))
 
     def pipeline_names(self) -> list[str]:
-        """The built-in pipelines, and those of which it has a definition or a run."""
-        folders = {path.name for path in self.root.glob("[a-z]*/")}.difference(builtin.names())
-        own = (
-            name
-            for name in folders
-            if os.access(self.root / name, os.R_OK)
-            if os.path.isdir(self.root / name / DEFINITIONS) or self.run_ids(name)
-        )
-        return sorted({*builtin.names(), *own})
+        """List the built-in pipelines, and those of which the lake has a definition or a run."""
+        names = set(builtin.names())
+        folders = {path.name for path in self.root.glob("[a-z]*/")}
+        for name in folders - names:
+            if not os.access(self.root / name, os.R_OK):
+                continue
+            if os.path.isdir(self.root / name / DEFINITIONS) or self.run_ids(name):
+                names.add(name)
+        return sorted(names)
 
     def definition_path(self, pipeline: str, fingerprint: str) -> Path:
+        """Return the path of the file that holds one definition of a user's pipeline."""
         return self.root / pipeline / DEFINITIONS / f"{fingerprint}.json"
 
     def definition(self, pipeline: str, fingerprint: str) -> Pipeline | None:
-        """Read one definition of a user's pipeline. Gives None if it is missing or damaged."""
-        with suppress(OSError, ValueError):
-            return _parsed_definition(self.definition_path(pipeline, fingerprint).read_bytes())
-        return None
+        """Read one definition of a user's pipeline. Returns None if it is missing or damaged."""
+        try:
+            return parse_definition(self.definition_path(pipeline, fingerprint).read_bytes())
+        except (OSError, ValueError):
+            return None
 
     def _has_runs(self) -> bool:
         return any(map(self.run_ids, self.pipeline_names()))
@@ -172,13 +193,17 @@ class Lake:
         )
 
     def ledger_bytes(self) -> bytes | None:
+        """Read the ledger's file without parsing it. Returns None if there is none."""
         try:
             return (self.root / LEDGER).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
     def ledger(self, data: bytes | None = None) -> Ledger:
-        """The ledger as it is now, or as in the given bytes. It must not be changed."""
+        """Return the ledger as it is now, or as in the given bytes. A missing one is empty.
+
+        The result is cached and shared, so it must not be changed: use `editing_ledger` for that.
+        """
         path = self.root / LEDGER
         data = data or self.ledger_bytes()
         if data is None:
@@ -186,7 +211,7 @@ class Lake:
                 self.warn(f"{path} is missing, so any retired inputs are back in the tables")
             return Ledger()
         try:
-            return _parsed(data)
+            return _parse_ledger(data)
         except NewerFormatError as error:
             raise LakeError(f"{path} {error}. Upgrade gridlake.") from error
         except ValueError as error:
@@ -199,15 +224,17 @@ class Lake:
 
     @contextmanager
     def editing_ledger(self) -> Iterator[Ledger]:
-        """Give the ledger to be changed, and replace its file in one step if it has been."""
+        """Lock the ledger and yield it to be edited. If it changes, replace its file atomically."""
         with self.writing(), self.lock("ledger"):
             before = self.ledger_bytes()
             self.ledger(before)  # refuses a damaged one
-            changed = Ledger.parse(before) if before else Ledger()
-            if not changed.id:
-                changed.id = self.id if before or self._has_runs() else os.urandom(8).hex()
-            yield changed
-            if (after := changed.as_bytes()) != before:
+            ledger = Ledger.parse(before) if before else Ledger()
+            if not ledger.id:
+                is_existing_lake = bool(before) or self._has_runs()
+                ledger.id = self.id if is_existing_lake else os.urandom(8).hex()
+            yield ledger
+            after = ledger.as_bytes()
+            if after != before:
                 with self.workspace() as folder:
                     with replacing(self.root / LEDGER, folder) as draft:
                         draft.write_bytes(after)
@@ -221,6 +248,7 @@ class Lake:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Turn an OSError in the block into a LakeError that says the lake cannot be written."""
         try:
             yield
         except OSError as error:
@@ -228,6 +256,7 @@ class Lake:
 
     @contextmanager
     def lock(self, name: str, wait: bool = True) -> Iterator[bool]:
+        """Hold a named lock between processes. Yields False if it is taken and `wait` is off."""
         with ExitStack() as stack:
             with self.writing():
                 (self.root / ".locks").mkdir(exist_ok=True)
@@ -236,11 +265,10 @@ class Lake:
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:
-        """A folder to work in, on the lake's file system."""
+        """Yield a temporary folder on the lake's file system, which is removed afterwards."""
         with ExitStack() as stack:
             with self.writing():
-                made = workspace(self.root / ".work", self.lock("work"))
-                folder = stack.enter_context(made)
+                folder = stack.enter_context(workspace(self.root / ".work", self.lock("work")))
             yield folder
 
     def is_at_work(self, workspace: str) -> bool:
@@ -254,14 +282,15 @@ class Lake:
         return as_name(path)
 
     def input_path(self, name: str) -> Path:
+        """Return the path that a name from `input_name` or `config_name` stands for."""
         return self.root.parent / name
 
     def config_name(self, config: Path) -> str:
-        """Name a config by the way to it, which stays the same when a whole project moves."""
+        """Name a config by its path from the lake's parent, which survives a move of both."""
         return as_name(os.path.relpath(config.parent.resolve() / config.name, self.root.parent))
 
     def paths_of(self, run: Manifest, ledger: Ledger) -> list[Path]:
-        """Where the file of a run's input may be, the likeliest place first.
+        """List where the file of a run's input may be, the likeliest place first.
 
         That is where its name now leads from its config, and where the run found it.
         """
@@ -275,9 +304,11 @@ class Lake:
         return [Path(os.path.realpath(path)) for path in paths]
 
     def folder(self, run: RunHeader) -> Path:
+        """Return the folder that a run has, or will have once it is published."""
         return self.root / run.pipeline / run.run_id
 
     def files(self, run: RunHeader) -> RunFiles:
+        """Return the paths of a run's parts, with all else that a view needs to read them."""
         folder = f"{self.root}/{run.pipeline}/{run.run_id}"
         parts = {
             table: [f"{folder}/{table}/{name}" for name in names]
@@ -286,20 +317,26 @@ class Lake:
         return RunFiles(run.stamp, parts, run.column_names, run.parameters, self._tables_of(run))
 
     def _tables_of(self, run: RunHeader) -> Mapping[str, Model]:
-        """The tables as a run of a user's pipeline had them. A built-in's types never change."""
+        """Return the tables as a run of a user's pipeline defined them.
+
+        A built-in's run needs none, because its types never change.
+        """
         if not run.kept_definition:
             return {}
-        if (key := (run.pipeline, run.definition)) not in self._tables:
-            if (pipeline := self.definition(*key)) is None:
+        key = (run.pipeline, run.definition)
+        if key not in self._tables_by_definition:
+            pipeline = self.definition(run.pipeline, run.definition)
+            if pipeline is None:
                 return {}
-            self._tables[key] = pipeline.tables
-        return self._tables[key]
+            self._tables_by_definition[key] = pipeline.tables
+        return self._tables_by_definition[key]
 
     def check_results_path(self, run_id: str) -> Path:
-        """Where to keep what checks have found in a run since it was published."""
+        """Return the file for what checks have found in a run since it was published."""
         return self.root / ".checks" / f"{run_id}.json"
 
     def run_ids(self, pipeline: str) -> list[str]:
+        """List the ids of a pipeline's runs, in no order, from the names of their folders."""
         try:
             return list(filter(RUN_ID.fullmatch, os.listdir(self.root / pipeline)))
         except (FileNotFoundError, NotADirectoryError):

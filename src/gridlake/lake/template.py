@@ -28,19 +28,21 @@ from gridlake.sql import ROOT
 BUILT_INS = Path(__file__).with_name("template.duckdb")
 # DuckDB 1.x can open this. It is written aside, and so needs no log to recover from.
 _FILE_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode no_wal_writes"
-_MOST_KEPT = 16
+_MAX_CACHED_TEMPLATES = 16
 
-_kept: dict[tuple[str, ...], bytes] = {}  # templates' files, by their additions to the built-ins
+# The bytes of the templates that this process has made, by their `additions` to the built-ins.
+_kept: dict[tuple[str, ...], bytes] = {}
 
 
 def _empty_view(table: Model) -> Iterator[str]:
-    """Statements that make a table's view, with its comments and no rows."""
+    """Yield the statements that make a table's view, with its comments and no rows."""
     yield views.set_query(table, table.no_rows())
     yield views.create_indirect(table)
     yield from views.comments(table)
 
 
 def _empty_schema(pipeline: Pipeline) -> Iterator[str]:
+    """Yield the statements that make a pipeline's schema, with an empty view of each table."""
     yield f"create schema {identifier(pipeline.name)}"
     for table in pipeline.tables.values():
         yield from _empty_view(table)
@@ -48,6 +50,7 @@ def _empty_schema(pipeline: Pipeline) -> Iterator[str]:
 
 @cache
 def _built_in_statements() -> str:
+    """Return the SQL that makes the views of the lake's own tables and of the built-ins."""
     statements = [f"create schema {name}" for name in ("internal", PROJECT_SCHEMA)]
     statements.append((ROOT / "internal" / "manifests.sql").read_text("utf-8"))
     for table in builtin.lake_tables().values():
@@ -59,16 +62,21 @@ def _built_in_statements() -> str:
 
 
 def _make_built_ins(connection: Connection) -> None:
-    """Make the built-ins' views the long way, and note what they were made from."""
+    """Make the built-ins' views by running their SQL, and note the digest of that SQL."""
     statements = _built_in_statements()
     connection.execute(f"{statements};{views.set_fingerprint(digest(statements))}")
 
 
+def _attach_built_ins(connection: Connection) -> bool:
+    """Attach template.duckdb as `template`, and return whether it is there and up to date."""
+    return attach_to_read(connection, BUILT_INS, "template") == digest(_built_in_statements())
+
+
 def _copy_built_ins(connection: Connection) -> bool:
-    """Copy the built-ins' views from template.duckdb. Gives False if it is missing or outdated."""
+    """Copy the built-ins' views from template.duckdb. Returns False if that cannot be used."""
     is_copied = False
-    with suppress(duckdb.Error):
-        if attach_to_read(connection, BUILT_INS, "template") == digest(_built_in_statements()):
+    if _attach_built_ins(connection):
+        with suppress(duckdb.Error):
             connection.execute("copy from database template to lake (schema)")
             is_copied = True
     connection.execute("detach database if exists template")
@@ -76,16 +84,20 @@ def _copy_built_ins(connection: Connection) -> bool:
 
 
 def attach_to_read(connection: Connection, path: Path, name: str) -> str | None:
-    """Attach a catalog or a template. Gives its fingerprint, if it is there and undamaged."""
-    with suppress(duckdb.Error):
+    """Attach a catalog or a template. Returns its fingerprint, or None if missing or damaged."""
+    try:
         connection.execute(f"attach {literal(path)} as {name} (type duckdb, read_only)")
         [(fingerprint,)] = connection.execute(f"from {name}.internal.built").fetchall()
-        return str(fingerprint)
-    return None
+    except duckdb.Error:
+        return None
+    return str(fingerprint)
 
 
 def additions(pipelines: Iterable[Pipeline], with_macros: Iterable[str]) -> tuple[str, ...]:
-    """Statements that add users' pipelines, and the macros of the built-ins of some names."""
+    """Return the statements that a lake's template needs beyond the built-ins' views.
+
+    They add the users' pipelines, and the macros of the built-ins that `with_macros` names.
+    """
     statements: list[str] = []
     with_macros = set(with_macros)
     for pipeline in pipelines:
@@ -125,7 +137,7 @@ def open_in_file(connection: Connection, statements: tuple[str, ...], path: Path
     _attach_to_write(connection, path)
     _make(connection, statements)
     connection.execute("checkpoint")
-    if len(_kept) >= _MOST_KEPT:
+    if len(_kept) >= _MAX_CACHED_TEMPLATES:
         _kept.clear()
     _kept[statements] = path.read_bytes()
 
@@ -133,7 +145,7 @@ def open_in_file(connection: Connection, statements: tuple[str, ...], path: Path
 def is_outdated() -> bool:
     """Whether template.duckdb is not what the SQL files would give."""
     with new_connection() as connection:
-        return attach_to_read(connection, BUILT_INS, "template") != digest(_built_in_statements())
+        return not _attach_built_ins(connection)
 
 
 def _generate(target: Path) -> None:
