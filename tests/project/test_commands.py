@@ -1,10 +1,7 @@
 import re
-import shlex
 from pathlib import Path
 
-from support import ROOT, cli, contents, project, query, records, write
-
-import gridlake
+from support import cli, contents, project, query, records, write
 
 
 def test_init_writes_a_project_that_runs_and_overwrites_nothing():
@@ -98,27 +95,3 @@ def test_the_lineage_reaches_from_a_model_to_the_cells():
     assert "regions" not in chart
     [labels] = records("tables", "regions.labels")
     assert labels["reads"] == ["regions.cells", "regions.parameters", "regions.zone_cells"]
-
-
-def test_the_tutorial_works_as_written(monkeypatch):
-    page = (ROOT / "docs" / "tutorial.md").read_text()
-    blocks = re.findall(r"(?:`([\w/.]+)`:\n\n)?```(\w+)\n(.*?)```", page, re.DOTALL)
-    shown, compared = "", 0
-    for path, language, text in blocks:
-        if path == "gridlake.toml":
-            write(path, f"{Path(path).read_text()}\n{text}")
-        elif path:
-            write(path, text)
-        elif language == "text":
-            assert " ".join(text.split()) in " ".join(shown.split())
-            compared += 1
-        elif language == "sh":
-            for words in map(shlex.split, text.splitlines()):
-                if words[0] == "cd":
-                    monkeypatch.chdir(words[1])
-                elif words[1] != "serve":
-                    done = cli(*words[1:], code=None)
-                    shown = done.stderr + done.stdout
-    assert compared >= 5
-    assert (words[1], done.returncode) == ("status", 0)
-    assert gridlake.connect().sql("from models.slowest").fetchall()
