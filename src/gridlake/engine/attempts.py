@@ -56,10 +56,6 @@ def new_attempt(job: Job, input: str, after: Timestamp) -> Manifest:
     )
 
 
-def with_content(attempt: Manifest, source: Source) -> Manifest:
-    return replace(attempt, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash)
-
-
 def _from_and_to(job: Job, option: str, before: object) -> str:
     """Nothing for the contents of a file."""
     words = f" from {before!r} to {job.parameters[option]!r}"
@@ -99,7 +95,7 @@ def repeated_failure(job: Job, attempt: Manifest, state: FullInputState | None) 
     return last if last and not difference(job, attempt, last) else None
 
 
-def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str | None:
+def _reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str | None:
     """None if the current run is all that the job asks for."""
     settings = job.settings
     if current is None:
@@ -119,6 +115,64 @@ def reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str 
     if lacking := job.requested_tables - current.tables.keys():
         return f"its run has not stored {', '.join(sorted(lacking))}"
     return None
+
+
+@dataclass(frozen=True)
+class Refused:
+    """The decision that an input cannot run, because it is bad or cannot be read."""
+
+    error: Exception
+    manifest: Manifest | None  # None for what is no input and leaves no record, as an empty folder
+
+
+@dataclass(frozen=True)
+class Unchanged:
+    """The decision that an input's current run is all that its job asks for."""
+
+    manifest: Manifest  # of this attempt
+    state: FullInputState
+    current: Manifest
+
+
+@dataclass(frozen=True)
+class MustRun:
+    """The decision that an input has to run."""
+
+    manifest: Manifest  # of this attempt
+    state: FullInputState | None  # None if the lake does not know the input
+    source: Source
+    reason: str
+
+
+def decide(
+    job: Job, history: InputHistory, item: Input, fingerprint: Callable[[Input], Source]
+) -> Refused | Unchanged | MustRun:
+    """Decide what an input needs, for a real run and for a dry run alike.
+
+    `fingerprint` hashes the input's files. It is the caller's, since only a real run waits for a
+    file to settle and tries again after a fault.
+    """
+    if item.problem:
+        return Refused(NoInputError(item.problem, file=item.name), manifest=None)
+    if item.error and type(item.error) is not InputError:  # a model or a listing has failed
+        return Refused(item.error, manifest=None)
+    manifest = new_attempt(job, item.name, history.last_timestamp)
+    if item.error:
+        return Refused(item.error, manifest)
+    state = history.state()
+    current = state.current if state else None
+    try:
+        source = fingerprint(item)
+        manifest = replace(
+            manifest, content_hash=source.content_hash, sidecar_hash=source.sidecar_hash
+        )
+        reason = _reason_to_run(job, manifest, current)
+    except Exception as error:
+        return Refused(error, manifest)
+    if reason:
+        return MustRun(manifest, state, source, reason)
+    assert state and current
+    return Unchanged(manifest, state, current)
 
 
 def is_io_fault(error: BaseException) -> bool:
@@ -203,31 +257,20 @@ class Attempts:
         self.changes: list[tuple[Manifest, Timestamp | None]] = []
 
     def begin(self, item: Input) -> Outcome | Attempt:
-        """Fingerprint an input. Gives its outcome if it needs no run."""
-        job = self.job
-        error = NoInputError(item.problem, file=item.name) if item.problem else item.error
-        if error and type(error) is not InputError:  # it is no input, and leaves no record
-            return Failure(item.name, job.pipeline.name, job.name, None, None, error)
-        history = self._history_of(item.name)
-        manifest = new_attempt(job, item.name, history.last_timestamp)
-        if error:
-            return self._failure(manifest, as_gridlake_error(error, item.name))
-        state = history.state()
-        current = state.current if state else None
+        """Return an `Attempt` for an input that has to run, and the outcome of any other."""
+        decision = decide(self.job, self._history_of(item.name), item, self._fingerprint)
+        if isinstance(decision, Refused):
+            return self._refusal(item, decision)
         try:
-            source = with_retries(partial(item.source, job, self.lake, job.settings.settle))
-            manifest = with_content(manifest, source)
-            if reason := reason_to_run(job, manifest, current):
-                self.corrected += reason == CORRECTED
-                manifest.files = self._files_read(item, source)
-                changed = changed_options(job, current) if current else None
-                return Attempt(job, source, manifest, self._new_run(manifest), changed)
-            assert state and current
+            if isinstance(decision, MustRun):
+                return self._attempt(item, decision)
+            current = decision.current
             result = self._result(current, "unchanged", self._check_results(current))
-        except Exception as fault:
-            return self._failure(manifest, as_gridlake_error(fault, item.name))
-        if state.state != "ok" and not item.kept:
-            self.changes.append((current, start_of_run(manifest.run_id)))
+        except Exception as error:
+            return self._failure(decision.manifest, as_gridlake_error(error, item.name))
+        has_recovered = decision.state.state != "ok" and not item.kept
+        if has_recovered:
+            self.changes.append((current, start_of_run(decision.manifest.run_id)))
         elif self._supersedes(current):
             self.changes.append((current, None))
         return result
@@ -257,6 +300,25 @@ class Attempts:
 
     def _history_of(self, input: str) -> InputHistory:
         return self.history.of(self.job.pipeline.name, self.job.name, input)
+
+    def _fingerprint(self, item: Input) -> Source:
+        return with_retries(partial(item.source, self.job, self.lake, self.job.settings.settle))
+
+    def _refusal(self, item: Input, refused: Refused) -> Failure:
+        """Return the outcome of a refused input, and record it if it has a manifest."""
+        if refused.manifest:
+            return self._failure(refused.manifest, as_gridlake_error(refused.error, item.name))
+        assert isinstance(refused.error, GridlakeError)
+        return Failure(item.name, self.job.pipeline.name, self.job.name, None, None, refused.error)
+
+    def _attempt(self, item: Input, decision: MustRun) -> Attempt:
+        if decision.reason == CORRECTED:
+            self.corrected += 1
+        manifest = decision.manifest
+        manifest.files = self._files_read(item, decision.source)
+        current = decision.state.current if decision.state else None
+        changed = changed_options(self.job, current) if current else None
+        return Attempt(self.job, decision.source, manifest, self._new_run(manifest), changed)
 
     def _files_read(self, item: Input, source: Source) -> list[str]:
         """The names of all files that a run reads. That of an input with no file stands first."""

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -52,23 +53,23 @@ def _for_unchanged(job: Job, lake: Lake, current: Manifest) -> tuple[Action, str
 
 
 def _action(job: Job, history: InputHistory, item: Input) -> tuple[Action, str]:
-    if item.problem or item.error:
-        return "fail", item.problem or str(item.error)
-    try:
-        source = item.source(job, history.lake, settle=0)
-    except InputError as error:
-        return "fail", error.cause
-    attempt = attempts.with_content(attempts.new_attempt(job, item.name, ""), source)
-    state = history.state()
-    current = state.current if state else None
-    reason = attempts.reason_to_run(job, attempt, current)
-    if current and reason is None:
-        return _for_unchanged(job, history.lake, current)
-    if last := attempts.repeated_failure(job, attempt, state):
-        return "run", f"it failed last time: {last.error}"
+    """Return what a run would do with an input, and why."""
+    fingerprint = partial(Input.source, job=job, lake=history.lake, settle=0)
+    decision = attempts.decide(job, history, item, fingerprint)
+    if isinstance(decision, attempts.Refused):
+        if item.error:
+            return "fail", str(item.error)
+        if isinstance(decision.error, InputError):
+            return "fail", decision.error.cause
+        raise decision.error
+    if isinstance(decision, attempts.Unchanged):
+        return _for_unchanged(job, history.lake, decision.current)
+    state = decision.state
+    if failure := attempts.repeated_failure(job, decision.manifest, state):
+        return "run", f"it failed last time: {failure.error}"
     if state and state.damaged:
         return "run", f"its run is damaged: {state.damaged.damage}"
-    return "run", reason or ""
+    return "run", decision.reason
 
 
 def _of_job(
