@@ -1,4 +1,12 @@
-"""The start and the end of an attempt on an input: whether it must run, and how it is recorded."""
+"""Deciding whether an input has to run, and recording how the attempt on it ends.
+
+An *attempt* is one try at one input of a job. It leaves a *run* in the lake, good or failed, whose
+*manifest* says what was read and with which options. The input's latest good run is its *current*
+one. If that is all that the job asks for, the input is *unchanged* and does not run.
+
+`Attempts.begin` comes before an input's steps, which `flows/batch.py` takes, and `Attempts.end`
+after them.
+"""
 
 import logging
 import os
@@ -37,11 +45,11 @@ log = logging.getLogger("gridlake")
 
 Value = TypeVar("Value")
 
-RETRY_DELAYS = (0.5, 2.0)
+RETRY_DELAYS = (0.5, 2.0)  # seconds
 
 
 def new_attempt(job: Job, input: str, after: Timestamp) -> Manifest:
-    """The start of a manifest, for an input whose history ends at `after`."""
+    """Return the first form of an attempt's manifest, with a run id that sorts `after` a time."""
     return Manifest(
         run_id=new_run_id(job.name, input, after),
         pipeline=job.pipeline.name,
@@ -57,12 +65,13 @@ def new_attempt(job: Job, input: str, after: Timestamp) -> Manifest:
 
 
 def _from_and_to(job: Job, option: str, before: object) -> str:
-    """Nothing for the contents of a file."""
+    """Spell an option's old and new values, unless they are long or stand for a file's contents."""
     words = f" from {before!r} to {job.parameters[option]!r}"
     return words if len(words) < 100 and option not in job.pipeline.inputs else ""
 
 
-def changed_options(job: Job, earlier: Manifest) -> str | None:
+def _changed_options(job: Job, earlier: Manifest) -> str | None:
+    """Say which options have changed since an earlier run, or return None if none has."""
     changed = [
         f"{name} has changed{_from_and_to(job, name, value)}"
         for name, value in job.changes_since(earlier.parameters).items()
@@ -70,8 +79,8 @@ def changed_options(job: Job, earlier: Manifest) -> str | None:
     return ", and ".join(changed) or None
 
 
-def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
-    """How an attempt differs from an earlier run, in what decides the result."""
+def _difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
+    """Say how an attempt differs from an earlier run in what decides the result, if it does."""
     if attempt.content_hash != earlier.content_hash:
         return "its content has changed"
     if attempt.sidecar_hash != earlier.sidecar_hash:
@@ -80,29 +89,33 @@ def difference(job: Job, attempt: Manifest, earlier: Manifest) -> str | None:
 
 
 def _change_of_job(job: Job, earlier: Manifest) -> str | None:
+    """Say how a job's pipeline or options have changed since an earlier run, if they have."""
     if earlier.revision < job.pipeline.revision:
         return CORRECTED
-    now, then = job.pipeline.definition, earlier.kept_definition
-    if now != then:
-        has_the_same_files = now.partition("-")[0] == then.partition("-")[0]
-        return f"{'a pipeline that it calls' if has_the_same_files else 'its pipeline'} has changed"
-    return changed_options(job, earlier)
+    definition, earlier_definition = job.pipeline.definition, earlier.kept_definition
+    if definition == earlier_definition:
+        return _changed_options(job, earlier)
+    # What stands before a hyphen is the digest of the pipeline's own files.
+    if definition.partition("-")[0] == earlier_definition.partition("-")[0]:
+        return "a pipeline that it calls has changed"
+    return "its pipeline has changed"
 
 
 def repeated_failure(job: Job, attempt: Manifest, state: FullInputState | None) -> Manifest | None:
-    """The run by which an input is failing, if that had the attempt's content and options."""
+    """Return the run by which an input is failing, if it had the attempt's content and options."""
     last = state.last_failure if state else None
-    return last if last and not difference(job, attempt, last) else None
+    return last if last and not _difference(job, attempt, last) else None
 
 
 def _reason_to_run(job: Job, attempt: Manifest, current: Manifest | None) -> str | None:
-    """None if the current run is all that the job asks for."""
+    """Say why an input has to run, or return None if its current run is all that the job needs."""
     settings = job.settings
     if current is None:
         return "it has no current run"
-    if changed := difference(job, attempt, current):
+    if changed := _difference(job, attempt, current):
         return changed
-    if any(each.name not in current.summary for each in job.pipeline.tables["summary"].own_columns):
+    summary_columns = job.pipeline.tables["summary"].own_columns
+    if any(column.name not in current.summary for column in summary_columns):
         return "its run has a shorter summary than the pipeline now gives"
     if job.pipeline.is_volatile(thorough=settings.audit):
         return "its pipeline asks for the time or for chance"
@@ -176,12 +189,14 @@ def decide(
 
 
 def is_io_fault(error: BaseException) -> bool:
+    """Return whether an error comes from reading or writing, so that another try may succeed."""
     if isinstance(error, pl.exceptions.ComputeError):  # how polars reports a failed write
         return "os error" in str(error)
     return isinstance(error, OSError | duckdb.IOException)
 
 
 def with_retries(work: Callable[[], Value]) -> Value:
+    """Call `work` and return its result. After an I/O fault, wait and try again, twice at most."""
     for delay in RETRY_DELAYS:
         try:
             return work()
@@ -195,6 +210,10 @@ def with_retries(work: Callable[[], Value]) -> Value:
 def as_gridlake_error(
     error: Exception, name: str, settings: Settings | None = None
 ) -> GridlakeError:
+    """Turn any error into one for the user, which names the input `name`.
+
+    With `settings`, the advice on running out of memory fits the flags that were given.
+    """
     if isinstance(error, InputError):
         error.file = error.file or name
         return error
@@ -215,7 +234,10 @@ def as_gridlake_error(
 
 
 class StepResult:
-    """Not a dataclass, because Prefect would walk through all that its values hold."""
+    """What a step returned, and how long it took.
+
+    It is not a dataclass, because Prefect would walk through all that its values hold.
+    """
 
     def __init__(self, returned: object, seconds: float) -> None:
         self.values = returned if type(returned) is tuple else (returned,)
@@ -233,12 +255,12 @@ class Attempt:
     source: Source
     manifest: Manifest  # as far as it is known before the first step
     run: Run
-    changed_options: str | None = None  # since the run that it replaces
+    changed_options: str | None = None  # in words, since the run that it replaces
     steps: StepResults = field(default_factory=dict)
     place: str = ""  # the file that it is at work on, and any round of a loop
-    finished: Manifest | None = None  # once all its steps are taken
+    finished: Manifest | None = None  # the whole manifest, once all its steps are taken
     error: GridlakeError | None = None
-    failed_step: dict[str, float] = field(default_factory=dict)  # its seconds, by its name
+    failed_step: dict[str, float] = field(default_factory=dict)  # {its name: its seconds}
     debug_lines: list[str] = field(default_factory=list)
 
 
@@ -246,15 +268,16 @@ class Attempts:
     """Begins and ends the attempts of one job."""
 
     def __init__(self, job: Job, history: History, workspace: Path) -> None:
-        self.job = replace(job, paths=())  # every batch that is sent elsewhere carries it
+        # Without its paths, because every batch that is sent elsewhere carries the job.
+        self.job = replace(job, paths=())
         self.history = history
         self.lake = history.lake
         self.workspace = workspace
         self.memory = machine.memory_for_data(job.settings.memory)
-        self.corrected = 0  # inputs that run again for a release's correction
+        self.corrected = 0  # how many inputs run again for a release's correction
         self.behind: list[str] = []  # inputs that could not be read, and whose job has changed
-        # For the ledger: current runs, each with when its input recovered, if it has.
-        self.changes: list[tuple[Manifest, Timestamp | None]] = []
+        # Current runs to note in the ledger, each with when its input recovered, if it has.
+        self._ledger_notes: list[tuple[Manifest, Timestamp | None]] = []
 
     def begin(self, item: Input) -> Outcome | Attempt:
         """Return an `Attempt` for an input that has to run, and the outcome of any other."""
@@ -270,21 +293,21 @@ class Attempts:
             return self._failure(decision.manifest, as_gridlake_error(error, item.name))
         has_recovered = decision.state.state != "ok" and not item.kept
         if has_recovered:
-            self.changes.append((current, start_of_run(decision.manifest.run_id)))
+            self._ledger_notes.append((current, start_of_run(decision.manifest.run_id)))
         elif self._supersedes(current):
-            self.changes.append((current, None))
+            self._ledger_notes.append((current, None))
         return result
 
     def end(self, attempt: Attempt) -> Outcome:
-        """The outcome of an attempt that has been published, or has failed."""
-        if attempt.manifest.tables:  # it has failed, and `--debug` keeps them
+        """Clean up after an attempt that has been published or has failed, and give its outcome."""
+        if attempt.manifest.tables:  # it has failed, and `--debug` keeps its tables
             attempt.run.draft.rename(self._draft_of_failure(attempt.manifest))
         shutil.rmtree(attempt.run.folder, ignore_errors=True)
         if attempt.error:
             return self._failure(attempt.manifest, attempt.error)
         assert attempt.finished
         if self._supersedes(attempt.finished):
-            self.changes.append((attempt.finished, None))
+            self._ledger_notes.append((attempt.finished, None))
         result = self._result(attempt.finished, "ok", attempt.finished.checks)
         if changed := attempt.changed_options:
             note = f"it replaces the last run, and {changed}; to keep both, give each its own job"
@@ -293,10 +316,11 @@ class Attempts:
 
     def record_changes(self) -> None:
         """Record the inputs that have recovered, and the runs that supersede others."""
-        if self.changes:
+        if self._ledger_notes:
             with self.lake.editing_ledger() as ledger:
-                while self.changes:
-                    note_current(ledger, *self.changes.pop())
+                while self._ledger_notes:
+                    run, recovered_at = self._ledger_notes.pop()
+                    note_current(ledger, run, recovered_at)
 
     def _history_of(self, input: str) -> InputHistory:
         return self.history.of(self.job.pipeline.name, self.job.name, input)
@@ -317,21 +341,25 @@ class Attempts:
         manifest = decision.manifest
         manifest.files = self._files_read(item, decision.source)
         current = decision.state.current if decision.state else None
-        changed = changed_options(self.job, current) if current else None
+        changed = _changed_options(self.job, current) if current else None
         return Attempt(self.job, decision.source, manifest, self._new_run(manifest), changed)
 
     def _files_read(self, item: Input, source: Source) -> list[str]:
-        """The names of all files that a run reads. That of an input with no file stands first."""
+        """Return the names of all files that a run reads: the input's, and then the options'.
+
+        An input that has no local file stands first under its own name.
+        """
         if item.kept:
-            own = item.kept.files[:1] or [item.name]
+            input_files = item.kept.files[:1] or [item.name]
         elif item.in_bucket or source.path.is_relative_to(self.lake.root):
-            own = [item.name]
+            input_files = [item.name]
         else:
-            own = [self.lake.input_name(path.resolve()) for path in (source.path, *source.sidecars)]
-        return [*own, *map(self.lake.input_name, self.job.files)]
+            paths = (source.path, *source.sidecars)
+            input_files = [self.lake.input_name(path.resolve()) for path in paths]
+        return [*input_files, *map(self.lake.input_name, self.job.files)]
 
     def _new_folder(self) -> Path:
-        """A name in the workspace, which goes with the job at the latest."""
+        """Return an unused path in the workspace, which is deleted when the job ends."""
         return self.workspace / os.urandom(8).hex()
 
     def _new_run(self, manifest: Manifest) -> Run:
@@ -353,7 +381,7 @@ class Attempts:
         return has_older and history.entry.latest_run != run.run_id
 
     def _check_results(self, run: Manifest) -> CheckResults:
-        """A published run's, with those of the checks that have come since."""
+        """Return the results of the job's checks on a published run, running any that are new."""
         results = checking.kept_results(self.lake, run) if self.job.checks else {}
         if new_checks := checking.without_results(self.job.checks, results):
             tables = self.job.pipeline.by_full_name
@@ -368,16 +396,19 @@ class Attempts:
     def _result(
         self, run: Manifest, status: Literal["ok", "unchanged"], results: CheckResults
     ) -> Result[Any]:
+        """Return the outcome of a good run. Raises CheckError if it has failed a check."""
         notes = (*run.notes, *checking.enforce(self.job.checks, results))
-        figures, path = self.job.pipeline.tables["summary"].own_columns, self.lake.folder(run)
-        summary = self.job.loader.summary(**{each.name: run.summary[each.name] for each in figures})
+        columns = self.job.pipeline.tables["summary"].own_columns
+        figures = {column.name: run.summary[column.name] for column in columns}
+        summary = self.job.loader.summary(**figures)
+        path = self.lake.folder(run)
         return Result(run.input, run.pipeline, run.job, run.run_id, status, path, summary, notes)
 
     def _draft_of_failure(self, failed: Manifest) -> Path:
         return self.workspace / failed.run_id
 
-    def _record(self, failed: Manifest) -> Manifest:
-        """Record a failure, unless the input is already failing in just this way."""
+    def _record_failure(self, failed: Manifest) -> Manifest:
+        """Publish a failed run and return it, or return the last if that failed in the same way."""
         last = repeated_failure(self.job, failed, self._history_of(failed.input).state())
         if last and last.error == failed.error and not failed.tables:
             return last
@@ -387,6 +418,7 @@ class Attempts:
         return failed
 
     def _failure(self, attempt: Manifest, error: GridlakeError) -> Failure:
+        """Record a failed attempt and return its outcome. A file still arriving leaves no run."""
         run_id, path = None, None
         if isinstance(error, InputBusyError):
             state = self._history_of(attempt.input).state()
@@ -395,6 +427,6 @@ class Attempts:
         else:
             failed = replace(attempt, status="failed", error=str(error), finished_at=now())
             with suppress(OSError):  # the disk may be what failed
-                record = self._record(failed)
+                record = self._record_failure(failed)
                 run_id, path = record.run_id, self.lake.folder(record)
         return Failure(attempt.input, attempt.pipeline, attempt.job, run_id, path, error)

@@ -1,1 +1,1 @@
-"""A user's project: its config file, its models, its export and its alerts."""
+"""A user's project: its config file, its models, its checks, its export and its alerts."""

@@ -1,7 +1,9 @@
-"""Finding how a table differs between two states of a lake.
+"""Finding how a table differs between two states of a lake, for `gridlake diff`.
 
-Each state's rows are saved as Parquet, without what differs between any two lakes, and
-lake/comparing.py compares the two files. Runs that have the same rows in both are not saved.
+Each state's rows are saved as Parquet, and `lake/comparing.py` compares the two files. Runs that
+have the same rows in both are not saved. What differs between any two lakes is left out: a run's id
+gives way to its job and input, and a lake's *history*, such as the times of its runs and those that
+are no longer current, can be ignored.
 """
 
 import tempfile
@@ -37,10 +39,13 @@ _ROWS_OF_A_NEW_LAKE = {
     "inputs": "state != 'retired'",
     "health": "kind != 'export'",
 }
-# DuckDB gives some different values of other types, such as lists and hugeints, the same hash.
-_WELL_HASHED = {"varchar", "boolean", "float", "double", "date", "timestamp"} | {
-    sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint")
-}
+# The types whose hashes tell rows apart. In others, such as lists and hugeints, DuckDB gives some
+# different values the same hash.
+_WELL_HASHED = (
+    {"varchar", "boolean", "float", "double", "date", "timestamp"}
+    | {"tinyint", "smallint", "integer", "bigint"}
+    | {"utinyint", "usmallint", "uinteger", "ubigint"}
+)
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,11 @@ class SavedTable:
     key: Sequence[str]
     files: tuple[Path, Path]
 
+    def _change(self) -> str:
+        if self.before and self.after:
+            return "changed"
+        return "new" if self.after else "gone"
+
     def _retyped_columns(self) -> list[tuple[str, str, str]]:
         if not (self.before and self.after):
             return []
@@ -84,27 +94,31 @@ class SavedTable:
 
     @contextmanager
     def compared(self, connection: Connection) -> Iterator[tuple[Difference, Comparison]]:
-        """Compare the two states. The rows that differ are in the connection for the block."""
+        """Compare the two states, and yield a summary and the comparison itself.
+
+        The rows that differ stay in the connection until the block ends.
+        """
         with querying(connection):
             with showing_progress(self.name, connection):
                 comparison = Comparison.of(connection, *self.files, self.key)
             difference = Difference(
                 self.name,
-                "changed" if self.before and self.after else "new" if self.after else "gone",
+                self._change(),
                 {change: comparison.count(change) for change in CHANGES},
-                [comparison.names[place] for place in comparison.new],
-                [comparison.names[place] for place in comparison.gone],
+                [comparison.names[index] for index in comparison.new],
+                [comparison.names[index] for index in comparison.gone],
                 self._retyped_columns(),
             )
             yield difference, comparison
 
 
 def tables_of(project: Project, snapshots: Sequence[Snapshot]) -> list[str]:
-    """The names of a project's exported tables and of its models, in any of some snapshots."""
+    """Return the names of a project's exported tables and its models, in any of some snapshots."""
     pipelines = {job.pipeline_name for job in project.config_jobs.values()}
     tables: list[Model] = []
     for snapshot in snapshots:
-        tables += exports.chosen(snapshot, project)[0]
+        chosen, _ = exports.chosen(snapshot, project)
+        tables += chosen
         if not (project.export and project.export.tables):
             # The tables of a pipeline whose last job has left the config would leave the export.
             left = {run.pipeline for run in snapshot.current} - pipelines
@@ -116,7 +130,7 @@ def tables_of(project: Project, snapshots: Sequence[Snapshot]) -> list[str]:
 
 
 def jobs_in_trouble(before: Snapshot, after: Snapshot) -> list[Difference]:
-    """The jobs that are failing or stale in the later state, and were not so in the earlier.
+    """Return the jobs that are failing or stale in the later state, and were not so before.
 
     Such a job keeps its last good rows, so its tables may seem not to differ.
     """
@@ -144,15 +158,22 @@ def _runs_of(table: Model, state: LakeState) -> list[RunHeader]:
     return [run for run in state.snapshot.current if run.pipeline == table.schema]
 
 
+def _pipeline_fingerprint(table: Model, state: LakeState) -> str | None:
+    pipeline = state.snapshot.pipelines.get(table.schema)
+    return pipeline.fingerprint if pipeline else None
+
+
 def _can_compare_hashes(before: Model, after: Model) -> bool:
-    earlier, later = (
-        [(column.name, column.type) for column in table.own_columns] for table in (before, after)
-    )
+    """Whether a table has the same columns in both states, all of types that hash well."""
+    earlier = [(column.name, column.type) for column in before.own_columns]
+    later = [(column.name, column.type) for column in after.own_columns]
     return bool(later) and earlier == later and all(kind in _WELL_HASHED for _, kind in later)
 
 
-def _hashes(table: Model, state: LakeState, runs: Sequence[RunHeader]) -> dict[object, str]:
-    """The ids of some runs, by their job, their input and a hash of their rows of a table."""
+def _run_ids_by_hash(
+    table: Model, state: LakeState, runs: Sequence[RunHeader]
+) -> dict[object, str]:
+    """Return the ids of some runs, by their job, input and a hash of their rows of a table."""
     columns = ", ".join(identifier(column.name) for column in table.own_columns)
     run_ids = ", ".join(literal(run.run_id) for run in runs)
     # The second hash mixes the bits of the first, so that two changes do not cancel out in the sum.
@@ -166,29 +187,36 @@ def _hashes(table: Model, state: LakeState, runs: Sequence[RunHeader]) -> dict[o
 
 
 def _equal_runs(before: Model | None, after: Model | None, states: Sequence[LakeState]) -> set[str]:
-    """The ids of the runs whose rows of a pipeline's table are the same in both states."""
+    """Return the ids of the runs whose rows of a pipeline's table are the same in both states."""
     if not (before and after):
         return set()
-    pipelines = [state.snapshot.pipelines.get(after.schema) for state in states]
-    runs = [_runs_of(after, state) for state in states]
+    earlier_state, later_state = states
+    earlier_runs = _runs_of(after, earlier_state)
+    later_runs = _runs_of(after, later_state)
     equal: set[str] = set()
-    if len({pipeline and pipeline.fingerprint for pipeline in pipelines}) == 1:
+    if _pipeline_fingerprint(after, earlier_state) == _pipeline_fingerprint(after, later_state):
         # A run never changes, so one that both states have need not be read.
-        equal = {run.run_id for run in runs[0]} & {run.run_id for run in runs[1]}
-    stored = [
-        [run for run in of_state if run.run_id not in equal and after.name in run.tables]
-        for of_state in runs
+        equal = {run.run_id for run in earlier_runs} & {run.run_id for run in later_runs}
+
+    # The other runs are compared by a hash of their rows, if they have stored the table.
+    earlier_runs = [
+        run for run in earlier_runs if run.run_id not in equal and after.name in run.tables
     ]
-    if not (all(stored) and _can_compare_hashes(before, after)):
+    later_runs = [run for run in later_runs if run.run_id not in equal and after.name in run.tables]
+    if not (earlier_runs and later_runs and _can_compare_hashes(before, after)):
         return equal
-    earlier, later = _hashes(before, states[0], stored[0]), _hashes(after, states[1], stored[1])
-    for rows in earlier.keys() & later.keys():
-        equal |= {earlier[rows], later[rows]}
+    earlier_ids = _run_ids_by_hash(before, earlier_state, earlier_runs)
+    later_ids = _run_ids_by_hash(after, later_state, later_runs)
+    for content in earlier_ids.keys() & later_ids.keys():
+        equal |= {earlier_ids[content], later_ids[content]}
     return equal
 
 
 def _without_history(table: Model, snapshot: Snapshot) -> Model:
-    """A table without the times that it has from `runs` and the like, by their names."""
+    """Return a table without the columns of history that it has from `runs` and the like.
+
+    They are known by their names. A table that has no others keeps them.
+    """
     sources = lineage.upstream(snapshot.tables(), [table])
     times = {name for source in sources for name in _COLUMNS_OF_HISTORY.get(source.full_name, ())}
     columns = tuple(column for column in table.columns if column.name.lower() not in times)
@@ -203,24 +231,28 @@ class Saver:
     scratch: Path
     ignores_history: bool  # whether to leave out what a new lake would have differently
 
-    def _names_runs(self, table: Model) -> bool:
-        """Whether its run_id stands for a job and an input. In a history it is the run itself."""
+    def _replaces_run_id(self, table: Model) -> bool:
+        """Whether a table's run_id gives way to a job and an input.
+
+        It stays in `runs` while history counts, since there it stands for the run itself.
+        """
         is_a_history = table.full_name == "runs" and not self.ignores_history
         return table.column("run_id") is not None and not is_a_history
 
     def _key(self, table: Model) -> list[str]:
+        """Return the columns by which the rows of the two states are matched."""
         key = [name.lower() for name in table.key]
-        if self._names_runs(table) and "run_id" in key:
+        if self._replaces_run_id(table) and "run_id" in key:
             others = (name for name in key if name not in ("run_id", "job", "input"))
             return ["job", "input", *others]
         return key
 
     def _columns(self, table: Model) -> Iterator[str]:
-        """What is selected from a table, which the query names `compared`."""
-        if self._names_runs(table):
+        """Yield the expressions to select from a table, which the query names `compared`."""
+        if self._replaces_run_id(table):
             yield from (f"runs.{name}" for name in ("job", "input") if not table.column(name))
         for column in table.columns:
-            if column.name.lower() == "run_id" and self._names_runs(table):
+            if column.name.lower() == "run_id" and self._replaces_run_id(table):
                 continue
             value = f"compared.{identifier(column.name)}"
             if self.ignores_history and table.schema == PROJECT_SCHEMA and column.type == "varchar":
@@ -230,13 +262,15 @@ class Saver:
             yield f"{value} as {identifier(column.name)}"
 
     def _query(self, table: Model, state: LakeState, equal_runs: Collection[str]) -> str:
+        """Return the query for the rows to compare, which leaves out those of `equal_runs`."""
         rows = f"from {table.sql_name} as compared"
         if equal_runs:
             runs = (run for run in _runs_of(table, state) if run.run_id not in equal_runs)
-            rows += f" where run_id in ({', '.join(literal(run.run_id) for run in runs) or 'null'})"
+            run_ids = ", ".join(literal(run.run_id) for run in runs)
+            rows += f" where run_id in ({run_ids or 'null'})"
         elif self.ignores_history and table.full_name in _ROWS_OF_A_NEW_LAKE:
             rows += f" where {_ROWS_OF_A_NEW_LAKE[table.full_name]}"
-        elif self._names_runs(table) and not (table.column("job") and table.column("input")):
+        elif self._replaces_run_id(table) and not (table.column("job") and table.column("input")):
             rows += f" left join {LAKE_SCHEMA}.runs on runs.run_id = compared.run_id::varchar"
         return f"select {', '.join(self._columns(table))} {rows}"
 
@@ -255,7 +289,8 @@ class Saver:
         files = folder / "before.parquet", folder / "after.parquet"
         for table, state, path in zip((before, after), self.states, files, strict=True):
             if table:
-                source, query = state, self._query(table, state, equal_runs)
+                source = state
+                query = self._query(table, state, equal_runs)
             else:  # it is new or has gone, and the other state gives the columns
                 source = self.states[1] if after else self.states[0]
                 query = f"{self._query(latest, source, ())} limit 0"

@@ -1,7 +1,11 @@
-"""Current results as Parquet, for readers that know nothing of the lake.
+"""Exporting current results as Parquet, for readers that know nothing of the lake.
+
+`keep_current` updates a project's export after each run, and `write` serves the one-off command
+`gridlake export`. `layouts.py` says which files a table has, `destinations.py` where they go, and
+`ownership.py` which files there may be replaced.
 
 The lake records each file's checksum or ETag, and the version of the rows that it holds. So one
-that is missing, damaged or behind is simply written again.
+that is missing, damaged or outdated is simply written again.
 """
 
 import os
@@ -25,22 +29,19 @@ from gridlake.lake import catalog, health, verify
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Layout, Project, StageResult
-from gridlake.project.destinations import (
-    SIGNATURE,
-    Destination,
-    DestinationFiles,
-    ForeignExportError,
-    destination_of,
-)
-from gridlake.project.layouts import File, Layouts, has_a_file_per_run, place_of
+from gridlake.project.destinations import Destination, destination_of
+from gridlake.project.layouts import ExportFile, FilePlanner, has_a_file_per_run, table_path
+from gridlake.project.ownership import SIGNATURE_KEY, DestinationFiles, ForeignExportError
 from gridlake.spec import lineage
 from gridlake.spec.model import PROJECT_SCHEMA, Model
 
-_MOST_AT_ONCE = 4  # files
+_MOST_FILES_AT_ONCE = 4
 
 
 @dataclass
 class ExportReport(StageResult):
+    """What an export has written and deleted, and which tables have failed."""
+
     to: str
     written: list[str] = field(default_factory=list)
     deleted: int = 0
@@ -48,15 +49,22 @@ class ExportReport(StageResult):
     is_overtaken: bool = False  # the lake has changed since it was checked, so nothing was written
 
     def changes(self) -> list[str]:
-        exported = [f"exported {counted(len(self.written), 'file')} to {self.to}"]
-        deleted = [f"deleted {counted(self.deleted, 'file')} from {self.to}"]
-        return (exported if self.written else []) + (deleted if self.deleted else [])
+        """Return a line on the files written and one on those deleted, if there are any."""
+        lines = []
+        if self.written:
+            lines.append(f"exported {counted(len(self.written), 'file')} to {self.to}")
+        if self.deleted:
+            lines.append(f"deleted {counted(self.deleted, 'file')} from {self.to}")
+        return lines
 
 
-def _meant(
+def _resolve_names(
     known: dict[str, Model], names: Sequence[str], is_stored: Callable[[Model], bool]
 ) -> list[Model]:
-    """A pipeline's name stands for an optional table only once a run has stored it."""
+    """Return the tables that some names stand for.
+
+    A pipeline's name stands for an optional table only if `is_stored` says so.
+    """
 
     def is_meant(table: Model) -> bool:
         if not table.optional or table.schema == PROJECT_SCHEMA:
@@ -67,13 +75,17 @@ def _meant(
 
 
 def named(snapshot: Snapshot, names: Sequence[str]) -> list[Model]:
+    """Return the tables that some names stand for in a one-off export.
+
+    A pipeline's name stands for an optional table only once a run has stored it.
+    """
     lake = snapshot.lake
 
     def is_stored(table: Model) -> bool:
         runs = lake.run_ids(table.schema)
         return any(os.path.exists(f"{lake.root}/{table.schema}/{run}/{table.name}") for run in runs)
 
-    return _meant(snapshot.tables(), names, is_stored)
+    return _resolve_names(snapshot.tables(), names, is_stored)
 
 
 def _pipelines_that_ran(snapshot: Snapshot) -> list[str]:
@@ -82,94 +94,114 @@ def _pipelines_that_ran(snapshot: Snapshot) -> list[str]:
 
 
 def everything(snapshot: Snapshot, jobs: Sequence[str]) -> list[Model]:
-    """All tables of each pipeline that has run, under any job or some, and the project's models."""
-    used = {each.pipeline for each in snapshot.inputs if each.job in jobs}
-    schemas = [name for name in _pipelines_that_ran(snapshot) if name in used or not jobs]
+    """Return the tables of each pipeline that has run, under some `jobs` or any, and the models."""
+    schemas = _pipelines_that_ran(snapshot)
+    if jobs:
+        used = {state.pipeline for state in snapshot.inputs if state.job in jobs}
+        schemas = [name for name in schemas if name in used]
     tables = [table for table in named(snapshot, schemas) if table.schema in schemas]
-    own = (each for each in snapshot.tables().values() if each.schema == PROJECT_SCHEMA)
-    return [*tables, *lineage.in_listing_order(own)]
+    models = (table for table in snapshot.tables().values() if table.schema == PROJECT_SCHEMA)
+    return [*tables, *lineage.in_listing_order(models)]
 
 
-class _Exporting:
-    """One export to one destination. Its lake's lock must be held."""
+class Exporter:
+    """Writes and deletes the files of one export. Its lake's lock must be held for that."""
 
-    def __init__(self, holdings: DestinationFiles, layout: Layout) -> None:
-        self.holdings, self.layout = holdings.survey(), layout
-        self.to, self.record = holdings.to, holdings.record
-        self.done = ExportReport(self.to.shown)
-        self.written: list[File] = []
+    def __init__(self, files: DestinationFiles, layout: Layout) -> None:
+        """Look at the destination. Raises ForeignExportError if it is another lake's."""
+        files.classify()
+        self.files = files
+        self.layout = layout
+        self.destination = files.destination
+        self.record = files.record
+        self.report = ExportReport(self.destination.display_name)
+        self._written: set[str] = set()
 
-    def _of(self, table: Model, files: Collection[str]) -> list[str]:
-        place = place_of(table, self.layout)
-        return sorted(file for file in files if file.startswith(place) and not file.endswith("/"))
+    def _files_of(self, table: Model, files: Collection[str]) -> list[str]:
+        """Return those of some files that are a table's, or lie in its folder."""
+        path = table_path(table, self.layout)
+        return sorted(file for file in files if file.startswith(path) and not file.endswith("/"))
 
     def is_current(self, table: Model, version: str) -> bool:
-        holdings, recorded = self.holdings, self._of(table, self.record)
+        """Return whether a table was exported at a version, and its files are as they were left."""
+        recorded = self._files_of(table, self.record)
         return (
-            holdings.holds(place_of(table, self.layout), version)
-            and all(holdings.holds(file, self.record[file][0]) for file in recorded)
-            and self._of(table, holdings.own | holdings.shared) == recorded
+            self.files.has_version(table_path(table, self.layout), version)
+            and all(self.files.has_version(file, self.record[file][0]) for file in recorded)
+            and self._files_of(table, self.files.owned | self.files.shared) == recorded
         )
 
     @contextmanager
     def _failing_alone(self, table: Model) -> Iterator[None]:
+        """Report an error in the block as a table's, so that the other tables go on."""
         try:
             yield
         except ServiceError:
             raise  # the other files would wait for the same store
         except (GridlakeError, pl.exceptions.PolarsError, pa.ArrowException, duckdb.Error) as error:
             kind = type(error) if isinstance(error, GridlakeError) else LakeError
-            self.done.errors[table.full_name] = kind(f"cannot export {table.full_name}: {error}")
+            self.report.errors[table.full_name] = kind(f"cannot export {table.full_name}: {error}")
 
-    def refuse_strangers(self, tables: list[Model]) -> None:
-        """Such a file is never overwritten. In a table's folder, readers would count its rows."""
+    def fail_blocked_tables(self, tables: list[Model]) -> None:
+        """Report an error for each table that has a foreign file in its place or its folder.
+
+        Such a file is never overwritten. In a table's folder, readers would count its rows.
+        """
         for table in tables:
-            with self._failing_alone(table):
-                for file in self._of(table, self.holdings.strangers)[:1]:
+            foreign = self._files_of(table, self.files.foreign)
+            if foreign:
+                with self._failing_alone(table):
                     raise GridlakeError(
-                        f"{self.to.shown}/{file} is in the way, and gridlake did not write it "
-                        "there; move or delete it"
+                        f"{self.destination.display_name}/{foreign[0]} is in the way, and gridlake "
+                        "did not write it there; move or delete it"
                     )
 
-    def _put(self, file: File) -> None:
-        if file.table.full_name in self.done.errors or file.name in self.holdings.strangers:
+    def _put(self, file: ExportFile) -> None:
+        """Sign and write a file, unless its table has failed or a foreign file is in its place."""
+        if file.table.full_name in self.report.errors or file.name in self.files.foreign:
             return
         with self._failing_alone(file.table):
-            self.to.put(
-                file.name, partial(file.write, {SIGNATURE: self.holdings.signed(file.name)})
-            )
-            self.written.append(file)
+            metadata = {SIGNATURE_KEY: self.files.signature_for(file.name)}
+            self.destination.put(file.name, partial(file.write, metadata))
+            self._written.add(file.name)
 
     def delete(self, files: Collection[str]) -> None:
-        """Some files, as far as the lake has written them, and all record of them."""
+        """Delete those of some files that the lake has written, and drop all from the record."""
         for file in sorted(files):
-            if file in self.holdings.unreadable:
-                self.holdings.strangers.add(file)
-            elif file in self.holdings.own or file in self.holdings.shared:
-                self.to.delete(file)
-                self.done.deleted += 1
+            if file in self.files.unreadable:
+                self.files.foreign.add(file)
+            elif file in self.files.owned or file in self.files.shared:
+                self.destination.delete(file)
+                self.report.deleted += 1
             self.record.pop(file, None)
 
-    def _behind(self, layouts: Layouts, tables: list[Model]) -> tuple[list[File], set[str]]:
-        """The files to write, once what they read is known to be sound; and the names of all."""
-        snapshot, known = layouts.snapshot, layouts.snapshot.tables()
+    def _plan_files(
+        self, planner: FilePlanner, tables: list[Model]
+    ) -> tuple[list[ExportFile], set[str]]:
+        """Return the outdated files of some tables, and the names of all their files.
+
+        It raises an error if what the outdated files are made from is damaged.
+        """
+        snapshot = planner.snapshot
+        known = snapshot.tables()
         by_run = [table for table in tables if has_a_file_per_run(table, self.layout)]
-        if read := lineage.upstream(known, [table for table in tables if table not in by_run]):
-            verify.require_undamaged(snapshot.lake, snapshot.current, snapshot.models, read)
-        every: list[File] = []
+        read_whole = lineage.upstream(known, [table for table in tables if table not in by_run])
+        if read_whole:
+            verify.require_undamaged(snapshot.lake, snapshot.current, snapshot.models, read_whole)
+        all_files: list[ExportFile] = []
         for table in tables:
             with self._failing_alone(table):
-                every += layouts.files_of(table, self.layout)
-        behind = [
-            each
-            for each in every
-            if each.is_volatile or not self.holdings.holds(each.name, each.version)
+                all_files += planner.files_of(table, self.layout)
+        outdated = [
+            file
+            for file in all_files
+            if file.is_volatile or not self.files.has_version(file.name, file.version)
         ]
-        runs = {file.run.run_id: file.run for file in behind if file.run}
+        runs = {file.run.run_id: file.run for file in outdated if file.run}
         verify.require_undamaged(
             snapshot.lake, list(runs.values()), {}, lineage.upstream(known, by_run)
         )
-        return behind, {file.name for file in every}
+        return outdated, {file.name for file in all_files}
 
     def write(
         self,
@@ -179,39 +211,60 @@ class _Exporting:
         jobs: Sequence[str],
         memory: int,
     ) -> None:
-        """A table with a file for each run needs no `connection`."""
-        at_once = min(machine.cores(), _MOST_AT_ONCE)
+        """Write the outdated files of some tables, and delete those of inputs that have gone.
+
+        A table with a file for each run needs no `connection`. The record is not yet saved.
+        """
+        threads = min(machine.cores(), _MOST_FILES_AT_ONCE)
         with tempfile.TemporaryDirectory() as scratch:
-            layouts = Layouts(connection, snapshot, jobs, memory // at_once, Path(scratch))
-            behind, wanted = self._behind(layouts, tables)
-            self.holdings.save_the_way()
+            planner = FilePlanner(connection, snapshot, jobs, memory // threads, Path(scratch))
+            outdated, wanted = self._plan_files(planner, tables)
+            self.files.save_lake_path()
             # One file is one thread's work, so several are written at once. DuckDB has its own.
-            list(in_threads(self._put, [file for file in behind if not file.is_by_duckdb], at_once))
-            for file in behind:
-                if file.is_by_duckdb:
+            single_threaded = [file for file in outdated if not file.uses_duckdb]
+            list(in_threads(self._put, single_threaded, threads))
+            for file in outdated:
+                if file.uses_duckdb:
                     self._put(file)
-        written = {file.name for file in self.written}
-        for file in (each for each in behind if each.name in written):
-            self.record[file.name] = [file.version, self.to.mark(file.name) or ""]
-            self.done.written.append(f"{self.to.shown}/{file.name}")
-        for table in tables if self.layout == "by_input" else ():
-            version = ""
-            if table.full_name not in self.done.errors:
-                known = {*self.record, *self.holdings.own, *self.holdings.shared}
-                self.delete(set(self._of(table, known)) - wanted)
-                version = "" if jobs else layouts.versions.of_table(table.full_name)
-            self.record[place_of(table, self.layout)] = [version, ""]
+        for file in outdated:
+            if file.name in self._written:
+                self.record[file.name] = [file.version, self.destination.checksum(file.name) or ""]
+                self.report.written.append(f"{self.destination.display_name}/{file.name}")
+        if self.layout == "by_input":
+            for table in tables:
+                self._finish_folder(table, wanted, planner)
+
+    def _finish_folder(self, table: Model, wanted: set[str], planner: FilePlanner) -> None:
+        """Delete the files in a table's folder that are not `wanted`, and record its version.
+
+        The version is empty if the table has failed, or has the rows of only some jobs.
+        """
+        version = ""
+        if table.full_name not in self.report.errors:
+            known = {*self.record, *self.files.owned, *self.files.shared}
+            self.delete(set(self._files_of(table, known)) - wanted)
+            if not planner.jobs:
+                version = planner.versions.of_table(table.full_name)
+        self.record[table_path(table, self.layout)] = [version, ""]
 
 
-def _refuse_a_project_s_tables(to: Destination, tables: list[Model]) -> None:
-    """A one-off export has other rows than a project's, and so may not replace its files."""
-    record = health.read(to.lake).get(health.key_of("export", to.name))
+def _refuse_project_tables(destination: Destination, tables: list[Model]) -> None:
+    """Refuse a one-off export of a table that a project exports there, since the rows differ."""
+    record = health.read(destination.lake).get(health.key_of("export", destination.name))
     for table in tables:
         if record and table.full_name in record.tables:
             raise UsageError(
-                f"{to.shown} has {table.full_name} from the export of {record.owner}, which its "
-                "runs keep current; give another folder"
+                f"{destination.display_name} has {table.full_name} from the export of "
+                f"{record.owner}, which its runs keep current; give another folder"
             )
+
+
+def _report_outdated_models(report: ExportReport, snapshot: Snapshot, tables: list[Model]) -> None:
+    """Add an error for each outdated model that is among some tables, or that they read."""
+    read = {table.full_name for table in lineage.upstream(snapshot.tables(), tables)}
+    for name, why in snapshot.outdated_models().items():
+        if name in read:
+            report.errors.setdefault(name, ModelError(f"{name} was exported out of date: {why}"))
 
 
 def write(
@@ -219,54 +272,53 @@ def write(
     to: str | Path,
     tables: list[Model],
     jobs: Sequence[str],
-    allowed: int | None,
+    allowed_memory: int | None,
     layout: Layout = "single",
 ) -> ExportReport:
-    """Write each of some tables, with the results of all jobs or of some."""
+    """Export some tables once, with the results of some `jobs` or of all."""
 
     def work() -> ExportReport:
-        holdings, is_recorded = DestinationFiles(destination_of(lake, to), None), False
-        _refuse_a_project_s_tables(holdings.to, tables)
-        memory = machine.memory_for_data(allowed)
+        destination = destination_of(lake, to)
+        _refuse_project_tables(destination, tables)
+        files = DestinationFiles(destination, owner=None)
+        memory = machine.memory_for_data(allowed_memory)
+        is_writable = False
         with ExitStack() as stack:
             with suppress(LakeError, OSError):  # a read-only lake can be exported too
                 stack.enter_context(lake.lock("export"))
-                holdings.to.clear_drafts()
-                is_recorded = layout == "by_input"
+                destination.clear_drafts()
+                is_writable = True
             try:
-                exporting = _Exporting(holdings, layout)
+                exporter = Exporter(files, layout)
             except ForeignExportError as error:
                 raise LakeError(f"cannot export to {to}: {error}") from error
             connection, snapshot = catalog.connect(lake, jobs=jobs, memory=memory)
             lock_settings(connection)
-            exporting.write(connection, snapshot, tables, jobs, memory)
-            exporting.refuse_strangers(tables)
-            if is_recorded:
-                holdings.save_record()
-        read = lineage.upstream(snapshot.tables(), tables)
-        done = exporting.done
-        for name, why in snapshot.outdated_models().items():
-            if name in (each.full_name for each in read):
-                done.errors.setdefault(name, ModelError(f"{name} was exported out of date: {why}"))
-        return done
+            exporter.write(connection, snapshot, tables, jobs, memory)
+            exporter.fail_blocked_tables(tables)
+            if is_writable and layout == "by_input":
+                files.save_record()
+        _report_outdated_models(exporter.report, snapshot, tables)
+        return exporter.report
 
     return interruptible(work)
 
 
 @dataclass
-class Plan:
+class ExportPlan:
     """What it takes to bring a project's export up to date."""
 
-    exporting: _Exporting
+    exporter: Exporter
     tables: list[Model]  # all that it is to hold
-    behind: list[Model]
-    dropped: set[str]  # the files of the tables that it no longer has
+    outdated_tables: list[Model]
+    dropped_files: set[str]  # those of the tables that it no longer has
 
 
 def chosen(snapshot: Snapshot, project: Project) -> tuple[list[Model], list[str]]:
-    """The tables that a project exports, and the names in its export that stand for no table.
+    """Return the tables that a project exports, and the names in its export that match no table.
 
-    With no [export], the default holds. With a config, no earlier state of it has a say.
+    If it names none, they are the stored tables of its pipelines. For a config, only what its jobs
+    store now counts, and not what they stored under earlier options.
     """
     stored = {(run.pipeline, table) for run in snapshot.current for table in run.tables}
     asked = {(job.pipeline.name, name) for job in project.all_jobs for name in job.requested_tables}
@@ -277,22 +329,24 @@ def chosen(snapshot: Snapshot, project: Project) -> tuple[list[Model], list[str]
         return (table.schema, table.name) in stored | asked
 
     if not (project.export and project.export.tables):
-        schemas = [declared.pipeline_name for declared in project.config_jobs.values()]
-        schemas = schemas or _pipelines_that_ran(snapshot)
+        if project.config_jobs:
+            schemas = [config_job.pipeline_name for config_job in project.config_jobs.values()]
+        else:
+            schemas = _pipelines_that_ran(snapshot)
         listed = lineage.in_listing_order(snapshot.tables().values())
         tables = [table for table in listed if table.schema in schemas]
         return [table for table in tables if table.stored or is_stored(table)], []
     tables, unknown = [], []
     for name in project.export.tables:
         try:
-            tables += _meant(snapshot.tables(), [name], is_stored)
+            tables += _resolve_names(snapshot.tables(), [name], is_stored)
         except UsageError:
             unknown.append(name)
     return tables, unknown
 
 
 def _obstacle(snapshot: Snapshot, project: Project, tables: Iterable[Model]) -> str | None:
-    """Why the export of a config would not be that of a new lake, if it would not."""
+    """Say why a config's export must wait: a new lake would give other rows. Else return None."""
     if not (project.config and project.owner and project.export):
         return None
     names = {table.full_name for table in tables}
@@ -302,84 +356,96 @@ def _obstacle(snapshot: Snapshot, project: Project, tables: Iterable[Model]) -> 
     return health.obstacle_to(names, snapshot.health, project.owner)
 
 
-def plan(snapshot: Snapshot, project: Project) -> Plan:
+def plan_export(snapshot: Snapshot, project: Project) -> ExportPlan:
     """Find what is to be written and deleted. `snapshot` is the lake as the project sees it."""
     assert project.export
-    wanted, versions = project.export, snapshot.versions(snapshot.models)
-    holdings = DestinationFiles(destination_of(snapshot.lake, wanted.to), project.owner)
-    exporting = _Exporting(holdings, wanted.layout)
+    layout = project.export.layout
+    versions = snapshot.versions(snapshot.models)
+    files = DestinationFiles(destination_of(snapshot.lake, project.export.to), project.owner)
+    exporter = Exporter(files, layout)
+    errors = exporter.report.errors
     exported, unknown = chosen(snapshot, project)
     for name in unknown:
-        exporting.done.errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
-    tables = {place_of(table, wanted.layout): table for table in exported}
-    behind = [
+        errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
+    by_path = {table_path(table, layout): table for table in exported}
+    outdated = [
         table
-        for table in tables.values()
+        for table in by_path.values()
         if versions.is_volatile(table.full_name)
-        or not exporting.is_current(table, versions.of_table(table.full_name))
+        or not exporter.is_current(table, versions.of_table(table.full_name))
     ]
-    dropped = {
-        file for file in (*holdings.own, *holdings.record) if not file.startswith(tuple(tables))
-    }
+    dropped: set[str] = set()
     # A model that has failed is no table either, and has not been dropped.
-    if exporting.done.errors or any(entry.model is None for entry in snapshot.models.values()):
-        dropped = set()
-    return Plan(exporting, list(tables.values()), behind, dropped)
+    has_unbuilt_model = any(entry.model is None for entry in snapshot.models.values())
+    if not errors and not has_unbuilt_model:
+        paths = tuple(by_path)
+        dropped = {file for file in (*files.owned, *files.record) if not file.startswith(paths)}
+    return ExportPlan(exporter, list(by_path.values()), outdated, dropped)
 
 
-def _carry_out(todo: Plan, snapshot: Snapshot, project: Project, only: str | None) -> None:
-    exporting, connection = todo.exporting, None
-    memory, done = machine.memory_for_data(project.memory), exporting.done
-    if not all(has_a_file_per_run(each, exporting.layout) for each in todo.behind):
+def _carry_out(
+    plan: ExportPlan, snapshot: Snapshot, project: Project, checked_results: str | None
+) -> None:
+    """Write and delete what a plan says, unless the export must wait or has been overtaken."""
+    exporter = plan.exporter
+    report = exporter.report
+    memory = machine.memory_for_data(project.memory)
+    connection = None
+    if not all(has_a_file_per_run(table, exporter.layout) for table in plan.outdated_tables):
         connection, snapshot = catalog.connect_the_project(snapshot.lake, project.owner, memory)
         lock_settings(connection)
-    done.obstacle = _obstacle(snapshot, project, todo.tables)
-    if done.obstacle:
+    report.obstacle = _obstacle(snapshot, project, plan.tables)
+    if report.obstacle:
         return
-    if todo.behind and only not in (None, snapshot.results):
-        done.is_overtaken = True
-        return
-    if todo.behind:
-        exporting.write(connection, snapshot, todo.behind, (), memory)
-    exporting.delete(todo.dropped)
-    if todo.behind or todo.dropped:
-        exporting.holdings.save_record()
-    exporting.refuse_strangers(todo.tables)
-    for table in todo.tables:
-        [version, _] = exporting.record.get(place_of(table, exporting.layout), ["", ""])
-        done.versions[table.full_name] = version
+    if plan.outdated_tables:
+        if checked_results is not None and checked_results != snapshot.results:
+            report.is_overtaken = True
+            return
+        exporter.write(connection, snapshot, plan.outdated_tables, (), memory)
+    exporter.delete(plan.dropped_files)
+    if plan.outdated_tables or plan.dropped_files:
+        exporter.files.save_record()
+    exporter.fail_blocked_tables(plan.tables)
+    for table in plan.tables:
+        version, _ = exporter.record.get(table_path(table, exporter.layout), ["", ""])
+        report.versions[table.full_name] = version
 
 
-def keep_current(lake: Lake, project: Project, only: str | None = None) -> ExportReport:
-    """Write the files whose rows may have changed. A table that fails spoils no other.
+def keep_current(lake: Lake, project: Project, checked_results: str | None = None) -> ExportReport:
+    """Write the files of a project's export whose rows may have changed.
 
-    `only` is the `Snapshot.results` that the project's checks have passed, if it has checks.
+    A table that fails spoils no other. If the project has checks, `checked_results` is the
+    `Snapshot.results` that passed them, and no other state of the lake is written.
     """
     assert project.export
     to = project.export.to
-    done = ExportReport(to)
+    report = ExportReport(to)
     try:
         with lake.lock("export"):  # or an older state could be written over a newer one
             snapshot = Snapshot.of(lake).seen_by(project.owner)
-            todo = plan(snapshot, project)
-            done = todo.exporting.done
-            todo.exporting.to.clear_drafts()
-            _carry_out(todo, snapshot, project, only)
+            plan = plan_export(snapshot, project)
+            report = plan.exporter.report
+            plan.exporter.destination.clear_drafts()
+            _carry_out(plan, snapshot, project, checked_results)
     except (GridlakeError, OSError) as error:
-        done.errors[to] = LakeError(f"cannot export to {to}: {error}")
-    return done
+        report.errors[to] = LakeError(f"cannot export to {to}: {error}")
+    return report
 
 
 def alterations(lake: Lake) -> dict[str, str | None]:
-    """By the name of each export: which of its files is missing or changed, if one is."""
-    found: dict[str, str | None] = {}
-    for each in health.read(lake).values():
-        is_being_written = each.began and lake.is_at_work(each.began)
-        if each.kind == "export" and each.tables and not is_being_written:
-            to = each.name if buckets.is_url(each.name) else lake.input_path(each.name)
-            try:
-                change = DestinationFiles(destination_of(lake, to), each.owner).alteration()
-                found[each.name] = change and f"{change}; the next run writes it"
-            except (GridlakeError, OSError) as error:
-                found[each.name] = f"its files cannot be looked at: {error}"
-    return found
+    """Say for each export, by its name, which file is missing or changed. None means none is."""
+    by_export: dict[str, str | None] = {}
+    for record in health.read(lake).values():
+        is_being_written = record.began and lake.is_at_work(record.began)
+        if record.kind == "export" and record.tables and not is_being_written:
+            by_export[record.name] = _alteration(lake, record.name, record.owner)
+    return by_export
+
+
+def _alteration(lake: Lake, name: str, owner: str | None) -> str | None:
+    to = name if buckets.is_url(name) else lake.input_path(name)
+    try:
+        alteration = DestinationFiles(destination_of(lake, to), owner).first_alteration()
+    except (GridlakeError, OSError) as error:
+        return f"its files cannot be looked at: {error}"
+    return f"{alteration}; the next run writes it" if alteration else None

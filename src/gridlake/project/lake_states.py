@@ -22,13 +22,17 @@ class LakeState:
 
 
 def declared_jobs(lake: Lake, config: Path) -> set[str]:
-    """The keys of the jobs that a config had when it last ran in a lake."""
-    owner, declared = lake.config_name(config), lake.ledger().declared
+    """Return the keys of the jobs that a config had when it last ran in a lake."""
+    owner = lake.config_name(config)
+    declared = lake.ledger().declared
     return {key for key, job in declared.items() if job.config == owner and not job.has_left}
 
 
 def owner_of_jobs(lake: Lake, config: Path, jobs: Collection[str]) -> str | None:
-    """The name under which a lake knows a config, or else a copy of it that has the same jobs."""
+    """Return the name under which a lake knows a config, or None if it does not know it.
+
+    If the config has no jobs in the lake, a copy of it that has one of `jobs` stands in for it.
+    """
     if declared_jobs(lake, config):
         return lake.config_name(config)
     declared = lake.ledger().declared
@@ -36,7 +40,7 @@ def owner_of_jobs(lake: Lake, config: Path, jobs: Collection[str]) -> str | None
 
 
 def _of_project(whole: Snapshot, config: Path, jobs: Collection[str], is_past: bool) -> Snapshot:
-    """A snapshot without the runs of one-off commands and of other configs."""
+    """Return a snapshot without the runs of one-off commands and of other configs."""
     owner = owner_of_jobs(whole.lake, config, jobs)
     if owner is None:
         return replace(whole.of_jobs(jobs), models={}, health=())
@@ -57,7 +61,9 @@ def opened(
 ) -> Iterator[LakeState]:
     """Open a lake as it is now, or was at some time. With a `config`, only its `jobs` count."""
     connection, whole = catalog.connect(lake, None, as_of, memory=memory)
-    snapshot = _of_project(whole, config, jobs, as_of is not None) if config else whole
+    snapshot = whole
+    if config:
+        snapshot = _of_project(whole, config, jobs, is_past=as_of is not None)
     if snapshot is not whole:
         connection.close()
         connection = new_connection(memory)

@@ -1,4 +1,9 @@
-"""The files that a table is exported as: a single one, or one for each job and input."""
+"""The files that a table is exported as, and how each of them is written.
+
+In the *layout* `single` a table is one file. In `by_input` it is a folder, with a file for each job
+and input. A file's *version* is a digest that changes whenever its rows may have, so a file is
+written again only when that differs from the one that the lake has recorded.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,67 +22,79 @@ from gridlake.lake.records import RunHeader, Stamp, digest
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.views import RunFiles
 from gridlake.project.definition import Layout
-from gridlake.project.destinations import STATE
+from gridlake.project.ownership import STATE_KEY
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
 
 _ROWS_AT_ONCE = 1 << 20
-_ALL = "all.parquet"  # also for a table of no inputs, so that readers still find its columns
+# For a table that is not split by input, or has no inputs: readers must still find its columns.
+_ALL_ROWS_FILE = "all.parquet"
 
 
 @dataclass(frozen=True)
-class File:
+class ExportFile:
+    """One file that an export is to hold, and the function that writes it."""
+
     name: str  # its path below the destination
     table: Model
     version: str  # changes whenever its rows or its columns may have
-    write: Callable[[dict[str, str], Path], None]  # with some more metadata
-    is_by_duckdb: bool = False
+    write: Callable[[dict[str, str], Path], None]  # takes more Parquet metadata, and the path
+    uses_duckdb: bool = False
     is_volatile: bool = False  # its rows may differ although its version does not
-    run: RunHeader | None = None  # set if it holds the rows of this one alone
+    run: RunHeader | None = None  # set if it holds the rows of just this run
 
 
-def place_of(table: Model, layout: Layout) -> str:
-    """A table's file; or its folder, with a slash at the end."""
+def table_path(table: Model, layout: Layout) -> str:
+    """Return the path of a table's file below the destination, or of its folder with a slash."""
     path = table.name if table.schema == LAKE_SCHEMA else f"{table.schema}/{table.name}"
     return f"{path}.parquet" if layout == "single" else f"{path}/"
 
 
 def has_a_file_per_run(table: Model, layout: Layout) -> bool:
+    """Return whether a table is exported as a file for each run, as a pipeline's is `by_input`."""
     return layout == "by_input" and table.schema not in (LAKE_SCHEMA, PROJECT_SCHEMA)
 
 
 def _file_name(job: object, input: object) -> str:
+    """Name the file of a job and an input: some words of the input's name, and a digest of both."""
     words = re.findall(r"[a-z0-9]+", str(input).rpartition("/")[2].lower())
     return f"{'-'.join(words)[:40] or 'input'}-{digest(repr(job), repr(input))}.parquet"
 
 
-def _goes_run_by_run(pipeline: Pipeline | None, table: Model, runs: list[RunFiles]) -> bool:
-    """Whether every run holds the table, or has a twin's help with it. DuckDB is slower then."""
+def _can_write_run_by_run(pipeline: Pipeline | None, table: Model, runs: list[RunFiles]) -> bool:
+    """Whether every run stores a table or has a twin's help with it. DuckDB is slower then."""
     if not (pipeline and table.in_key_order) or len(table.key) < 2:
         return False
-    return all(
-        run.holds(table)
-        or any(node.step for node in stored_runs.plan_for(pipeline, run, table).values())
-        for run in runs
-    )
+
+    def has_a_twin(run: RunFiles) -> bool:
+        return any(node.step for node in stored_runs.plan_for(pipeline, run, table).values())
+
+    return all(run.holds(table) or has_a_twin(run) for run in runs)
+
+
+def _sql_equals(expression: str, value: str | None) -> str:
+    return f"{expression} is null" if value is None else f"{expression} = {literal(value)}"
 
 
 @dataclass
-class Layouts:
-    connection: Connection | None  # which a table with a file per run does not need
+class FilePlanner:
+    """Lists the files that the tables of a snapshot are exported as."""
+
+    connection: Connection | None  # a table with a file per run needs none
     snapshot: Snapshot
-    jobs: Sequence[str]
+    jobs: Sequence[str]  # those that the export is limited to, if it is
     memory: int  # for one file
     scratch: Path
 
     @cached_property
     def versions(self) -> Versions:
+        """The versions of the snapshot's tables and models."""
         return self.snapshot.versions(self.snapshot.models)
 
     def _runs(self, table: Model) -> list[RunHeader]:
         return [run for run in self.snapshot.current if run.pipeline == table.schema]
 
     def _frames(self, table: Model, runs: list[RunHeader]) -> Iterator[tuple[Stamp, Columns]]:
-        columns = [each.name for each in table.own_columns]
+        columns = [column.name for column in table.own_columns]
         pipeline = self.snapshot.pipelines[table.schema]
         for run in map(self.snapshot.lake.files, runs):
             with stored_runs.parts_of(pipeline, run, table, self.memory) as parts:
@@ -88,73 +105,82 @@ class Layouts:
     def _write_runs(
         self, table: Model, runs: list[RunHeader], state: str, metadata: dict[str, str], path: Path
     ) -> None:
-        parquet.write(table, self._frames(table, runs), path, {STATE: state, **metadata})
+        parquet.write(table, self._frames(table, runs), path, {STATE_KEY: state, **metadata})
 
     def _write_query(self, query: str, state: str, metadata: dict[str, str], path: Path) -> None:
         assert self.connection
         with querying(self.connection):
-            result_files.save_parquet(self.connection.sql(query), path, {STATE: state, **metadata})
+            result_files.save_parquet(
+                self.connection.sql(query), path, {STATE_KEY: state, **metadata}
+            )
 
-    def whole(self, table: Model, name: str) -> File:
-        version, runs = self.versions.of_table(table.full_name), self._runs(table)
+    def _single_file(self, table: Model, name: str) -> ExportFile:
+        """Return the file that holds all of a table's rows."""
+        version = self.versions.of_table(table.full_name)
         state = digest(version, *self.jobs)
-        version = state if self.jobs else version
+        if self.jobs:
+            version = state
+        runs = self._runs(table)
         pipeline = self.snapshot.pipelines.get(table.schema)
-        if _goes_run_by_run(pipeline, table, list(map(self.snapshot.lake.files, runs))):
-            return File(name, table, version, partial(self._write_runs, table, runs, state))
+        if _can_write_run_by_run(pipeline, table, list(map(self.snapshot.lake.files, runs))):
+            return ExportFile(name, table, version, partial(self._write_runs, table, runs, state))
         query = f"from {table.sql_name}"
         if self.jobs and table.schema == LAKE_SCHEMA and table.name != "health":
             query += f" where job in ({', '.join(map(literal, self.jobs))})"
         write = partial(self._write_query, query, state)
         is_volatile = self.versions.is_volatile(table.full_name)
-        return File(name, table, version, write, is_by_duckdb=True, is_volatile=is_volatile)
+        return ExportFile(name, table, version, write, uses_duckdb=True, is_volatile=is_volatile)
 
-    def _by_run(self, table: Model, folder: str) -> Iterator[File]:
-        release = self.versions.of_definition(table.schema)
-        if not (runs := self._runs(table)):
-            yield File(folder + _ALL, table, release, partial(self._write_runs, table, [], release))
+    def _files_by_run(self, table: Model, folder: str) -> Iterator[ExportFile]:
+        """Yield a file for each current run of a table's pipeline, or one with no rows."""
+        definition = self.versions.of_definition(table.schema)
+        runs = self._runs(table)
+        if not runs:
+            write = partial(self._write_runs, table, [], definition)
+            yield ExportFile(folder + _ALL_ROWS_FILE, table, definition, write)
         for run in runs:
-            version = f"{run.run_id} {release}"
+            version = f"{run.run_id} {definition}"
             write = partial(self._write_runs, table, [run], version)
-            yield File(folder + self._names[run.run_id], table, version, write, run=run)
+            yield ExportFile(folder + self._file_names[run.run_id], table, version, write, run=run)
 
     @cached_property
-    def _names(self) -> dict[str, str]:
+    def _file_names(self) -> dict[str, str]:
         return {run.run_id: _file_name(run.job, run.input) for run in self.snapshot.current}
 
-    def _by_rows(self, table: Model, folder: str, keys: list[str]) -> Iterator[File]:
-        """A model may mix its inputs in any way, so each file's version is a hash of its rows.
+    def _files_by_input_column(self, table: Model, folder: str) -> Iterator[ExportFile]:
+        """Yield a file for each job and input that occurs in a table's rows.
 
-        The whole is written first, which settles the types for all the files.
+        A model may mix its inputs in any way, so each file's version is a hash of its rows. The
+        whole table is written first, which settles the types for all the files.
         """
         assert self.connection
-        self.whole(table, "").write({}, path := self.scratch / f"{digest(folder)}.parquet")
+        path = self.scratch / f"{digest(folder)}.parquet"
+        self._single_file(table, name="").write({}, path)
         rows = f"read_parquet({path_list([str(path)])}, hive_partitioning = false)"
-        job, input = ["null", *(f"{identifier(key)}::varchar" for key in keys)][-2:]
+        job_sql = f"{identifier('job')}::varchar" if table.column("job") else "null"
+        input_sql = f"{identifier('input')}::varchar"
         with querying(self.connection):
             columns = self.connection.execute(f"describe from {rows}").fetchall()
-            hashed = "md5_number_lower(to_json(row(*columns(*))))"
+            row_hash = "md5_number_lower(to_json(row(*columns(*))))"
             groups = self.connection.execute(
-                f"select {job}, {input}, sum({hashed})::varchar from {rows} group by 1, 2"
+                f"select {job_sql}, {input_sql}, sum({row_hash})::varchar from {rows} group by 1, 2"
             ).fetchall()
-        for own_job, own_input, total in groups:
-            own = (
-                f"{key} is null" if value is None else f"{key} = {literal(value)}"
-                for key, value in ((job, own_job), (input, own_input))
-            )
-            version = digest(repr(columns), total)
-            write = partial(self._write_query, f"from {rows} where {' and '.join(own)}", version)
-            yield File(
-                folder + _file_name(own_job, own_input), table, version, write, is_by_duckdb=True
-            )
+        for job, input, sum_of_hashes in groups:
+            condition = f"{_sql_equals(job_sql, job)} and {_sql_equals(input_sql, input)}"
+            version = digest(repr(columns), sum_of_hashes)
+            write = partial(self._write_query, f"from {rows} where {condition}", version)
+            name = folder + _file_name(job, input)
+            yield ExportFile(name, table, version, write, uses_duckdb=True)
 
-    def files_of(self, table: Model, layout: Layout) -> list[File]:
-        place = place_of(table, layout)
+    def files_of(self, table: Model, layout: Layout) -> list[ExportFile]:
+        """Return all the files that a table has in a layout, whether or not they are current."""
+        path = table_path(table, layout)
         if layout == "single":
-            return [self.whole(table, place)]
+            return [self._single_file(table, path)]
         if has_a_file_per_run(table, layout):
-            return list(self._by_run(table, place))
-        names = [column.name.lower() for column in table.columns]
-        keys: list[str] = [key for key in ("job", "input") if key in names]
-        found = list(self._by_rows(table, place, keys)) if "input" in keys else []
-        return found or [self.whole(table, place + _ALL)]
+            return list(self._files_by_run(table, path))
+        if table.column("input"):
+            files = list(self._files_by_input_column(table, path))
+            if files:
+                return files
+        return [self._single_file(table, path + _ALL_ROWS_FILE)]

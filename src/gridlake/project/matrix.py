@@ -14,13 +14,17 @@ _LONGEST_NAME = 200
 
 
 def _spelt(value: object) -> str:
+    """Spell a value as it stands in a job's name."""
     if isinstance(value, list):
         return "+".join(map(_spelt, value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _name(job: str, combination: Mapping[str, object]) -> str:
-    """As in cover:connectivity=8,edge_depth=30m. What a name cannot hold goes into a digest."""
+    """Name the job of one combination, as in cover:connectivity=8,edge_depth=30m.
+
+    A name that is too long, or in which a character had to be replaced, ends in a digest.
+    """
     whole = f"{job}:" + ",".join(f"{key}={_spelt(value)}" for key, value in combination.items())
     name = job + re.sub(r"[^\w:=,.+ -]", "_", whole.removeprefix(job))
     if name == whole and len(name) <= _LONGEST_NAME:
@@ -28,11 +32,9 @@ def _name(job: str, combination: Mapping[str, object]) -> str:
     return f"{name[: _LONGEST_NAME - 9]}~{digest(whole)[:8]}"
 
 
-def expanded(job: str, keys: Mapping[str, Any], shared: Collection[str]) -> dict[str, Any]:
-    """The keys of each job that an entry of the config stands for. Those `shared` cannot vary."""
-    fixed = {key: value for key, value in keys.items() if key != "matrix"}
-    if (matrix := keys.get("matrix")) is None:
-        return {job: fixed}
+def _check_matrix(
+    matrix: Mapping[str, Any], fixed: Collection[str], shared: Collection[str]
+) -> None:
     if not matrix:
         raise UsageError("its matrix is empty")
     for key, values in matrix.items():
@@ -44,12 +46,26 @@ def expanded(job: str, keys: Mapping[str, Any], shared: Collection[str]) -> dict
             raise UsageError(f"in its matrix, {key!r} must be a list of values, not {values!r}")
         if len(set(map(_spelt, values))) < len(values):
             raise UsageError(f"in its matrix, {key!r} has a value twice")
-    if (count := math.prod(map(len, matrix.values()))) > _MOST_COMBINATIONS:
+    count = math.prod(map(len, matrix.values()))
+    if count > _MOST_COMBINATIONS:
         raise UsageError(
             f"its matrix has {count:,} combinations, and the limit is {_MOST_COMBINATIONS:,}"
         )
+
+
+def expand(job: str, keys: Mapping[str, Any], shared: Collection[str]) -> dict[str, Any]:
+    """Return the keys of each job that a section [jobs.NAME] stands for, by the job's name.
+
+    With no matrix that is one job. The `shared` keys are those that a matrix cannot vary.
+    """
+    fixed = {key: value for key, value in keys.items() if key != "matrix"}
+    matrix = keys.get("matrix")
+    if matrix is None:
+        return {job: fixed}
+    _check_matrix(matrix, fixed, shared)
     varied = sorted(matrix)  # so that their order in the file renames no job
-    combinations = (
-        dict(zip(varied, values, strict=True)) for values in product(*map(matrix.get, varied))
-    )
-    return {_name(job, each): fixed | each for each in combinations}
+    jobs = {}
+    for values in product(*(matrix[key] for key in varied)):
+        combination = dict(zip(varied, values, strict=True))
+        jobs[_name(job, combination)] = fixed | combination
+    return jobs

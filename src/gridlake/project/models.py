@@ -1,8 +1,14 @@
-"""Building and publishing a project's models. One that fails spoils only those that read it."""
+"""Building and publishing a project's models. One that fails spoils only those that read it.
+
+A *model* is a user's SQL file over the lake's tables and other models. It is a view, or else
+*stored*: its rows are kept in a Parquet file, its *part*. To *publish* the models is to write the
+lake's *index* of them. A model that fails keeps its *last good form*, if it has had one. A
+*volatile* model may give other rows each time, as when it asks for the time.
+"""
 
 import logging
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +28,7 @@ from gridlake.base.progress import showing_progress
 from gridlake.base.text import identifier
 from gridlake.base.threads import interruptible
 from gridlake.lake import catalog, health, model_index, result_files, verify, views
-from gridlake.lake.model_index import ModelFile, PublishedModel
+from gridlake.lake.model_index import ModelFile, PublishedModel, Versions
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project.definition import Folders, StageResult
@@ -31,7 +37,7 @@ from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
 
 log = logging.getLogger("gridlake")
 
-_FILES = "**/*.[sS][qQ][lL]"
+_SQL_FILES = "**/*.[sS][qQ][lL]"
 
 
 class ModelBuilder:
@@ -41,75 +47,92 @@ class ModelBuilder:
         self,
         connection: Connection,
         snapshot: Snapshot,
-        project: Path,
+        project_folder: Path,
         scratch: Path | None,
         memory: int,
     ) -> None:
-        """Paths start at the folder `project`. With no `scratch`, stored models stay views."""
+        """Start with no models built.
+
+        Relative paths start at `project_folder`. With no `scratch` nothing is written, so a stored
+        model that is out of date stays a view.
+        """
         self.connection = connection
         self.lake = snapshot.lake
         self.snapshot = snapshot
         self.tables = snapshot.tables(models={})
-        self.before = snapshot.models
-        self.project = project
+        self.previous = snapshot.models  # as they were last published
+        self.project_folder = project_folder
         self.scratch = scratch
         self.memory = memory
         self.built: dict[str, PublishedModel] = {}
         self.versions = snapshot.versions(self.built)
-        self.waiting: dict[str, SqlFile] = {}
+        self.pending: dict[str, SqlFile] = {}
         self.parsed: dict[str, Model] = {}
         self.errors: dict[str, ModelError] = {}
-        self.verified: set[Model] = set()
+        self.verified: set[Model] = set()  # the tables that are known to be undamaged
 
     def build(self, sources: list[SqlFile], only: str | None = None) -> model_index.ModelIndex:
-        """Build all the models, or `only` one and those that it reads."""
-        self.waiting = {source.full_name: source for source in sources}
-        known = [*self.tables, *self.waiting]
-        for name, source in self.waiting.items():
+        """Build all the models, or `only` one and those that it reads, and return their index."""
+        self.pending = {source.full_name: source for source in sources}
+        known = [*self.tables, *self.pending]
+        for name, source in self.pending.items():
             try:
-                self.parsed[name] = loader.parse(self.connection, source, known, self.project)
+                self.parsed[name] = loader.parse(
+                    self.connection, source, known, self.project_folder
+                )
             except ModelError as error:
                 self.errors.setdefault(name, error)
-        self.errors |= loader.in_order(self.parsed.values())[1]
-        for name in [only] if only else list(self.waiting):
+        _, cycle_errors = loader.in_order(self.parsed.values())
+        self.errors |= cycle_errors
+        names = [only] if only else list(self.pending)
+        for name in names:
             self._visit(name)
         return self.built
 
     def _visit(self, name: str) -> None:
-        """Build a model if it is still waiting, or else fall back on its last good form."""
-        if (source := self.waiting.pop(name, None)) is None:
+        """Build a model if it is still pending. If it fails, fall back on its last good form."""
+        source = self.pending.pop(name, None)
+        if source is None:
             return
         error = self.errors.get(name)
         if error is None:
             try:
-                self.built[name] = self._new_form(source, self.parsed[name])
+                self.built[name] = self._build_model(source, self.parsed[name])
                 return
             except ModelError as failure:
                 error = failure
+        self.built[name] = self._last_good_form(source, error)
+
+    def _last_good_form(self, source: SqlFile, error: ModelError) -> PublishedModel:
+        """Return the entry of a model that has failed, and restore its last view if that works."""
         self.connection.execute(f"drop view if exists {source.sql_name}")
-        entry = PublishedModel(source, None, error=str(error))
-        if (last := self.before.get(name)) and last.model:
+        last = self.previous.get(source.full_name)
+        if last and last.model:
             with suppress(ModelError):
                 if not last.part:
-                    self._require(last.model)
-                self._show(last.model, model_index.rows_of(self.lake, last.model, last.part))
-                entry = replace(last, source=source, error=str(error))
-        self.built[name] = entry
+                    self._build_dependencies(last.model)
+                self._create_view(last.model, last.part)
+                return replace(last, source=source, error=str(error))
+        return PublishedModel(source, None, error=str(error))
 
-    def _require(self, model: Model) -> None:
+    def _build_dependencies(self, model: Model) -> None:
+        """Build the models that a model reads. Raises ModelError if one has no good form."""
         for name in model.reads:
             self._visit(name)
             is_built = name in self.built and self.built[name].model is not None
             if not is_built and name not in self.tables:
                 raise ModelError(f"{model.path}: it reads {name}, which has failed")
 
-    def _show(self, model: Model, rows: str) -> None:
+    def _create_view(self, model: Model, part: ModelFile | None) -> None:
+        """Make a model's view: over its `part` if it has one, or else of its query."""
+        rows = model_index.rows_of(self.lake, model, part)
         with loader.as_model_errors(model.path), querying(self.connection):
             self.connection.execute(views.create(model, rows))
 
-    def _new_form(self, source: SqlFile, model: Model) -> PublishedModel:
-        self._require(model)
-        self._show(model, model_index.rows_of(self.lake, model, None))
+    def _build_model(self, source: SqlFile, model: Model) -> PublishedModel:
+        """Build a model as its file now has it, and return its entry. Raises ModelError."""
+        self._build_dependencies(model)
+        self._create_view(model, part=None)
         model = loader.bind(self.connection, model, model.sql_name)
         # The lake must answer without the project's folder, so it keeps what was read from files.
         is_view = not (model.stored or model.reads_files)
@@ -118,25 +141,26 @@ class ModelBuilder:
         if is_view:
             return PublishedModel(source, model, key_checked=self._check_key_of_view(model))
         model = replace(model, stored=True)
-        part = self.before[model.full_name].part if model.full_name in self.before else None
-        if part is None or not self._still_holds(model, part):
+        last = self.previous.get(model.full_name)
+        part = last.part if last else None
+        if part is None or not self._part_is_current(model, part):
             if self.scratch is None:
                 return PublishedModel(source, model, ModelFile("not yet built", 0, "", ""))
             part = self._store(model, self.scratch)
-        self._show(model, model_index.rows_of(self.lake, model, part))
+        self._create_view(model, part)
         return PublishedModel(source, model, part)
 
     def _is_volatile(self, model: Model) -> bool:
         return model.is_volatile or any(map(self.versions.is_volatile, model.reads))
 
     def _check_key_of_view(self, model: Model) -> str | None:
-        """Check a view's key if its rows may have changed. Gives the version in which it holds."""
-        last = self.before.get(model.full_name)
+        """Check a view's key if its rows may have changed, and return the version that passed."""
+        last = self.previous.get(model.full_name)
         if not model.key or self.scratch is None:
             return None
         version = self.versions.of_query(model)
         if self._is_volatile(model) or not last or last.key_checked != version:
-            self._require_sound(model)
+            self._require_undamaged(model)
             # The check reads its rows three times, so the view is run once and its key is saved.
             key = tuple(column for column in model.columns if column.name in model.key)
             path = self.scratch / "key.parquet"
@@ -146,14 +170,18 @@ class ModelBuilder:
             path.unlink()
         return version
 
-    def _still_holds(self, model: Model, part: ModelFile) -> bool:
+    def _part_is_current(self, model: Model, part: ModelFile) -> bool:
+        """Whether a stored model's file is intact, and has the rows that its query would give."""
         if model.reads_files or self._is_volatile(model):
             return False
         path = model_index.folder(self.lake) / part.name
         return self.versions.is_fresh(model, part) and checksum(path) == part.checksum
 
-    def _require_sound(self, model: Model) -> None:
-        """Rows that were read from a decayed part would stay wrong after it is restored."""
+    def _require_undamaged(self, model: Model) -> None:
+        """Raise ModelError if anything that a model reads is damaged.
+
+        Rows that were read from a damaged file would stay wrong after it is restored.
+        """
         tables = self.snapshot.tables(self.built)
         read = set(lineage.upstream(tables, [tables[name] for name in model.reads]))
         try:
@@ -163,7 +191,8 @@ class ModelBuilder:
         self.verified |= read
 
     def _store(self, model: Model, scratch: Path) -> ModelFile:
-        self._require_sound(model)
+        """Write a model's rows to a new file in the lake, which is kept only if its key holds."""
+        self._require_undamaged(model)
         version = self.versions.of_query(model)
         path = model_index.folder(self.lake) / f"model-{os.urandom(12).hex()}.parquet"
         path.parent.mkdir(exist_ok=True)
@@ -173,6 +202,8 @@ class ModelBuilder:
         return ModelFile(path.name, path.stat().st_size, checksum(path), version)
 
     def _write(self, model: Model, path: Path, columns: str = "*") -> None:
+        """Run a model's query, and write some of its columns to a Parquet file."""
+
         def write(rows: Relation) -> None:
             result_files.write_parquet(rows, path)
 
@@ -184,8 +215,8 @@ class ModelBuilder:
             showing_progress(model.full_name, self.connection) as progress,
             closing(Router(self.connection, self.memory)) as router,
         ):
-            lake = replace(self.snapshot, models=as_a_view)
-            router.answer(lake, f"select {columns} from {model.sql_name}", write, progress)
+            snapshot = replace(self.snapshot, models=as_a_view)
+            router.answer(snapshot, f"select {columns} from {model.sql_name}", write, progress)
 
     def _check_key(self, model: Model, part: Path) -> None:
         if fault := fault_in_key(self.connection, model, part):
@@ -193,12 +224,13 @@ class ModelBuilder:
 
 
 def fault_in_key(connection: Connection, model: Model, part: Path) -> str | None:
-    """Name the first key that is null or repeated in a file of a model's rows."""
+    """Describe the first key that is null or repeated in a file of a model's rows, if one is."""
     if not model.key:
         return None
     bad_keys = model.bad_keys(f"({views.over_parts(model, [str(part)])})")
     first = f"select columns(*)::varchar from ({bad_keys} order by all limit 1)"
-    if (row := connection.execute(first).fetchone()) is None:
+    row = connection.execute(first).fetchone()
+    if row is None:
         return None
     values = ", ".join(f"{name}={value}" for name, value in zip(model.key, row, strict=True))
     return f"{model.path}: its key is {'null' if None in row else 'repeated'} ({values})"
@@ -206,45 +238,56 @@ def fault_in_key(connection: Connection, model: Model, part: Path) -> str | None
 
 @dataclass
 class ModelChanges(StageResult):
+    """What publishing has done to the models, and which of them have failed."""
+
     done: dict[str, str]  # published, rebuilt or removed, by name
 
     def changes(self) -> list[str]:
-        return [f"{name}: {what}" for name, what in self.done.items()]
+        """Return a line for each model that has changed."""
+        return [f"{name}: {change}" for name, change in self.done.items()]
+
+
+def _model_files(folder: Path) -> Sequence[Path]:
+    return files_matching(folder.absolute(), _SQL_FILES)
 
 
 def names_in(folder: Path | None) -> list[str]:
-    """Those of the models in a folder, without their schema."""
-    return [path.stem for path in files_matching(folder.absolute(), _FILES)] if folder else []
+    """Return the names of the models in a folder, without their schema."""
+    return [path.stem for path in _model_files(folder)] if folder else []
 
 
 def sources_behind(folder: Path, name: str) -> tuple[tuple[str, ...], set[str]]:
-    """The text of a model and of the models that it reads, and the pipelines that those read.
+    """Return the SQL of a model and of the models that it reads, and the pipelines that they read.
 
     A mistake in one of them is passed over here, and shows when the model is built.
     """
-    paths = {path.stem.lower(): path for path in files_matching(folder.absolute(), _FILES)}
-    texts, schemas, waiting = [], set(), [name.lower()]
+    unread = {path.stem.lower(): path for path in _model_files(folder)}
+    texts = []
+    pipelines = set()
+    pending = [name.lower()]
     with borrowed() as connection:
-        while waiting:
-            schema, _, table = waiting.pop().rpartition(".")
+        while pending:
+            schema, _, table = pending.pop().rpartition(".")
             if schema not in ("", PROJECT_SCHEMA, LAKE_SCHEMA):
-                schemas.add(schema)
-            elif schema != LAKE_SCHEMA and (path := paths.pop(table, None)):
+                pipelines.add(schema)
+            elif schema != LAKE_SCHEMA and table in unread:
+                path = unread.pop(table)
                 with suppress(ModelError, QueryError):
-                    texts.append(loader.text_of(path, str(path)))
-                    query = parser.parse(connection, texts[-1])
-                    waiting += query.tables
-                    schemas.update(query.macro_schemas)
-    return tuple(texts), schemas
+                    text = loader.text_of(path, str(path))
+                    texts.append(text)
+                    query = parser.parse(connection, text)
+                    pending += query.tables
+                    pipelines.update(query.macro_schemas)
+    return tuple(texts), pipelines
 
 
 def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, ModelError]]:
-    """The folder's files, and the errors of those that cannot be read, by the model's name."""
+    """Return a folder's SQL files, and the error of each unusable one by its model's name."""
     if not folder.is_dir():
         raise UsageError(f"{folder}: there is no such folder of models")
     sources: dict[str, SqlFile] = {}
     errors = {}
-    for path in files_matching(folder.absolute(), _FILES):
+    for path in _model_files(folder):
         source = SqlFile(PROJECT_SCHEMA, path.stem, lake.input_name(path), "")
         try:
             source = loader.read(PROJECT_SCHEMA, path, source.path)
@@ -256,33 +299,36 @@ def _read_folder(lake: Lake, folder: Path) -> tuple[list[SqlFile], dict[str, Mod
     return list(sources.values()), errors
 
 
+def _needs_no_build(entry: PublishedModel, snapshot: Snapshot, versions: Versions) -> bool:
+    """Whether building a model again would neither change it nor have to check its key."""
+    model = entry.model
+    if model is None or model.reads_files:
+        return False
+    # An edit to a user's pipeline may have changed the columns of a view that reads it.
+    if any(name.partition(".")[0] in snapshot.user_pipelines for name in model.reads):
+        return False
+    if not entry.part and not model.key:
+        return True
+    if versions.is_volatile(entry.source.full_name):
+        return False
+    return bool(entry.part) or entry.key_checked == versions.of_query(model)
+
+
 def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], folders: Folders) -> bool:
-    entries, versions = snapshot.models.values(), snapshot.versions(snapshot.models)
+    """Whether the lake's models are what a build of some files would give."""
+    entries = snapshot.models.values()
+    versions = snapshot.versions(snapshot.models)
     return (
         {entry.source for entry in entries} == set(sources)
         and all(entry.project == snapshot.lake.input_name(folders.project) for entry in entries)
         and all(entry.owner == folders.owner for entry in entries)
-        and all(entry.model and not entry.model.reads_files for entry in entries)
-        and not any(
-            entry.part and versions.is_volatile(entry.source.full_name) for entry in entries
-        )
+        and all(_needs_no_build(entry, snapshot, versions) for entry in entries)
         and not snapshot.outdated_models()
-        and all(
-            entry.key_checked == versions.of_query(entry.model)
-            and not versions.is_volatile(entry.source.full_name)
-            for entry in entries
-            if entry.model and entry.model.key and not entry.part
-        )
-        # An edit to a user's pipeline may have changed the columns of a view that reads it.
-        and not any(
-            name.partition(".")[0] in snapshot.user_pipelines
-            for entry in entries
-            for name in (entry.model.reads if entry.model else ())
-        )
     )
 
 
 def _changes(before: model_index.ModelIndex, after: model_index.ModelIndex) -> ModelChanges:
+    """Compare two indexes of the models."""
     done = dict.fromkeys(before.keys() - after.keys(), "removed")
     for name, entry in after.items():
         if entry.error:
@@ -296,9 +342,10 @@ def _changes(before: model_index.ModelIndex, after: model_index.ModelIndex) -> M
 
 
 @contextmanager
-def _builder(
+def _open_builder(
     snapshot: Snapshot, folders: Folders, memory: int | None, scratch: Path | None
 ) -> Iterator[ModelBuilder]:
+    """Yield a builder with a new connection, which shows a snapshot without its models."""
     memory = machine.memory_for_data(memory)
     settings = {"file_search_path": str(folders.project)}  # for a path that is computed
     if scratch:
@@ -312,22 +359,21 @@ def _builder(
 def _build(
     snapshot: Snapshot, folders: Folders | None, memory: int | None, scratch: Path | None
 ) -> model_index.ModelIndex:
-    """Build the models of some `folders`, or else those that the lake has."""
+    """Build the models of some `folders`, or else those that the lake has, and give their index."""
     lake = snapshot.lake
-    sources = [entry.source for entry in snapshot.models.values()]
+    sources: list[SqlFile] = []
     unreadable: dict[str, ModelError] = {}
     if folders is None:
+        sources = [entry.source for entry in snapshot.models.values()]
         recorded = (entry.project for entry in snapshot.models.values() if entry.project)
-        owner = model_index.owner_of(snapshot.models)
-        folders = Folders(None, lake.input_path(next(recorded, ".")), owner)
+        project_folder = lake.input_path(next(recorded, "."))
+        folders = Folders(None, project_folder, model_index.owner_of(snapshot.models))
     elif folders.models:
         sources, unreadable = _read_folder(lake, folders.models)
-    else:
-        sources = []
-    snapshot = replace(snapshot, declared={})  # it has only the jobs that count already
+    snapshot = replace(snapshot, declared={})  # it already has only the jobs that count
     if not unreadable and _is_up_to_date(snapshot, sources, folders):
         return snapshot.models
-    with _builder(snapshot, folders, memory, scratch) as builder:
+    with _open_builder(snapshot, folders, memory, scratch) as builder:
         builder.errors |= unreadable
         index = builder.build(sources)
     project = lake.input_name(folders.project)
@@ -340,13 +386,14 @@ def _build(
 def as_views(
     snapshot: Snapshot, folders: Folders, only: str | None = None, memory: int | None = None
 ) -> Iterator[tuple[Connection, model_index.ModelIndex]]:
-    """A connection in which the models, or `only` one, are views over a snapshot.
+    """Yield a connection in which the models are views over a snapshot, and their index.
 
-    Nothing is published. The index has the error of each model that cannot be built.
+    With `only`, these are one model and those that it reads. Nothing is published. The index has
+    the error of each model that cannot be built.
     """
     assert folders.models
     sources, unreadable = _read_folder(snapshot.lake, folders.models)
-    with _builder(replace(snapshot, models={}), folders, memory, None) as builder:
+    with _open_builder(replace(snapshot, models={}), folders, memory, None) as builder:
         builder.errors |= unreadable
         yield builder.connection, builder.build(sources, only)
 
@@ -355,24 +402,30 @@ def as_views(
 def as_view(
     snapshot: Snapshot, folders: Folders, name: str, memory: int | None
 ) -> Iterator[tuple[Connection, dict[str, Model]]]:
-    """A connection in which one model is a view over a snapshot; and all the tables that it has.
+    """Yield a connection in which one model is a view over a snapshot, and all its tables.
 
     Nothing is published. Raises ModelError if the model cannot be built.
     """
     with as_views(snapshot, folders, name, memory) as (connection, index):
-        if name not in index or index[name].error:
-            raise ModelError(index[name].error if name in index else f"{name} has no file")
+        if name not in index:
+            raise ModelError(f"{name} has no file")
+        if index[name].error:
+            raise ModelError(index[name].error)
         yield connection, snapshot.tables(index)
 
 
 def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> ModelChanges:
-    """Make a project's files the lake's models. With no `folders`, it keeps those that it has."""
+    """Make a project's files the lake's models, and return what has changed.
+
+    With no `folders`, the lake keeps the models that it has, and brings them up to date.
+    """
 
     def work() -> ModelChanges:
         with lake.workspace() as scratch, lake.writing(), lake.lock("models"):
             whole = Snapshot.of(lake)
             seen = whole.seen_by(folders.owner) if folders else whole.for_models
-            before, after = whole.models, _build(seen, folders, memory, scratch)
+            before = whole.models
+            after = _build(seen, folders, memory, scratch)
             if after != before:
                 model_index.write_index(lake, after, scratch)
                 catalog.refresh(lake, machine.memory_for_data(memory))
@@ -391,28 +444,32 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
 def preview(
     snapshot: Snapshot, folders: Folders | None, changing: Collection[str]
 ) -> tuple[ModelChanges, model_index.ModelIndex, set[str]]:
-    """What `publish` would do after new runs of the `changing` pipelines. Nothing is written.
+    """Say what `publish` would do after new runs of the `changing` pipelines, and write nothing.
 
-    Also gives the models as they would be, and the tables whose rows may change by those runs.
+    Returns the changes, the models as they would be, and the tables whose rows those runs may
+    change.
     """
-    after = _build(snapshot, folders, None, None)
+    after = _build(snapshot, folders, memory=None, scratch=None)
     changes = _changes(snapshot.models, after)
     # Any new run changes the lake's own tables too.
     schemas = {*changing, LAKE_SCHEMA} if changing else set()
-    touched = {name for name, table in snapshot.tables({}).items() if table.schema in schemas}
+    changing_tables = {
+        name for name, table in snapshot.tables({}).items() if table.schema in schemas
+    }
     for name, entry in after.items():
-        if entry.model and not entry.error and touched.intersection(entry.model.reads):
-            touched.add(name)
+        if entry.model and not entry.error and changing_tables.intersection(entry.model.reads):
+            changing_tables.add(name)
             if entry.part:
                 changes.done.setdefault(name, "rebuilt")
-    return changes, after, touched
+    return changes, after, changing_tables
 
 
 def follow_runs(lake: Lake, memory: int | None = None) -> None:
     """Rebuild the stored models that new runs have outdated, for a command with no project."""
     if not any(entry.part for entry in model_index.read_index(lake).values()):
         return
-    # Only then, because a model that reads a file or the time would differ from its export.
+    # Only if one is outdated, since a model that reads a file or the time would be built anew,
+    # and then differ from its export.
     if Snapshot.of(lake).outdated_models():
         for error in publish(lake, None, memory).errors.values():
             log.warning("%s", error)

@@ -1,4 +1,8 @@
-"""A project's own checks, over any tables and models. One that fails holds the export back."""
+"""A project's own checks, over any tables and models. One that fails holds the export back.
+
+A *check* is a SQL file that selects offending rows. It fails if there are any, unless it is set
+only to warn.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -18,11 +22,14 @@ from gridlake.spec.model import LAKE_SCHEMA
 
 @dataclass
 class CheckReport(StageResult):
+    """How the project's checks went, and what they read."""
+
     results: str  # the `Snapshot.results` that were checked
-    reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # by every check's name
+    reads: dict[str, tuple[str, ...]] = field(default_factory=dict)  # each check's tables
 
 
-def by_name(project: Project, lake: Lake) -> dict[str, Path]:
+def paths_by_name(project: Project, lake: Lake) -> dict[str, Path]:
+    """Return each check's file by its name, which is its stem, or its path if two share a stem."""
     stems = Counter(path.stem for path in project.checks)
     return {
         path.stem if stems[path.stem] == 1 else lake.input_name(path): path
@@ -31,6 +38,7 @@ def by_name(project: Project, lake: Lake) -> dict[str, Path]:
 
 
 def run_checks(project: Project, lake: Lake) -> CheckReport:
+    """Run every check over the project's view of the lake. One that fails stops no other."""
     assert project.config
     folder = project.config.parent
     memory = machine.memory_for_data(project.memory)
@@ -38,25 +46,25 @@ def run_checks(project: Project, lake: Lake) -> CheckReport:
         lake, project.owner, memory, file_search_path=str(folder)
     )
     lock_settings(connection)
-    tables, checked = snapshot.tables(), CheckReport(snapshot.results)
+    tables = snapshot.tables()
+    report = CheckReport(snapshot.results)
     with connection:
-        for name, path in by_name(project, lake).items():
-            checked.reads[name] = ()
+        for name, path in paths_by_name(project, lake).items():
+            report.reads[name] = ()
             try:
                 file = loader.read(LAKE_SCHEMA, path, lake.input_name(path))
                 check = loader.parse_check(connection, file, [*tables, *snapshot.models], folder)
-                checked.reads[name] = check.reads
-                read = lineage.upstream(
-                    tables, [tables[each] for each in check.reads if each in tables]
-                )
-                verify.require_undamaged(lake, snapshot.current, snapshot.models, read)
+                report.reads[name] = check.reads
+                read = [tables[table] for table in check.reads if table in tables]
+                upstream = lineage.upstream(tables, read)
+                verify.require_undamaged(lake, snapshot.current, snapshot.models, upstream)
                 with querying(connection), showing_progress(f"the check {name}", connection):
                     rows = failing_rows(connection, check, hidden=["run_id"])
             except GridlakeError as error:
-                checked.errors[name] = CheckError(f"the check {name} could not be run: {error}")
+                report.errors[name] = CheckError(f"the check {name} could not be run: {error}")
                 continue
             if rows and check.only_warns:
-                checked.notes.append(f"the check {name} warns ({rows})")
+                report.notes.append(f"the check {name} warns ({rows})")
             elif rows:
-                checked.errors[name] = CheckError(f"the check {name} failed ({rows})")
-    return checked
+                report.errors[name] = CheckError(f"the check {name} failed ({rows})")
+    return report

@@ -1,6 +1,11 @@
-"""Recording how each stage of a project's run went: for `health`, and for the alerts."""
+"""Recording how each stage of a project's run went: for the view `health`, and for the alerts.
 
-from collections.abc import Iterator, Mapping, Sequence
+The lake has a health *record* for each job, model, check and export, and one for a config that
+`serve` cannot load. A record's *owner* is the config or flow that it belongs to. A one-off command
+has no owner, and records little more than when it ran.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,79 +36,104 @@ from gridlake.spec.model import PROJECT_SCHEMA
 
 
 class Recorder:
+    """Writes the health records of one run of a project, and gathers failures for the alerts."""
+
     def __init__(self, project: Project) -> None:
         self.project = project
         self.lake = Lake(project.lake)
         self.failures: dict[str, alerts.Failures] = {}  # by the subjects of the alerts
         self.errors: list[GridlakeError] = []  # all but those of single inputs
-        self.has_changed = False  # in more than its times
+        self.has_changed = False  # whether the lake's health has, in more than its times
         self.owner = project.owner
 
     @contextmanager
-    def _records(self) -> Iterator[Records]:
-        def timeless(records: Records) -> list[Record]:
+    def _editing_records(self) -> Iterator[Records]:
+        """Yield the lake's health records to be edited, and note whether they change."""
+
+        def without_times(records: Records) -> list[Record]:
             return [
-                replace(each, checked_at=None, began=None)
-                for each in records.values()
-                if each.owner
+                replace(record, checked_at=None, began=None)
+                for record in records.values()
+                if record.owner
             ]
 
         with health.changing(self.lake) as records:
-            before = timeless(records)
+            before = without_times(records)
             yield records
-            self.has_changed |= timeless(records) != before
+            self.has_changed |= without_times(records) != before
 
-    def _record(self, records: Records, kind: Kind, name: str) -> Record:
+    def _record_of(self, records: Records, kind: Kind, name: str) -> Record:
+        """Return the record of a kind and a name, which is added if there is none."""
         return records.setdefault(health.key_of(kind, name), Record(kind, name, declared_at=now()))
 
-    def _attempted(self, records: Records, kind: Kind, name: str, error: str | None) -> Record:
-        record = self._record(records, kind, name)
+    def _record_attempt(self, records: Records, kind: Kind, name: str, error: str | None) -> Record:
+        """Note that something has just been attempted, with any error, and return its record."""
+        record = self._record_of(records, kind, name)
         record.checked_at = now()
         if self.owner:  # nothing would ever clear the error of a one-off command
-            record.owner, record.began, record.stale = record.owner or self.owner, None, None
-            record.error = error and without_credentials(error)
+            record.owner = record.owner or self.owner
+            record.began = None
+            record.stale = None
+            record.error = without_credentials(error) if error else error
         return record
 
     def _export_name(self) -> str | None:
         export = self.project.export
         return destination_of(self.lake, export.to).name if export else None
 
-    def _begin(self, records: Records, workspace: str) -> None:
+    def _mark_as_begun(self, records: Records, workspace: str) -> None:
         """Mark all that a run is to do, so that whatever a kill cuts off shows as stale."""
-        project, export = self.project, self._export_name()
+        project = self.project
+        export = self._export_name()
         for job in project.jobs:
-            record = self._record(records, "job", job.name)
-            record.owner, record.began = self.owner, workspace
+            record = self._record_of(records, "job", job.name)
+            record.owner = self.owner
+            record.began = workspace
         for record in records.values():
             if record.kind == "model":
                 record.began = workspace if project.models else None
         for name in models.names_in(project.models):
-            self._record(records, "model", f"{PROJECT_SCHEMA}.{name}").began = workspace
-        for name in project_checks.by_name(project, self.lake):
-            record = self._record(records, "check", name)
-            record.owner, record.began = self.owner, workspace
+            self._record_of(records, "model", f"{PROJECT_SCHEMA}.{name}").began = workspace
+        for name in project_checks.paths_by_name(project, self.lake):
+            record = self._record_of(records, "check", name)
+            record.owner = self.owner
+            record.began = workspace
         if export:
-            self._record(records, "export", export).began = workspace
+            self._record_of(records, "export", export).began = workspace
 
     def _drop_what_has_gone(self, records: Records) -> None:
         """Drop what this project no longer has, and all of a config that no longer has a job."""
-        project, export = self.project, self._export_name()
+        export = self._export_name()
         configs = {declared.config for declared in self.lake.ledger().declared.values()}
         for key, record in list(records.items()):
-            if record.owner != self.owner:
-                is_of_a_config = record.owner and not record.owner.startswith(FLOW)
-                is_gone = bool(project.config and is_of_a_config and record.owner not in configs)
-                is_gone &= record.kind != "job" or record.name not in project.config_jobs
+            if record.owner == self.owner:
+                is_gone = self._has_left_the_project(record, export)
             else:
-                is_gone = {
-                    "job": bool(project.config) and record.name not in project.config_jobs,
-                    "model": False,
-                    "check": not project.checks,
-                    "export": record.name != export,
-                    "config": record.kind == "config" and not self._is_served(),
-                }[record.kind]
+                is_gone = self._is_orphaned(record, configs)
             if is_gone:
                 del records[key]
+
+    def _has_left_the_project(self, record: Record, export: str | None) -> bool:
+        """Whether one of this project's records is about something that it no longer has."""
+        project = self.project
+        if record.kind == "job":
+            return bool(project.config) and record.name not in project.config_jobs
+        if record.kind == "check":
+            return not project.checks
+        if record.kind == "export":
+            return record.name != export
+        if record.kind == "config":
+            return not self._is_served()
+        return False  # the models' records are renewed when they are published
+
+    def _is_orphaned(self, record: Record, configs: Collection[str]) -> bool:
+        """Whether a record is of another config, which is not among the `configs` with jobs."""
+        if not self.project.config:
+            return False
+        if not record.owner or record.owner.startswith(FLOW) or record.owner in configs:
+            return False
+        is_taken_over = record.kind == "job" and record.name in self.project.config_jobs
+        return not is_taken_over
 
     def declare(self, workspace: Path | None = None) -> None:
         """Record what the project consists of, and drop what it no longer has.
@@ -111,54 +141,66 @@ class Recorder:
         A run gives a `workspace`, which it holds until it ends.
         """
         project = self.project
-        for pipeline in {job.pipeline.name: job.pipeline for job in project.all_jobs}.values():
+        pipelines = {job.pipeline.name: job.pipeline for job in project.all_jobs}
+        for pipeline in pipelines.values():
             definitions.keep(self.lake, pipeline)
         if self.owner is None:
             return
-        if project.declaring(declared := self.lake.ledger().declared) != declared:
+        declared = self.lake.ledger().declared
+        if project.updated_declarations(declared) != declared:
             with self.lake.editing_ledger() as ledger:
-                ledger.declared = project.declaring(ledger.declared)
+                ledger.declared = project.updated_declarations(ledger.declared)
             self.has_changed = True
-        job_inputs.settle_left_jobs(self.lake)
-        with self._records() as records:
+        job_inputs.tidy_left_jobs(self.lake)
+        with self._editing_records() as records:
             self._drop_what_has_gone(records)
-            for name, own in project.config_jobs.items():
-                record = self._record(records, "job", name)
-                record.owner, record.version = self.owner, own.version
-                record.after, record.is_scheduled = list(own.after), own.schedule.is_set
+            for name, config_job in project.config_jobs.items():
+                record = self._record_of(records, "job", name)
+                record.owner = self.owner
+                record.version = config_job.version
+                record.after = list(config_job.after)
+                record.is_scheduled = config_job.schedule.is_set
             if export := self._export_name():
-                self._record(records, "export", export).owner = self.owner
+                self._record_of(records, "export", export).owner = self.owner
             if workspace:
-                self._begin(records, workspace.name)
+                self._mark_as_begun(records, workspace.name)
 
     def _is_served(self) -> bool:
+        """Whether a `serve` is running on the lake."""
         with self.lake.lock("serve", wait=False) as is_idle:
             return not is_idle
 
     def config(self, error: object | None) -> None:
         """Record why `serve` cannot take up the config, or that it has."""
         assert self.owner
-        with suppress(LakeError), self._records() as records:
+        with suppress(LakeError), self._editing_records() as records:
             if error:
-                self._attempted(records, "config", self.owner, str(error))
+                self._record_attempt(records, "config", self.owner, str(error))
             else:
                 records.pop(health.key_of("config", self.owner), None)
         self.failures["the config"] = {"": str(error)} if error else {}
 
     def parents_of(self, job: Job) -> str | None:
-        """A name for the runs whose rows a job is about to take, if it takes a model's."""
+        """Return a digest of the current runs of the jobs that a job follows.
+
+        It is None unless the job takes a model's rows.
+        """
         if not job.model:
             return None
-        parents = {self.project.config_jobs[name].key for name in job.after}
+        parents = self.project.parent_keys(job)
         states = index.states(History(self.lake))
         return health.state_of(state for state in states if state.job_key in parents)
 
     def job(
         self, job: Job, outcomes: list[Outcome], parents: str | None, stale: Sequence[str]
     ) -> None:
-        """Record a job's attempt. `stale` are the reasons why that has left it out of date."""
+        """Record how a job went.
+
+        `parents` is what `parents_of` gave before it ran, and `stale` are the reasons why it is
+        still out of date.
+        """
         why_stale = first_of(stale)
-        self.failures |= alerts.of_job(job.name, outcomes, why_stale)
+        self.failures |= alerts.job_failures(job.name, outcomes, why_stale)
         # A failure that has left a run shows through its input, for as long as that is failing.
         unrecorded = [
             outcome.error
@@ -166,62 +208,77 @@ class Recorder:
             if isinstance(outcome, Failure) and outcome.run_id is None
             if not isinstance(outcome.error, NoInputError | InputBusyError)
         ]
-        with self._records() as records:
-            record = self._attempted(records, "job", job.name, first_of(unrecorded))
+        with self._editing_records() as records:
+            record = self._record_attempt(records, "job", job.name, first_of(unrecorded))
             if self.owner:
-                record.stale, record.followed = why_stale, parents
+                record.stale = why_stale
+                record.followed = parents
             if self.project.config:
                 record.attempted_version = job.version
 
-    def _stage(self, subject: str, errors: Mapping[str, GridlakeError]) -> None:
+    def _note_errors(self, subject: str, errors: Mapping[str, GridlakeError]) -> None:
         self.errors += errors.values()
-        self.failures[subject] = alerts.of_errors(errors)
+        self.failures[subject] = {name: str(error) for name, error in errors.items()}
 
     def models(self, errors: Mapping[str, GridlakeError]) -> None:
-        """Their errors are in the lake's index of models, so only the time is recorded here."""
-        self._stage("models", errors)
-        with self._records() as records:
-            for key in [key for key, each in records.items() if each.kind == "model"]:
-                del records[key]
-            for name in model_index.read_index(self.lake):
-                self._record(records, "model", name).checked_at = now()
+        """Record that the models have been published, and note their errors for the alerts.
 
-    def checks(self, checked: CheckReport) -> None:
-        self._stage("checks", checked.errors)
-        with self._records() as records:
-            for key, each in list(records.items()):
-                is_own_check = each.kind == "check" and each.owner == self.owner
-                if is_own_check and each.name not in checked.reads:
+        The records get only the time, since the errors are in the lake's index of models.
+        """
+        self._note_errors("models", errors)
+        with self._editing_records() as records:
+            for key, record in list(records.items()):
+                if record.kind == "model":
                     del records[key]
-            for name, reads in checked.reads.items():
-                error = str(checked.errors[name]) if name in checked.errors else None
-                self._attempted(records, "check", name, error).tables = dict.fromkeys(reads, "")
+            for name in model_index.read_index(self.lake):
+                self._record_of(records, "model", name).checked_at = now()
 
-    def export(self, exported: ExportReport) -> None:
-        self._stage("export", exported.errors)
-        with self._records() as records:
-            error = first_of(list(exported.errors.values()))
-            record = self._attempted(records, "export", self._export_name() or "", error)
-            record.tables, record.altered = exported.versions, None
+    def checks(self, report: CheckReport) -> None:
+        """Record how each of the project's checks went, and drop those that it no longer has."""
+        self._note_errors("checks", report.errors)
+        with self._editing_records() as records:
+            for key, record in list(records.items()):
+                is_own_check = record.kind == "check" and record.owner == self.owner
+                if is_own_check and record.name not in report.reads:
+                    del records[key]
+            for name, reads in report.reads.items():
+                error = str(report.errors[name]) if name in report.errors else None
+                record = self._record_attempt(records, "check", name, error)
+                record.tables = dict.fromkeys(reads, "")
+
+    def export(self, report: ExportReport) -> None:
+        """Record how the export went, and the versions of the tables that it now holds."""
+        self._note_errors("export", report.errors)
+        with self._editing_records() as records:
+            error = first_of(list(report.errors.values()))
+            record = self._record_attempt(records, "export", self._export_name() or "", error)
+            record.tables = report.versions
+            record.altered = None
 
     def export_left_out(self, obstacle: str | None = None) -> None:
-        # Any other job that the export waits for will run, or sends an alert of its own.
+        """Record that this run has not updated the export. An `obstacle` says why that waits."""
+        # Only a job that has left the config with inputs calls for an alert. Any other job that
+        # the export waits for will run, or sends an alert of its own.
         if obstacle and health.left_with_inputs(Snapshot.of(self.lake).health, self.owner):
             self.failures["export"] = {"": f"it waits, because {obstacle}"}
-        with self._records() as records:
-            self._record(records, "export", self._export_name() or "").began = None
+        with self._editing_records() as records:
+            self._record_of(records, "export", self._export_name() or "").began = None
 
     def stopped(self, jobs: Sequence[str], cause: object) -> None:
+        """Record that some jobs have failed as a whole, for one `cause`."""
         for job in jobs:
-            self.failures |= alerts.of_stopped_job(job, cause)
+            self.failures |= alerts.stopped_job_failures(job, cause)
         if self.owner and self.lake.ledger_bytes():
-            with suppress(LakeError), self._records() as records:  # the lake may be what failed
+            with (
+                suppress(LakeError),
+                self._editing_records() as records,
+            ):  # the lake may be what failed
                 for job in jobs:
-                    record = self._attempted(records, "job", job, str(cause))
+                    record = self._record_attempt(records, "job", job, str(cause))
                     record.attempted_version = record.version
 
     def finish(self) -> list[str]:
-        """Show the new health in the catalog, and send the alerts. Gives warnings about those."""
+        """Show the new health in the catalog and send the alerts. Returns warnings about those."""
         if self.has_changed:
             with suppress(LakeError):  # the next query rebuilds it
                 catalog.refresh(self.lake, machine.memory_for_data(self.project.memory))
@@ -229,10 +286,14 @@ class Recorder:
 
 
 def record_stop(project: Project, names: Sequence[str], cause: object) -> list[str]:
-    """For jobs or matrices that could not start, or whose process was killed."""
+    """Record that some jobs or matrices could not start or were killed, and send the alerts.
+
+    Returns a warning for each alert that could not be sent.
+    """
     recorder = Recorder(project)
     records = health.read(recorder.lake).values()
-    known = [each.name for each in records if each.kind == "job"]
+    known_jobs = [record.name for record in records if record.kind == "job"]
     for name in names:
-        recorder.stopped([job for job in known if is_job_named(job, name)] or [name], cause)
+        jobs = [job for job in known_jobs if is_job_named(job, name)]
+        recorder.stopped(jobs or [name], cause)
     return recorder.finish()
