@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 _WIDEST_CELL = 200
+_FEW_PATHS = 8  # up to this many, a plain list is quicker to bind
 _EMOJI_JOINER = "\u200d"
 # A lone @, - or + is no formula, nor is a signed number; and grids are full of both.
 FORMULA = r"'*[=+\-@\t\r][\s\S]+"
@@ -33,13 +34,15 @@ def identifier(name: str) -> str:
 def path_list(paths: list[str]) -> str:
     """A SQL list of files. Below the folder that they share, their names hold no wildcard."""
     folder = os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))]) + "/"
-    # One string is far quicker to parse and to store than thousands. No path holds two slashes.
-    names = "//".join(path.removeprefix(folder) for path in paths)
+    names = [path.removeprefix(folder) for path in paths]
     # DuckDB takes every path as a pattern, so p[1] would read p1. But no pattern can match a name
     # with a backslash, and DuckDB then tries the path as it stands.
     if "\\" not in folder:
         folder = glob.escape(folder)
-    return f"[{literal(folder)} || name for name in string_split({literal(names)}, '//')]"
+    if len(names) <= _FEW_PATHS:
+        return f"[{', '.join(literal(folder + name) for name in names)}]"
+    # One string is far quicker to parse and to store than thousands. No path holds two slashes.
+    return f"[{literal(folder)} || name for name in string_split({literal('//'.join(names))}, '//')]"
 
 
 def printable(text: str, lines: bool = False) -> str:
