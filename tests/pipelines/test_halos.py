@@ -22,7 +22,6 @@ QUERIES = {
     "of a call": NEARBY.format("(select row, col, region as value from regions.labels(cells))"),
     "with a kernel": "select cells.row + kernel.row as row, cells.col, count(*) as votes "
     "from cells, kernel group by all",
-    "with no row": "select nullif(row, 0) as row, count(value) as cells from cells group by all",
 }
 FILES = {
     "parameters.sql": "create table parameters (reach integer default 2)",
@@ -54,6 +53,14 @@ def test_bands_give_the_rows_of_the_whole(text):
         result, banded = found_by(f"-- halo: reach\n{text}", band_rows=band_rows, audit=bands == 3)
         assert manifest_of(result)["work"]["found/bands"] == bands
         assert_frame_equal(banded, whole, check_row_order=False)
+
+
+@pytest.mark.parametrize("null_row", [0, 7])
+def test_a_null_row_is_refused_in_any_band(null_row):
+    text = f"select nullif(row, {null_row}) as row, count(value) as cells from cells group by all"
+    assert found_by(text)[1].height == 13
+    with pytest.raises(gridlake.ModelError, match="it gives a null `row`"):
+        found_by(f"-- halo: 1\n{text}", band_rows=5)
 
 
 def test_a_loop_runs_in_each_band():

@@ -55,10 +55,9 @@ class _BandedQuery:
         return first, last
 
     def _own_rows(self, band: Band, rows: str) -> str:
-        """Narrow the query `rows` to a band. The first band also takes rows whose `row` is null."""
+        """Narrow the query `rows` to a band. Those whose `row` is null stay, to be refused."""
         first, last = self._row_range(band)
-        has_no_row = "" if band.top else ' or "row" is null'
-        return f'(from ({rows}\n) where "row" between {first} and {last}{has_no_row})'
+        return f'(from ({rows}\n) where "row" between {first} and {last} or "row" is null)'
 
     @contextmanager
     def _prepared(self, band: Band) -> Iterator[tuple[Connection, str]]:
@@ -90,6 +89,11 @@ class _BandedQuery:
         """Compute a band's rows, and write them as one part."""
         with self._prepared(band) as (connection, rows):
             frame = pl.concat(querying.read_in_parts(self.run, self.table, connection, rows))
+        if frame.rename(str.lower)["row"].has_nulls():
+            raise ModelError(
+                f"{self.table.path}: it gives a null `row`, which lies in no band; "
+                "leave such rows out, or take out the halo"
+            )
         self.run.write(self.table.name, frame, band.number)
 
     def first_differing_row(self, band: Band) -> int | None:
