@@ -6,6 +6,7 @@ import io
 import numpy as np
 import polars as pl
 import pytest
+from reading import read, read_as_told
 from support import cli, grid_text, manifest_of, random_grid, rows_of, solve, write
 
 import gridlake
@@ -267,3 +268,16 @@ def test_our_own_exports_read_back():
 def test_limits(content, limits, flag):
     with pytest.raises(gridlake.InputError, match=f"raise {flag}"):
         solve("regions", content, **limits)
+
+
+@pytest.mark.parametrize("cells", [["121", "221", "111"], ["ABA", "BBA", "AAA"]])
+def test_named_rows_and_columns_around_an_empty_corner(cells):
+    names = ("north", "middle", "south")
+    lines = [
+        ",west,centre,east",
+        *(",".join([name, *row]) for name, row in zip(names, cells, strict=True)),
+    ]
+    content = "\n".join(lines) + "\n"
+    with pytest.raises(gridlake.InputError, match="--header"):
+        read(content)
+    assert read_as_told(content)[0] == list(map(list, cells))

@@ -42,7 +42,9 @@ def path_list(paths: list[str]) -> str:
     if len(names) <= _FEW_PATHS:
         return f"[{', '.join(literal(folder + name) for name in names)}]"
     # One string is far quicker to parse and to store than thousands. No path holds two slashes.
-    return f"[{literal(folder)} || name for name in string_split({literal('//'.join(names))}, '//')]"
+    return (
+        f"[{literal(folder)} || name for name in string_split({literal('//'.join(names))}, '//')]"
+    )
 
 
 def printable(text: str, lines: bool = False) -> str:

@@ -37,6 +37,13 @@ def _are_names(cells: Sequence[str]) -> bool:
     return not is_number and len(set(cells)) == len(cells)
 
 
+def _without_corner(rows: Rows) -> Sequence[str]:
+    """The first row, without the empty cell that stands above a column of row names."""
+    first = rows[0]
+    has_row_names = len(rows) > 2 and _are_names([row[0] for row in rows[1:]])
+    return first[1:] if first[0] == "" and has_row_names else first
+
+
 def _counts_up(cells: Sequence[str], prefix: str = "") -> bool:
     """Whether the cells are 0, 1, 2... or 1, 2, 3..., each after the same prefix."""
     start = 0 if cells and cells[0] == f"{prefix}0" else 1
@@ -74,7 +81,7 @@ def _may_be_labels(rows: Rows) -> bool:
     # The first cell may be a corner, with labels below it as well as beside it.
     axis, has_corner = first[1:], not NUMBER.fullmatch(first[0])
     body = {cell for row in others for cell in row[1:]}
-    if len(first) > 2 and _are_names(first) and are_numbers(body):
+    if len(first) > 2 and _are_names(_without_corner(rows)) and are_numbers(body):
         return True
     if not _steps_evenly(axis) or all(map(_steps_evenly, others)):
         return False
@@ -86,7 +93,7 @@ def _may_be_labels(rows: Rows) -> bool:
 
 def _may_be_names(rows: Rows) -> bool:
     """Whether the first row has words that recur nowhere, over values that repeat."""
-    first, below = rows[0], [cell for row in rows[1:] for cell in row if cell]
+    first, below = _without_corner(rows), [cell for row in rows[1:] for cell in row if cell]
     values = set(below)
     are_words = _are_names(first) and all(any(map(str.isalpha, cell)) for cell in first)
     are_letters = all(len(cell) == 1 for cell in (*first, *values))
