@@ -27,11 +27,14 @@ Batch = list[Attempt]
 Prepare = Callable[[Batch, "Executor"], Batch]
 
 _BATCH_SIZE = 64
-_WORTH_HELPERS = 100  # runs; a process takes as long to start as thirty of them take to run
+# From this many runs on, helper processes pay. One takes as long to start as thirty runs take.
+_WORTH_HELPERS = 100
 
 
 @dataclass
 class Executor:
+    """Does jobs, stages, steps and bands in this process, and tells an observer how they go."""
+
     observer: Observer = field(default_factory=Observer)
 
     def job(
@@ -72,7 +75,8 @@ class Executor:
         """Cut some attempts into batches, and prepare several at once. Gives them in order."""
         if not attempts:
             return
-        at_once, cores = min(self._concurrency(), len(attempts)), machine.cores()
+        cores = machine.cores()
+        at_once = min(self._concurrency(), len(attempts))
         for attempt in attempts:
             memory = attempt.run.memory // min(at_once, cores)
             attempt.run = replace(attempt.run, memory=memory, threads=max(1, cores // at_once))
@@ -97,10 +101,11 @@ class Executor:
     def _place(
         self, prepare: Prepare, batches: list[Batch], stack: ExitStack
     ) -> Callable[[Batch], Batch]:
-        """A function that prepares a batch: in its own thread, or for many runs in a helper."""
-        cores, first = machine.cores(), batches[0]
-        are_many = len(first) > 1 and sum(map(len, batches)) >= _WORTH_HELPERS
-        if cores == 1 or not are_many or first[0].run.memory <= 2 * machine.LEAST_MEMORY:
+        """Return a function that prepares a batch: in its thread, or in a helper process."""
+        cores = machine.cores()
+        are_many = len(batches[0]) > 1 and sum(map(len, batches)) >= _WORTH_HELPERS
+        has_memory = batches[0][0].run.memory > 2 * machine.LEAST_MEMORY
+        if cores == 1 or not are_many or not has_memory:
             return lambda batch: prepare(batch, self)
         idle: SimpleQueue[Helper] = SimpleQueue()
         for _ in range(min(cores, len(batches))):

@@ -21,6 +21,8 @@ Value = TypeVar("Value")
 
 
 class Helper:
+    """A Python process that calls the functions that it is sent, one at a time."""
+
     def __init__(self) -> None:
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
@@ -31,7 +33,7 @@ class Helper:
         )
 
     def call(self, work: Callable[[], Value]) -> Value | None:
-        """None if the process has died."""
+        """Call `work` in the process and return its result, or None if the process has died."""
         assert self.process.stdin and self.process.stdout
         with suppress(OSError, EOFError, pickle.UnpicklingError), on_interrupt(self.process.kill):
             pickle.dump(work, self.process.stdin)

@@ -32,7 +32,7 @@ _AT_THE_SPILL_LIMIT = re.compile(r"Out of Memory Error: failed to offload .*?/(.
 
 
 def spill_folder(parent: Path | None = None) -> str:
-    """A new name, for DuckDB to make when it first spills."""
+    """Return a new folder's path, which DuckDB makes when it first spills."""
     return os.path.join(parent or tempfile.gettempdir(), f"gridlake-{os.urandom(8).hex()}")
 
 
@@ -64,9 +64,9 @@ def _explaining_the_spill_limit() -> Iterator[None]:
 
 
 def new_connection(memory: int | None = None, **settings: str | int) -> Connection:
-    """An in-memory DuckDB in UTC that downloads nothing, and spills not into the working folder.
+    """Open an in-memory DuckDB in UTC, which downloads nothing and spills to a temporary folder.
 
-    `memory` is the bytes that there are for data.
+    `memory` is the number of bytes that may be used for data.
     """
     spill = str(settings.setdefault("temp_directory", spill_folder()))
     threads = int(settings.get("threads", machine.cores()))
@@ -89,7 +89,7 @@ def use_schema(connection: Connection, schema: str) -> None:
 
 
 def closed_connection(schema: str) -> Connection:
-    """One that can reach no file, for a user's `create table`, which is run as it is written."""
+    """Open a DuckDB that can reach no file, for a user's `create table`, which runs as written."""
     connection = new_connection()
     connection.execute("set enable_external_access = false; set python_enable_replacements = false")
     use_schema(connection, schema)
@@ -97,7 +97,7 @@ def closed_connection(schema: str) -> Connection:
 
 
 def lock_settings(connection: Connection) -> None:
-    """Prepare for users' SQL: a setting could send logs, profiles or spilled rows to any path."""
+    """Lock a connection's settings, by which users' SQL could write logs or rows to any path."""
     # Otherwise a misspelt table could be read from a Python variable of that name.
     connection.execute("set python_enable_replacements = false; set lock_configuration = true")
 
@@ -162,7 +162,7 @@ def _start() -> _Kept:
 
 
 def start_early() -> None:
-    """Have one start while the rest is imported. That takes a tenth off a small command."""
+    """Start a connection while the rest is imported. That takes a tenth off a small command."""
     background = ThreadPoolExecutor(1)
     _idle[os.getpid()].append(background.submit(_start))
     background.shutdown(wait=False)
@@ -180,7 +180,7 @@ def _take() -> _Kept:
 def borrowed(
     scratch: Path | None = None, memory: int | None = None, threads: int | None = None
 ) -> Iterator[Connection]:
-    """A connection that spills below `scratch`. `memory` is the bytes that there are for data."""
+    """Lend a connection that spills below `scratch`, and may use `memory` bytes for data."""
     kept, spill = _take(), spill_folder(scratch)
     connection, threads = kept.connection, threads or machine.cores()
     connection.execute(
@@ -201,7 +201,7 @@ def borrowed(
 
 
 def close_spares() -> None:
-    """Many threads at once have needed as many. Two are enough to keep."""
+    """Close all idle connections but two. There is one for each thread that has needed one."""
     idle = _idle[os.getpid()]
     with suppress(IndexError):  # another thread has just taken them
         while len(idle) > 2:

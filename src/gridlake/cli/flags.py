@@ -20,7 +20,7 @@ _GROUPS = {
     "planar all_classes blank free card",
     "What is run and kept": "debug force audit checks store timeout settle on_missing retain",
     "How it is run": "engine memory band_rows prefect dask dask_timeout",
-    "Limits on an input": " ".join(each.name for each in Limits.declared()),
+    "Limits on an input": " ".join(limit.name for limit in Limits.declared()),
 }
 
 
@@ -28,8 +28,8 @@ class StrictCommand(click.Command):
     """Groups its flags, and refuses one that is given twice, of which click would keep the last."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        flags = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
-        shown = {each.name: each.get_help_record(ctx) for each in flags}
+        flags = (flag for flag in self.get_params(ctx) if isinstance(flag, click.Option))
+        shown = {flag.name: flag.get_help_record(ctx) for flag in flags}
         # A command with few flags needs no groups.
         groups = dict(_GROUPS) if len(shown) > 12 else {}
         if "zones" not in shown:  # then a radius is not that of a site
@@ -41,7 +41,7 @@ class StrictCommand(click.Command):
         for title, records in {"Options": list(shown.values()), **sections}.items():
             if any(records):
                 with formatter.section(title):
-                    formatter.write_dl([each for each in records if each])
+                    formatter.write_dl([record for record in records if record])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         _, _, given = self.make_parser(ctx).parse_args(list(args))

@@ -1,9 +1,12 @@
-"""Looking for failing rows in one run, with the built-in audits and a job's own checks."""
+"""Looking for failing rows in one run.
+
+An *audit* is a query in a pipeline's folder, and a *check* is one that a job names. Both give the
+rows that are wrong, and a run that has any is not published.
+"""
 
 import json
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
@@ -28,18 +31,18 @@ _MOST_BITS = 1_000_000_000  # that DuckDB puts in one bitstring
 
 
 def load(pipeline: Pipeline, patterns: Sequence[str], project: Path | None) -> tuple[Check, ...]:
-    """A job's checks. Raises ModelError if one cannot be run."""
+    """Read the checks that a job's patterns name. Raises ModelError if one cannot be run."""
     if not patterns:
         return ()
     with borrowed() as connection:
-        found = loader.checks_of_job(connection, pipeline, patterns, project)
+        checks = loader.checks_of_job(connection, pipeline, patterns, project)
         views = views_in(connection, pipeline, [], alone=False)
-        for check in found:  # bound against empty tables, a typo shows before any input is read
+        for check in checks:  # bound against empty tables, a typo shows before any input is read
             if not check.reads_files:
                 views.provide(check.reads)
                 with loader.as_model_errors(check.path):
                     connection.sql(check.query)
-    return found
+    return checks
 
 
 def _fingerprint(check: Check) -> str:
@@ -49,7 +52,10 @@ def _fingerprint(check: Check) -> str:
 def failing_rows(
     connection: Connection, check: Check, hidden: Collection[str] = Stamp._fields
 ) -> str | None:
-    """The count of a check's rows and the first of them, in the same words for the same data."""
+    """Describe a check's rows by their count and the first few. Returns None if it has none.
+
+    The same data always gives the same words, without the `hidden` columns.
+    """
     rows = f"({check.query}\n)"
     first = connection.execute(f"from {rows} limit 1")
     if not first.fetchall():
@@ -69,7 +75,9 @@ def failing_rows(
         for _, *values in sample
     ]
     count = sample[0][0] if sample else 0
-    return f"{counted(count, 'row')}: {'; '.join(shown)}{'; ...' if count > len(shown) else ''}"
+    if count > len(shown):
+        shown.append("...")
+    return f"{counted(count, 'row')}: {'; '.join(shown)}"
 
 
 def can_be_shared(pipeline: Pipeline, query: Check | Model) -> bool:
@@ -79,60 +87,70 @@ def can_be_shared(pipeline: Pipeline, query: Check | Model) -> bool:
 
 
 def audits_of(run: Run) -> list[Check]:
-    """An optional table that the run was not asked for is costly to compute, and is left out."""
+    """Return the audits that a run must pass.
 
-    def is_at_hand(table: Model) -> bool:
+    One that reads only optional tables which the run has not stored is left out, because those
+    are costly to compute.
+    """
+
+    def is_at_hand(name: str) -> bool:
+        table = run.pipeline.table(name)
         return not table.optional or (run.draft / table.name).exists()
 
-    return [
-        each
-        for each in run.pipeline.audits_to_run(run.settings.audit)
-        if not each.reads or any(is_at_hand(run.pipeline.table(name)) for name in each.reads)
-    ]
+    audits = run.pipeline.audits_to_run(run.settings.audit)
+    return [audit for audit in audits if not audit.reads or any(map(is_at_hand, audit.reads))]
 
 
 def _has_each_cell_once(connection: Connection, run: Run, table: Model) -> bool:
     """Whether a table's rows are different cells of the grid. A bit for each needs no sorting."""
-    height, width = replace(run).tables.shape
+    height, width = run.refreshed().tables.shape
     if not height or height * width > _MOST_BITS:
         return False
     is_on_the_grid = f'"row" between 0 and {height - 1} and col between 0 and {width - 1}'
     place = f'case when {is_on_the_grid} then "row"::bigint * {width} + col::bigint end'
     cells = f"bit_count(bitstring_agg({place}, 0, {height * width - 1}))"
-    return connection.execute(f"select {cells} = count(*) from {table.sql_name}").fetchall() == [
-        (True,)
-    ]
+    query = f"select {cells} = count(*) from {table.sql_name}"
+    [(is_each_once,)] = connection.execute(query).fetchall()
+    return bool(is_each_once)
 
 
 def _failing_rows_of_audit(run: Run, views: Views, audit: Check) -> str | None:
     views.provide([*audit.reads, *audit.calls], audit.macros)
-    if audit.is_key_of_cells and _has_each_cell_once(
-        views.connection, run, run.pipeline.table(*audit.reads)
-    ):
-        return None
+    if audit.is_key_of_cells:
+        [name] = audit.reads
+        if _has_each_cell_once(views.connection, run, run.pipeline.table(name)):
+            return None
     return failing_rows(views.connection, audit)
 
 
+def _audit_error(pipeline: Pipeline, audit: Check, rows: str) -> AuditError:
+    failure = f"the audit {audit.name} failed ({rows}), so nothing was published"
+    if pipeline.is_builtin:
+        return AuditError(f"{failure}; this is a fault in gridlake")
+    return AuditError(f"{audit.path}: {failure}")
+
+
 def audit(run: Run) -> ManifestUpdate:
-    """Run the pipeline's audits on the Parquet that a run has written. Warnings are notes."""
-    pipeline, notes = run.pipeline, []
+    """Run the pipeline's audits on the Parquet that a run has written.
 
-    def kind_of_views(each: Check) -> tuple[bool, bool]:
+    Raises AuditError if one finds rows, unless it only warns. Then they become a note.
+    """
+    pipeline = run.pipeline
+    notes = []
+
+    def kind_of_views(check: Check) -> tuple[bool, bool]:
         # DuckDB counts rows fastest by the stored run_id, and joins them fastest by a constant.
-        return not can_be_shared(pipeline, each), each.sees_stamp
+        return not can_be_shared(pipeline, check), check.sees_stamp
 
-    for (alone, stamped), alike in groupby(audits_of(run), kind_of_views):
+    for (alone, stamped), audits in groupby(audits_of(run), kind_of_views):
         with views_of([run], alone, stamped) as views:
-            for each in alike:
-                with naming_file_in_errors(pipeline, each.path):
-                    rows = _failing_rows_of_audit(run, views, each)
-                if rows and each.only_warns:
-                    notes.append(f"the audit {each.name} warns ({rows})")
+            for check in audits:
+                with naming_file_in_errors(pipeline, check.path):
+                    rows = _failing_rows_of_audit(run, views, check)
+                if rows and check.only_warns:
+                    notes.append(f"the audit {check.name} warns ({rows})")
                 elif rows:
-                    failure = f"the audit {each.name} failed ({rows}), so nothing was published"
-                    if pipeline.is_builtin:
-                        raise AuditError(f"{failure}; this is a fault in gridlake")
-                    raise AuditError(f"{each.path}: {failure}")
+                    raise _audit_error(pipeline, check, rows)
     return ManifestUpdate(notes=notes)
 
 
@@ -154,38 +172,45 @@ def _result(views: Views, check: Check) -> str | None:
 
 
 def results_of(views: Views, job_checks: Sequence[Check]) -> CheckResults:
+    """Run some checks on the run that `views` shows."""
     return {_fingerprint(check): _result(views, check) for check in job_checks}
 
 
 def without_results(job_checks: Sequence[Check], results: CheckResults) -> list[Check]:
-    """The checks that are new or changed, and those that depend on files or on the time."""
+    """Return the checks that must run: those that are new or changed, or read files or the time."""
     return [
-        each
-        for each in job_checks
-        if each.reads_files or each.is_volatile or _fingerprint(each) not in results
+        check
+        for check in job_checks
+        if check.reads_files or check.is_volatile or _fingerprint(check) not in results
     ]
 
 
 def enforce(job_checks: Sequence[Check], results: CheckResults) -> list[str]:
-    """Raise CheckError for the checks that found rows. Gives notes for those that only warn."""
-    found = [(check, rows) for check in job_checks if (rows := results[_fingerprint(check)])]
-    errors = [
-        f"the check {check.name} failed ({rows})" for check, rows in found if not check.only_warns
-    ]
+    """Raise CheckError for the checks that found rows. Returns notes for those that only warn."""
+    errors, notes = [], []
+    for check in job_checks:
+        rows = results[_fingerprint(check)]
+        if rows and check.only_warns:
+            notes.append(f"the check {check.name} warns ({rows})")
+        elif rows:
+            errors.append(f"the check {check.name} failed ({rows})")
     if errors:
         raise CheckError(", and ".join(errors))
-    return [f"the check {check.name} warns ({rows})" for check, rows in found]
+    return notes
 
 
 def kept_results(lake: Lake, run: Manifest) -> CheckResults:
-    """Those in a run's manifest, and those of the checks that have come since."""
+    """Return the results in a run's manifest, and those of the checks that have come since."""
     with suppress(OSError, ValueError, TypeError):
         return {**json.loads(lake.check_results_path(run.run_id).read_bytes()), **run.checks}
     return dict(run.checks)
 
 
 def keep_results(lake: Lake, run: Manifest, results: CheckResults, scratch: Path) -> None:
-    """A run never changes, so these go beside it. If they are lost, the checks run again."""
+    """Save the results of checks that came after a run was published.
+
+    A run never changes, so they go beside it. If they are lost, the checks run again.
+    """
     path = lake.check_results_path(run.run_id)
     path.parent.mkdir(exist_ok=True)
     with replacing(path, scratch, durable=False) as draft:

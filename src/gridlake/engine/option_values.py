@@ -1,4 +1,4 @@
-"""The values of the options that a pipeline's parameters.sql declares, held to that table."""
+"""The values of the options that a pipeline's parameters.sql declares, checked by that table."""
 
 import json
 import re
@@ -19,13 +19,13 @@ from gridlake.spec.options import Options
 
 
 def _as_text(value: object) -> str:
-    """As --set would give it, so that an option has one value however it is given."""
+    """Spell a value as --set would, so that an option has one value however it is given."""
     plain = json_values.plain(value)
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
 def _placeholder(connection: Connection, option: Column, value: object) -> str:
-    """SQL for the text of a value. A list or a dict is read as JSON, which also makes a map."""
+    """Return the SQL parameter for a value. A list or a dict is JSON, which also makes a map."""
     is_nested = column_types.members(connection.sqltype(option.type))
     return "?::json" if is_nested and isinstance(value, list | tuple | dict) else "?"
 
@@ -40,37 +40,45 @@ def _fits(connection: Connection, option: Column, placeholder: str, text: str) -
         return False
 
 
+def _insert_row(connection: Connection, pipeline: Pipeline, given: Mapping[str, Any]) -> None:
+    """Insert the options that are given into the table `parameters`, which checks them."""
+    path = pipeline.tables["parameters"].path
+    texts, placeholders = {}, []
+    for option in pipeline.options:
+        if option.name not in given:
+            continue
+        value = given[option.name]
+        text, placeholder = _as_text(value), _placeholder(connection, option, value)
+        if not _fits(connection, option, placeholder, text):
+            raise ModelError(f"{path}: {option.name} must be {option.type}, not {value!r}")
+        texts[option.name] = text
+        placeholders.append(placeholder)
+    row = "default values"
+    if texts:
+        row = f"({', '.join(map(identifier, texts))}) values ({', '.join(placeholders)})"
+    try:
+        connection.execute(f"insert into parameters {row}", list(texts.values()))
+    except duckdb.ConstraintException as error:
+        cause = str(error).removeprefix("Constraint Error: ")
+        if lacking := re.fullmatch(r"NOT NULL constraint failed: parameters\.(.*)", cause):
+            raise ModelError(f"{path}: the option {lacking[1]} needs a value") from error
+        shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
+        raise ModelError(f"{path}: {shown}: {cause}") from error
+
+
 def values_of(
     pipeline: Pipeline, options: Options, given: Mapping[str, Any]
 ) -> tuple[dict[str, pl.Series], dict[str, Any]]:
-    """The value of each option in parameters.sql: for the run's table, and for its manifest.
+    """Return the value of each option in parameters.sql: for the run's table, and for its manifest.
 
-    There are none if they are among the `options` of a built-in's loader.
+    There are none if they are all among the `options` of a built-in's loader.
     """
-    if {each.name for each in pipeline.options} <= vars(options).keys():
+    if all(option.name in vars(options) for option in pipeline.options):
         return {}, {}
     table = pipeline.tables["parameters"]
-    texts = {
-        each.name: _as_text(given[each.name]) for each in pipeline.options if each.name in given
-    }
     with closed_connection(pipeline.name) as connection, as_model_errors(table.path):
         connection.execute(table.text)
-        placeholders = []
-        for option in (option for option in pipeline.options if option.name in texts):
-            placeholders.append(_placeholder(connection, option, given[option.name]))
-            if not _fits(connection, option, placeholders[-1], texts[option.name]):
-                wanted = f"{option.name} must be {option.type}"
-                raise ModelError(f"{table.path}: {wanted}, not {given[option.name]!r}")
-        names, marks = ", ".join(map(identifier, texts)), ", ".join(placeholders)
-        row = f"({names}) values ({marks})" if texts else "default values"
-        try:
-            connection.execute(f"insert into parameters {row}", list(texts.values()))
-        except duckdb.ConstraintException as error:
-            cause = str(error).removeprefix("Constraint Error: ")
-            if lacking := re.fullmatch(r"NOT NULL constraint failed: parameters\.(.*)", cause):
-                raise ModelError(f"{table.path}: the option {lacking[1]} needs a value") from error
-            shown = ", ".join(f"{name}={text}" for name, text in texts.items()) or "its defaults"
-            raise ModelError(f"{table.path}: {shown}: {cause}") from error
+        _insert_row(connection, pipeline, given)
         rows = result_files.with_stand_ins(connection.table("parameters"))
-        as_kept = json_values.only_row(connection, "parameters", pipeline.options)
-        return pl.DataFrame(rows).to_dict(), as_kept
+        for_manifest = json_values.only_row(connection, "parameters", pipeline.options)
+        return pl.DataFrame(rows).to_dict(), for_manifest

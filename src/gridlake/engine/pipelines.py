@@ -1,8 +1,4 @@
-"""Finding a pipeline and the Python that loads its input, and making a job of them.
-
-A built-in may have transforms/<pipeline>/loader.py. Any other pipeline is loaded by grids.py or
-lines.py, and by further_inputs.py.
-"""
+"""Finding a pipeline by its name or its folder, and checking the names that it uses."""
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -42,27 +38,30 @@ _TAKEN_OPTIONS = (
 
 
 def _with_floats(value: Any) -> Any:
-    """A config keeps all the digits of a long number, and gridlake's own options take floats."""
+    """Turn decimals into floats. A config keeps all of a number's digits; our options do not."""
     if isinstance(value, list):
         return list(map(_with_floats, value))
     return float(value) if isinstance(value, Decimal) else value
 
 
 def _figures(summary: Model, /, **figures: Any) -> Figures:
-    """A user's summary from a manifest, which has text for a decimal, NaN and an infinity."""
+    """Make a user's summary from a manifest, which has text for a decimal, NaN and an infinity."""
     for column in summary.own_columns:
         if column.type not in ("varchar", "integer", "bigint", "boolean"):
-            figures[column.name] = json_values.typed(figures[column.name], _parsed(column.type))
+            figures[column.name] = json_values.typed(
+                figures[column.name], _duckdb_type(column.type)
+            )
     return Figures(**figures)
 
 
 @cache
-def _parsed(kind: str) -> DuckDBPyType:
+def _duckdb_type(kind: str) -> DuckDBPyType:
     with borrowed() as connection:
         return connection.sqltype(kind)
 
 
 def check_name(name: str, path: Path) -> None:
+    """Raise UsageError unless a folder's name can be that of a pipeline."""
     if not NAME.fullmatch(name):
         raise UsageError(f"{path}: a pipeline's name must be of {NAME_RULE}")
     taken = (*_TAKEN_NAMES, *RESERVED, *builtin.lake_tables())
@@ -70,8 +69,11 @@ def check_name(name: str, path: Path) -> None:
         raise UsageError(f"{path}: gridlake uses the name {name}; rename the folder")
 
 
-def _options_in_a_call(callee: Pipeline) -> dict[str, str]:
-    """By their names in lower case. Those that say how a file is read are not among them."""
+def options_in_a_call(callee: Pipeline) -> dict[str, str]:
+    """Return the options that a call can give, by their names in lower case.
+
+    Those that say how a file is read are not among them.
+    """
     of_files = {"zone_field", "zone_layer", *(option.name for option in GridOptions.declared())}
     declared = loader_of(callee).options.declared()
     names = [option.name for option in declared if not option.kind.is_path]
@@ -87,7 +89,7 @@ def _check_folder(pipeline: Pipeline) -> None:
         functions.load_function(table, function)
     taken = {
         *_TAKEN_OPTIONS,
-        *(own.name for own in (*GridOptions.declared(), *Settings.declared())),
+        *(option.name for option in (*GridOptions.declared(), *Settings.declared())),
     }
     if clashes := {option.name for option in pipeline.options} & taken:
         file = pipeline.tables["parameters"].path
@@ -99,7 +101,7 @@ def _check_folder(pipeline: Pipeline) -> None:
             raise UsageError(f"{folder}: there is another option named {name}; rename the input")
         taken.add(name)
     for call in pipeline.calls.values():
-        known = _options_in_a_call(call.callee)
+        known = options_in_a_call(call.callee)
         if wrong := {*call.constants, *call.options} - known.keys():
             cause = unknown("option", min(wrong), [*known, *call.callee.inputs])
             raise UsageError(f"{call.path}: {call.callee.name}: {cause}")
@@ -122,10 +124,11 @@ def in_folder(path: Path) -> Pipeline:
 
 
 def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
-    """By a built-in's name, or by a folder's path from `start`."""
+    """Return a pipeline by a built-in's name, or by a folder's path from `start`."""
     path = start / os.path.expanduser(given)
-    if isinstance(given, str) and (found := builtin.find_builtin(given, path)):
-        return found
+    built_in = builtin.find_builtin(given, path) if isinstance(given, str) else None
+    if built_in:
+        return built_in
     refuse_url("the pipeline", given)
     if not path.is_dir():
         known = unknown("pipeline", os.fspath(given), builtin.names())
@@ -134,7 +137,7 @@ def find(given: str | os.PathLike[str], start: Path = Path()) -> Pipeline:
 
 
 def to_apply(given: str | os.PathLike[str]) -> Pipeline:
-    """A folder, or a built-in that has no command of its own."""
+    """Return the pipeline for `apply`: a folder, or a built-in that has no command of its own."""
     name = os.fspath(given)
     if name in RESERVED:
         raise UsageError(
@@ -143,15 +146,16 @@ def to_apply(given: str | os.PathLike[str]) -> Pipeline:
     return find(name)
 
 
-def _reads_a_grid(pipeline: Pipeline) -> bool:
+def reads_a_grid(pipeline: Pipeline) -> bool:
     """Whether the readers make a grid of its input. If not, it takes only the input's lines."""
     return "cells" in pipeline.tables and not pipeline.tables["cells"].query
 
 
 def _loading_steps(pipeline: Pipeline) -> list[Step]:
+    """Return the steps that fill `parameters`, `cells`, `lines` and the further inputs."""
     of_the_text = ["lines"] if pipeline.reads_lines else []
     of_the_grid = ["step_lengths"] if "step_lengths" in pipeline.given else []
-    if _reads_a_grid(pipeline):
+    if reads_a_grid(pipeline):
         steps = [Step(grids.load, (), ["parameters", *of_the_text, *of_the_grid]), grids.CELLS]
     else:
         steps = [Step(lines.load, (), ["parameters", *of_the_text])]
@@ -165,21 +169,21 @@ def _loading_steps(pipeline: Pipeline) -> list[Step]:
 
 
 def loader_of(pipeline: Pipeline) -> Loader:
-    """A built-in's own loader, or else one that follows from what the folder reads."""
+    """Return a built-in's own loader, or else make one from what the folder reads."""
     if module := transform_module(pipeline, "loader"):
-        own: Loader = module.LOADER
-        return own
-    # A folder's own option keeps its name.
-    has_the_name = any(option.name == "all_classes" for option in pipeline.options)
+        loader: Loader = module.LOADER
+        return loader
+    # If the folder declares an option of this name, gridlake's own gives way to it.
+    declares_all_classes = any(option.name == "all_classes" for option in pipeline.options)
     return Loader(
-        options=GridOptions if has_the_name else ApplyOptions,
+        options=GridOptions if declares_all_classes else ApplyOptions,
         summary=partial(_figures, pipeline.tables["summary"]),
         steps=_loading_steps(pipeline),
         parameters=grids.parameters,
     )
 
 
-def _check_name(job: object) -> None:
+def _check_job_name(job: object) -> None:
     if not isinstance(job, str) or not job.strip(". ") or not job.isprintable():
         raise UsageError(f"job must be a name, not {job!r}")
     # Prefect refuses these characters in a deployment's name.
@@ -188,7 +192,9 @@ def _check_name(job: object) -> None:
 
 
 def _picked(kind: type[OptionsT], given: Mapping[str, Any]) -> OptionsT:
-    return kind(**{each.name: given[each.name] for each in kind.declared() if each.name in given})
+    """Make a set of options from those of the given keys that it declares."""
+    names = [option.name for option in kind.declared() if option.name in given]
+    return kind(**{name: given[name] for name in names})
 
 
 def _requested_tables(pipeline: Pipeline, settings: Settings) -> frozenset[str]:
@@ -199,7 +205,7 @@ def _requested_tables(pipeline: Pipeline, settings: Settings) -> frozenset[str]:
 
 
 def _plan(job: Job, wanted: Collection[str] | None = None) -> Plan:
-    """For some tables, or else for all that the job stores."""
+    """Plan the steps for some tables, or else for all that the job stores."""
     pipeline, steps = job.pipeline, list(job.loader.steps)
     stored = job.requested_tables | {
         name for name, table in pipeline.tables.items() if table.stored
@@ -218,7 +224,7 @@ def planned(job: Job, wanted: Collection[str] | None = None) -> Job:
 
 
 def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
-    """A job with its options checked, and as yet with no inputs and no plan."""
+    """Make a job with its options checked, and as yet with no inputs and no plan."""
     loader = loader_of(pipeline)
     ours = {option.name for option in (*loader.options.declared(), *Settings.declared())}
     given = {
@@ -231,7 +237,7 @@ def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
     options, settings = _picked(loader.options, given), _picked(Settings, given)
     try:
         parameters = loader.parameters(options)
-        values, own_parameters = option_values.values_of(pipeline, options, given)
+        values, option_parameters = option_values.values_of(pipeline, options, given)
     except (InputError, ModelError) as error:  # in a file that an option names
         raise UsageError(str(error)) from error
     return Job(
@@ -245,15 +251,15 @@ def _unplanned(pipeline: Pipeline, name: str, keys: Mapping[str, Any]) -> Job:
         requested_tables=_requested_tables(pipeline, settings).union(loader.stores(options)),
         plan={},
         checks=(),
-        parameters=as_json(parameters | own_parameters),
+        parameters=as_json(parameters | option_parameters),
         default_parameters=as_json(loader.parameters(loader.options())),
         keys=as_json(given),
     )
 
 
 def _job_of_callee(caller: Job, call: Call, tables: Collection[str]) -> Job:
-    """The job that computes some tables of a call, and no more than those and their audits need."""
-    callee, names = call.callee, _options_in_a_call(call.callee)
+    """Make the job of a call, which computes only what some tables and their audits need."""
+    callee, names = call.callee, options_in_a_call(call.callee)
     keys: dict[str, Any] = {"engine": caller.settings.engine, "audit": caller.settings.audit}
     # Values that the caller has taken as they are, or has put in classes, are in no more doubt.
     are_settled = vars(caller.options).get("all_classes") or vars(caller.options)["classes"]
@@ -278,7 +284,7 @@ def _job_of_callee(caller: Job, call: Call, tables: Collection[str]) -> Job:
 
 
 def _given_files(job: Job, keys: Mapping[str, Any]) -> tuple[dict[str, GivenFile], dict[str, Any]]:
-    """The files of a job's further inputs, and the parameters that stand for them."""
+    """Return the files of a job's further inputs, and the parameters that stand for them."""
     if not job.pipeline.inputs:
         return {}, {}
     from gridlake.engine import further_inputs  # other pipelines start sooner without it
@@ -290,7 +296,7 @@ def _given_files(job: Job, keys: Mapping[str, Any]) -> tuple[dict[str, GivenFile
 
 
 def _refuse_flags_of_grids(job: Job) -> None:
-    """They would have no effect on a pipeline that takes only the lines of its input."""
+    """Refuse the options for reading a grid, in a pipeline that takes only its input's lines."""
     for option in GridOptions.declared():
         if option.name != "encoding" and vars(job.options)[option.name] != option.default:
             raise UsageError(
@@ -307,20 +313,23 @@ def job_of(
     project: Path | None = None,
     plan: Callable[[Job], Job] = planned,
 ) -> Job:
-    """A key that is None is unset. `others` are further keys to suggest for a misspelling.
+    """Make a job from its keys. Raises UsageError for any mistake in them.
 
-    `project` is the folder of its config, if it has one. A test case has its own way to `plan`.
+    A key that is None is unset. `others` are further keys to suggest for a misspelling. `project`
+    is the folder of its config, if it has one. A test case has its own way to `plan`.
     """
     name = pipeline.name if name is None else name
-    _check_name(name)
+    _check_job_name(name)
     known = [*(column.name for column in pipeline.options), *options_of_inputs(pipeline)]
-    known += [own.name for own in (*loader_of(pipeline).options.declared(), *Settings.declared())]
+    known += [
+        option.name for option in (*loader_of(pipeline).options.declared(), *Settings.declared())
+    ]
     if wrong := keys.keys() - set(known):
         raise UsageError(unknown("key", min(wrong), list(dict.fromkeys([*others, *known]))))
     for path in paths:
         path_or_url("an input", path)
     job = _unplanned(pipeline, name, keys)
-    if not _reads_a_grid(pipeline):
+    if not reads_a_grid(pipeline):
         _refuse_flags_of_grids(job)
     files, of_files = _given_files(job, keys)
     try:

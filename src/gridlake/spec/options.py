@@ -25,6 +25,8 @@ Engine = Literal["polars", "sql"]
 
 @dataclass(frozen=True)
 class Kind:
+    """What values an option takes, and how its flag is shown."""
+
     wanted: str  # completes "threshold must be ..."
     parse: Callable[[Any], Any]  # gives the value in its one spelling, or None to refuse it
     accepts: Any  # the type of a flow's parameter
@@ -35,6 +37,7 @@ class Kind:
     has_opposite: bool = False  # a switch with a --no- form, which is neither if it is not given
 
     def checked(self, name: str, given: object) -> Any:
+        """Return a value in its one spelling. Raises UsageError if it is not of this kind."""
         if self.is_path:
             for path in given if isinstance(given, list | tuple) else [given]:
                 refuse_url(name, path)
@@ -45,6 +48,8 @@ class Kind:
 
 @dataclass(frozen=True)
 class Option:
+    """One declared option."""
+
     name: str
     default: Any
     kind: Kind
@@ -62,8 +67,8 @@ class Options:
 
     @classmethod
     def declared(cls) -> list[Option]:
-        """The class's own options in their order, and then those that it inherits."""
-        by_name = {each.name: each for each in fields(cls)}
+        """Return the class's own options in their order, and then those that it inherits."""
+        by_name = {declared.name: declared for declared in fields(cls)}
         names = dict.fromkeys(
             name for base in cls.__mro__ for name in inspect.get_annotations(base)
         )
@@ -80,12 +85,16 @@ class Options:
         return ()
 
     def __post_init__(self) -> None:
-        for each in self.declared():
-            if (given := getattr(self, each.name)) is not None:
-                object.__setattr__(self, each.name, each.kind.checked(each.name, given))
+        for declared in self.declared():
+            given = getattr(self, declared.name)
+            if given is not None:
+                value = declared.kind.checked(declared.name, given)
+                object.__setattr__(self, declared.name, value)  # the class is frozen
 
 
 def whole(least: int, most: int = 2**31 - 1) -> Kind:
+    """Return the kind of a whole number in a range."""
+
     def parse(value: Any) -> int | None:
         return value if type(value) is int and least <= value <= most else None
 
@@ -93,6 +102,7 @@ def whole(least: int, most: int = 2**31 - 1) -> Kind:
 
 
 def one_of(*choices: str | int) -> Kind:
+    """Return the kind of one choice among some."""
     kind, names = type(choices[0]), list(map(str, choices))
 
     def parse(value: Any) -> Any:
@@ -108,7 +118,7 @@ def _names(value: Any) -> list[str]:
 
 
 def some_of(*choices: str) -> Kind:
-    """A list, or text with commas. The word `none` stands for no choice."""
+    """Return the kind of several choices: a list, or text with commas, or the word `none`."""
 
     def parse(value: Any) -> list[str] | None:
         names = _names(value)
@@ -120,6 +130,7 @@ def some_of(*choices: str) -> Kind:
 
 
 def text(wanted: str, metavar: str) -> Kind:
+    """Return the kind of any text that is not empty."""
     return Kind(wanted, lambda value: value if value and type(value) is str else None, str, metavar)
 
 
@@ -130,9 +141,9 @@ def _cell_value(value: Any) -> str | None:
 
 
 def _cell_values(value: Any) -> str | list[str] | None:
-    """A single value stays as it is, since that is how earlier runs have it."""
+    """Parse one cell value or several. One is not put in a list, as in earlier runs."""
     given = value if isinstance(value, list | tuple) else [value]
-    values = sorted({_cell_value(each) or "" for each in given})
+    values = sorted({_cell_value(item) or "" for item in given})
     if "" in values:
         return None
     return values[0] if len(values) == 1 else values
@@ -165,15 +176,15 @@ def _three_names(value: Any) -> list[str] | None:
 
 def _shape(value: Any) -> list[int] | None:
     text = "x".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
-    found = re.fullmatch(r"([1-9]\d{0,5}) *[xX×] *([1-9]\d{0,5})", text.strip())
-    return [int(found[1]), int(found[2])] if found else None
+    match = re.fullmatch(r"([1-9]\d{0,5}) *[xX×] *([1-9]\d{0,5})", text.strip())
+    return [int(match[1]), int(match[2])] if match else None
 
 
 def _size(value: Any) -> int | None:
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
-    if not found:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not match:
         return None
-    number, prefix, binary = found.groups()
+    number, prefix, binary = match.groups()
     power = " kmgt".index(prefix or " ")
     return int(float(number) * (1024 if binary else 1000) ** power) or None
 
@@ -188,20 +199,20 @@ def _time_limit(value: Any) -> float | None:
 
 def _duration(value: Any) -> float | None:
     units = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-    found = re.fullmatch(r"(\d{1,4}(?:\.\d+)?) *([smhdw])", str(value).strip())
-    return float(found[1]) * units[found[2]] if found else None
+    match = re.fullmatch(r"(\d{1,4}(?:\.\d+)?) *([smhdw])", str(value).strip())
+    return float(match[1]) * units[match[2]] if match else None
 
 
 def metres(value: object) -> float | None:
-    """A length above 0, such as 250, 250m or 1.5km."""
-    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?(?:[eE][+-]?\d{1,2})?) *(m|km)?", str(value).strip())
-    if not found or not float(found[1]):
+    """Parse a length above 0, such as 250, 250m or 1.5km. Returns None if it is none."""
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?(?:[eE][+-]?\d{1,2})?) *(m|km)?", str(value).strip())
+    if not match or not float(match[1]):
         return None
-    return float(found[1]) * (1000 if found[2] == "km" else 1)
+    return float(match[1]) * (1000 if match[2] == "km" else 1)
 
 
 def _lengths(value: Any) -> list[float] | None:
-    lengths = {metres(each) or 0 for each in _names(value)}
+    lengths = {metres(item) or 0 for item in _names(value)}
     return sorted(lengths) if lengths and 0 not in lengths else None
 
 
@@ -230,7 +241,7 @@ def _crs(value: Any) -> str | None:
 
 
 def _paths(value: Any) -> list[str | None] | None:
-    paths = [_path(each) for each in (value if isinstance(value, list | tuple) else [value])]
+    paths = [_path(item) for item in (value if isinstance(value, list | tuple) else [value])]
     return paths if all(paths) else None
 
 
@@ -276,11 +287,15 @@ NAMES = Kind("a list of names", _names, str | list[str], "LIST", repeats=True)
 
 @dataclass(frozen=True, kw_only=True)
 class TextOptions(Options):
+    """How a text file is read."""
+
     encoding: str | None = option(None, ENCODING, "The text's encoding. Default: inferred.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class GridOptions(TextOptions):
+    """How a grid is read, for every pipeline of grids."""
+
     nodata: str | Sequence[str] | None = option(
         None, CELL_VALUES, "Cells of this value have no data. Repeatable."
     )
@@ -307,7 +322,7 @@ class GridOptions(TextOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ApplyOptions(GridOptions):
-    """For a user's pipeline."""
+    """The options that a user's pipeline has besides those of its parameters.sql."""
 
     # Unset by default, or a flow would hand False to a folder's own option of this name.
     all_classes: bool | None = option(None, SWITCH, "Take every value as it is, also -9999.")
@@ -323,6 +338,8 @@ class ApplyOptions(GridOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class PeelOptions(GridOptions):
+    """The options of `peel`. sql/peel/parameters.sql has its rules too, so that a copy runs."""
+
     occupied: str | None = option(
         None, CELL_VALUE, "The value of an occupied cell. Without it, @ is occupied and . is empty."
     )
@@ -341,7 +358,7 @@ class PeelOptions(GridOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class MeasuringOptions(GridOptions):
-    """For a pipeline that gives metres, or shares of the landscape."""
+    """The options of a pipeline that gives metres, or shares of the landscape."""
 
     planar: bool = option(False, SWITCH, "Measure on the map's plane, however that distorts.")
     all_classes: bool = option(False, SWITCH, "Take every value for a class, also -9999 or 0.5.")
@@ -353,6 +370,8 @@ class MeasuringOptions(GridOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class WindowsOptions(MeasuringOptions):
+    """The options of `windows`."""
+
     radius: Sequence[float] | None = option(None, LENGTHS, "The windows' radii, such as 250,500.")
     value: str | Sequence[str] | None = option(
         None, CELL_VALUES, "A class to give metrics of. Repeatable. Default: all."
@@ -367,6 +386,8 @@ class WindowsOptions(MeasuringOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class RegionsOptions(MeasuringOptions):
+    """The options of `regions`."""
+
     connectivity: int = option(
         4, one_of(4, 8), "8 also joins cells that touch at a corner, as FRAGSTATS does by default."
     )
@@ -415,6 +436,8 @@ class RegionsOptions(MeasuringOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class BingoOptions(TextOptions):
+    """The options of `bingo`."""
+
     win: Sequence[str] = option(
         "rows,columns", some_of(*_WINS), f"The lines that win: any of {','.join(_WINS)}, or none."
     )
@@ -459,6 +482,8 @@ class Limits(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Limits):
+    """How a job of any pipeline is run. None of these changes a result."""
+
     engine: Engine = option("polars", one_of("polars", "sql"), "Same tables; polars is faster.")
     store: Sequence[str] = option((), NAMES, "Views to store as Parquet too, such as sides,fences.")
     checks: Sequence[str] = option((), FILES, "SQL files that check each run. Repeatable.")
