@@ -11,7 +11,7 @@ import gridlake.flows  # noqa: F401  (turns telemetry off, here and in every chi
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does
 
-pytest_plugins = ["stores"]
+pytest_plugins = ["stores", "time_limits"]
 
 settings.register_profile(
     "seeded",

@@ -38,8 +38,18 @@ def test_server(lake_of_the_server):
     ):
         PASSWORDS[started.port] = started.password
         yield PREFECT_API_URL.value()
-        APILogWorker.drain_all()
-        EventsWorker.drain_all()
+
+
+@pytest.fixture(autouse=True)
+def no_reports_left_over():
+    """Prefect's threads for logs and events stay with the first server that they have met.
+
+    If a test has stopped that server, each event of a later test would be retried for 7 seconds.
+    """
+    yield
+    for worker in (APILogWorker, EventsWorker):
+        _, unfinished = worker.drain_all(timeout=60)
+        assert not unfinished, f"{worker.__name__} cannot reach its server"
 
 
 @pytest.fixture
