@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A process that was ended at the time limit is not replaced, since it would get the same test again.
+PYTEST := $(BIN)/python -m pytest --dist loadgroup --max-worker-restart 0
 SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql' -o -name '*.toml' -o -path '*/template/*')
 
-.PHONY: setup demo test test-s3 lint generate bench
+.PHONY: setup demo test test-slow test-s3 lint generate bench
 
 setup: .venv/installed
 
@@ -31,9 +33,12 @@ demo: setup
 	@find examples/out -name '*.parquet' | sort
 	$(BIN)/python -c "import polars; print(polars.read_parquet('examples/out/models/largest_patches.parquet'))"
 
-# One process more than two cores, because the tests of servers spend much time waiting.
 test: setup
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadgroup
+	$(PYTEST) --numprocesses 2 -m "not slow"
+
+# One process more than two cores, because the tests of servers spend much time waiting.
+test-slow: setup
+	$(PYTEST) --numprocesses 3 -m slow
 
 # The buckets' tests against a real S3 server. It needs micromamba.
 test-s3: setup

@@ -3,6 +3,8 @@ import json
 import os
 import socket
 import tempfile
+from collections import defaultdict
+from itertools import count
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +14,10 @@ import gridlake.flows  # noqa: F401  (turns telemetry off, here and in every chi
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # as the command does
 
 pytest_plugins = ["stores", "time_limits"]
+
+SERVERS = {"test_server", "s3_port"}  # the fixtures that start Prefect and S3
+# So that `make test` still runs one real flow.
+QUICK_FLOW_TEST = "test_a_caller_can_have_the_good_results_beside_the_failures"
 
 settings.register_profile(
     "seeded",
@@ -46,6 +52,19 @@ def pytest_configure(config):
     home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     os.environ["PREFECT_HOME"] = home.name
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark as slow the tests that need a server, and most cases of each sweep."""
+    cases = defaultdict(count)
+    for item in items:
+        is_slow = SERVERS.intersection(item.fixturenames) and item.name != QUICK_FLOW_TEST
+        if sweep := item.get_closest_marker("sweep"):
+            place, every = next(cases[item.function]), sweep.kwargs.get("every")
+            is_slow = is_slow or (place % every if every else place) > 0
+        if is_slow:
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+import pytest
 from support import cli, project, records, write
 
 import gridlake
@@ -158,6 +159,7 @@ def test_as_of_takes_an_age():
     assert "an age such as 1d" in cli("sql", count, "--as-of", "1y", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_column_of_another_type_is_named_and_compared():
     edits = {
         "text": ("1 as a, 2 as b", "'1' as a, 'two' as b"),
@@ -209,6 +211,7 @@ def changed_tables(*flags):
     return {table["table"]: tuple(table[change] for change in CHANGES) for table in tables}
 
 
+@pytest.mark.slow
 def test_one_off_runs_ids_and_times_are_no_differences():
     models = {
         "renamed": "-- stored\nselect run_id as made_by, rounds from peel.summary",
@@ -241,6 +244,7 @@ def test_one_off_runs_ids_and_times_are_no_differences():
     assert "peel.rounds" not in whole  # it is a view
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_pipeline_that_a_one_off_command_has_tried():
     write("toy/summary.sql", "select 1 as n")
     write("toy/marked.sql", "-- key: row, col\nselect row, col, col as mark from cells")
@@ -266,6 +270,7 @@ def test_an_edit_to_a_pipeline_that_a_one_off_command_has_tried():
     assert changed_tables("--as-of", then) == expected
 
 
+@pytest.mark.slow
 def test_a_job_that_takes_the_place_of_another():
     project(grids={"a": "@\n"})
     cli("run")

@@ -9,7 +9,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import pytest
 from support import ROOT, cli, project, query, records, write
+
+pytestmark = pytest.mark.slow
 
 UV = Path(sys.executable).with_name("uv")
 

@@ -44,6 +44,7 @@ def test_the_winning_line_is_shown():
         assert (share_of("#ffd966", "a.png") > 0.02) == wins
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("content", [MAP, "9\n", random_grid(3, 2500, "ABC9")], ids=range(3))
 def test_regions_have_a_title_and_a_legend(content):
     result = gridlake.regions(write("grid.txt", content), nodata=9)
@@ -107,6 +108,7 @@ def test_what_cannot_be_plotted(monkeypatch):
         plot(result, "a.png")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("place", "shape", "bar"),
     [

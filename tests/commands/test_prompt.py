@@ -4,9 +4,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pexpect
+import pytest
 from support import GRIDLAKE, WORKED_EXAMPLE, write
 
 import gridlake
+
+pytestmark = pytest.mark.slow
 
 UP, ENTER = "\x1b[A", "\r"
 

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import runpy
+from contextlib import chdir
 from pathlib import Path
 
 import polars as pl
@@ -13,9 +14,23 @@ from gridlake.base.text import literal
 from gridlake.spec import builtin
 
 
+@pytest.fixture(scope="module")
+def shared_result(tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("queries")):
+        return gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
+
+
 @pytest.fixture(autouse=True)
-def result():
-    return gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
+def result(shared_result, monkeypatch):
+    """The run in the lake that these tests read. One that adds runs takes `own_lake`."""
+    monkeypatch.setenv("GRIDLAKE_LAKE", str(shared_result.path.parents[1]))
+    return shared_result
+
+
+@pytest.fixture
+def own_lake(result, monkeypatch):
+    monkeypatch.delenv("GRIDLAKE_LAKE")
+    gridlake.peel(write("grid.txt", WORKED_EXAMPLE))
 
 
 def test_sql_as_a_table_as_json_and_from_standard_input():
@@ -83,14 +98,15 @@ def test_sums_stay_exact_in_parquet():
     ],
 )
 def test_no_statement_alters_the_lake(text, result):
-    before, part = contents("lake"), result.path / "cells" / "part-00000.parquet"
+    lake = result.path.parents[1]
+    before, part = contents(lake), result.path / "cells" / "part-00000.parquet"
     assert "error: " in cli("sql", text.format(part=part, run=result.path), code=1).stderr
-    assert contents("lake") == before
+    assert contents(lake) == before
 
 
 def test_no_output_goes_into_the_lake(result):
     part = result.path / "cells" / "part-00000.parquet"
-    for arguments in (["sql", "select 1", "-o", part], ["export", "lake"]):
+    for arguments in (["sql", "select 1", "-o", part], ["export", result.path.parents[1]]):
         assert "inside the lake" in cli(*arguments, code=2).stderr
 
 
@@ -119,20 +135,20 @@ def test_memory_caps_sql_and_export():
         assert "would do is 300MB" in cli(*command, "--memory", "50MB", code=2).stderr
 
 
-def test_a_connection_gives_frames_and_a_result_shows_in_a_notebook():
+def test_a_connection_gives_frames_and_a_result_shows_in_a_notebook(own_lake):
     assert gridlake.connect().sql("select removed from peel.summary").pl().item() == 43
     shown = gridlake.peel(write("<b>.txt", "@@"))._repr_html_()
     assert "&lt;b&gt;.txt" in shown
     assert "<th>removed</th><td>2</td>" in shown
 
 
-def test_a_long_list_of_ties_is_cut_short():
+def test_a_long_list_of_ties_is_cut_short(own_lake):
     printed = cli("bingo", write("game.txt", "1\n" + "\n1 2\n" * 500)).stdout
     assert "500 boards tie: 1 (column 0, score 2), " in printed
     assert "10 (column 0, score 2), and 490 more" in printed
 
 
-def test_tables_runs_and_export():
+def test_tables_runs_and_export(own_lake):
     assert "One row per side" in cli("tables").stdout
     [sides] = records("tables", "regions.sides")
     assert sides["key"] == ["run_id", "row", "col", "facing"]
@@ -152,7 +168,7 @@ def test_the_generated_files_are_up_to_date():
     assert builtin.COMPILED.read_text() == builtin.as_json() + "\n", "run: make generate"
 
 
-def test_the_documented_queries_give_rows():
+def test_the_documented_queries_give_rows(own_lake):
     cli("run", example_project(), "--lake", "lake")
     page = (ROOT / "docs" / "queries.md").read_text().partition("## Recipes for maps")[0]
     blocks = page.split("```sql\n")[1:]

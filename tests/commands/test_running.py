@@ -126,6 +126,7 @@ def test_help_has_an_example_for_each_command():
         assert f"Example:\n    gridlake {name}" in cli(name, "--help").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "unwanted"),
     [(["--help"], {"polars", "duckdb", "numpy", "prefect"}), (["peel", "grid.txt"], {"prefect"})],

@@ -110,6 +110,7 @@ def test_the_server_comes_from_prefect_s_own_settings(name, test_server, monkeyp
     assert address.configured() is None
 
 
+@pytest.mark.slow
 def test_with_no_server_set_prefect_is_not_imported():
     write("home/profiles.toml", 'active = "a"\n[profiles.a]\n[profiles.b]\nPREFECT_API_URL = "x"\n')
     write("pyproject.toml", '[project]\ndependencies = ["prefect"]\n')
@@ -130,6 +131,7 @@ def test_with_no_server_set_prefect_is_not_imported():
     assert " prefect" not in done.stderr
 
 
+@pytest.mark.slow
 def test_a_password_in_the_server_s_url_is_shown_and_kept_nowhere(monkeypatch):
     with webhook() as (port, received):
         config("job")

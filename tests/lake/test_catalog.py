@@ -120,6 +120,7 @@ def assert_is_as_if_rebuilt(lake="lake"):
     path.write_bytes(content)
 
 
+@pytest.mark.slow
 def test_the_catalog_is_what_a_rebuild_gives_after_any_change_to_the_lake(monkeypatch):
     monkeypatch.setattr("gridlake.lake.contents.MANY_RUNS", 2)
     project_with_a_pipeline()
@@ -151,6 +152,7 @@ def test_the_catalog_is_what_a_rebuild_gives_after_any_change_to_the_lake(monkey
     assert_is_as_if_rebuilt("moved")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "change",
     [

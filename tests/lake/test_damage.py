@@ -46,6 +46,7 @@ def runs():
     return older.path, current.path
 
 
+@pytest.mark.slow
 def test_verify_catches_300_flipped_bits_in_parts_and_300_in_a_manifest(runs):
     rng, lake, run = random.Random(10), Lake.open(None), runs[1]
     for paths in (sorted(run.glob("*/*.parquet")), [run / "manifest.json"]):
@@ -77,6 +78,7 @@ HARMS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("harm", HARMS)
 def test_a_damaged_run_spoils_only_itself(harm, runs, caplog):
     HARMS[harm](runs[1])
@@ -186,6 +188,7 @@ def test_a_damaged_ledger_revives_no_retired_input(runs):
     assert "retired inputs are back" in cli("sql", "from runs").stderr
 
 
+@pytest.mark.slow
 def test_format_1_is_decoded_and_says_so():
     shutil.copytree(ROOT / "tests/lake/released/format-1", ".", dirs_exist_ok=True)
     assert "only decoded" in cli("verify").stderr
@@ -220,6 +223,7 @@ for size in range(2, 10):
 SIZES = "select removed, (select count(*) from peel.cells) - 2 from peel.summary order by input"
 
 
+@pytest.mark.slow
 def test_readers_beside_a_writer_and_prune(caplog):
     gridlake.batch("peel", [write("a.txt", "@"), write("b.txt", "@@")])
     answers, held = [], gridlake.connect()

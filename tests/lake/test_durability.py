@@ -46,6 +46,7 @@ def run_and_die_at(moment):
     return subprocess.run([sys.executable, "-c", DIE_AT, str(moment)], capture_output=True)
 
 
+@pytest.mark.slow
 def test_kill_9_at_any_moment():
     def next_grid():
         sizes.append(sizes[-1] + 1)
@@ -68,6 +69,7 @@ def test_kill_9_at_any_moment():
     assert set(published) == {True, False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "limit"), [("polars", 20_000), ("sql", 100_000)])
 def test_a_disk_that_takes_no_more(engine, limit):
     gridlake.regions(write("grid.txt", "AB"))
@@ -97,6 +99,7 @@ def test_a_passing_fault_is_retried(monkeypatch):
     assert not faults
 
 
+@pytest.mark.slow
 def test_four_writers_and_a_reader():
     gridlake.peel(write("first.txt", "@\n"))
     held = duckdb.connect("lake/catalog.duckdb", read_only=True)
@@ -132,6 +135,7 @@ def test_a_file_that_changes_while_it_is_read(monkeypatch):
     assert query("from runs") == []
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who has a file open")
 def test_a_copy_that_has_stalled():
     with open("grid.txt", "w") as copy:
@@ -141,6 +145,7 @@ def test_a_copy_that_has_stalled():
         assert gridlake.peel("grid.txt").summary.removed == 2  # the writer itself knows best
 
 
+@pytest.mark.slow
 def test_a_file_that_grows_by_appending():
     grower = "import time\nwhile True:\n  open('grid.txt', 'a').write('@@\\n'); time.sleep(0.05)"
     with running(sys.executable, "-c", grower):
@@ -149,6 +154,7 @@ def test_a_file_that_grows_by_appending():
             gridlake.peel("grid.txt", settle=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 def test_ctrl_c_ends_a_run(engine):
     write("strip.txt", ("@" * 2_000_000 + "\n") * 2)  # a million rounds
@@ -160,6 +166,7 @@ def test_ctrl_c_ends_a_run(engine):
     assert query("from runs") == []
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_query():
     gridlake.peel(write("grid.txt", "@\n"))
     Path("lake/catalog.duckdb").unlink()

@@ -20,6 +20,8 @@ import gridlake
 from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import forget, prune
 
+pytestmark = pytest.mark.slow
+
 CHANGES = {"os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod", "os.utime"}
 PACKAGE = os.path.dirname(gridlake.__file__)
 STATE = """

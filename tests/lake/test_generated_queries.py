@@ -151,6 +151,7 @@ def whole_query(random):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("large", [0, 10**9], ids=["twins", "sql"])
 @settings(max_examples=settings().max_examples * 5)
 @given(random=st.randoms(use_true_random=True))
@@ -162,6 +163,7 @@ def test_a_generated_query_gives_what_the_catalog_gives(plain, routed, large, ra
         assert routed(text) == [outcome(plain.sql(text))], text
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     "text",
     [
@@ -223,6 +225,7 @@ def test_a_user_s_own_view_or_macro_sees_all_runs(folder, plain, definition, cou
     assert [(row["n"],)] == plain.sql("select count(*) from peel.occupied").fetchall()
 
 
+@pytest.mark.slow
 def test_a_filter_by_chance_and_a_recursion_see_the_rows_in_a_query_and_in_a_stored_model():
     # Of 10,000 rows it keeps 100, and is outside these bounds less than once in 10**12 times.
     chance = "select count(*) between 30 and 200 as ok from peel.occupied where random() < 0.01"

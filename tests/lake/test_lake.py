@@ -92,6 +92,7 @@ def test_plain_duckdb_and_plain_polars_read_the_lake(filled, monkeypatch):
                 assert stored.schema["run_id"] == pl.String
 
 
+@pytest.mark.slow
 def test_views_keep_runs_apart(filled):
     gridlake.peel(CASES / "peel_in_place.txt", neighbours=4, threshold=2)
     gridlake.bingo(CASES / "bingo_diagonal.txt", win="diagonals")
@@ -119,6 +120,7 @@ def test_the_tables_of_a_pipeline_that_never_ran_are_empty():
     assert query("select run_id, facing, length from regions.sides") == []
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("harm", ["missing", "garbage", "cut", "stale", "stray log"])
 def test_the_catalog_is_rebuilt(harm):
     catalog = Path("lake/catalog.duckdb")
@@ -172,6 +174,7 @@ def test_a_folder_that_is_no_lake_is_left_as_it_is():
     assert contents("other") == before
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name", ["a b", 'it\'s "so"', "p[1]", "k=5", "größe 森", "a*?{x}%20", "a\\b", "a\\b[1]"]
 )
@@ -243,6 +246,7 @@ def test_a_folder_whose_files_would_be_overwritten_does_not_become_a_lake(name):
     assert own.read_text() == "mine"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("project", RELEASED, ids=lambda path: path.name)
 def test_released_lakes_open_whole(project):
     """Never regenerate these: each stands for the lakes that users already have."""

@@ -22,6 +22,8 @@ import gridlake
 from gridlake.lake.store import Lake
 from gridlake.lake.upkeep import forget, prune
 
+pytestmark = pytest.mark.slow
+
 NAMES = st.sampled_from(["a.txt", "b.txt", "c.txt"])
 SIZES = st.integers(1, 3)
 PICK = st.integers(0, 99)

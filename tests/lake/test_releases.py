@@ -47,6 +47,7 @@ def grown(table, last_line, new_last_line, default=""):
     return {f"sql/regions/{table}.sql": text}
 
 
+@pytest.mark.slow
 def test_tables_gain_columns_and_old_and_new_runs_answer_together():
     """`regions` is stored by every run, and the other two are optional."""
     env = with_added_files(
@@ -74,6 +75,7 @@ def test_tables_gain_columns_and_old_and_new_runs_answer_together():
         assert sorted(exported, key=str) == sorted(found[table], key=str)
 
 
+@pytest.mark.slow
 def test_a_new_column_of_parameters_has_the_option_that_an_old_run_was_given():
     shutil.copytree(ROOT / STORED, ".", dirs_exist_ok=True)
     gridlake.regions("map.asc")
@@ -86,6 +88,7 @@ def test_a_new_column_of_parameters_has_the_option_that_an_old_run_was_given():
     )
 
 
+@pytest.mark.slow
 def test_the_new_metrics_answer_for_a_run_that_stored_the_old_ones():
     shutil.copytree(ROOT / STORED, ".", dirs_exist_ok=True)
     [(parameters,)] = query("select parameters from runs where job = 'measured' and is_current")

@@ -47,6 +47,7 @@ def routed(connection, snapshot, text):
     return frame
 
 
+@pytest.mark.sweep(every=2)
 @pytest.mark.parametrize("name", ["peel", "regions", "bingo"])
 def test_every_view_has_the_same_rows_by_each_route(name, monkeypatch, computed):
     """Over the runs of an earlier release, one that stores every table, and two that do not."""
@@ -149,6 +150,7 @@ def test_a_filter_reaches_the_cores_in_plain_duckdb():
             plain.sql(cores).fetchall()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [["sql", "from models.slow"], ["run"]])
 def test_a_slow_query_or_model_shows_its_name_and_ctrl_c_ends_it(arguments, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")

@@ -13,6 +13,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("pipeline", INPUTS)
 def test_a_table_has_the_same_rows_whichever_runs_store_it(pipeline):
     tables = {

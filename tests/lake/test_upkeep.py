@@ -33,6 +33,7 @@ def test_a_file_that_has_gone_is_reported_under_keep_and_leaves_under_retire():
     assert query(TOTAL) == query("from models.total") == [(43,)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("inputs", ["share", "share/*.txt", "share/**/*.txt", "share/a.txt"])
 def test_a_folder_that_is_absent_retires_nothing(inputs):
     write("share/a.txt", "@\n")

@@ -57,6 +57,7 @@ def labels(result, shape):
 SHIFTS = [(UTM, 0, 0), (UTM, 1, 0), (UTM, -3, 5), (DEGREES, 4, -2)]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("place", "down", "across"), SHIFTS)
 def test_transitions_count_the_cells_where_both_maps_lie(place, down, across):
     earlier, later = blocks(21, 18, 1), blocks(19, 23, 2)
@@ -79,6 +80,7 @@ def test_the_same_map_with_one_more_row_has_not_changed():
     assert all(before == after for _, before, after, *_ in rows("transitions"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", [UTM, DEGREES])
 def test_transitions_add_up_to_each_zone_s_classes(place):
     earlier, later = blocks(20, 20, 3), blocks(20, 20, 4)
@@ -99,6 +101,7 @@ def test_transitions_add_up_to_each_zone_s_classes(place):
         )
 
 
+@pytest.mark.slow
 def test_transitions_in_circles_that_overlap():
     write("sites.csv", "name,x,y\nwest,500210,3699760\neast,500300,3699760\n")
     for name, seed in (("a.tif", 5), ("b.tif", 6)):
@@ -133,6 +136,7 @@ def expected_fates(before, after, earlier_labels, later_labels, areas):
     return found
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("place", "down", "across"), SHIFTS)
 def test_fates_follow_the_patches(place, down, across):
     earlier, later = blocks(81, 68, 7), blocks(79, 73, 8)
@@ -155,6 +159,7 @@ def test_longitudes_may_be_counted_from_elsewhere():
     assert sum(row[3] for row in found) == world.size
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("place", "cause"),
     [
@@ -182,6 +187,7 @@ def test_one_shared_cell_is_an_overlap(down, across):
     assert [row[3] for row in rows("transitions")] == [1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("left", "cells"), [(-180, 2), (-170, 0), (160, 2), (150, 0)])
 def test_maps_may_overlap_across_the_date_line(left, cells):
     gridlake.regions(geotiff("a.tif", np.ones((2, 2), int), 4326, 170, 20, 10))
@@ -206,6 +212,7 @@ def mirrored(name, axes):
     gridlake.regions(name)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("place", [UTM, DEGREES])
 @pytest.mark.parametrize(("name", "axes"), [("a.tif", (0,)), ("b.tif", (0,)), ("b.tif", (0, 1))])
 def test_it_does_not_matter_which_way_up_a_map_is_stored(place, name, axes):
@@ -223,6 +230,7 @@ def test_it_does_not_matter_which_way_up_a_map_is_stored(place, name, axes):
     assert change() == [pytest.approx(row) for row in upright]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("one", "other", "side", "are_one"),
     [

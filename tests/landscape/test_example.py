@@ -3,10 +3,13 @@ from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 
+import pytest
 import rasterio
 from support import ROOT, cli, query, write
 
 import gridlake
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_land_cover_project():

@@ -50,6 +50,7 @@ def by_geod(labels, crs, left, top, width, height):
     return *sums, GEOD.inv(lon[one], lat[one], lon[other], lat[other])[2]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("place", PLACES)
 def test_areas_perimeters_and_distances_are_those_on_the_ground(place):
     grid = blocks(24, 30 if place == "the whole earth" else 15, seed=len(place))

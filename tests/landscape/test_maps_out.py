@@ -29,6 +29,14 @@ def test_a_query_lies_cell_on_cell_over_its_map(place, value):
         assert written.read(1, masked=True).tolist() == expected.tolist()
 
 
+@pytest.fixture(scope="module")
+def lake_of_two_jobs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("two_jobs")
+    for job in "ab":
+        gridlake.regions(write(folder / "grid.txt", "AB\n"), job=job, lake=folder / "lake")
+    return folder / "lake"
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -46,13 +54,12 @@ def test_a_query_lies_cell_on_cell_over_its_map(place, value):
         ("select run_id, row, col, region from regions.labels where false", "no rows"),
     ],
 )
-def test_a_result_that_is_no_map_is_refused_and_leaves_no_file(text, cause):
-    for job in "ab":
-        gridlake.regions(write("grid.txt", "AB\n"), job=job)
-    assert cause in cli("sql", text, "-o", "a.tif", code=1).stderr
-    assert {path.name for path in Path().iterdir()} == {"grid.txt", "lake"}
+def test_a_result_that_is_no_map_is_refused_and_leaves_no_file(text, cause, lake_of_two_jobs):
+    assert cause in cli("sql", text, "-o", "a.tif", "--lake", lake_of_two_jobs, code=1).stderr
+    assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -119,6 +126,7 @@ def test_the_recipe_that_merges_small_patches():
     assert merged == [("1112224",), ("111222",), ("11122",)]
 
 
+@pytest.mark.slow
 def test_no_recipe_mixes_two_jobs_of_the_same_files():
     def run_all(job, **options):
         gridlake.batch("regions", "*.asc", job=job or "regions", **options)

@@ -15,6 +15,7 @@ import gridlake
 FOUR = [[1, 1, 2, 3], [1, 1, 2, 2], [2, 3, 3, 1]]
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 3)
 @given(
     maps(),
@@ -38,6 +39,7 @@ def test_the_twins_give_the_metrics_of_the_reference(grid, connectivity, cell, e
         assert metric_rows(result.table(level).collect(), level) == about(rows), level
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", [{"engine": "sql"}, {}, {"band_rows": 9}])
 def test_the_nearest_neighbours_of_large_patches_that_lie_far_apart(route):
     grid = np.full((160, 130), NO_DATA)
@@ -56,6 +58,7 @@ def test_the_nearest_neighbours_of_large_patches_that_lie_far_apart(route):
     assert found.to_list() == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_queries_answer_for_a_run_without_metrics():
     source = write("map.asc", esri(FOUR))
     stored = gridlake.regions(source, metrics=True, audit=True)
@@ -79,6 +82,7 @@ def test_the_metrics_are_exported_once_a_run_has_them():
     assert pl.read_parquet("out/regions/landscape_metrics.parquet")["np"].to_list() == [6, 6]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("crs", "version", "metres"),
     [
@@ -100,6 +104,7 @@ def test_units(crs, version, metres):
     assert {name: row[name] for name in expected} == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_an_edge_of_one_cell_s_width_is_one_cell_and_a_length_is_a_circle():
     def core(depth):
         result = solve("regions", esri(grid.tolist()), metrics=True, edge_depth=depth)
@@ -137,6 +142,7 @@ def test_pafrac_needs_ten_patches(patches):
         assert pafrac == (pytest.approx(2 / slope) if patches == 10 else None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("zoning", [{}, {"zone_size": 4}], ids=["values", "zones"])
 def test_very_many_classes_are_measured_in_slices(zoning, monkeypatch):
     text = esri(np.random.default_rng(0).integers(1, 9 if not zoning else 4, (8, 8)).tolist())

@@ -34,6 +34,7 @@ def without(frame, *names):
     return frame.drop("run_id", "job", "input", *names, strict=False)
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 6)
 @given(maps(), st.integers(0, 2**32))
 @pytest.mark.parametrize("place", [UTM, DEGREES], ids=["projected", "degrees"])

@@ -59,6 +59,7 @@ def test_an_outline_is_the_union_of_its_cells(grid):
         assert shape.equals_exact(shapely.orient_polygons(shape))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "crs", "connectivity", "at_once"),
     [

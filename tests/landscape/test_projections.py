@@ -96,6 +96,7 @@ def near(expected):
     return pytest.approx(expected, rel=0.02)
 
 
+@pytest.mark.sweep(every=8)
 @pytest.mark.parametrize("name", PLACES)
 def test_every_figure_is_right_or_null(name):
     *place, given = PLACES[name]
@@ -140,6 +141,7 @@ def test_every_figure_is_right_or_null(name):
     assert ("null" in "".join(result.notes)) == (given != ALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Albers in Kansas", "MODIS in Iowa", "a MODIS tile"])
 def test_the_engines_agree(name):
     source = Map(*PLACES[name][:4]).path
@@ -160,6 +162,7 @@ def test_a_class_that_a_zone_lacks_has_no_edge_where_lengths_are_null():
     assert classes["te"].null_count() == classes["ed"].null_count() == classes.height
 
 
+@pytest.mark.slow
 def test_pafrac_is_null_where_lengths_are():
     stairs = np.triu(np.arange(1, 13)[None].repeat(12, 0)) + 10
     for name, is_given in (("MODIS in Iowa", True), ("a MODIS tile", False)):
@@ -167,6 +170,7 @@ def test_pafrac_is_null_where_lengths_are():
         assert result.table("landscape_metrics").collect()["pafrac"].has_nulls() != is_given
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "radius"),
     [("Albers in Kansas", 87), ("MODIS in Iowa", 1200), ("Canada Atlas Lambert", 91)],
@@ -187,6 +191,7 @@ def test_circles_and_windows_hold_the_cells_within_their_radius_on_the_ground(na
     assert planar.collect().row(0) != pytest.approx(window, rel=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("zones", [{}, {"zones": "sites.csv", "radius": 20, "border": True}])
 def test_an_edge_depth_is_measured_on_the_ground(zones):
     """Cells of 30 m are 28.5 m on the ground here, so 58 m reaches two of them and not one."""
@@ -199,6 +204,7 @@ def test_an_edge_depth_is_measured_on_the_ground(zones):
         assert (result.table("landscape_metrics").collect()["tca"].item() > 0) == has_core
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "command", "cause"),
     [
@@ -237,6 +243,7 @@ def test_change_has_true_areas(name):
     assert query(f"select sum(area_ha) from regions.fates{dates} where fate = 'lost'") == [(lost,)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("was_refused", [False, True])
 def test_an_input_whose_file_has_gone_keeps_or_gains_its_scale(was_refused, monkeypatch):
     Path("inbox").mkdir()

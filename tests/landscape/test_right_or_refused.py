@@ -46,6 +46,7 @@ def placed(crs, lon, lat, size=1000):
     return geotiff("map.tif", [[1, 2], [2, 1]], crs, *to_map.transform(lon, lat), size)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("kind", "fill"),
     [
@@ -103,6 +104,7 @@ def test_a_jpeg_has_no_classes_for_certain():
         shares(raster("map.tif", noise, "uint8", compress="jpeg"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 def test_a_plain_run_counts_cells_and_has_no_metrics(engine):
     source = raster("map.tif", [[1, 2, -9999]], "int16")
@@ -131,12 +133,14 @@ def test_scale_and_offset_are_applied():
     assert shares(write("grass.asc", f"{header}22 *\n")) == {"11": 100}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["sinu", "moll", "eck4", "eqearth"])
 def test_a_pseudocylindrical_map_is_not_taken_for_a_cylindrical_one(name):
     assert systems.radians_per_x(f"+proj={name} +lon_0=10 +ellps=WGS84") is None
     assert hectares(placed(f"+proj={name} +lon_0=10 +ellps=WGS84", 10, 40.6)) == pytest.approx(400)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("crs", "lon", "lat"),
     [(32617, -84, 0), (5070, -122, 48.5), (3035, -16.5, 28.3), (2263, -74, 40.7), (27572, 2, 52)],
@@ -146,6 +150,7 @@ def test_projections_that_pass_as_they_are(crs, lon, lat):
     assert gridlake.regions(placed(crs, lon, lat), metrics=True).notes == ()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("crs", "lon", "lat", "true"), [(3413, 0, 88, 425), (32617, -66, 10, 374)])
 def test_a_projection_that_distorts_has_a_scale_unless_its_plane_is_accepted(crs, lon, lat, true):
     source = placed(crs, lon, lat)
@@ -155,6 +160,7 @@ def test_a_projection_that_distorts_has_a_scale_unless_its_plane_is_accepted(crs
     assert query("select is_planar, area_scale from regions.scale") == [(True, None)]
 
 
+@pytest.mark.slow
 def test_the_limit_of_distortion_from_both_sides():
     def scaled(by):
         return placed(f"+proj=tmerc +k={by} +ellps=WGS84", 0, 45)
@@ -163,6 +169,7 @@ def test_the_limit_of_distortion_from_both_sides():
     assert hectares(scaled(1.0105)) == pytest.approx(400 / 1.0105**2, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_only_where_there_is_data_does_distortion_count():
     europe = np.full((46, 65), NO_DATA)
     europe[10:40, 20:50] = 1
@@ -173,11 +180,13 @@ def test_only_where_there_is_data_does_distortion_count():
     assert query("select has_distances from regions.scale") == [(False,)]
 
 
+@pytest.mark.slow
 def test_planar_takes_mercator_s_plane_too():
     assert hectares(placed(3857, 10, 60)) == pytest.approx(100, rel=0.01)
     assert hectares(placed(3857, 10, 60), planar=True) == pytest.approx(400)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("crs", "left", "top", "size", "cause"),
     [
@@ -237,6 +246,7 @@ def test_two_datums_on_one_ellipsoid_are_two_systems():
     assert query("select count(distinct projection) from regions.parameters") == [(2,)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("left", "width", "lon", "lat"),
     [(-180, 72, -179, 20), (0, 72, 1, -30), (-180, 72, 100, 86), (-175, 70, 172, 60)],

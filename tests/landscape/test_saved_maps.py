@@ -32,6 +32,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.sweep(every=6)
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_read_or_refused_with_its_cause(name):
     case = CASES[name]

@@ -37,6 +37,7 @@ def circles(**options):
     return gridlake.regions(halves(), classes=classes, zones=sites, radius=[30, 150], **options)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("options", [{}, {"metrics": True}, {"metrics": True, "engine": "sql"}])
 def test_a_class_that_a_circle_lacks_counts_as_none(options):
     circles(**options)
@@ -62,6 +63,7 @@ def test_sites_keep_their_own_columns():
     ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["zones.gpkg", "zones.shp", "zones.parquet"])
 @pytest.mark.parametrize("cut_out", [False, True])
 def test_a_zone_has_the_fields_that_its_polygons_agree_on(name, cut_out):
@@ -150,6 +152,7 @@ def cores_on_the_map(result):
     return cells.select(*place, pl.col("is_core").fill_null(False)).collect()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "depth", "zoning"),
     [

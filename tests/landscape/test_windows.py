@@ -80,6 +80,7 @@ def expected(grid, place, radius, step=1, square=False):
     )
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
 def test_each_window_equals_the_reference(place, seed):
@@ -106,6 +107,7 @@ def test_each_window_equals_the_reference(place, seed):
         assert landscapes["majority"].to_list() == leaders.sort(PLACE)["most"].to_list()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "shape", "radius"),
     [
@@ -132,6 +134,7 @@ def test_each_window_is_the_circle_that_regions_cuts(place, shape, radius):
     assert figures.to_dicts() == about(by_class.collect().to_dicts())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("width", [12, 15])
 def test_a_window_over_a_pole_has_each_cell_once(width):
     source = geotiff("map.tif", np.ones((5, width), int), 4326, -180, 90, 360 / width, -10)
@@ -217,6 +220,7 @@ def test_a_geotiff_has_a_named_band_for_each_radius_and_figure():
     assert set(np.unique(bands["majority_60 (1 field, 2 forest, 3 water)"])[:-1]) == {1, 2, 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["square", "degrees"])
 def test_a_radius_whose_shapes_do_not_fit_the_budget_is_refused_with_one_that_would_do(place):
     source = geotiff("map.tif", random_map(0, 40, 2), *PLACES[place])

@@ -18,6 +18,7 @@ LEFT = 500_000
 ONES = [[1] * 6] * 4  # 180 m by 120 m
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 4)
 @given(maps(), st.sampled_from([8, 4]), st.integers(0, 2**32), st.booleans())
 def test_each_zone_has_the_rows_of_its_clip(grid, connectivity, seed, squares):

@@ -46,6 +46,7 @@ def test_scores_are_exact_or_an_error(engine):
             solve("bingo", game, engine=engine)
 
 
+@pytest.mark.slow
 def test_75_ball_odds():
     """The known chances that one card has a line by call 20 and by call 25."""
     rng, orders, cards = np.random.default_rng(75), 150, 400

@@ -48,6 +48,7 @@ def as_arguments(options):
     return "".join(f", {name} := {value!r}" for name, value in options.items())
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     ("pipeline", "options", "place", "settings"),
     [
@@ -75,6 +76,7 @@ def test_each_called_table_equals_that_of_the_pipeline_alone(pipeline, options, 
         assert_same_rows(own_rows(called, f"their_{name}"), own_rows(alone, name))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("value_type", ["varchar", "smallint", "float", "decimal(4, 1)"])
 def test_a_call_on_the_cells_gives_the_same_whatever_their_type(value_type):
     source = geotiff("map.tif", blocks(12, 11), *UTM)
@@ -97,6 +99,7 @@ def test_text_keeps_its_spelling_and_a_boolean_is_0_or_1():
     assert found == {("1",), ("01",), ("NA",), ("is 0",), ("is 1",)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 def test_a_called_folder_and_a_call_inside_it(engine):
     grid = blocks(15, 14)
@@ -241,6 +244,7 @@ def test_a_cycle_through_other_folders_is_named():
         gridlake.apply("a", write("a.txt", "A\n"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
@@ -326,6 +330,7 @@ def test_a_copy_of_peel_is_called_as_peel_is():
     assert rows_of(result, "of_erode") == rows_of(result, "of_peel") != set()
 
 
+@pytest.mark.slow
 def test_a_later_built_in_takes_over_no_pipeline_of_its_name():
     folder("toy", {"summary.sql": "select 'mine' as whose"})
     folder("caller", {"summary.sql": "from toy.summary(cells)"})

@@ -9,6 +9,7 @@ with (CASES / "expected.tsv").open() as file:
     EXPECTED = list(csv.DictReader(file, delimiter="\t"))
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("engine", ["polars", "sql"])
 @pytest.mark.parametrize("case", EXPECTED, ids=lambda case: case["file"])
 def test_known_answers(case, engine):

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 
+import pytest
 from support import ROOT, cli, query, records, write
 
 EXAMPLES = ROOT / "examples/pipelines"
@@ -107,6 +108,7 @@ def test_a_loop_that_fails_keeps_its_last_working_tables():
     assert query("from flood.cells") == []
 
 
+@pytest.mark.slow
 def test_a_loop_with_no_end_keeps_them_at_the_timeout():
     flood()
     write("flood/flooded/advance.sql", "from front")

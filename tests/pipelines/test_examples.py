@@ -41,6 +41,7 @@ def sieved(grid, least_cells, connectivity):
     return result
 
 
+@pytest.mark.sweep
 @in_each_way
 @pytest.mark.parametrize(("least_cells", "connectivity"), [(4, 4), (6, 8)])
 def test_sieve(way, least_cells, connectivity):
@@ -55,6 +56,7 @@ def test_sieve(way, least_cells, connectivity):
     assert result.summary.changed == (expected != grid).sum() > 0
 
 
+@pytest.mark.sweep
 @in_each_way
 @pytest.mark.parametrize("seed", range(2))
 def test_majority(way, seed):
@@ -86,6 +88,7 @@ def measures(region):
     return region.sum(), fences, corners
 
 
+@pytest.mark.sweep
 @in_each_way
 def test_core(way):
     grid = np.random.default_rng(3).choice([1, 2], (14, 30), p=[0.55, 0.45])
@@ -121,6 +124,7 @@ def test_housie_scores_as_bingo_does():
             assert result.summary[figure] == expected.summary[figure], result.input
 
 
+@pytest.mark.slow
 def test_each_job_of_the_config_runs():
     for name in ("pipelines", "landcover"):
         shutil.copytree(EXAMPLES.with_name(name), name, ignore=shutil.ignore_patterns("lake"))

@@ -168,6 +168,7 @@ def test_a_lost_definition_is_damage_that_the_next_run_mends():
     assert query("select found from toy.summary") == [(3,)]
 
 
+@pytest.mark.sweep(every=2)
 @pytest.mark.parametrize(
     ("edit", "status"),
     [
@@ -340,6 +341,7 @@ ENDLESS_ONES = [
 ]
 
 
+@pytest.mark.slow
 def test_a_failure_names_its_file_and_the_last_run_stays():
     gridlake.apply(toy(), "a.txt")
     for cases, timeout in ((FAILURES, None), (ENDLESS_ONES, 1)):
@@ -351,6 +353,7 @@ def test_a_failure_names_its_file_and_the_last_run_stays():
     assert list(Path("lake/.work").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_a_built_in_s_input_a_model_and_a_check_have_a_time_limit():
     write("strip.txt", ("@" * 50_000 + "\n") * 2)
     failed = cli("peel", "strip.txt", "--engine", "sql", "--timeout", 0.5, code=1)
@@ -407,6 +410,7 @@ def test_every_type_comes_back_as_it_was():
     assert str(query(stored)) == str(query(again))
 
 
+@pytest.mark.slow
 def test_a_folder_in_sql_is_a_built_in():
     env = with_added_files({f"sql/toy/{name}": text for name, text in TOY.items()})
     write("a.txt", "AB\nAA\n")
@@ -445,6 +449,7 @@ def test_a_change_to_a_loop_s_steps_alone_is_a_reason_to_run():
         assert gridlake.apply(folder, "a.txt").status == "ok"
 
 
+@pytest.mark.slow
 def test_the_time_limit_is_for_all_of_an_input_s_steps():
     files = {}
     for name in ("one", "two"):

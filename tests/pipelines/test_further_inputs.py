@@ -108,6 +108,7 @@ BAD_ROWS = [
 ]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(("row", "cause"), BAD_ROWS)
 def test_a_bad_row_is_refused_with_its_line(row, cause):
     file = write("a.csv", f"code,name,price\n1,oak,1\n\n{row}\n3,elm,1\n")

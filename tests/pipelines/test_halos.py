@@ -46,6 +46,7 @@ def found_by(query, height=13, **options):
     return result, result.table("found").drop("run_id").collect()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("text", QUERIES.values(), ids=QUERIES)
 def test_bands_give_the_rows_of_the_whole(text):
     _, whole = found_by(text)
@@ -74,6 +75,7 @@ def test_a_loop_runs_in_each_band():
     assert query("select count(*), min(row), max(row) from near.found") == [(13, 2, 6)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "options", [{"band_rows": 4}, {"audit": True}, {"audit": True, "band_rows": 1}]
 )
@@ -116,6 +118,7 @@ def test_an_option_gives_no_negative_halo():
         found_by("-- halo: reach\nfrom cells", reach=-1)
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("rows", "is_a_key"),
     [

@@ -25,6 +25,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.sweep(every=7)
 @pytest.mark.parametrize(("pipeline", "before", "change"), CHANGES.values(), ids=CHANGES)
 def test_every_table_equals_that_of_the_file(pipeline, before, change):
     Path("inbox").mkdir()

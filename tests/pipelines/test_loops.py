@@ -93,6 +93,7 @@ def test_a_mistake_in_a_loop_is_refused_with_its_file(steps, cause):
     assert cause in message
 
 
+@pytest.mark.slow
 def test_a_timeout_names_the_step_and_the_round():
     pipeline = looping('{ times = 2, do = ["total += endless"] }')
     write("toy/found/endless.sql", "select max(hash(range))::int as n from range(1e15::bigint)")
@@ -187,6 +188,7 @@ OWN_NAMES = {
 }
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("files", OWN_NAMES.values(), ids=OWN_NAMES)
 def test_a_user_s_name_wins(files):
     assert found(files) == {(7,)}

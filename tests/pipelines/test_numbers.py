@@ -57,6 +57,7 @@ def saved(form, grid):
     return f"grid.{form}"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", GRIDS)
 def test_numbers_are_read_as_saved_however_many_differ(kind):
     files = [saved(form, GRIDS[kind]) for form in FORMS]
@@ -129,6 +130,7 @@ def test_classes_are_given_the_type():
     assert "row 0, col 0" in refusal(typed("double"), file, classes={1: "wood", "*": "2"})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["int16", "int32", "float32"])
 def test_a_fill_that_is_not_declared_is_refused_until_a_flag_settles_it(kind):
     file = raster("a.tif", np.array([[-9999, 1], [2, 3]], kind))
@@ -153,6 +155,7 @@ MISFITS = [
 ]
 
 
+@pytest.mark.sweep(every=5)
 @pytest.mark.parametrize(("kind", "cell", "cause"), MISFITS)
 def test_a_cell_that_does_not_fit_is_refused_and_the_last_good_run_stays(kind, cell, cause):
     good = gridlake.apply(typed(kind), write("a.csv", "1,0,1\n0,1,1\n1,1,0\n"))
@@ -163,6 +166,7 @@ def test_a_cell_that_does_not_fit_is_refused_and_the_last_good_run_stays(kind, c
     assert query("select run_id from toy.summary") == [(good.run_id,)]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", [*GRIDS, "decimal(30, 2)"])
 def test_a_kept_input_has_the_numbers_of_its_file(kind):
     file = saved("npy", GRIDS.get(kind, GRIDS["bigint"]))

@@ -36,6 +36,7 @@ def statuses(done):
     return dict(line.split(": ") for line in lines if line.endswith(("passed", "failed")))
 
 
+@pytest.mark.slow
 def test_each_example_has_a_case_that_passes():
     before = contents(EXAMPLES)
     output = cli("test", EXAMPLES).stdout

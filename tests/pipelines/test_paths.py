@@ -80,6 +80,7 @@ def assert_steps_lead_home(result, sources, price, barriers):
         assert spent == pytest.approx(costs[start], rel=1e-6)
 
 
+@pytest.mark.sweep(every=7)
 @pytest.mark.parametrize("seed", range(12))
 def test_both_engines_equal_dijkstra_and_the_steps_lead_to_a_source(seed):
     rng, place = np.random.default_rng(seed), list(PLACES.values())[seed % 3]
@@ -133,6 +134,7 @@ LARGER = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("grid", LARGER.values(), ids=LARGER)
 @pytest.mark.parametrize("every", [1000, 9])
 def test_wide_and_thin_fronts_give_the_same_costs(grid, every, monkeypatch):
@@ -220,6 +222,7 @@ def test_lengths_are_right_or_refused():
     assert greatest_cost(continent, charge="enter") == 8
 
 
+@pytest.mark.slow
 def test_a_grid_that_does_not_fit_is_refused_with_the_budget_that_would_do():
     marks = np.zeros((3000, 3000), "uint8")
     options = {"sources": raster("sources", marks), "memory": "500MB"}

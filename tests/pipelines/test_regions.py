@@ -31,6 +31,7 @@ def test_tables_equal_the_reference_whole_and_in_bands(grid, connectivity, nodat
             assert rows_of(result, table) == expected[table], (table, route)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("connectivity", [4, 8])
 def test_labels_equal_those_of_scikit_image(connectivity):
     text = random_grid(210, 170, "AAB")

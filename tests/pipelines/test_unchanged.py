@@ -51,6 +51,7 @@ def test_comments_layout_and_the_case_of_keywords_change_nothing():
     assert apply({"summary.sql": edited}).status == "unchanged"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("kind", "one", "other"),
     [
@@ -78,6 +79,7 @@ def test_a_config_keeps_the_last_digit_of_a_decimal():
         assert query("select x from toy.parameters where job = 'a'") == [(Decimal(digits),)]
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize(
     "files",
     [

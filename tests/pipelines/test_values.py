@@ -120,6 +120,7 @@ def test_every_type_is_generated_or_refused():
     assert known - generated - nestings == {"union", "variant", "type"}
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 5, phases=["explicit", "generate"])
 @given(ONE_OF_EVERY_TYPE)
 @example(KNOWN_TO_BE_HARD)
@@ -207,6 +208,7 @@ def test_a_128_bit_integer_of_39_digits_is_saved_as_text():
     assert pl.read_parquet("n.parquet").item() == str(2**127 - 1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "value",
     ["[1::variant]", "get_type(1)", "struct_pack()", "'POINT (1 2)'::geometry('OGC:CRS84')"],
@@ -249,6 +251,7 @@ def in_python(kind, values):
     return toy({"t.sql": f"create table t (v {kind})", "t.py": source})
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize(
     ("kind", "fits", "changes"),
     [
@@ -313,6 +316,7 @@ def test_a_number_too_long_for_python_is_a_mistake_in_the_toml(number):
     assert "gridlake.toml: " in cli("run", code=2).stderr
 
 
+@pytest.mark.slow
 def test_what_a_table_s_python_prints_stays_out_of_json():
     source = (
         "import os\nprint('at import')\n"

@@ -63,6 +63,7 @@ def test_bingo(game):
     twins_equal_their_sql("bingo", game_text(draws, boards), ["marks", "lines"], **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("band_cells", [12, 1 << 20])
 def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
     monkeypatch.setattr(Run.bands, "__defaults__", (band_cells,))
@@ -86,6 +87,7 @@ def most_rows_of_a_scan(text):
     return max(each["intermediate_rows"] for each in nodes if each.get("type") == "TABLE_SCAN")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("view", ["sides", "adjacency", "landscape_metrics"])
 def test_a_filter_on_a_run_reaches_every_scan(view):
     wanted = gridlake.regions(write("a.txt", "AB\n"), job="one")
@@ -95,6 +97,7 @@ def test_a_filter_on_a_run_reaches_every_scan(view):
         assert most_rows_of_a_scan(f"from regions.{view} where {where}") == 2, where
 
 
+@pytest.mark.slow
 def test_a_stored_table_is_not_computed_beside_runs_that_lack_it():
     gridlake.regions(write("a.txt", "AB\n"))
     gridlake.regions(write("b.txt", "AAB\n" * 9), metrics=True, store="adjacency")

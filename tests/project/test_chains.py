@@ -133,6 +133,7 @@ def test_a_change_a_failure_and_a_retirement_each_reach_the_end_in_one_run():
     assert set(health().values()) == {"ok"}
 
 
+@pytest.mark.slow
 def test_a_model_that_fails_retires_nothing():
     chain()
     put("maps/a.asc", np.ones((5, 5), int))

@@ -85,6 +85,7 @@ def test_run_exports_tables_and_models_and_a_failure_spoils_no_other():
     assert pl.read_parquet("out/models/ratio.parquet").item() == 3
 
 
+@pytest.mark.slow
 def test_a_changed_built_in_query_refreshes_the_export_and_the_stored_models():
     models = {"total": "-- stored\nselect sum(removed) as n from peel.rounds"}
     project(models, grids={"a": "@@\n"}, more='[export]\nto = "out"\ntables = ["rounds", "total"]')
@@ -95,6 +96,7 @@ def test_a_changed_built_in_query_refreshes_the_export_and_the_stored_models():
     assert pl.read_parquet("out/models/total.parquet").item() == 20
 
 
+@pytest.mark.slow
 def test_a_killed_export_is_caught_up_and_its_draft_cleared():
     slow = "select removed from peel.summary, range(1e12::bigint) t(n) where md5(n::text) = ''"
     project({"slow": slow}, grids={"a": "@@\n"}, more='[export]\nto = "out"\ntables = ["slow"]')
@@ -108,6 +110,7 @@ def test_a_killed_export_is_caught_up_and_its_draft_cleared():
     assert files().keys() == {str(mine), "out/models/slow.parquet"}
 
 
+@pytest.mark.slow
 def test_a_reader_never_sees_a_partial_or_missing_file():
     def run(rows):
         gridlake.regions(np.zeros((rows, 300), "u1"), name="grid")
@@ -134,6 +137,7 @@ def test_a_reader_never_sees_a_partial_or_missing_file():
     assert len(seen) > 6
 
 
+@pytest.mark.slow
 def test_runs_with_few_and_with_many_values_share_a_file():
     counts = {"a.csv": 2, "b.csv": 300, "c.csv": 70_000}  # codes of 8, 16 and 32 bits
     for name, count in counts.items():

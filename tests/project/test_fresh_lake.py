@@ -70,6 +70,7 @@ def project():
 SIZES = {"inbox/a.txt": 2, "inbox/b.txt": 3}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("edited", ["select count(*) as n from cells", "select 'x' as other"])
 def test_a_one_off_run_changes_no_definition_of_the_project(edited):
     cli("run")
@@ -108,6 +109,7 @@ def test_a_job_must_say_what_to_do_with_a_file_that_has_gone():
     assert exported("peel/summary", "removed") == {"inbox/b.txt": 3, "inbox/c.txt": 2}
 
 
+@pytest.mark.slow
 def test_a_file_that_is_moved_to_a_name_that_fails_a_check_empties_no_export():
     write("named.sql", "from peel.summary where input like '%bad%'")
     edit('pipeline = "peel"', 'pipeline = "peel"\nchecks = "named.sql"')
@@ -147,6 +149,7 @@ def test_kept_inputs_follow_their_options_and_their_pipeline():
     cli("status")
 
 
+@pytest.mark.slow
 def test_a_new_check_sees_a_kept_input():
     on_missing("keep")
     cli("run")
@@ -159,6 +162,7 @@ def test_a_new_check_sees_a_kept_input():
     cli("run")
 
 
+@pytest.mark.slow
 def test_the_export_waits_for_a_job_that_is_new_renamed_or_changed():
     cli("run")
     edit("jobs.marks", "jobs.renamed")
@@ -177,6 +181,7 @@ def test_the_export_does_not_wait_for_a_job_that_it_does_not_read():
     assert exported("peel/summary", "removed") == SIZES
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [("jobs.rolls", "jobs.renamed"), ('"peel"', '"regions"')])
 def test_a_job_that_has_left_with_kept_inputs_holds_the_export_until_it_is_forgotten(change):
     on_missing("keep")
@@ -235,6 +240,7 @@ def test_a_follower_s_model_reads_only_the_pipelines_that_it_follows(rows):
     assert "which no job in its key 'after' runs" in cli("run", code=2).stderr
 
 
+@pytest.mark.slow
 def test_a_follower_whose_model_has_changed_must_run():
     write("gridlake.toml", CONFIG.replace('"models"]', '"regions.summary"]') + FOLLOWER)
     write("models/inner.sql", "from toy.cells")
@@ -245,6 +251,7 @@ def test_a_follower_whose_model_has_changed_must_run():
     waits("it has changed since it last ran", "--job", "rolls")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lake", ["data/lake", "../lakes/one"])
 def test_an_input_has_one_name_in_a_copy_and_in_a_trial(lake, monkeypatch):
     on_missing("keep")
@@ -270,6 +277,7 @@ def test_an_input_has_one_name_in_a_copy_and_in_a_trial(lake, monkeypatch):
     assert "retired 2 inputs" in cli("forget", Path("inbox/a.txt").absolute()).stdout
 
 
+@pytest.mark.slow
 def test_a_file_that_the_config_spells_anew_counts_once():
     on_missing("keep")
     cli("run")
@@ -281,6 +289,7 @@ def test_a_file_that_the_config_spells_anew_counts_once():
         assert exported("peel/summary", "removed") == {f"{pattern}/a.txt": 2, f"{pattern}/b.txt": 3}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", ["format-4", "nested-format-4"])
 def test_a_released_project_counts_each_input_once_and_its_kept_one_follows(release, monkeypatch):
     shutil.copytree(ROOT / "tests/lake/released" / release, "old")
@@ -306,6 +315,7 @@ def test_a_released_project_counts_each_input_once_and_its_kept_one_follows(rele
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "text"), [("summary.sql", "selec 1"), ("summary.py", "import no\ndef summary(): ...")]
 )
@@ -344,6 +354,7 @@ def test_a_tick_runs_although_a_file_of_another_job_has_gone_bad(monkeypatch):
     assert ([outcome.status for outcome in result.outcomes], result.errors) == (["ok"] * 2, [])
 
 
+@pytest.mark.slow
 def test_the_config_s_timeout_ends_a_loop_without_an_end():
     write("toy/summary.toml", "steps = [{ while = 'ever', do = ['ever'] }]")
     write("toy/summary/ever.sql", "select 1")
@@ -373,6 +384,7 @@ def test_a_damaged_run_still_guards_the_types_of_its_pipeline():
     assert "is now integer" in cli("apply", "toy", "inbox/b.txt", code=2).stderr
 
 
+@pytest.mark.slow
 def test_runs_whose_definitions_are_lost_are_damaged_and_the_next_run_mends_them():
     cli("run")
     shutil.rmtree("lake/toy/.definitions")

@@ -170,6 +170,7 @@ def test_a_follower_that_is_behind_its_parent_is_stale():
     assert (health()["job", "peel"], health()["job", "left"]) == ("ok", "stale")
 
 
+@pytest.mark.slow
 def test_a_model_that_is_killed_while_it_runs_is_stale():
     project({"total": TOTAL}, more=EXPORT)
     cli("run")
@@ -183,6 +184,7 @@ def test_a_model_that_is_killed_while_it_runs_is_stale():
     cli("status")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("function", "stale"),
     [
@@ -199,6 +201,7 @@ def test_what_a_run_began_and_never_ended_is_stale(function, stale):
     assert {kind for (kind, _), state in health().items() if state == "stale"} == stale
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [(Path.unlink, "total.parquet is missing"), (decay_a_bit, "total.parquet has been changed")],
@@ -340,6 +343,7 @@ class Project(RuleBasedStateMachine):
         self.compared.append(anew)
 
 
+@pytest.mark.slow
 def test_an_export_equals_that_of_a_new_lake_or_status_names_the_cause():
     Project.home, Project.compared = Path.cwd(), []
     examples = settings().max_examples // 4

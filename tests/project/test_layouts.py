@@ -11,6 +11,7 @@ import duckdb
 import numpy as np
 import polars as pl
 import pyarrow.parquet
+import pytest
 from support import GRIDLAKE, ROOT, cli, project, random_grid, with_added_files, write
 
 from gridlake.project.destinations import Folder
@@ -65,6 +66,7 @@ def test_a_change_rewrites_only_its_own_files_and_others_are_left_alone():
     equals_the_single_files()
 
 
+@pytest.mark.slow
 def test_after_changes_retirements_and_kills_a_run_gives_the_single_file_s_rows():
     rng, real = np.random.default_rng(1), Folder.put
     by_input({"keep": "@\n"})
@@ -96,6 +98,7 @@ def test_after_changes_retirements_and_kills_a_run_gives_the_single_file_s_rows(
             cli("run", code=None)
 
 
+@pytest.mark.slow
 def test_a_release_that_adds_a_column_rewrites_every_file():
     by_input({"a": "@@\n", "b": "@\n"}, ["peel.rounds"])
     cli("run")

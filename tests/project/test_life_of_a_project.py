@@ -12,10 +12,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
+import pytest
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from support import cli, contents, query, write
+
+pytestmark = pytest.mark.slow
 
 BAD = "x\n"  # for peel
 GRIDS = ["@@@\n@@@\n", "@.@\n", "@@@\n@@@\n@@.\n", BAD]

@@ -116,6 +116,7 @@ def test_a_bad_model_is_named_and_spoils_only_its_readers():
     assert not Path("out.csv").exists()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("first", [TOTAL, TOTAL.removeprefix("-- stored")])
 @pytest.mark.parametrize("spoilt", ["selec", "select nope from runs", "from models.reader"])
 def test_a_model_that_fails_keeps_its_last_good_form(first, spoilt, caplog):
@@ -242,6 +243,7 @@ def test_a_model_that_asks_for_the_time_or_for_chance_never_freezes():
     cli("status")
 
 
+@pytest.mark.slow
 def test_the_time_is_in_utc_in_any_zone():
     recent = "select count(*) as n from runs where started_at > now() - interval 1 hour"
     assert records("sql", recent, env={**os.environ, "TZ": "Asia/Tokyo"}) == [{"n": 1}]

@@ -29,6 +29,7 @@ def totals():
     return found | {pl.read_parquet("out/peel/summary.parquet")["removed"].sum()}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("job", ["store", "peel"])
 def test_a_one_off_run_stays_in_the_pipeline_s_tables(job):
     write("tests/one.sql", "from peel.summary where removed != 2")

@@ -49,6 +49,7 @@ def test_another_lake_exports_nothing_and_alerts_nobody(hook):
     assert len(messages) == 1
 
 
+@pytest.mark.sweep
 @LAYOUTS
 @pytest.mark.parametrize("is_a_copy", [False, True])
 def test_the_environment_s_lake_is_refused_there(layout, is_a_copy, hook, monkeypatch):
@@ -118,6 +119,7 @@ def users_text(path):
     write(path, "mine\n1\n")
 
 
+@pytest.mark.sweep
 @LAYOUTS
 @pytest.mark.parametrize("overwrite", [users_parquet, users_text])
 def test_a_file_of_the_user_s_in_a_dropped_table_s_place_is_not_deleted(layout, overwrite):
@@ -167,6 +169,7 @@ def test_two_flows_of_one_lake_keep_each_other_s_tables():
     assert sorted(os.listdir("out/peel")) == ["rounds.parquet", "summary.parquet"]
 
 
+@pytest.mark.slow
 def test_the_unsigned_export_of_a_released_lake_is_its_own_and_no_other_s():
     shutil.copytree(ROOT / "tests/lake/released/format-3", ".", dirs_exist_ok=True)
     before, real = contents("out"), Path("lake").rename("real")
@@ -181,6 +184,7 @@ def test_the_unsigned_export_of_a_released_lake_is_its_own_and_no_other_s():
     cli("status")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_moved", [False, True])
 def test_an_export_that_is_signed_with_the_plain_path_is_its_lake_s_and_no_copy_s(has_moved):
     shutil.copytree(ROOT / "tests/lake/released/format-4", ".", dirs_exist_ok=True)

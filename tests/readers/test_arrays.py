@@ -28,6 +28,7 @@ FORMS = {
 }
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("name", FORMS)
 def test_the_same_tables_as_from_a_file(name):
     result, expected = gridlake.regions(FORMS[name]), solve("regions", "1,1,\n0,1,2\n")

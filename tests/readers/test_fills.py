@@ -71,6 +71,7 @@ def test_a_gap_in_a_warped_raster():
     assert read(Path("warped.vrt"))[0] == [[*row, None] for row in TILE]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("fill", [99, 127, 250, 254, 255, 999])
 def test_a_usual_fill_in_a_corner(fill):
     source = raster([[1, 2, 2], [1, 2, fill]], "i2")
@@ -92,6 +93,7 @@ def test_the_corners_are_the_maps_and_not_a_sites():
         classes(source, zones=site, radius=35)
 
 
+@pytest.mark.slow
 def test_0_around_a_map():
     cells = np.pad(np.tile([1, 2, 1], (3, 1)), 1)
     with pytest.raises(InputError, match=r"'0' holds 4 corners .* --nodata 0"):
@@ -118,6 +120,7 @@ def test_inner_patches_against_a_flood_from_the_rim():
     assert answers == {True, False}
 
 
+@pytest.mark.slow
 def test_a_surface_needs_classes():
     heights = np.arange(300, 451)[None]
     assert len(classes(raster(heights[:, 1:], "i2"))) == 150
@@ -134,6 +137,7 @@ def counting():
     return write("count/summary.sql", "select count(value) as cells from cells").parent
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("kind", "fill"),
     [("i2", -32768), ("i2", 32767), ("u1", 255), ("f4", -9999), ("f4", np.finfo("f4").min)],

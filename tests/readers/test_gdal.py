@@ -192,6 +192,7 @@ def test_reading_a_raster_starts_no_client_of_a_cloud(monkeypatch):
     assert read(source)[0] == MASK.astype(str).tolist()
 
 
+@pytest.mark.slow
 def test_the_command_reads_a_raster_without_importing_boto3():
     env = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
     shown = cli("regions", geotiff("map.tif", MASK), env=env).stderr

@@ -91,6 +91,7 @@ def test_a_dict_of_classes_and_a_geodataframe_of_zones():
     assert gridlake.regions(source, **options).status == "unchanged"
 
 
+@pytest.mark.slow
 def test_the_caller_keeps_pyproj_s_network():
     """Nothing is transformed here, so nothing is fetched."""
     script = """

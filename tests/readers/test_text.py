@@ -27,6 +27,7 @@ def test_the_released_encodings_are_inferred(symbols, random, height, width):
         assert (cells, notes) == (rows, []), encoding
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
 def test_an_encoding_holds_across_blocks(encoding):
     for start in ("", ("A" * 600 + "\n") * 2000):
@@ -41,6 +42,7 @@ def test_a_block_may_end_inside_an_emoji(encoding):
     assert (rows, notes) == ([list(row)] * 500, [])
 
 
+@pytest.mark.slow
 def test_a_long_stretch_with_no_line_feed_is_still_utf8():
     word = "森" * 200
     for title in ("# abc", "# abcd", "# abcde"):  # each moves the block's end by a byte
