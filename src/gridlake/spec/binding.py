@@ -1,4 +1,11 @@
-"""Binding a folder's queries against empty tables, which gives their columns and their mistakes."""
+"""Binding a folder's queries, which gives their columns and shows their mistakes.
+
+To bind a query is to have DuckDB plan it without running it. Each table that it reads is an empty
+view for that.
+
+The stamp is the columns `run_id`, `job` and `input`. A trusted pipeline is a built-in: its tests
+stand for what is checked here in a user's folder, and it may give hints that a user's may not.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -18,6 +25,7 @@ _STAMP_NAMES = [column.name for column in STAMP]
 
 
 def _check_columns(model: Model, has_run_id: bool) -> None:
+    """Raise ModelError for a column whose name is taken, or for one that is needed and missing."""
     taken = [] if has_run_id else list(_STAMP_NAMES)
     if model.name == "summary":
         taken += _KEYS_OF_A_RESULT
@@ -35,51 +43,78 @@ def _check_columns(model: Model, has_run_id: bool) -> None:
         raise ModelError(f"{model.path}: a table with a halo needs a column row that is an integer")
 
 
+def _as_trusted(model: Model) -> Model:
+    """Return a built-in's table with the hints that follow from its key."""
+    never_null = [name for name in model.key if name not in model.nullable]
+    return replace(model, not_null=(*never_null, *model.not_null), in_key_order=True)
+
+
+def _with_stamp(model: Model) -> Model:
+    """Return a table with the stamp before its columns, and `run_id` before any key."""
+    columns = [column for column in model.columns if column.name.lower() not in _STAMP_NAMES]
+    key: tuple[str, ...] = ()
+    if model.key or model.name in ("parameters", "summary"):  # those have one row for each run
+        key = ("run_id", *(name for name in model.key if name != "run_id"))
+    return replace(model, columns=(*STAMP, *columns), key=key)
+
+
+def _for_one_run(model: Model) -> Model:
+    """Return a table as one that each run computes by itself, and stores."""
+    return replace(
+        model, stored=True, is_ordered=False, is_for_one_run=True, keeps_runs_apart=False
+    )
+
+
 @dataclass
 class Binder:
-    """Its connection is shown an empty view of each table that a query reads."""
+    """Binds the tables of one schema, each after those that it reads, and then its audits."""
 
     connection: Connection
     is_trusted: bool
     tables: dict[str, Model]  # those that are bound, by their full names
     macros: Macros | None = None
 
-    def _show(self, names: Iterable[str], stamped: bool) -> None:
-        for table in map(self.tables.__getitem__, names):
-            rows = table.no_rows(stamped)
-            self.connection.execute(f"create or replace view {table.sql_name} as {rows}")
+    def _create_view(self, table: Model, rows: str) -> None:
+        self.connection.execute(f"create or replace view {table.sql_name} as {rows}")
 
-    def _prepare(self, model: Model) -> bool:
-        """Make all that a query reads. Gives whether that shows `run_id`, `job` and `input`.
+    def _create_empty_views(self, names: Iterable[str], stamped: bool) -> None:
+        for name in names:
+            table = self.tables[name]
+            self._create_view(table, table.no_rows(stamped))
 
-        It does not to a query that knows nothing of runs, whose `select *` would else take them.
+    def _create_dependencies(self, model: Model) -> bool:
+        """Create the views and macros that a query needs. Return whether the views have the stamp.
+
+        They lack it for a query that knows nothing of runs, whose `select *` would else take it.
         """
         texts = [model.text, *(step.query or "" for step in loops.flattened(model.loop))]
         if self.macros:
             texts += [self.macros.by_name[name].statement for name in model.macros]
         reads_a_view = any(not self.tables[name].stored for name in model.reads)
         sees_stamp = self.is_trusted or reads_a_view or any(map(names_the_run, texts))
-        self._show(model.reads, sees_stamp)
-        self._show(model.calls, stamped=False)
+        self._create_empty_views(model.reads, sees_stamp)
+        self._create_empty_views(model.calls, stamped=False)
         if self.macros:
             self.macros.create(model.macros)
         return sees_stamp
 
     def _with_columns(self, model: Model) -> Model:
+        """Bind a query and its loop against the views as they are now."""
         loops.bind(self.connection, model.loop)
         model = loader.bind(self.connection, model, f"({model.query}\n)")
         loops.drop_working_tables(self.connection, model.loop)
         return model
 
-    def _is_handed_on(self, model: Model, name: str) -> bool:
+    def _is_passed_through(self, model: Model, name: str) -> bool:
         """Whether a query's column `run_id`, `job` or `input` is that of a table that it reads.
 
-        The tables are shown with a type for that column that nothing else has.
+        To trace it, the views give that column a type that nothing else has.
         """
         marker = "ENUM('handed on')"
-        for table in map(self.tables.__getitem__, model.reads):
+        for full_name in model.reads:
+            table = self.tables[full_name]
             rows = f"select * replace (null::{marker} as {name}) from ({table.no_rows()})"
-            self.connection.execute(f"create or replace view {table.sql_name} as {rows}")
+            self._create_view(table, rows)
         try:
             columns = self._with_columns(model).columns
         except ModelError:  # it computes with the column, as in `input[1:3]`
@@ -88,22 +123,26 @@ class Binder:
 
     def reads_the_size(self, model: Model) -> bool:
         """Whether a query needs `height` or `width` of `parameters`, or hands them on."""
-        names = self.bound(model).names
+        names = self.bind_query(model).names
         parameters = self.tables[f"{model.schema}.parameters"]
-        rows = f"select * exclude (height, width) from ({parameters.no_rows(self._prepare(model))})"
-        self.connection.execute(f"create or replace view {parameters.sql_name} as {rows}")
+        sees_stamp = self._create_dependencies(model)
+        rows = f"select * exclude (height, width) from ({parameters.no_rows(sees_stamp)})"
+        self._create_view(parameters, rows)
         try:
             return self._with_columns(model).names != names
         except ModelError:
             return True
 
-    def bound(self, model: Model) -> Model:
-        """The model of a query, with its columns."""
-        sees_stamp = self._prepare(model)
+    def bind_query(self, model: Model) -> Model:
+        """Return the model of a query with its columns, just as the query gives them."""
+        sees_stamp = self._create_dependencies(model)
         return replace(self._with_columns(model), sees_stamp=sees_stamp)
 
     def _check_defaults(self, model: Model) -> None:
-        """They go into the lake's views, where a bad one would spoil them all."""
+        """Raise ModelError for a `-- default` that is no constant of its column's type.
+
+        They go into the lake's views, where a bad one would spoil them all.
+        """
         kinds = {column.name: column.type for column in model.columns}
         for name, value in model.defaults:
             with loader.as_model_errors(f"{model.path}: the default of {name} must be a constant"):
@@ -112,47 +151,58 @@ class Binder:
                     raise QueryError(f"{value} is not")
                 self.connection.execute(query.text).fetchall()
 
-    def _distrusted(self, model: Model) -> Model:
-        """Check what the tests hold for a built-in, and drop the hints that only it may give."""
-        # The lake writes these columns itself, which would replace any other value.
-        for name in map(str.lower, model.names if model.query else ()):
-            if name in _STAMP_NAMES and not self._is_handed_on(model, name):
+    def _check_stamp_is_passed_through(self, model: Model) -> None:
+        """Raise ModelError if a query puts values of its own in a column of the stamp.
+
+        The lake writes these columns itself, which would replace any other value.
+        """
+        for name in map(str.lower, model.names):
+            if name in _STAMP_NAMES and not self._is_passed_through(model, name):
                 raise ModelError(
                     f"{model.path}: gridlake uses the name {name}; rename that column, "
                     f"or select a table's {name} as it is"
                 )
+
+    def _as_untrusted(self, model: Model) -> Model:
+        """Check a user's table as the tests do a built-in's, and drop the hints of built-ins."""
+        if model.query:
+            self._check_stamp_is_passed_through(model)
         column_types.refuse_types(self.connection, model, column_types.NOT_IN_POLARS)
         self._check_defaults(model)
         # A null in a key is for its audit to report, and not for the writer of Parquet.
         return replace(model, in_reading_order=False, optional=False, not_null=())
 
     def _as_cells(self, model: Model) -> Model:
-        """A folder's own cells.sql gives `value` its type. All else is as in any pipeline."""
+        """Return a table as `cells`: the given columns and key, with its own type of `value`."""
         if not model.is_a_grid:
             raise ModelError(f"{model.path}: it must have just the columns row, col and value")
         column_types.check_grid_columns(model)
         given = loader.parse_create_table(self.connection, given_file(model.schema, "cells"))
-        (*place, text), value = given.columns, model.column("value")
+        *other_columns, given_value = given.columns
+        value = model.column("value")
         assert value
-        columns = (*place, replace(text, type=value.type, about=value.about or text.about))
+        about = value.about or given_value.about
+        columns = (*other_columns, replace(given_value, type=value.type, about=about))
         grain = model.grain or given.grain
         return replace(model, columns=columns, key=given.key, grain=grain, in_reading_order=True)
 
-    def _with_remarks_of_inputs(self, model: Model) -> Model:
-        """A column that is handed on as it is keeps its comment."""
-        inputs = (self.tables[name] for name in model.reads if self.tables[name].optional)
-        remarks = {column.name: column.about for table in inputs for column in table.own_columns}
+    def _with_inherited_comments(self, model: Model) -> Model:
+        """Give a column with no comment that of its namesake in an optional table that it reads."""
+        sources = (self.tables[name] for name in model.reads if self.tables[name].optional)
+        comments = {column.name: column.about for table in sources for column in table.own_columns}
         columns = (
-            replace(column, about=column.about or remarks.get(column.name, ""))
+            replace(column, about=column.about or comments.get(column.name, ""))
             for column in model.columns
         )
         return replace(model, columns=tuple(columns))
 
-    def _qualified(self, model: Model) -> str | None:
-        """Its query with the schema before each table, or a temporary table could stand in."""
+    def _qualified_query(self, model: Model) -> str | None:
+        """Return its query with the schema before each table, or a temporary one could stand in."""
+        if not model.query:
+            return model.query
         schemas = {name.partition(".")[2]: identifier(model.schema) for name in model.reads}
         with loader.as_model_errors(model.path):
-            return model.query and parser.with_schemas(self.connection, model.query, schemas)
+            return parser.with_schemas(self.connection, model.query, schemas)
 
     def _can_serve_all_runs(self, model: Model, reader: Reader) -> bool:
         """Whether a query that selects `run_id` can answer for a lake's runs, as a view does."""
@@ -163,43 +213,36 @@ class Binder:
         # A view mixes runs unless its query takes care. And a lake has no macros of a user's.
         return self.is_trusted or (model.keeps_runs_apart and not model.macros)
 
-    def add(self, model: Model, reader: Reader, must_be_stored: bool) -> Model:
-        """Bind a table. Gives it as the lake has it, with `run_id`, `job` and `input` first."""
+    def add_table(self, model: Model, reader: Reader, must_be_stored: bool) -> Model:
+        """Bind and check a table, and return it as the lake has it. Later queries can read it."""
         if model.query:
-            model = self.bound(model)
+            model = self.bind_query(model)
         has_run_id = model.sees_stamp and "run_id" in map(str.lower, model.names)
         _check_columns(model, has_run_id)
-        is_keyed = model.key or model.name in ("parameters", "summary")
-        if self.is_trusted:
-            never_null = [name for name in model.key if name not in model.nullable]
-            model = replace(model, not_null=(*never_null, *model.not_null), in_key_order=True)
-        else:
-            model = self._distrusted(model)
-        if model.name == "cells" and not (reader.has_a_loader and has_run_id):
-            model, is_keyed = self._as_cells(model), True
-        own = [column for column in model.columns if column.name.lower() not in _STAMP_NAMES]
-        key = ("run_id", *(name for name in model.key if name != "run_id")) if is_keyed else ()
-        model = replace(model, columns=(*STAMP, *own), key=key)
+        model = _as_trusted(model) if self.is_trusted else self._as_untrusted(model)
+        is_declared_in_full = reader.has_a_loader and has_run_id
+        if model.name == "cells" and not is_declared_in_full:
+            model = self._as_cells(model)
+        model = _with_stamp(model)
         if model.optional:
-            model = self._with_remarks_of_inputs(model)
+            model = self._with_inherited_comments(model)
         elif has_run_id and self._can_serve_all_runs(model, reader):
-            model = replace(
-                model, stored=model.stored or must_be_stored, query=self._qualified(model)
-            )
+            stored = model.stored or must_be_stored
+            model = replace(model, stored=stored, query=self._qualified_query(model))
         else:
-            model = replace(model, stored=True, is_ordered=False)
-            model = replace(model, is_for_one_run=True, keeps_runs_apart=False)
+            model = _for_one_run(model)
         self.tables[model.full_name] = model
         return model
 
-    def audit(self, model: Model, is_thorough: bool) -> Check:
-        sees_stamp = self._prepare(model)
+    def bind_audit(self, model: Model, is_thorough: bool) -> Check:
+        """Bind an audit's query, and return it as a check."""
+        sees_stamp = self._create_dependencies(model)
         with loader.as_model_errors(model.path):
             self.connection.sql(str(model.query))
         return replace(loader.as_check(model), sees_stamp=sees_stamp, is_thorough=is_thorough)
 
     def check_macros(self) -> None:
-        """Make them all, so that a mistake shows also in one that no query uses."""
-        if self.macros and self.macros.own:
-            self._show(self.tables, stamped=True)
-            self.macros.create(self.macros.needed_by(self.macros.own))
+        """Create all the folder's macros, so that a mistake shows even in one that is unused."""
+        if self.macros and self.macros.declared:
+            self._create_empty_views(self.tables, stamped=True)
+            self.macros.create(self.macros.needed_by(self.macros.declared))

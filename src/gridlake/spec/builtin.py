@@ -1,4 +1,4 @@
-"""The pipelines in sql/, and the lake's own tables.
+"""The built-in pipelines in sql/, and the lake's own tables, such as `runs`.
 
 Loading them would take longer than a small run, so the result is kept in compiled.json, which
 `make generate` writes by running this module. That file is only a cache: as soon as any file in
@@ -24,11 +24,15 @@ _lock = threading.Lock()
 
 @cache
 def names() -> tuple[str, ...]:
+    """Return the names of the built-in pipelines."""
     return tuple(sorted(path.parent.name for path in ROOT.glob("*/summary.sql")))
 
 
 def find_builtin(name: str, folder: Path) -> Pipeline | None:
-    """The built-in of a name, unless a user's pipeline of that name is in `folder`."""
+    """Return the built-in of a name, or None if there is none or the user's pipeline wins.
+
+    A user's pipeline in `folder` wins over any built-in whose name is not reserved.
+    """
     if name in RESERVED or (name in names() and not any(folder.glob("*.sql"))):
         return pipelines()[name]
     return None
@@ -36,45 +40,50 @@ def find_builtin(name: str, folder: Path) -> Pipeline | None:
 
 @cache
 def fingerprint() -> str:
-    """Changes with any file in sql/. It needs no parsing, so it is quick."""
+    """Return a hash that changes with any file in sql/. It needs no parsing, so it is quick."""
     digest = hashlib.sha256()
-    for path in sorted(each for each in ROOT.rglob("*") if each.suffix in (".sql", ".toml")):
+    paths = [path for path in ROOT.rglob("*") if path.suffix in (".sql", ".toml")]
+    for path in sorted(paths):
         digest.update(str(path.relative_to(ROOT)).encode() + path.read_bytes())
     return digest.hexdigest()
 
 
-def compiled() -> dict[str, Any]:
-    """The content of compiled.json. A query's file is not needed beside the query."""
+def _compile() -> dict[str, Any]:
+    """Load all of sql/, and return the content of compiled.json."""
     from gridlake.spec import folder
 
     loaded = [folder.load_builtin(name, _has_file(name, "loader")).to_json() for name in names()]
-    own = list(map(asdict, folder.lake_tables()))
-    for table in (*own, *(table for each in loaded for table in each["tables"])):
+    of_the_lake = list(map(asdict, folder.lake_tables()))
+    of_pipelines = [table for pipeline in loaded for table in pipeline["tables"]]
+    for table in (*of_the_lake, *of_pipelines):
         if table["query"]:
-            table["text"] = ""
-    return {"made_from": fingerprint(), "lake": own, "pipelines": loaded}
+            table["text"] = ""  # a query's file is not needed beside the query
+    return {"made_from": fingerprint(), "lake": of_the_lake, "pipelines": loaded}
 
 
 def as_json() -> str:
-    """A line for each table."""
-    return json.dumps(compiled()).replace('{"schema": ', '\n{"schema": ')
+    """Return the text that compiled.json should have, with a line for each table."""
+    return json.dumps(_compile()).replace('{"schema": ', '\n{"schema": ')
 
 
 @cache
 def _load() -> tuple[dict[str, Model], dict[str, Pipeline]]:
+    """Return the lake's tables and the pipelines, from compiled.json if that is up to date."""
     content = json.loads(COMPILED.read_bytes())
     if content["made_from"] != fingerprint():
         content = json.loads(as_json())
-    own = {each["name"]: Model.from_json(each) for each in content["lake"]}
-    return own, {each["name"]: Pipeline.from_json(each) for each in content["pipelines"]}
+    tables = {fields["name"]: Model.from_json(fields) for fields in content["lake"]}
+    return tables, {fields["name"]: Pipeline.from_json(fields) for fields in content["pipelines"]}
 
 
 def pipelines() -> dict[str, Pipeline]:
+    """Return the built-in pipelines, by name."""
     with _lock:
         return _load()[1]
 
 
 def lake_tables() -> dict[str, Model]:
+    """Return `runs` and the other tables about the lake itself, by name."""
     with _lock:
         return _load()[0]
 
@@ -89,10 +98,12 @@ def has_module(pipeline: Pipeline, name: str) -> bool:
     return pipeline.is_builtin and _has_file(pipeline.name, name)
 
 
-def with_tables_of(some: Iterable[Pipeline]) -> dict[str, Model]:
-    """The tables of some pipelines and the lake's own, by their full names."""
-    found = {name: table for each in some for name, table in each.by_full_name.items()}
-    return found | lake_tables()
+def with_tables_of(chosen: Iterable[Pipeline]) -> dict[str, Model]:
+    """Return the tables of the chosen pipelines and the lake's own, by their full names."""
+    tables: dict[str, Model] = {}
+    for pipeline in chosen:
+        tables |= pipeline.by_full_name
+    return tables | lake_tables()
 
 
 if __name__ == "__main__":

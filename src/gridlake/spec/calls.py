@@ -1,7 +1,7 @@
-"""Finding the calls in a query, as in `from regions.regions(forest, connectivity := 8)`.
+"""Finding a query's calls of other pipelines, as in `from regions.regions(forest)`.
 
-Each is replaced by the name of a table, which the callee's steps will have written by the time that
-the query runs. engine/calls.py takes those steps.
+The pipeline that is called is the callee. Each call is replaced by the name of a table, which the
+callee's steps will have written by the time that the query runs. engine/calls.py takes those steps.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -16,27 +16,38 @@ from gridlake.base.syntax import Node
 from gridlake.spec import column_types, loader
 from gridlake.spec.model import Call, Model, Pipeline, SqlFile, as_called
 
-_DUCKDB_S_SCHEMAS = ("", "main", "system")
+_DUCKDB_SCHEMAS = ("", "main", "system")
 
 
 def _bare_name(argument: Node) -> str | None:
+    """Return the name in lower case, if an argument is just a name with nothing before it."""
     if argument["type"] == "COLUMN_REF" and len(argument["column_names"]) == 1:
         return str(argument["column_names"][0]).lower()
     return None
 
 
-def _plain(value: Any) -> Any:
-    """A constant as a config would give it: a number, a boolean, text, or a collection of those."""
+def _as_config_value(value: Any) -> Any:
+    """Return a constant as a config would give it: a number, a boolean, text or a collection."""
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_as_config_value(item) for item in value]
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _as_config_value(item) for key, item in value.items()}
     return value if isinstance(value, int | float | Decimal | None) else str(value)
+
+
+def _identity(call: Call) -> str:
+    """Return a call's callee and arguments. They are text, because to Python 1 is 1.0 and True."""
+    arguments: list[Mapping[str, Any]] = [call.constants, call.options, call.inputs]
+    return repr([call.callee.name, call.grid, *(sorted(kind.items()) for kind in arguments)])
 
 
 @dataclass
 class Calls:
-    """Those of one folder, as its queries are read."""
+    """Collects the calls of one folder, as its queries are read.
+
+    In its methods, `ctes` has the names of the CTEs that a call can see, and `what` is how a
+    message names an argument.
+    """
 
     connection: Connection
     schema: str
@@ -47,10 +58,12 @@ class Calls:
     by_name: dict[str, Call] = field(default_factory=dict)
     called: dict[str, Model] = field(default_factory=dict)  # by their full names in the caller
 
-    def _table(self, argument: Node, ctes: Collection[str], what: str) -> str:
+    def _table_argument(self, argument: Node, ctes: Collection[str], what: str) -> str:
+        """Return the short name of the folder's table that an argument names."""
         name = _bare_name(argument)
         if argument["type"] == "COLUMN_REF" and argument["column_names"][:-1] == [self.schema]:
-            name, ctes = argument["column_names"][-1].lower(), ()
+            name = argument["column_names"][-1].lower()
+            ctes = ()  # a name with a schema is never that of a CTE
         if name is None:
             raise QueryError(f"{what} must be the name of one of the folder's tables")
         if name in ctes:
@@ -59,68 +72,77 @@ class Calls:
             raise QueryError(f"{what}: {unknown('table', name, list(self.tables))}")
         return name
 
-    def _constant(self, argument: Node, what: str) -> Any:
-        text = f"select {syntax.expression_as_sql(self.connection, {**argument, 'alias': ''})}"
+    def _constant_argument(self, argument: Node, what: str) -> Any:
+        """Return the value of an argument that must be a constant."""
+        expression = syntax.expression_as_sql(self.connection, {**argument, "alias": ""})
+        text = f"select {expression}"
         query = parser.parse(self.connection, text)
         has_names = any(node["type"] == "COLUMN_REF" for node, _ in syntax.nodes(argument))
         if has_names or query.tables or query.reads_files or query.is_volatile:
             raise QueryError(f"{what} must be a constant, or the name of an option")
         [(value,)] = self.connection.execute(text).fetchall()
-        return _plain(value)
+        return _as_config_value(value)
 
-    def _call(self, file: SqlFile, function: Node, ctes: Collection[str]) -> Call:
-        """The call that a function stands for, as yet with none of the callee's tables."""
-        callee, shown = self.find_callee(function["schema"].lower()), syntax.function_name(function)
+    def _parse_call(self, file: SqlFile, function: Node, ctes: Collection[str]) -> Call:
+        """Return the call that a function stands for, as yet with none of the callee's tables."""
+        callee = self.find_callee(function["schema"].lower())
+        shown = syntax.function_name(function)
         if callee.reads_lines or not callee.tables["cells"].is_a_grid:
             what = "`lines`" if callee.reads_lines else "more than a grid"
             raise QueryError(f"{callee.name} cannot be called, because it reads {what}")
-        first, *others = function["arguments"] or [None]
-        if first is None or first["name"] or not all(argument["name"] for argument in others):
+        arguments = function["arguments"]
+        named = arguments[1:]
+        if not arguments or arguments[0]["name"] or not all(argument["name"] for argument in named):
             raise QueryError(f"{shown} takes a table, and then only arguments such as name := 1")
-        grid = self._table(first["expression"], ctes, f"the first argument of {shown}")
-        own_options = {name.lower(): name for name in self.options}
-        constants: dict[str, Any] = {}
-        options: dict[str, str] = {}
-        inputs: dict[str, str] = {}
-        for argument in others:
-            key, given = argument["name"].lower(), argument["expression"]
-            what = f"the argument {key} of {shown}"
-            if key in (*constants, *options, *inputs):
-                raise QueryError(f"{what} is given twice")
-            if key in callee.inputs:
-                inputs[key] = self._table(given, ctes, what)
-            elif (name := _bare_name(given)) is None:
-                constants[key] = self._constant(given, what)
-            elif name in own_options:
-                options[key] = own_options[name]
-            else:
-                raise QueryError(f"{what}: {unknown('option', name, list(self.options))}")
+        grid = self._table_argument(
+            arguments[0]["expression"], ctes, f"the first argument of {shown}"
+        )
+        constants, options, inputs = self._named_arguments(named, callee, ctes, shown)
         for name, is_needed in callee.inputs.items():
             if is_needed and name not in inputs:
                 raise QueryError(f"{shown} needs the input {name}; give it as {name} := TABLE")
-        return Call(
-            f"{callee.name}({grid})", file.path, callee, grid, constants, options, inputs, {}
-        )
+        name = f"{callee.name}({grid})"
+        return Call(name, file.path, callee, grid, constants, options, inputs, tables={})
+
+    def _named_arguments(
+        self, arguments: list[Node], callee: Pipeline, ctes: Collection[str], shown: str
+    ) -> tuple[dict[str, Any], dict[str, str], dict[str, str]]:
+        """Sort the `name := value` arguments into a `Call`'s constants, options and inputs."""
+        callers_options = {name.lower(): name for name in self.options}
+        constants: dict[str, Any] = {}
+        options: dict[str, str] = {}
+        inputs: dict[str, str] = {}
+        for argument in arguments:
+            key = argument["name"].lower()
+            value = argument["expression"]
+            what = f"the argument {key} of {shown}"
+            if key in (*constants, *options, *inputs):
+                raise QueryError(f"{what} is given twice")
+            name = _bare_name(value)
+            if key in callee.inputs:
+                inputs[key] = self._table_argument(value, ctes, what)
+            elif name is None:
+                constants[key] = self._constant_argument(value, what)
+            elif name in callers_options:
+                options[key] = callers_options[name]
+            else:
+                raise QueryError(f"{what}: {unknown('option', name, list(self.options))}")
+        return constants, options, inputs
 
     def _shared(self, call: Call) -> Call:
-        """An earlier call with the same arguments, or else this one under a name of its own."""
-
-        def arguments(of: Call) -> str:
-            # As text, because to Python 1 is 1.0 and True.
-            given: list[Mapping[str, Any]] = [of.constants, of.options, of.inputs]
-            return repr([of.callee.name, of.grid, *(sorted(kind.items()) for kind in given)])
-
+        """Return an earlier call with the same arguments, or else this one under a free name."""
         for earlier in self.by_name.values():
-            if arguments(earlier) == arguments(call):
+            if _identity(earlier) == _identity(call):
                 return earlier
         if call.name in self.by_name:
             return replace(call, name=f"{call.name} {len(self.by_name) + 1}")
         return call
 
-    def _replace(self, file: SqlFile, node: Node, ctes: Collection[str]) -> Call:
-        """Make a call's node of the syntax tree that of a table."""
+    def _replace_by_table(self, file: SqlFile, node: Node, ctes: Collection[str]) -> Call:
+        """Record the call at a node of a syntax tree, and make that the node of a table."""
         function = node["function"]
-        call, table = self._shared(self._call(file, function, ctes)), function["function_name"]
+        call = self._shared(self._parse_call(file, function, ctes))
+        table = function["function_name"]
         if table.lower() not in call.callee.tables:
             cause = unknown("table", table, list(call.callee.tables))
             raise QueryError(f"{call.callee.name}: {cause}")
@@ -143,24 +165,28 @@ class Calls:
             return False
         function = node["function"]
         is_a_macro = syntax.function_name(function) in self.macros
-        return function["schema"].lower() not in _DUCKDB_S_SCHEMAS and not is_a_macro
+        return function["schema"].lower() not in _DUCKDB_SCHEMAS and not is_a_macro
 
-    def replaced_in(self, file: SqlFile) -> tuple[str, set[str]]:
-        """A file's query with a table for each call, and the folder's tables that calls read."""
+    def replace_in(self, file: SqlFile) -> tuple[str, set[str]]:
+        """Record a file's calls, and return its query with a table in place of each.
+
+        The second result has the full names of the folder's tables that those calls read.
+        """
         with loader.as_model_errors(file.path):
             query = parser.parse(self.connection, file.text, macros=self.macros)
             for table in query.tables:
-                if table.partition(".")[0] not in (table, self.schema):
+                schema, dot, _ = table.partition(".")
+                if dot and schema != self.schema:
                     hint = f"to call another pipeline, give it a grid, as in {table}(cells)"
                     raise QueryError(f"unknown table {table!r}; {hint}")
             if not query.macro_schemas:
                 return query.text, set()
             [statement] = syntax.statements(self.connection, query.text)
             syntax.keep_column_names(self.connection, statement)
-            found = [
+            call_nodes = [
                 (node, ctes) for node, ctes in syntax.nodes(statement) if self._is_a_call(node)
             ]
-            calls = [self._replace(file, node, ctes) for node, ctes in found]
+            calls = [self._replace_by_table(file, node, ctes) for node, ctes in call_nodes]
             text = syntax.as_sql(self.connection, statement)
         tables = {table for call in calls for table in (call.grid, *call.inputs.values())}
         return text, {f"{self.schema}.{table}" for table in ("parameters", *tables)}
@@ -170,7 +196,8 @@ def check_arguments(pipeline: Pipeline) -> None:
     """Raise ModelError for a call that is given a table without the columns that it needs."""
     for call in pipeline.calls.values():
         for parameter, argument in {"cells": call.grid, **call.inputs}.items():
-            wanted, given = call.callee.tables[parameter], pipeline.tables[argument]
+            wanted = call.callee.tables[parameter]
+            given = pipeline.tables[argument]
             if not wanted.is_a_grid_or_mask:
                 continue  # it is matched by its header, as a file would be
             for name in (column.name.lower() for column in wanted.own_columns):

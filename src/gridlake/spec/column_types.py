@@ -15,7 +15,7 @@ INTEGERS = tuple(
     for name in ("tinyint", "smallint", "integer", "bigint", "hugeint")
 )
 FLOATS = ("float", "double")
-_COARSE_MOMENTS = ("date", "timestamp_s", "timestamp_ms")
+_COARSE_TIMES = ("date", "timestamp_s", "timestamp_ms")
 
 STAND_INS = {
     "hugeint": "decimal(38, 0)",  # DuckDB would write a double. A sum stays a number
@@ -40,7 +40,7 @@ Replace = Callable[[DuckDBPyType], str | None]
 
 
 def members(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
-    """The names and types of what a nested type holds. A tuple's are named as in Parquet."""
+    """Return the names and types of what a nested type holds. A tuple's are named as in Parquet."""
     if kind.id not in ("list", "array", "map", "struct", "tuple", "union"):
         return []
     children = [(name, child) for name, child in kind.children if isinstance(child, DuckDBPyType)]
@@ -50,14 +50,14 @@ def members(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
 
 
 def within(kind: DuckDBPyType) -> Iterator[DuckDBPyType]:
-    """A type, and all that it holds at any depth."""
+    """Yield a type, and all that it holds at any depth."""
     yield kind
     for _, member in members(kind):
         yield from within(member)
 
 
 def replaced(kind: DuckDBPyType, replace: Replace) -> str:
-    """A type as SQL, with others for the plain types in it for which `replace` gives one.
+    """Return a type as SQL, with each plain type in it replaced by what `replace` gives, if any.
 
     An array becomes a list, because pyarrow cannot read a null array that DuckDB has written.
     """
@@ -73,12 +73,19 @@ def replaced(kind: DuckDBPyType, replace: Replace) -> str:
 
 
 def stand_in(kind: DuckDBPyType, stand_ins: Mapping[str, str] = STAND_INS) -> str:
-    """The type in which a value is written to a file, as SQL."""
-    return replaced(kind, lambda plain: stand_ins.get("json" if str(plain) == "JSON" else plain.id))
+    """Return the type in which a value is written to a file, as SQL."""
+
+    def look_up(plain: DuckDBPyType) -> str | None:
+        return stand_ins.get("json" if str(plain) == "JSON" else plain.id)
+
+    return replaced(kind, look_up)
 
 
 def _cannot_be_kept(kind: DuckDBPyType) -> bool:
-    """DuckDB cannot save a catalog with a coordinate system in it, nor write an empty struct."""
+    """Whether no table can have a type.
+
+    DuckDB cannot save a catalog with a coordinate system in it, nor write an empty struct.
+    """
     return str(kind).startswith("GEOMETRY(") or (kind.id == "struct" and not kind.children)
 
 
@@ -96,20 +103,23 @@ def refuse_types(connection: Connection, model: Model, refused: tuple[str, ...])
 
 
 def is_number(kind: str) -> bool:
+    """Whether a column's type is an integer, a float or a decimal."""
     return kind in (*INTEGERS, *FLOATS) or kind.startswith("decimal")
 
 
 def check_grid_columns(table: Model) -> None:
     """Raise ModelError unless a table's `row`, `col` and any `value` can be those of a grid."""
     for name in ("row", "col"):
-        if (column := table.column(name)) and column.type not in INTEGERS:
+        column = table.column(name)
+        if column and column.type not in INTEGERS:
             raise ModelError(f"{table.path}: {name} must be an integer, and is a {column.type}")
-    if (value := table.column("value")) is None:
+    value = table.column("value")
+    if value is None:
         return
-    is_plain = is_number(value.type) or value.type.startswith(
-        ("varchar", "ENUM", "boolean", "date")
-    )
-    if not is_plain or value.type.endswith("]"):
+    other_plain_types = ("varchar", "ENUM", "boolean", "date")
+    is_plain = is_number(value.type) or value.type.startswith(other_plain_types)
+    is_a_list = value.type.endswith("]")
+    if not is_plain or is_a_list:
         raise ModelError(
             f"{table.path}: a cell's value must be a number, text, a boolean or a date, "
             f"and is a {value.type}"
@@ -117,34 +127,40 @@ def check_grid_columns(table: Model) -> None:
 
 
 def _as_text(kind: DuckDBPyType) -> str | None:
+    """Return `varchar` for a type to which a cast may round, and None for any other."""
     return "varchar" if _with_more_digits(kind) else None
 
 
-def _with_any_size(kind: DuckDBPyType) -> str | None:
+def _with_more_range(kind: DuckDBPyType) -> str | None:
+    """Return a type that holds larger values than `kind`, if there is one."""
     if kind.id in (*INTEGERS, "decimal"):
         return "double"
-    return "timestamp" if kind.id in _COARSE_MOMENTS else None
+    return "timestamp" if kind.id in _COARSE_TIMES else None
 
 
 def _with_more_digits(kind: DuckDBPyType) -> str | None:
+    """Return a type that holds finer fractions than `kind`, if there is one."""
     if kind.id == "decimal":
-        return f"decimal(38, {min(int(str(dict(kind.children)['scale'])) + 10, 38)})"
+        scale = int(str(dict(kind.children)["scale"]))
+        return f"decimal(38, {min(scale + 10, 38)})"
     if kind.id in INTEGERS:
         return "decimal(38, 10)"
-    if kind.id in (*_COARSE_MOMENTS, "timestamp"):
+    if kind.id in (*_COARSE_TIMES, "timestamp"):
         return "timestamp_ns"
     return {"time": "time_ns", "timestamp with time zone": "timestamptz_ns"}.get(kind.id)
 
 
 def is_rounded(value: str, kind: DuckDBPyType) -> str:
-    """SQL that tells whether a cast to `kind` would drop digits of a number or of a time.
+    """Return SQL that tells whether a cast to `kind` would drop digits of a number or of a time.
 
     It compares the value before and after the cast in two finer types, since none has both all the
     digits and all the range. Both go there by their text, so that the double 0.1 is the decimal
     0.1. A float or a double may always round.
     """
-    text, tests = replaced(kind, _as_text), []
-    for finer in dict.fromkeys((replaced(kind, _with_any_size), replaced(kind, _with_more_digits))):
+    text = replaced(kind, _as_text)
+    finer_types = (replaced(kind, _with_more_range), replaced(kind, _with_more_digits))
+    tests = []
+    for finer in dict.fromkeys(finer_types):
         before, after = (
             f"try_cast(try_cast({side} as {text}) as {finer})"
             for side in (value, f"{value}::{kind}")
@@ -154,6 +170,6 @@ def is_rounded(value: str, kind: DuckDBPyType) -> str:
 
 
 def is_a_misfit(value: str, kind: DuckDBPyType) -> str:
-    """SQL that tells whether a value cannot be cast to `kind`, or would lose digits by that."""
+    """Return SQL that tells whether a cast of a value to `kind` would fail, or lose digits."""
     cannot_be_cast = f"try_cast({value} as {kind}) is null"
     return f"case when {cannot_be_cast} then {value} is not null else {is_rounded(value, kind)} end"

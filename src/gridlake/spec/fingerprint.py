@@ -1,4 +1,8 @@
-"""What counts as a change to a SQL file: all but comments, layout and the case of keywords."""
+"""What counts as a change to a SQL file: all but comments, layout and the case of keywords.
+
+A pipeline's fingerprint is a hash of these tokens, among other things. When it changes, every input
+runs again.
+"""
 
 from itertools import pairwise
 
@@ -8,9 +12,12 @@ from gridlake.base.connection import Connection
 from gridlake.base.text import literal
 
 
-def _have_one_syntax_tree(connection: Connection, one: str, other: str) -> bool:
-    """False too for all but queries, since DuckDB gives no tree of a `create table`."""
-    trees = (f"json_serialize_sql({literal(text)})" for text in (one, other))
+def _have_one_syntax_tree(connection: Connection, first: str, second: str) -> bool:
+    """Whether two queries parse to the same syntax tree.
+
+    It is False for all but queries, since DuckDB gives no tree of a `create table`.
+    """
+    trees = (f"json_serialize_sql({literal(text)})" for text in (first, second))
     test = (
         f"select a = b and not (a ->> 'error')::boolean from (values ({', '.join(trees)})) t(a, b)"
     )
@@ -18,12 +25,14 @@ def _have_one_syntax_tree(connection: Connection, one: str, other: str) -> bool:
 
 
 def tokens_of(connection: Connection, text: str) -> list[str]:
-    """The tokens of some SQL, without its comments.
+    """Return the tokens of some SQL, without its comments.
 
     A keyword may also be a name, as in `as First`, and `unpivot` makes a value of a name. So the
     keywords are put in lower case only if DuckDB then parses the text as it did before.
     """
-    data, lowered, spans = text.encode(), bytearray(text.encode()), []
+    data = text.encode()
+    lowered = bytearray(data)
+    spans = []
     for (start, kind), (end, _) in pairwise([*duckdb.tokenize(text), (len(data), None)]):
         if kind == duckdb.token_type.keyword:
             lowered[start:end] = data[start:end].lower()

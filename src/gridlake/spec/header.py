@@ -1,4 +1,8 @@
-"""The comments above a SQL file's query: its grain, its settings and its marks."""
+"""Reading a SQL file's header, which is the comments above its query.
+
+A setting has a value, as in `-- key: row, col`. A mark has none, as in `-- stored`. The prose
+before the first of those is the grain, which says what one row stands for.
+"""
 
 import re
 from collections.abc import Iterator
@@ -24,18 +28,21 @@ _MARKS = ("stored", "optional", "in reading order", "keeps runs apart")
 
 @dataclass(frozen=True)
 class Header:
-    """The comments above the query. Those before the first setting or mark are the grain."""
+    """A file's grain, and its settings by name and value. A mark is a setting with no value."""
 
     grain: str
     settings: list[tuple[str, str]]
 
     def has(self, mark: str) -> bool:
+        """Whether the header has a mark or a setting."""
         return any(name == mark for name, _ in self.settings)
 
     def value(self, setting: str, default: str = "") -> str:
+        """Return a setting's value: the last one, if it is set several times."""
         return dict(self.settings).get(setting, default)
 
     def columns(self, setting: str) -> tuple[str, ...]:
+        """Return the names of the columns that a setting such as `key` lists."""
         if not self.has(setting):
             return ()
         return tuple(name.strip().strip('"') for name in self.value(setting).split(","))
@@ -48,7 +55,7 @@ class Header:
 
 
 def _comments(text: str) -> Iterator[str]:
-    """The lines of the comments with which a file starts."""
+    """Yield the lines of the comments with which a file starts."""
     in_block = False
     for line in filter(None, map(str.strip, text.splitlines())):
         if in_block or line.startswith("/*"):
@@ -61,14 +68,17 @@ def _comments(text: str) -> Iterator[str]:
 
 
 def _is_close(written: str, name: str) -> bool:
-    """Whether they differ by about a letter, or by two neighbours that have changed places."""
+    """Whether two names differ at most by about a letter, or by two letters that are swapped."""
     written = re.sub(r"[\s_-]+", " ", written.strip().lower())
-    swaps = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
+    swaps = (
+        name[:index] + name[index + 1] + name[index] + name[index + 2 :]
+        for index in range(len(name) - 1)
+    )
     return written in swaps or SequenceMatcher(None, written, name).ratio() >= 0.85
 
 
 def _setting_meant(comment: str, text: str) -> str | None:
-    """The setting that a comment nearly is, as in `keys: row` or `key = row`."""
+    """Return the setting that a comment nearly is, as in `keys: row` or `key = row`."""
     comment = re.sub(r"^(primary|unique)[ _]", "", comment.lower())
     parts = re.fullmatch(r"(not[ _-]?\w+|\w+)(\s*[:=]\s*|\s+)(.+)", comment)
     if not parts:
@@ -77,7 +87,8 @@ def _setting_meant(comment: str, text: str) -> str | None:
     for name, form in _SETTINGS.items():
         if form and _is_close(written, name) and re.fullmatch(form, value):
             # With no colon, `key figures` is prose unless the file has such a column.
-            words = re.findall(r"\w+", re.sub(r"--.*|/\*[\s\S]*?\*/", "", text.lower()))
+            code = re.sub(r"--.*|/\*[\s\S]*?\*/", "", text.lower())
+            words = re.findall(r"\w+", code)
             names_columns = set(re.findall(r"\w+", value)) <= set(words)
             if separator.strip() or form != _COLUMNS or names_columns:
                 return f"{name}: {value}"
@@ -85,7 +96,7 @@ def _setting_meant(comment: str, text: str) -> str | None:
 
 
 def _mark_meant(comment: str, line_before: str) -> str | None:
-    """The mark that a comment nearly is, as in `store` or `stored: true`."""
+    """Return the mark that a comment nearly is, as in `store` or `stored: true`."""
     if comment.endswith(".") and line_before and not line_before.endswith("."):
         return None  # the end of a sentence
     written = re.sub(r"(?i)\s*[:=]\s*(true|yes)?$|[.;]$", "", comment)
@@ -93,7 +104,10 @@ def _mark_meant(comment: str, line_before: str) -> str | None:
 
 
 def header_of(file: SqlFile) -> Header:
-    """Raises ModelError for a near miss of a setting or a mark, which would be taken for prose."""
+    """Read a file's header.
+
+    Raises ModelError for a near miss of a setting or a mark, which would be taken for prose.
+    """
     grain: list[str] = []
     settings: list[tuple[str, str]] = []
     prose = ""  # the line before, if it was prose
@@ -104,7 +118,8 @@ def header_of(file: SqlFile) -> Header:
             settings.append((name, value.strip()))
             prose = ""
             continue
-        if meant := _setting_meant(comment, file.text) or _mark_meant(comment, prose):
+        meant = _setting_meant(comment, file.text) or _mark_meant(comment, prose)
+        if meant:
             raise ModelError(
                 f"{file.path}: `-- {comment}` has no effect; did you mean `-- {meant}`? "
                 "If it is only a comment, reword it"

@@ -1,7 +1,7 @@
-"""From a SQL file to a model or a check. The built-in ones and a project's take the same way.
+"""From one SQL file to a model or a check. Built-in files and a project's take the same way.
 
-`parse` finds what a query reads, which puts the models in order. `bind` then finds its columns,
-for which the tables that it reads must exist.
+`parse` finds what a query reads, which puts the models in order. `bind` then has DuckDB plan the
+query without running it, which gives its columns. For that, the tables that it reads must exist.
 """
 
 import re
@@ -11,7 +11,6 @@ from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from importlib.util import decode_source
 from io import StringIO
-from itertools import accumulate
 from pathlib import Path
 
 import duckdb
@@ -28,25 +27,25 @@ from gridlake.spec.model import LAKE_SCHEMA, Check, Column, Model, Pipeline, Sql
 _SEVERITIES = ("error", "warn")
 
 
-def column_remarks(text: str, declared: bool) -> dict[str, str]:
-    """The comments at the ends of lines, by the lower-case name of the column on that line.
+def _column_comments(text: str, is_create_table: bool) -> dict[str, str]:
+    """Return the comments at the ends of lines, by the lower-case name of the column on that line.
 
     A `create table` has the name first, and a `select` has it last.
     """
-    remarks = {}
+    comments = {}
     for line in text.splitlines():
-        code, _, remark = line.partition(" -- ")
+        code, _, comment = line.partition(" -- ")
         words = re.findall(r'"[^"]+"|[^\s,.]+', code)
-        if words and remark:
-            name = words[0] if declared else words[-1]
-            remarks[name.strip('"').lower()] = remark.strip()
-    return remarks
+        if words and comment:
+            name = words[0] if is_create_table else words[-1]
+            comments[name.strip('"').lower()] = comment.strip()
+    return comments
 
 
 def text_of(path: Path, shown_as: str) -> str:
-    """The text of a pipeline's or a project's file, with LF at the end of each line."""
+    """Return the text of a pipeline's or a project's file, with LF at the end of each line."""
     try:
-        if path.suffix == ".py":  # which Python has a rule of its own for
+        if path.suffix == ".py":  # Python has its own rule for a source file's encoding
             return decode_source(path.read_bytes())
         return StringIO(decoded(path.read_bytes()).text, newline=None).read()
     except (SyntaxError, UnicodeError) as error:
@@ -56,6 +55,7 @@ def text_of(path: Path, shown_as: str) -> str:
 
 
 def read(schema: str, path: Path, shown_as: str) -> SqlFile:
+    """Read a SQL file of a schema. `shown_as` is its path as messages show it."""
     return SqlFile(schema, path.stem, shown_as, text_of(path, shown_as))
 
 
@@ -69,16 +69,19 @@ def as_model_errors(path: str) -> Iterator[None]:
 
 
 def resolve(file: SqlFile, name: str, known: Iterable[str]) -> str:
-    """A table's full name. As in DuckDB, a bare name is looked for in the file's schema first."""
-    by_lower_case = {each.lower(): each for each in known}
+    """Return the full name of a table that a file names, which must be among the `known` ones.
+
+    As in DuckDB, a bare name is looked for in the file's schema first.
+    """
+    by_lower_case = {table.lower(): table for table in known}
     for candidate in (f"{file.schema}.{name}", name.removeprefix(f"{LAKE_SCHEMA}.")):
         if candidate in by_lower_case:
             return by_lower_case[candidate]
     raise ModelError(f"{file.path}: {unknown('table', name, list(by_lower_case.values()))}")
 
 
-def declared(file: SqlFile, query: str | None) -> Model:
-    """A file's model as far as its header tells it."""
+def _from_header(file: SqlFile, query: str | None) -> Model:
+    """Return a file's model, as far as its header tells it."""
     header = header_of(file)
     return Model(
         **vars(file),
@@ -100,7 +103,7 @@ def declared(file: SqlFile, query: str | None) -> Model:
 def parse(
     connection: Connection, file: SqlFile, known: Collection[str], folder: Path | None = None
 ) -> Model:
-    """The model of a SELECT that may read the `known` tables, as yet without its columns.
+    """Return the model of a SELECT that may read the `known` tables, as yet without its columns.
 
     The relative paths in it start at `folder`.
     """
@@ -109,7 +112,8 @@ def parse(
 
 
 def model_of(file: SqlFile, query: parser.Query, known: Collection[str]) -> Model:
-    model = declared(file, query.text)
+    """Return the model of a file whose query is parsed already, as yet without its columns."""
+    model = _from_header(file, query.text)
     reads = {resolve(file, name, known) for name in query.tables}
     # A table macro may read any table of its pipeline, and is too slow to stand in a view.
     reads |= {name for name in known if name.partition(".")[0] in query.macro_schemas}
@@ -124,20 +128,23 @@ def model_of(file: SqlFile, query: parser.Query, known: Collection[str]) -> Mode
 
 
 def in_order(models: Iterable[Model]) -> tuple[list[Model], dict[str, ModelError]]:
-    """The models, each after those that it reads; and an error for each one in a cycle."""
-    left = {model.full_name: model for model in models}
+    """Sort models so that each comes after those that it reads.
+
+    Those in a cycle are left out. The second result has an error for each, by its full name.
+    """
+    remaining = {model.full_name: model for model in models}
     errors = {}
     while True:
-        reads = {name: model.reads for name, model in left.items()}
+        reads = {name: model.reads for name, model in remaining.items()}
         try:
             ordered = list(TopologicalSorter(reads).static_order())
         except CycleError as error:
             cycle = error.args[1][::-1]
             for name in cycle[1:]:
-                path = left.pop(name).path
+                path = remaining.pop(name).path
                 errors[name] = ModelError(f"{path}: it is in a cycle: {' reads '.join(cycle)}")
         else:
-            return [left[name] for name in ordered if name in left], errors
+            return [remaining[name] for name in ordered if name in remaining], errors
 
 
 def _type_name(kind: object) -> str:
@@ -147,12 +154,12 @@ def _type_name(kind: object) -> str:
 
 
 def bind(connection: Connection, model: Model, rows: str) -> Model:
-    """The model with the columns of `rows`, which is its table or its query in brackets."""
+    """Return the model with the columns of `rows`, which is its table or its query in brackets."""
     with as_model_errors(model.path):
         relation = connection.sql(f"from {rows}")
-    remarks = column_remarks(model.text, declared=model.query is None)
+    comments = _column_comments(model.text, is_create_table=model.query is None)
     columns = tuple(
-        Column(name, _type_name(kind), remarks.get(name.lower(), ""))
+        Column(name, _type_name(kind), comments.get(name.lower(), ""))
         for name, kind in zip(relation.columns, relation.types, strict=True)
     )
     names = {column.name.lower(): column.name for column in columns}
@@ -163,38 +170,67 @@ def bind(connection: Connection, model: Model, rows: str) -> Model:
 
 
 def is_create_table(file: SqlFile) -> bool:
+    """Whether a file holds a `create table`, and not a query."""
     return parser.without_comments(file.text)[:2] == ["create", "table"]
 
 
-def parse_create_table(connection: Connection, file: SqlFile) -> Model:
-    """The model of a `create table`, with its columns. It is run, so close the connection first."""
+def _outside_brackets(tokens: Iterable[str]) -> Iterator[str]:
+    """Yield the tokens that stand in no brackets, and the `)` that ends each outermost pair."""
+    depth = 0
+    for token in tokens:
+        if token == "(":
+            depth += 1
+        elif token == ")":
+            depth -= 1
+        if depth == 0:
+            yield token
+
+
+def _creates_only_its_table(file: SqlFile) -> bool:
+    """Whether a file is just `create table NAME (...)`, for the table of the file's own name."""
     tokens = [token.strip('"').lower() for token in parser.without_comments(file.text)]
-    name = "".join(tokens[2 : tokens.index("(")]) if "(" in tokens else None
-    depths = accumulate((token == "(") - (token == ")") for token in tokens)
-    outside = [token for token, depth in zip(tokens, depths, strict=True) if depth == 0]
+    if "(" not in tokens:
+        return False
+    name = "".join(tokens[2 : tokens.index("(")])
+    is_plain = "".join(_outside_brackets(tokens)) == f"createtable{name})"
+    return is_plain and name in (file.name, f"{file.schema}.{file.name}")
+
+
+def _with_constraints(connection: Connection, model: Model) -> Model:
+    """Return the model with the `check` and `not null` constraints of its table, which exists."""
+    constraints = connection.execute(
+        "select expression, constraint_column_names[1] from duckdb_constraints() "
+        "where constraint_type in ('CHECK', 'NOT NULL')"
+    ).fetchall()
+    conditions = tuple(
+        check or f"({identifier(column)} is not null)" for check, column in constraints
+    )
+    checks = (parser.parse(connection, f"select {check}") for check, _ in constraints if check)
+    return replace(
+        model, constraints=conditions, is_volatile=any(check.is_volatile for check in checks)
+    )
+
+
+def parse_create_table(connection: Connection, file: SqlFile) -> Model:
+    """Return the model of a `create table`, with its columns.
+
+    The statement is run, so give it a connection that can reach no file.
+    """
+    creates_only_its_table = _creates_only_its_table(file)
     with as_model_errors(file.path):
         connection.extract_statements(file.text)  # for its account of a syntax error
-        is_plain = "".join(outside) == f"createtable{name})"
-        if not is_plain or name not in (file.name, f"{file.schema}.{file.name}"):
+        if not creates_only_its_table:
             raise ModelError(f"{file.path}: it must be one `create table {file.name} (...)`")
         connection.execute(f"drop view if exists {file.sql_name}")
         connection.execute(file.text)
-        model = bind(connection, declared(file, None), file.sql_name)
-        constraints = connection.execute(
-            "select expression, constraint_column_names[1] from duckdb_constraints() "
-            "where constraint_type in ('CHECK', 'NOT NULL')"
-        ).fetchall()
-        conditions = tuple(
-            check or f"({identifier(column)} is not null)" for check, column in constraints
-        )
-        checks = (parser.parse(connection, f"select {check}") for check, _ in constraints if check)
-        is_volatile = any(check.is_volatile for check in checks)
+        model = bind(connection, _from_header(file, query=None), file.sql_name)
+        model = _with_constraints(connection, model)
         connection.execute(f"drop table {file.sql_name}")
-    return replace(model, constraints=conditions, is_volatile=is_volatile)
+    return model
 
 
 def as_check(model: Model, folder: Path | None = None) -> Check:
-    """A query as one for failing rows. The relative paths in it start at `folder`."""
+    """Turn a query's model into a check for failing rows. Its relative paths start at `folder`."""
     severity = header_of(model).value("severity", "error").lower()
     if severity not in _SEVERITIES:
         raise ModelError(f"{model.path}: severity must be error or warn, not {severity!r}")
@@ -217,26 +253,30 @@ def as_check(model: Model, folder: Path | None = None) -> Check:
 def parse_check(
     connection: Connection, file: SqlFile, known: Collection[str], folder: Path | None = None
 ) -> Check:
-    """A check that may read the `known` tables, and files by paths that start at `folder`."""
+    """Parse a check that may read the `known` tables, and files by paths that start at `folder`."""
     return as_check(parse(connection, file, known, folder), folder)
 
 
 def check_paths(patterns: Sequence[str]) -> list[Path]:
-    """The checks that some files, folders and globs stand for."""
+    """Return the paths of the checks that some files, folders and globs stand for."""
     paths: list[Path] = []
     for pattern in patterns:
         path = Path(pattern).expanduser().absolute()
-        found = [path] if path.is_file() else files_matching(path, "*.sql")
-        if not found:
+        matches = [path] if path.is_file() else files_matching(path, "*.sql")
+        if not matches:
             raise ModelError(f"{pattern}: no check file matches")
-        paths += found
+        paths += matches
     return list(dict.fromkeys(paths))
 
 
 def checks_of_job(
     connection: Connection, pipeline: Pipeline, patterns: Sequence[str], project: Path | None
 ) -> tuple[Check, ...]:
-    """With no `project` folder, a check's paths start at the folder above its own."""
+    """Read and parse a job's own checks, which may read the tables of its pipeline.
+
+    A check's relative paths start at the `project` folder, or with none at the folder above its
+    own.
+    """
     files = {path: read(pipeline.name, path, str(path)) for path in check_paths(patterns)}
     return tuple(
         parse_check(connection, file, pipeline.by_full_name, project or path.parent.parent)

@@ -1,4 +1,13 @@
-"""A model is one SQL file that defines one table, and a pipeline is a folder of them."""
+"""The records that describe tables, checks and pipelines. Lakes keep them as JSON.
+
+model     one SQL file that defines one table: a query, or a `create table` that a step fills
+pipeline  a folder of models, with its audits and options
+grain     what one row of a table stands for, in words
+stamp     the columns `run_id`, `job` and `input`, with which every table of a pipeline starts
+stored    written to Parquet files, which are its parts. A table that is not stored is a view
+grid      a table of just `row`, `col` and `value`. A mask has just `row` and `col`
+call      a query's use of another pipeline, the callee, on one of the caller's tables
+"""
 
 import re
 from collections.abc import Mapping
@@ -19,6 +28,8 @@ _SAME_IN_PARQUET = ("varchar", "integer", "bigint", "double", "boolean")
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table, with its DuckDB type and its comment."""
+
     name: str
     type: str
     about: str
@@ -34,6 +45,8 @@ STAMP = (
 
 @dataclass(frozen=True)
 class SqlFile:
+    """The text of a SQL file, with the schema and the name of what it defines."""
+
     schema: str
     name: str
     path: str  # as messages show it
@@ -41,16 +54,21 @@ class SqlFile:
 
     @property
     def full_name(self) -> str:
+        """The name with its schema, as in `peel.rounds`. The lake's own tables go without."""
         return self.name if self.schema == LAKE_SCHEMA else f"{self.schema}.{self.name}"
 
     @property
     def sql_name(self) -> str:
+        """The schema and the name, as they are written in SQL."""
         return f"{identifier(self.schema)}.{identifier(self.name)}"
 
 
 @dataclass(frozen=True)
 class LoopStep:
-    """Fills a working table by its query, or else repeats its body while that query has rows."""
+    """One step of a table's loop.
+
+    It either fills a working table by its query, or repeats its body while that query has rows.
+    """
 
     name: str
     path: str
@@ -63,11 +81,14 @@ class LoopStep:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "LoopStep":
+        """Rebuild a step from what `dataclasses.asdict` made of it."""
         return cls(**{**fields, "body": tuple(map(cls.from_json, fields["body"]))})
 
 
 @dataclass(frozen=True)
 class Model(SqlFile):
+    """A table, as its SQL file defines it."""
+
     query: str | None  # None for a `create table`, which a step fills
     grain: str
     key: tuple[str, ...]
@@ -94,7 +115,7 @@ class Model(SqlFile):
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Model":
-        """The reverse of `dataclasses.asdict`."""
+        """Rebuild a model from what `dataclasses.asdict` made of it."""
         tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         tuples["columns"] = tuple(Column(**column) for column in fields["columns"])
         tuples["defaults"] = tuple(map(tuple, fields.get("defaults", ())))
@@ -103,6 +124,7 @@ class Model(SqlFile):
 
     @property
     def kind(self) -> str:
+        """How listings describe the table: `stored`, `view` or `optional`."""
         if self.stored:
             return "stored"
         return "view" if self.query else "optional"
@@ -114,27 +136,29 @@ class Model(SqlFile):
 
     @cached_property
     def names(self) -> list[str]:
+        """The names of its columns."""
         return [column.name for column in self.columns]
 
     @cached_property
     def own_columns(self) -> tuple[Column, ...]:
+        """Its columns without the stamp."""
         return tuple(column for column in self.columns if column not in STAMP)
 
     def column(self, name: str) -> Column | None:
-        """By its name in lower case."""
+        """Return the column of a name, if there is one. Give the name in lower case."""
         return next((column for column in self.columns if column.name.lower() == name), None)
 
-    def has_just(self, *names: str) -> bool:
-        """Whether its own columns are those of some names, in any order."""
+    def _has_just(self, *names: str) -> bool:
+        """Whether it has just these columns beside the stamp, in any order."""
         return {column.name.lower() for column in self.own_columns} == set(names)
 
     @property
     def is_a_grid(self) -> bool:
-        return self.has_just("row", "col", "value")
+        return self._has_just("row", "col", "value")
 
     @property
     def is_a_mask(self) -> bool:
-        return self.has_just("row", "col")
+        return self._has_just("row", "col")
 
     @property
     def is_a_grid_or_mask(self) -> bool:
@@ -143,7 +167,10 @@ class Model(SqlFile):
 
     @cached_property
     def as_declared(self) -> str:
-        """Selects all columns from its parts, with a cast where Parquet may have another type."""
+        """A select list that reads all its columns from its parts, in their declared types.
+
+        It casts each column for which Parquet may have another type.
+        """
         casts = [
             f"{identifier(column.name)}::{column.type} as {identifier(column.name)}"
             for column in self.columns
@@ -152,13 +179,13 @@ class Model(SqlFile):
         return f"* replace ({', '.join(casts)})" if casts else "*"
 
     def no_rows(self, stamped: bool = True) -> str:
-        """A query with this table's columns and types."""
+        """Return a query that has this table's columns and types, and no rows."""
         columns = self.columns if stamped else self.own_columns
         nulls = (f"null::{column.type} as {identifier(column.name)}" for column in columns)
         return f"select {', '.join(nulls)} where false"
 
     def bad_keys(self, rows: str) -> str:
-        """A query for the keys that are null or repeated in a table of this model's `rows`."""
+        """Return a query for the null or repeated keys in `rows`, a table with these columns."""
         key = ", ".join(map(identifier, self.key))
         nulls = (f"{identifier(name)} is null" for name in self.key if name not in self.nullable)
         is_null = " or ".join(nulls) or "false"
@@ -192,6 +219,7 @@ class Check:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Check":
+        """Rebuild a check from what `dataclasses.asdict` made of it."""
         tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         return cls(**{**fields, **tuples})
 
@@ -249,7 +277,10 @@ class Pipeline:
 
     @property
     def definition(self) -> str:
-        """The name under which a lake keeps it. It keeps no built-in, which has a revision."""
+        """The name under which a lake keeps its definition.
+
+        It is empty for a built-in, which no lake keeps, and which has a revision instead.
+        """
         return "" if self.is_builtin else self.fingerprint
 
     @cached_property
@@ -262,7 +293,7 @@ class Pipeline:
         }
 
     def audits_to_run(self, thorough: bool) -> list[Check]:
-        """The thorough ones run only with `--audit`."""
+        """Return the audits of a run. The thorough ones run only with `--audit`."""
         return [audit for audit in self.audits if thorough or not audit.is_thorough]
 
     def is_volatile(self, thorough: bool) -> bool:
@@ -273,30 +304,46 @@ class Pipeline:
         )
 
     def table(self, name: str) -> Model:
-        """By its full name or its short one."""
+        """Return one of its tables, or one that it calls, by its full name or its short one."""
         name = name.removeprefix(f"{self.name}.")
         return self.tables.get(name) or self.called[name]
 
     @cached_property
     def by_full_name(self) -> dict[str, Model]:
+        """Its tables, by their full names."""
         return {table.full_name: table for table in self.tables.values()}
 
     def to_json(self) -> dict[str, Any]:
-        """Without its Python and its calls, which are never run from where this is kept."""
+        """Return its fields, ready for JSON.
+
+        Its Python and its calls are left out, since they are never run from where this is kept.
+        """
         fields = asdict(replace(self, functions={}, calls={}))
         return fields | {"tables": list(fields["tables"].values())}
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Pipeline":
-        tables = {each["name"]: Model.from_json(each) for each in fields["tables"]}
-        audits = map(Check.from_json, fields["audits"])
-        options = (Column(**each) for each in fields["options"])
-        parts = {"tables": tables, "audits": tuple(audits), "options": tuple(options)}
-        return cls(**{**fields, **parts, "given": tuple(fields.get("given", ()))})
+        """Rebuild a pipeline from what `to_json` made of it."""
+        converted = {
+            "tables": {table["name"]: Model.from_json(table) for table in fields["tables"]},
+            "audits": tuple(map(Check.from_json, fields["audits"])),
+            "options": tuple(Column(**option) for option in fields["options"]),
+            "given": tuple(fields.get("given", ())),
+        }
+        return cls(**{**fields, **converted})
 
 
 def as_called(table: Model, schema: str, name: str) -> Model:
-    """A callee's table as a stored one of the caller."""
+    """Return a callee's table as the caller sees it: a stored table in the caller's `schema`."""
     return Model(
-        schema, name, table.path, "", None, table.grain, (), True, (), columns=table.columns
+        schema=schema,
+        name=name,
+        path=table.path,
+        text="",
+        query=None,
+        grain=table.grain,
+        key=(),
+        stored=True,
+        reads=(),
+        columns=table.columns,
     )

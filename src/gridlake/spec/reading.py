@@ -1,6 +1,10 @@
 """Reading a pipeline's folder: what each of its files declares, and which tables it reads.
 
-Nothing is bound here, so a query's columns are not yet known. folder.py goes on from there.
+No query is bound here, so its columns are not yet known. folder.py goes on from there.
+
+given          in every folder without a file of its own, from sql/internal/grid/. `cells` is one
+further input  a table of inputs/, which a second file fills
+loader         a built-in's Python that reads its input, and fills each of its `create table`s
 """
 
 import ast
@@ -20,25 +24,31 @@ from gridlake.sql import ROOT
 
 # A table's step has its name, and every run has these steps.
 _TAKEN = ("load", "audit", "audits", "checks", "publish")
+_GIVEN_TABLES = {"cells", "lines", "step_lengths"}
 
 
-def listed(folder: Path, suffix: str) -> list[Path]:
+def list_files(folder: Path, suffix: str) -> list[Path]:
+    """Return a folder's files of one suffix in order, but none that starts with `.` or `_`."""
     return sorted(path for path in folder.glob("[!._]*") if path.suffix.lower() == f".{suffix}")
 
 
-def shown(path: Path) -> str:
-    """A path as messages show it."""
+def shown_path(path: Path) -> str:
+    """Return a path as messages show it."""
     return f"sql/{path.relative_to(ROOT)}" if path.is_relative_to(ROOT) else str(path)
 
 
 def names_the_run(text: str) -> bool:
+    """Whether some SQL mentions `run_id`, outside its comments."""
     return "run_id" in (token.strip('"').lower() for token in parser.without_comments(text))
 
 
 def given_file(schema: str, name: str) -> SqlFile:
-    """One that every folder has. It is in no fingerprint, so a release can add a column to it."""
+    """Read a file that every folder is given, as if it were in `schema`.
+
+    It is in no fingerprint, so a release can add a column to it.
+    """
     path = ROOT / "internal" / "grid" / f"{name}.sql"
-    return loader.read(schema, path, shown(path))
+    return loader.read(schema, path, shown_path(path))
 
 
 class Reader:
@@ -51,30 +61,36 @@ class Reader:
         find_callee: Callable[[str], Pipeline],
         has_a_loader: bool,
     ) -> None:
-        self.connection, self.path, self.schema = connection, path, path.name
+        self.connection = connection
+        self.path = path
+        self.schema = path.name
         self.has_a_loader = has_a_loader
-        self.seen: set[Path] = set()
-        self.tokens: list[object] = []  # all that decides its results
-        self.functions: dict[str, Function] = {}
-        self.inputs: dict[str, bool] = {}
-        self.files = self._files()
-        self.given = {
-            "cells",
-            "lines",
-            "step_lengths",
-        } - self.files.keys()  # unless it has its own of that name
-        own_macros = map(self._read, self._in_subfolder("macros"))
-        self.macros = Macros(connection, given_file(self.schema, "offsets"), own_macros)
+
+        # These fill up as files are read.
+        self.paths_read: set[Path] = set()
+        self.tokens: list[object] = []  # all that decides its results, for the fingerprint
+        self.functions: dict[str, Function] = {}  # by table
+        self.inputs: dict[str, bool] = {}  # the further ones: whether it needs each
+
+        self.files = self._read_table_files()
+        self.given = _GIVEN_TABLES - self.files.keys()  # a file of its own wins
+        macro_files = map(self._read, self._in_subfolder("macros"))
+        self.macros = Macros(connection, given_file(self.schema, "offsets"), macro_files)
         self.parameters, self.options = self._parameters(self.files.pop("parameters", None))
-        self.names = ["parameters", *self.files, *sorted(self.given)]
-        options = [option.name for option in self.options]
+        self.table_names = ["parameters", *self.files, *sorted(self.given)]
         self.calls = Calls(
-            connection, self.schema, find_callee, self.macros.spellings, self.names, options
+            connection,
+            self.schema,
+            find_callee,
+            macros=self.macros.spellings,
+            tables=self.table_names,
+            options=[option.name for option in self.options],
         )
 
     def _read(self, path: Path) -> SqlFile:
-        file = loader.read(self.schema, path, shown(path))
-        self.seen.add(path)
+        """Read a SQL file, and add it to the fingerprint."""
+        file = loader.read(self.schema, path, shown_path(path))
+        self.paths_read.add(path)
         self.tokens += [
             path.relative_to(self.path).as_posix(),  # an audit's folder says when it runs
             header_of(file).settings,
@@ -83,21 +99,22 @@ class Reader:
         return file
 
     def _in_subfolder(self, name: str) -> list[Path]:
-        """The SQL files in inputs/ or macros/, unless that is the folder of a table's loop."""
-        return [] if (self.path / f"{name}.toml").exists() else listed(self.path / name, "sql")
+        """Return the SQL files in inputs/ or macros/, unless that is the folder of a loop."""
+        return [] if (self.path / f"{name}.toml").exists() else list_files(self.path / name, "sql")
 
-    def _files(self) -> dict[str, SqlFile]:
-        """Those of its tables, with its further inputs."""
-        files = {path.stem: self._read(path) for path in listed(self.path, "sql")}
-        for path in (*listed(self.path, "py"), *listed(self.path, "toml")):
+    def _read_table_files(self) -> dict[str, SqlFile]:
+        """Read the SQL files of its tables and its further inputs, and return them by name."""
+        files = {path.stem: self._read(path) for path in list_files(self.path, "sql")}
+        for path in (*list_files(self.path, "py"), *list_files(self.path, "toml")):
             if path.stem not in files.keys() - {"parameters", "cells"}:
-                raise ModelError(f"{shown(path)}: there is no table {path.stem}.sql for it")
+                raise ModelError(f"{shown_path(path)}: there is no table {path.stem}.sql for it")
         if "summary" not in files:
-            raise ModelError(f"{shown(self.path)}: a pipeline needs a summary.sql")
+            raise ModelError(f"{shown_path(self.path)}: a pipeline needs a summary.sql")
         for file in map(self._read, self._in_subfolder("inputs")):
             if file.name in (*files, "cells", "parameters"):
                 raise ModelError(f"{file.path}: there is another table {file.name}; rename it")
-            files[file.name], self.inputs[file.name] = file, not header_of(file).has("optional")
+            files[file.name] = file
+            self.inputs[file.name] = not header_of(file).has("optional")
         for name, file in files.items():
             if not NAME.fullmatch(name):
                 raise ModelError(f"{file.path}: a table's name must be of {NAME_RULE}")
@@ -105,42 +122,48 @@ class Reader:
                 raise ModelError(f"{file.path}: gridlake uses the name {name}; rename the file")
         return files
 
-    def _declared(self, file: SqlFile) -> Model:
+    def _parse_create_table(self, file: SqlFile) -> Model:
         return loader.parse_create_table(self.connection, file)
 
     def _parameters(self, file: SqlFile | None) -> tuple[Model, tuple[Column, ...]]:
-        """The table `parameters`, and the options in it. The grid's size and place follow those."""
-        grid = self._declared(given_file(self.schema, "parameters"))
+        """Return the table `parameters`, and the columns of it that are options.
+
+        The columns for the grid's size and georeference follow the options.
+        """
+        grid = self._parse_create_table(given_file(self.schema, "parameters"))
         if file is None:
             return grid, ()
-        own = self._declared(file)
+        declared = self._parse_create_table(file)
         if self.has_a_loader and names_the_run(file.text):  # it lists all its columns itself
-            return own, ()
+            return declared, ()
         taken = [column.name for column in (*STAMP, *grid.columns)]
-        if clashes := [name for name in own.names if name.lower() in taken]:
+        if clashes := [name for name in declared.names if name.lower() in taken]:
             raise ModelError(
                 f"{file.path}: gridlake adds the column {clashes[0]}; rename that option"
             )
-        return replace(own, columns=(*own.columns, *grid.columns)), own.columns
+        return replace(declared, columns=(*declared.columns, *grid.columns)), declared.columns
 
-    def _count(self, given: object, place: str) -> str:
-        """A whole number from 0, or the name of an option that gives one."""
-        if str(given).isascii() and str(given).isdecimal():
-            return str(given)
+    def _parse_count(self, value: object, place: str) -> str:
+        """Check and return a whole number from 0, or the name of an option that gives one.
+
+        `place` says where it stands, for the message.
+        """
+        if str(value).isascii() and str(value).isdecimal():
+            return str(value)
         for option in self.options:
-            if option.name.lower() == str(given).lower() and option.type in column_types.INTEGERS:
+            if option.name.lower() == str(value).lower() and option.type in column_types.INTEGERS:
                 return option.name
         raise ModelError(
             f"{place} must be a whole number from 0, or the name of an option that is an integer, "
-            f"and not {given!r}"
+            f"and not {value!r}"
         )
 
-    def _full(self, names: Collection[str]) -> list[str]:
+    def _full_names(self, names: Collection[str]) -> list[str]:
         return [f"{self.schema}.{name}" for name in names]
 
-    def _query(self, file: SqlFile, working: Sequence[str] = ()) -> Model:
-        """A query that may read the folder's tables, and some working tables of a loop."""
-        text, read_by_calls = self.calls.replaced_in(file)
+    def _parse_query(self, file: SqlFile, working: Sequence[str] = ()) -> Model:
+        """Parse a query that may read the folder's tables, and some working tables of a loop."""
+        text, read_by_calls = self.calls.replace_in(file)
         with loader.as_model_errors(file.path):
             query = parser.parse(self.connection, text, macros=self.macros.spellings)
         if query.reads_files:
@@ -148,28 +171,30 @@ class Reader:
                 f"{file.path}: it may read only its pipeline's tables, since no run would follow "
                 "a change to a file; declare that in inputs/NAME.sql"
             )
-        tables = self._full([name for name in self.names if name not in working])
+        tables = self._full_names([name for name in self.table_names if name not in working])
         called = {name for name in self.calls.called if name.lower() in query.tables}
         model = loader.model_of(file, query, [*tables, *working, *called])
         reads = read_by_calls.union(model.reads) - called - set(working)
-        halo = model.halo and self._count(model.halo, f"{file.path}: halo")
-        model = replace(model, reads=tuple(sorted(reads)), calls=tuple(sorted(called)), halo=halo)
+        model = replace(model, reads=tuple(sorted(reads)), calls=tuple(sorted(called)))
+        if model.halo:
+            model = replace(model, halo=self._parse_count(model.halo, f"{file.path}: halo"))
         return self.macros.added_to(model, query.functions, tables)
 
-    def _with_loop(self, file: SqlFile, plan: Path) -> Model:
-        declared = loops.steps_in(plan, shown(plan))
+    def _parse_loop(self, file: SqlFile, toml: Path) -> Model:
+        """Parse a table that has a loop. Its model reads all that any of the steps reads."""
+        declared = loops.read_steps(toml, shown_path(toml))
         self.tokens.append(declared)
-        loop = loops.Loop(
-            shown(plan),
-            files={path.stem: path for path in listed(plan.with_suffix(""), "sql")},
+        loop_parser = loops.LoopParser(
+            shown_path(toml),
+            files={path.stem: path for path in list_files(toml.with_suffix(""), "sql")},
             taken=["parameters", "cells", *self.files],
-            parse=lambda path, working: self._query(self._read(path), working),
-            count=self._count,
+            parse_query=lambda path, working: self._parse_query(self._read(path), working),
+            parse_count=self._parse_count,
         )
         working: list[str] = []
-        steps = loop.steps(declared, working)
-        model = self._query(file, working)
-        queries = [*loop.queries, model]
+        steps = loop_parser.steps(declared, working)
+        model = self._parse_query(file, working)
+        queries = [*loop_parser.queries, model]
         return replace(
             model,
             loop=steps,
@@ -180,64 +205,78 @@ class Reader:
         )
 
     def _with_function(self, model: Model, path: Path) -> Model:
-        """The model, which then also reads the tables that its function takes."""
-        source = loader.text_of(path, shown(path))
+        """Record a table's Python, and add the tables that it takes to its model's `reads`."""
+        source = loader.text_of(path, shown_path(path))
         try:
-            module = ast.parse(source, shown(path))
+            module = ast.parse(source, shown_path(path))
         except SyntaxError as error:
-            raise ModelError(f"{shown(path)}: line {error.lineno}: {error.msg}") from error
+            raise ModelError(f"{shown_path(path)}: line {error.lineno}: {error.msg}") from error
         defined = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
         if model.name not in defined:
-            raise ModelError(f"{shown(path)}: it needs a function named {model.name}")
+            raise ModelError(f"{shown_path(path)}: it needs a function named {model.name}")
         arguments = defined[model.name].args
         names = tuple(argument.arg for argument in (*arguments.args, *arguments.kwonlyargs))
-        if wrong := set(names) - set(self.names):
-            raise ModelError(f"{shown(path)}: {unknown('table', min(wrong), self.names)}")
+        if wrong := set(names) - set(self.table_names):
+            cause = unknown("table", min(wrong), self.table_names)
+            raise ModelError(f"{shown_path(path)}: {cause}")
         self.tokens.append(ast.unparse(module))
-        self.functions[model.name] = Function(shown(path), source, names)
-        return replace(model, reads=tuple(sorted({*model.reads, *self._full(names)})))
+        self.functions[model.name] = Function(shown_path(path), source, names)
+        return replace(model, reads=tuple(sorted({*model.reads, *self._full_names(names)})))
 
-    def _further_input(self, file: SqlFile) -> Model:
-        table = replace(self._declared(file), optional=False)
+    def _parse_further_input(self, file: SqlFile) -> Model:
+        """Parse a table of inputs/. A grid or a mask reads `parameters`, to be lined up."""
+        table = replace(self._parse_create_table(file), optional=False)
         if table.is_a_grid_or_mask:
             column_types.check_grid_columns(table)
             return replace(table, reads=(self.parameters.full_name,))
         return table
 
-    def _table(self, file: SqlFile) -> Model:
-        plan, python = (self.path / f"{file.name}.{suffix}" for suffix in ("toml", "py"))
+    def _parse_table(self, file: SqlFile) -> Model:
+        """Parse a table's SQL file, with the loop and the Python that may lie beside it."""
         if file.name in self.inputs:
-            return self._further_input(file)
+            return self._parse_further_input(file)
+        toml = self.path / f"{file.name}.toml"
+        python = self.path / f"{file.name}.py"
         if loader.is_create_table(file):
-            model = self._declared(file)
-            if plan.exists() or not (python.exists() or self.has_a_loader or file.name == "cells"):
+            model = self._parse_create_table(file)
+            is_filled = python.exists() or self.has_a_loader or file.name == "cells"
+            if toml.exists() or not is_filled:
                 raise ModelError(
                     f"{file.path}: a `create table` needs {file.name}.py to fill it. "
                     f"If a file is to fill it, move it to inputs/{file.name}.sql"
                 )
-        elif plan.exists():
-            model = self._with_loop(file, plan)
+        elif toml.exists():
+            model = self._parse_loop(file, toml)
         else:
-            model = self._query(file)
+            model = self._parse_query(file)
         return self._with_function(model, python) if python.exists() else model
 
-    def own_tables(self) -> list[Model]:
-        return [self.parameters, *map(self._table, self.files.values())]
+    def declared_tables(self) -> list[Model]:
+        """Parse and return the tables that the folder's files declare, with `parameters` first."""
+        return [self.parameters, *map(self._parse_table, self.files.values())]
 
     def given_tables(self, read: Collection[str]) -> list[Model]:
-        """Those of them that are `read`, and `cells` unless only `lines` is."""
+        """Return the given tables that the pipeline needs, if its queries read those in `read`.
+
+        It needs `cells` even if nothing reads that, unless `lines` is the only one that is read.
+        """
         names = {name for name in self.given if f"{self.schema}.{name}" in read}
         if names != {"lines"}:
             names |= self.given & {"cells"}
-        return [self._declared(given_file(self.schema, name)) for name in sorted(names)]
+        return [self._parse_create_table(given_file(self.schema, name)) for name in sorted(names)]
 
     def audits(self, folder: str) -> list[Model]:
-        return [self._query(self._read(path)) for path in listed(self.path / folder, "sql")]
+        """Read and parse the audits in one of its subfolders."""
+        return [
+            self._parse_query(self._read(path)) for path in list_files(self.path / folder, "sql")
+        ]
 
     def refuse_unread_files(self) -> None:
-        below = {file for folder in self.path.glob("[!._]*/") for file in listed(folder, "sql")}
-        if unread := below - self.seen:
+        """Raise ModelError for a SQL file in a subfolder that nothing has read. Call it last."""
+        subfolders = self.path.glob("[!._]*/")
+        paths = {path for folder in subfolders for path in list_files(folder, "sql")}
+        if unread := paths - self.paths_read:
             raise ModelError(
-                f"{shown(min(unread))}: it is no table, input, macro, audit or step of a loop; "
-                "to keep it there, start its name with _"
+                f"{shown_path(min(unread))}: it is no table, input, macro, audit or step of a "
+                "loop; to keep it there, start its name with _"
             )
