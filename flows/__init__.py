@@ -1,10 +1,17 @@
 """The order of the work, and the Prefect flows that run it.
 
-project.py   a project's run: each job's changed inputs, then the models, the export and the alerts
-batch.py     a few inputs' runs: load, transform, audit and publish
+A project has jobs. A job runs one pipeline on its inputs, and each input that is new or has changed
+gets a run in the lake. Read these two first:
+
+project.py    a project: each job's inputs, then the models, the checks, the export and the alerts
+batch.py      a few inputs: load, transform, audit and publish
 
 Those two are plain Python. They hand each piece of work to an executor, which makes it a call
-(executor.py), a Prefect task or a task on Dask (prefect/). pipelines.py has the public flows.
+(executor.py), a Prefect task or a task on Dask (prefect/). There are three ways in:
+
+launch.py     a command or a call from Python, with or without Prefect
+pipelines.py  the public Prefect flows, such as `project_flow`
+schedules.py  `gridlake serve`, which starts a job's flow at each tick of its schedule
 """
 
 from typing import TYPE_CHECKING, Any
@@ -30,5 +37,5 @@ def __getattr__(name: str) -> "Flow[..., Any]":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from gridlake.flows import pipelines
 
-    found: Flow[..., Any] = getattr(pipelines, name)
-    return found
+    flow: Flow[..., Any] = getattr(pipelines, name)
+    return flow

@@ -1,5 +1,9 @@
 """The runs of a batch of inputs: load, transform, audit and publish.
 
+An attempt is an input that has to run, with how far it has come, and a batch is a list of attempts
+of one job. `prepare` takes a batch's steps, each run in a folder of its own. `publish` then moves
+one finished run into the lake.
+
 A batch takes each step together, so that its runs can share a query. A large input is a batch of
 one. A run that fails drops out, and the others go on.
 """
@@ -29,80 +33,59 @@ from gridlake.lake import parquet
 from gridlake.lake.records import Manifest, now
 from gridlake.lake.store import Lake
 
-Alone = Callable[[Attempt], object]
-Shared = Callable[[Sequence[Run]], set[str]]
+StepAlone = Callable[[Attempt], object]
+"""Takes a step for one attempt, and returns what later steps need of it."""
 
-
-def _write_together(node: Node, runs: Sequence[Run]) -> set[str]:
-    served: set[str] = set()
-    if node.step or node.calls:
-        return served
-    table = runs[0].pipeline.tables[node.name]
-    if not (table.query and can_be_shared(runs[0].pipeline, table)):
-        return served
-    with suppress(duckdb.Error, OSError), views_of(runs, alone=False) as views:
-        views.provide(table.reads)
-        rows = pl.DataFrame(views.connection.sql(table.query)).sort(table.key or "run_id")
-        by_run = rows.partition_by("run_id", as_dict=True)
-        for run in runs:
-            if (own := by_run.get((run.stamp.run_id,))) is not None:
-                run.write(table.name, own)
-                served.add(run.stamp.run_id)
-    return served
-
-
-def _audit_together(runs: Sequence[Run]) -> set[str]:
-    """A run is served if no audit finds a row in it."""
-    with suppress(duckdb.Error), views_of(runs, alone=False) as views:
-        audits = audits_of(runs[0])
-        if all(can_be_shared(runs[0].pipeline, each) for each in audits):
-            passing = {run.stamp.run_id for run in runs}
-            for each in audits:
-                views.provide(each.reads)
-                failing = views.connection.execute(f"select distinct run_id from ({each.query}\n)")
-                passing -= {run_id for (run_id,) in failing.fetchall()}
-            return passing
-    return set()
+StepTogether = Callable[[Sequence[Run]], set[str]]
+"""Tries a step for many runs at once, and returns the ids of those that it has served."""
 
 
 def take_steps(batch: list[Attempt], executor: Executor) -> None:
     """Load each input, write its tables, and run its audits and checks."""
     job = batch[0].job
     for attempt in batch:
-        attempt.run = replace(
-            attempt.run, map_bands=executor.bands, listener=partial(_hear, attempt, executor)
-        )
+        listener = partial(_report_progress, attempt, executor)
+        attempt.run = replace(attempt.run, map_bands=executor.bands, listener=listener)
     take = partial(_take_step, batch, executor)
 
-    take(LOAD, (), _load)
+    take(LOAD, after=(), alone=_load)
+
     last_user = {earlier: name for name, node in job.plan.items() for earlier in node.after}
     for name, node in job.plan.items():
-        if name != LOAD:
-            take(name, node.after, partial(_build, node), partial(_write_together, node))
-            _let_go(batch, [each for each in node.after if last_user[each] == name])
-    take("audit", [name for name in job.plan if name not in last_user], _audit, _audit_together)
+        if name == LOAD:
+            continue
+        take(
+            name,
+            after=node.after,
+            alone=partial(_take_planned_step, node),
+            together=partial(_write_together, node),
+        )
+        _free_values(batch, [earlier for earlier in node.after if last_user[earlier] == name])
+
+    final_steps = [name for name in job.plan if name not in last_user]
+    take("audit", after=final_steps, alone=_audit, together=_audit_together)
     if job.checks:
-        take("checks", ["audit"], _check)
+        take("checks", after=["audit"], alone=_check)
 
 
 def prepare(batch: list[Attempt], executor: Executor) -> list[Attempt]:
-    """All but publishing. It writes only in the runs' own folders, so it can be done anywhere."""
+    """Take all of a batch's steps, and make the manifest of each run that has not failed.
+
+    It publishes nothing and writes only in the runs' own folders, so it can be done anywhere.
+    """
     take_steps(batch, executor)
     for attempt in batch:
         if attempt.job.debug:
             with _failing_alone(attempt):
-                attempt.debug_lines = debugging.list_steps(attempt)
-                debugging.keep_tables(attempt)
-                if attempt.error and LOAD in attempt.steps:
-                    attempt.manifest = _with_tables(attempt)
+                _keep_for_debugging(attempt)
         if not attempt.error:
             with _failing_alone(attempt):
-                attempt.finished = with_retries(partial(_manifest, attempt))
+                attempt.finished = with_retries(partial(_final_manifest, attempt))
     return batch
 
 
 def publish(attempt: Attempt, lake: Lake, executor: Executor) -> Attempt:
-    """Make a prepared run appear in the lake, whole."""
+    """Make a prepared run appear in the lake, whole. One that has failed is passed over."""
     if manifest := attempt.finished:
         manifest.finished_at = now()
         last_step = list(attempt.steps.values())[-1]
@@ -112,7 +95,16 @@ def publish(attempt: Attempt, lake: Lake, executor: Executor) -> Attempt:
     return attempt
 
 
-def _hear(attempt: Attempt, executor: Executor, work: str, place: str) -> None:
+def _keep_for_debugging(attempt: Attempt) -> None:
+    """List an attempt's steps and keep its tables for `--debug`, also if it has failed."""
+    attempt.debug_lines = debugging.list_steps(attempt)
+    debugging.keep_tables(attempt)
+    if attempt.error and LOAD in attempt.steps:
+        attempt.manifest = _manifest_so_far(attempt)
+
+
+def _report_progress(attempt: Attempt, executor: Executor, work: str, place: str) -> None:
+    """Show what `work` a long step is doing, and keep its `place` for a timeout to name."""
     attempt.place = place
     if work:
         executor.observer.progress(attempt.manifest.input, work, 0, 0)
@@ -120,6 +112,7 @@ def _hear(attempt: Attempt, executor: Executor, work: str, place: str) -> None:
 
 @contextmanager
 def _failing_alone(attempt: Attempt) -> Iterator[None]:
+    """Record an error of the block on one attempt, so that the rest of its batch goes on."""
     try:
         yield
     except Exception as error:
@@ -131,37 +124,41 @@ def _take_step(
     executor: Executor,
     name: str,
     after: Sequence[str],
-    alone: Alone,
-    shared: Shared | None = None,
+    alone: StepAlone,
+    together: StepTogether | None = None,
 ) -> None:
     """Take one step for every run that has not failed: by a shared query, or else one by one."""
-    going = [attempt for attempt in batch if not attempt.error]
+    active = [attempt for attempt in batch if not attempt.error]
     started = time.perf_counter()
-    are_together = len(going) > 1 and not going[0].job.settings.timeout
-    served = shared([attempt.run for attempt in going]) if shared and are_together else set()
+    can_share = len(active) > 1 and not active[0].job.settings.timeout
+    served: set[str] = set()
+    if together and can_share:
+        served = together([attempt.run for attempt in active])
     seconds = time.perf_counter() - started
-    for attempt in going:
+    for attempt in active:
         checkpoint()
         if attempt.manifest.run_id in served:
-            attempt.steps[name] = StepResult(None, seconds / len(going))
+            attempt.steps[name] = StepResult(None, seconds / len(active))
             continue
         started = time.perf_counter()
         with _failing_alone(attempt):
-            work = partial(_timed, name, alone, attempt)
-            awaited = [attempt.steps[each] for each in after]
+            work = partial(_take_timed_step, name, alone, attempt)
+            awaited = [attempt.steps[earlier] for earlier in after]
             attempt.steps[name] = executor.step(name, attempt.manifest.input, work, awaited)
         if attempt.error:
             attempt.failed_step = {name: time.perf_counter() - started}
 
 
-def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
-    """Take a step, in what the earlier ones have left of the input's time."""
-    job, started, attempt.place = attempt.job, time.perf_counter(), name
+def _take_timed_step(name: str, work: StepAlone, attempt: Attempt) -> StepResult:
+    """Take a step and time it. It has what the earlier steps have left of any timeout."""
+    job = attempt.job
+    attempt.place = name
+    started = time.perf_counter()
     if job.settings.timeout is None:
         return StepResult(work(attempt), time.perf_counter() - started)
-    left = job.settings.timeout - sum(each.seconds for each in attempt.steps.values())
+    seconds_left = job.settings.timeout - sum(step.seconds for step in attempt.steps.values())
     try:
-        returned = interruptible(partial(work, attempt), left)
+        returned = interruptible(partial(work, attempt), seconds_left)
     except OutOfTimeError as error:
         raise GridlakeError(
             f"{attempt.place}: it was still at work when the input had taken "
@@ -170,16 +167,19 @@ def _timed(name: str, work: Alone, attempt: Attempt) -> StepResult:
     return StepResult(returned, time.perf_counter() - started)
 
 
-def _build(node: Node, attempt: Attempt) -> object:
+def _take_planned_step(node: Node, attempt: Attempt) -> object:
+    """Take a step of the job's plan, with the values of the steps that it has waited for."""
     values = [value for name in node.after for value in attempt.steps[name].values]
     return calls.take_step(node, attempt.job, attempt.run, attempt.source, values)
 
 
-def _let_go(batch: list[Attempt], steps: list[str]) -> None:
-    """Free what some steps gave, such as a grid's million values, once no other needs it."""
+def _free_values(batch: list[Attempt], steps: list[str]) -> None:
+    """Free what some steps returned, such as a grid's million values, once no other needs it."""
     for attempt in batch:
-        for result in (attempt.steps[name] for name in steps if name in attempt.steps):
-            result.values = tuple(each for each in result.values if type(each) is ManifestUpdate)
+        for name in steps:
+            if name in attempt.steps:
+                step = attempt.steps[name]
+                step.values = tuple(value for value in step.values if type(value) is ManifestUpdate)
     if budget := batch[0].run.settings.memory:
         release_memory(budget)
 
@@ -190,7 +190,7 @@ def _load(attempt: Attempt) -> object:
     if not attempt.source.is_at_hand:
         attempt.source = attempt.source.copied_to(attempt.run.folder / "input")
     try:
-        returned = _build(attempt.job.plan[LOAD], attempt)
+        returned = _take_planned_step(attempt.job.plan[LOAD], attempt)
     except Exception:
         attempt.source.confirm()  # a file that is being written is not a bad file
         raise
@@ -198,20 +198,56 @@ def _load(attempt: Attempt) -> object:
     return returned
 
 
+def _write_together(node: Node, runs: Sequence[Run]) -> set[str]:
+    """Write a table for many runs by one query, if it can be shared. Return the ids served."""
+    served: set[str] = set()
+    if node.step or node.calls:
+        return served
+    table = runs[0].pipeline.tables[node.name]
+    if not (table.query and can_be_shared(runs[0].pipeline, table)):
+        return served
+    with suppress(duckdb.Error, OSError), views_of(runs, alone=False) as views:
+        views.provide(table.reads)
+        rows = pl.DataFrame(views.connection.sql(table.query)).sort(table.key or "run_id")
+        by_run = rows.partition_by("run_id", as_dict=True)
+        for run in runs:
+            rows_of_run = by_run.get((run.stamp.run_id,))
+            if rows_of_run is not None:
+                run.write(table.name, rows_of_run)
+                served.add(run.stamp.run_id)
+    return served
+
+
+def _audit_together(runs: Sequence[Run]) -> set[str]:
+    """Audit many runs at once, if all audits can be shared. Return the ids of those that pass."""
+    with suppress(duckdb.Error), views_of(runs, alone=False) as views:
+        audits = audits_of(runs[0])
+        if all(can_be_shared(runs[0].pipeline, audit) for audit in audits):
+            passing = {run.stamp.run_id for run in runs}
+            for audit in audits:
+                views.provide(audit.reads)
+                failing = views.connection.execute(f"select distinct run_id from ({audit.query}\n)")
+                passing -= {run_id for (run_id,) in failing.fetchall()}
+            return passing
+    return set()
+
+
 def _audit(attempt: Attempt) -> ManifestUpdate:
     return checking.audit(attempt.run)
 
 
 def _check(attempt: Attempt) -> ManifestUpdate:
+    """Run the job's own checks on a run."""
     with views_of([attempt.run]) as views:
         results = checking.results_of(views, attempt.job.checks)
     checking.enforce(attempt.job.checks, results)
     return ManifestUpdate(checks=results)
 
 
-def _with_tables(attempt: Attempt) -> Manifest:
-    """The attempt's manifest, with the steps that it has taken and the tables that it has."""
-    run, written = attempt.run, attempt.run.files().parts
+def _manifest_so_far(attempt: Attempt) -> Manifest:
+    """Return the attempt's manifest, with the steps that it has taken and its tables so far."""
+    run = attempt.run
+    written = run.files().parts
     tables = {name: parts for name, parts in written.items() if name not in run.pipeline.called}
     return replace(
         attempt.manifest,
@@ -231,9 +267,10 @@ def _with_tables(attempt: Attempt) -> Manifest:
     )
 
 
-def _manifest(attempt: Attempt) -> Manifest:
-    """The manifest of an attempt that has taken all its steps."""
-    run, manifest = attempt.run, _with_tables(attempt)
+def _final_manifest(attempt: Attempt) -> Manifest:
+    """Return the manifest of an attempt that has taken all its steps."""
+    run = attempt.run
+    manifest = _manifest_so_far(attempt)
     values = [value for result in attempt.steps.values() for value in result.values]
     updates = [value for value in values if isinstance(value, ManifestUpdate)]
     summary = [f"{run.draft}/summary/{part}" for part in manifest.tables["summary"]]

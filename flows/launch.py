@@ -13,7 +13,10 @@ from gridlake.project.recording import record_stop
 
 
 def launch(project: Project, observer: Observer) -> ProjectResult:
-    """Prefect takes seconds to import, so it is used only if it is asked for or has a server."""
+    """Run a project: as a Prefect flow if that is asked for or a server is set, or else plainly.
+
+    Prefect takes seconds to import, so it is not used otherwise.
+    """
     is_asked_for = any(job.settings.prefect or job.settings.dask for job in project.jobs)
     if is_asked_for or address.configured():
         return _as_a_flow(project, observer)
@@ -21,22 +24,25 @@ def launch(project: Project, observer: Observer) -> ProjectResult:
 
 
 def _as_a_flow(project: Project, observer: Observer) -> ProjectResult:
-    from gridlake.flows.prefect.client import some_server
-    from gridlake.flows.prefect.subflows import FlowExecutor, FlowRun
+    """Run a config as the project's flow, or a one-off command as the flow of its one job."""
+    from gridlake.flows.prefect.client import using_a_server
+    from gridlake.flows.prefect.subflows import AdHocFlow, FlowExecutor
 
     if project.config:
         shown = {"config": str(project.config), "jobs": [job.name for job in project.jobs]}
-        flow_run, own_job = FlowRun("gridlake-project", "project", shown), None
+        flow = AdHocFlow("gridlake-project", "project", shown)
+        inline_job = None
     else:
         [job] = project.jobs
-        flow_run, own_job = FlowRun.of_job(job, project.lake), job.name
+        flow = AdHocFlow.of_job(job, project.lake)
+        inline_job = job.name
     with ExitStack() as stack:
         try:
             if any(job.settings.dask for job in project.jobs):
                 optional("prefect_dask", "dask", "--dask")
-            stack.enter_context(some_server(Lake.create(project.lake)))
+            stack.enter_context(using_a_server(Lake.create(project.lake)))
         except GridlakeError as error:
             for warning in record_stop(project, [job.name for job in project.jobs], error):
                 observer.tell("warning", warning)
             raise
-        return flow_run.run(lambda log: run_project(project, FlowExecutor(log, own_job)), observer)
+        return flow.run(lambda log: run_project(project, FlowExecutor(log, inline_job)), observer)

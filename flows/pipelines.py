@@ -1,4 +1,8 @@
-"""The public flows: `project_flow`, `apply_flow`, and one for each built-in, as `peel_flow`."""
+"""The public flows: `project_flow`, `apply_flow`, and a built-in's, such as `peel_flow`.
+
+Each makes a `Project` of its parameters, and hands that to project.py. `gridlake serve` deploys a
+pipeline's flow for each job. A run that its schedule starts is a tick, and is `unattended`.
+"""
 
 import atexit
 import gc
@@ -34,18 +38,21 @@ from gridlake.spec.options import ApplyOptions
 
 
 def _job_run_name(flow: str) -> str:
-    given = runtime.flow_run.parameters
-    return run_name(given.get("job") or Path(given.get("pipeline", flow)).name)
+    """Name a flow run after its job, or else after its pipeline."""
+    arguments = runtime.flow_run.parameters
+    return run_name(arguments.get("job") or Path(arguments.get("pipeline", flow)).name)
 
 
 @flow(name="gridlake-project", flow_run_name=partial(run_name, "project"), persist_result=False)
 def project_flow(config: str | Path = "gridlake.toml", jobs: str | list[str] | None = None) -> Any:
     """Run the jobs of a config, or some of them, and then its models, checks, export and alerts."""
     log = FlowLog(Observer(), unattended=False)
-    only = [jobs] if isinstance(jobs, str) else jobs or []
+    if isinstance(jobs, str):
+        jobs = [jobs]
 
     def work() -> ProjectResult:
-        return run_project(load(Path(config).expanduser(), only=only), FlowExecutor(log))
+        project = load(Path(config).expanduser(), only=jobs or [])
+        return run_project(project, FlowExecutor(log))
 
     return final_state(work, log, str(config))
 
@@ -63,37 +70,44 @@ def _pipeline_flow(
     config: dict[str, Any] | None,
     **options: Any,
 ) -> Any:
-    """The body of every pipeline's flow: a project of one job, or a tick of `serve`."""
+    """Run a project of one job, or a tick of `serve`. This is the body of each pipeline's flow.
+
+    Only a deployment of `serve` gives `config`: see `parameters.deployed_parameters`.
+    """
     schema = Path(pipeline).absolute().name
-    options |= options.pop("options", None) or {}  # those of a user's pipeline
-    log, name = FlowLog(Observer(), unattended), job or schema
+    folder_options = options.pop("options", None)  # `apply_flow` takes them as one dict
+    options |= folder_options or {}
+    log = FlowLog(Observer(), unattended)
+    name = job or schema
     if not config:
         with suppress(LakeError):  # the run itself reports what is wrong with the lake
             name = one_off_name(locate(lake), schema, job)
-    paths = [str(each) for each in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    if isinstance(inputs, str | Path):
+        inputs = [inputs]
+    paths = [str(path) for path in inputs]
 
-    def project() -> Project:
+    def make_project() -> Project:
         if config:
             given = {"inputs": paths, "lake": lake, "job": name, "settings": settings}
-            found = parameters.project_of(schema, config, given | options, log)
+            project = parameters.project_of(schema, config, given | options, log)
         else:
             keys = options | (settings or {})
             only_job = pipelines.job_of(pipelines.find(pipeline), name, paths, keys)
-            found = _of_a_flow(lake, name, [only_job])
+            project = _project_of_a_flow(lake, name, [only_job])
         return replace(
-            found,
-            models=Path(models).expanduser() if models else found.models,
-            export=found.export if export is None else export_section(export),
+            project,
+            models=Path(models).expanduser() if models else project.models,
+            export=project.export if export is None else export_section(export),
         )
 
     def work() -> ProjectResult:
         try:
-            to_run = project()
+            project = make_project()
         except Exception as error:
             for warning in _record_stop(lake, name, error):
                 log.tell("warning", warning)
             raise
-        return run_project(to_run, FlowExecutor(log, own_job=name))
+        return run_project(project, FlowExecutor(log, inline_job=name))
 
     with ExitStack() as stack:
         if unattended:
@@ -105,29 +119,39 @@ def _pipeline_flow(
 
 
 def _is_running_already(lake: str | Path | None, lock: str, stack: ExitStack) -> bool:
+    """Whether another run holds a job's lock. If none does, hold it until `stack` closes."""
     try:
-        return not stack.enter_context(Lake.create(lake).lock(lock, wait=False))
+        has_the_lock = stack.enter_context(Lake.create(lake).lock(lock, wait=False))
     except GridlakeError:  # the run itself reports what is wrong with the lake
         return False
+    return not has_the_lock
 
 
-def _of_a_flow(lake: str | Path | None, name: str, jobs: list[Job]) -> Project:
+def _project_of_a_flow(lake: str | Path | None, name: str, jobs: list[Job]) -> Project:
+    """Return the project of a flow that has no config. Its alert URLs are in the environment."""
     return Project(locate(lake), jobs, notify=alerts.from_environment(), flow=name)
 
 
 def _record_stop(lake: str | Path | None, job: str, cause: object) -> list[str]:
-    return record_stop(_of_a_flow(lake, job, []), [job], cause)
+    """Record that a job has stopped for some cause. Return any warnings."""
+    return record_stop(_project_of_a_flow(lake, job, []), [job], cause)
 
 
 def _record_crash(flow: Flow[..., Any], flow_run: FlowRun, state: State[Any]) -> None:
-    """For a run whose process was killed. Prefect also calls this in a run that `serve` stops."""
+    """Record the crash of a run whose process was killed.
+
+    Prefect also calls this inside a run that `serve` stops, and there it records nothing.
+    """
     if "PREFECT__FLOW_RUN_ID" not in os.environ:
         job = flow_run.parameters.get("job") or flow.name.removeprefix("gridlake-")
         _record_stop(flow_run.parameters.get("lake"), job, state.message)
 
 
 class _PipelineFlow(Flow[..., Any]):
-    """Takes a generator of paths too. Prefect would use one up as it records the parameters."""
+    """A flow that takes a generator of paths too.
+
+    Prefect would use one up as it records the parameters.
+    """
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         def listed(value: object) -> object:
@@ -137,6 +161,7 @@ class _PipelineFlow(Flow[..., Any]):
         return super().__call__(*map(listed, arguments), **keywords)
 
     def with_options(self, **options: Any) -> Flow[..., Any]:
+        """Return a copy with other options, which is still of this class."""
         changed = super().with_options(**options)
         changed.__class__ = _PipelineFlow
         return changed
@@ -144,6 +169,7 @@ class _PipelineFlow(Flow[..., Any]):
 
 @cache
 def _flow_named(name: str) -> Flow[..., Any]:
+    """Make the flow of a built-in, or for `apply` that of any pipeline's folder."""
     if name == "apply":
         function = with_signature(signature_of(ApplyOptions, takes_a_folder=True), _pipeline_flow)
     else:
@@ -164,12 +190,14 @@ def _flow_named(name: str) -> Flow[..., Any]:
 
 
 def flow_of(job: ConfigJob) -> Flow[..., Any]:
+    """Return the flow that `serve` deploys for a job."""
     if job.pipeline in RESERVED:
         return _flow_named(job.pipeline)
     return _flow_named("apply").with_options(name=f"gridlake-{job.pipeline_name}")
 
 
 def __getattr__(name: str) -> Flow[..., Any]:
-    if name not in [f"{each}_flow" for each in ("apply", *RESERVED)]:
+    """Make a pipeline's flow, such as `peel_flow`, on first use."""
+    if name not in [f"{prefix}_flow" for prefix in ("apply", *RESERVED)]:
         raise AttributeError(f"there is no flow {name!r}")
     return _flow_named(name.removesuffix("_flow"))

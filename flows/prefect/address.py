@@ -14,15 +14,25 @@ _SETTINGS_FILES = {
 }
 
 
-def _text(path: str) -> str:
+def _text_or_nothing(path: str) -> str:
     with suppress(OSError):
         return Path(path).expanduser().read_text("utf-8", errors="replace")
     return ""
 
 
-def _profile_may_set_one() -> bool:
+def _a_file_may_set_a_server() -> bool:
+    """Whether a settings file in the working folder has a word that could set a server."""
+    for name, words in _SETTINGS_FILES.items():
+        text = _text_or_nothing(name).lower()
+        if any(word.lower() in text for word in words):
+            return True
+    return False
+
+
+def _a_profile_may_set_a_server() -> bool:
+    """Whether the active Prefect profile could set a server."""
     home = os.environ.get("PREFECT_HOME") or "~/.prefect"
-    text = _text(os.environ.get("PREFECT_PROFILES_PATH") or f"{home}/profiles.toml")
+    text = _text_or_nothing(os.environ.get("PREFECT_PROFILES_PATH") or f"{home}/profiles.toml")
     if not text:
         return "PREFECT_PROFILE" in os.environ  # one of Prefect's own
     import tomllib  # slow to import, and most users have no profile
@@ -35,15 +45,13 @@ def _profile_may_set_one() -> bool:
 
 
 def configured() -> str | None:
-    """The server's URL. An empty $PREFECT_API_URL overrules a profile or a settings file."""
+    """Return the URL of the server that Prefect's settings name, if they name one.
+
+    An empty $PREFECT_API_URL overrules a profile or a settings file.
+    """
     if _URL in os.environ:
         return os.environ[_URL] or None
-    in_a_file = any(
-        word.lower() in _text(name).lower()
-        for name in _SETTINGS_FILES
-        for word in _SETTINGS_FILES[name]
-    )
-    if not in_a_file and not _profile_may_set_one():
+    if not _a_file_may_set_a_server() and not _a_profile_may_set_a_server():
         return None
     from prefect.settings import Settings  # takes seconds, and has the last word
 
@@ -51,7 +59,10 @@ def configured() -> str | None:
 
 
 def as_settings(url: str) -> dict[str, str]:
-    """Prefect logs its URL, so a password in that goes to the setting that is made for one."""
+    """Return the settings with which Prefect uses the server at a URL.
+
+    Prefect logs its URL, so a password in that goes to the setting that is made for one.
+    """
     parts = urlsplit(url)
     credentials, _, host = parts.netloc.rpartition("@")
     if not credentials:
@@ -61,11 +72,12 @@ def as_settings(url: str) -> dict[str, str]:
 
 
 def bypass_proxy(host: str) -> None:
-    """Prefect's client would send even loopback through a proxy. Child processes inherit this."""
-    if any(
-        name.lower() in ("http_proxy", "https_proxy", "all_proxy", "ws_proxy")
-        for name in os.environ
-    ):
+    """Add a host to $NO_PROXY, if a proxy is set. Child processes inherit this.
+
+    Prefect's client would send even loopback through a proxy.
+    """
+    proxy_variables = ("http_proxy", "https_proxy", "all_proxy", "ws_proxy")
+    if any(name.lower() in proxy_variables for name in os.environ):
         hosts = os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or ""
         if host not in hosts.split(","):
             os.environ["no_proxy"] = os.environ["NO_PROXY"] = f"{hosts},{host}".lstrip(",")

@@ -20,9 +20,10 @@ _RECORDING_SECONDS = 1.5  # the server writes task runs in batches, a second apa
 _SETTINGS = {"PREFECT_API_URL": PREFECT_API_URL, "PREFECT_API_AUTH_STRING": PREFECT_API_AUTH_STRING}
 
 
-def refusal(error: BaseException) -> ServiceError:
-    """What went wrong with a request to Prefect's server, and what to do about it."""
-    url, cause = PREFECT_API_URL.value(), error
+def as_service_error(error: BaseException) -> ServiceError:
+    """Return an error that says why a request to Prefect's server failed, and what to do."""
+    url = PREFECT_API_URL.value()
+    cause = error
     while cause.__cause__ and not isinstance(cause, HTTPStatusError):
         cause = cause.__cause__
     if not isinstance(cause, HTTPStatusError):
@@ -35,25 +36,29 @@ def refusal(error: BaseException) -> ServiceError:
 
 
 def require_server() -> None:
+    """Raise ServiceError unless Prefect's server answers, and accepts our credentials."""
     with get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
-            raise refusal(error) from error
+            raise as_service_error(error) from error
         try:
             client.read_flows(limit=1)  # unlike the health check, this needs credentials
         except HTTPError as error:
-            raise refusal(error) from error
+            raise as_service_error(error) from error
 
 
 @contextmanager
-def some_server(lake: Lake) -> Iterator[None]:
+def using_a_server(lake: Lake) -> Iterator[None]:
+    """Point Prefect at a server while the block lasts, and start one if there is none."""
     with ExitStack() as stack:
-        own = None
+        own_server = None
         if url := address.configured():
             settings = address.as_settings(url)
         else:
             address.bypass_proxy(server.HOST)
-            if not (access := server_in_use(lake)):
-                access = own = stack.enter_context(server.started(lake, 0, serving=False))
+            access = server_in_use(lake)
+            if not access:
+                own_server = stack.enter_context(server.started(lake, port=0, serving=False))
+                access = own_server
             settings = access.settings
         stack.enter_context(
             temporary_settings({_SETTINGS[name]: value for name, value in settings.items()})
@@ -62,23 +67,24 @@ def some_server(lake: Lake) -> Iterator[None]:
         try:
             yield
         except Exception:
-            _finish_reporting(own)
+            _finish_reporting(own_server)
             raise
-        _finish_reporting(own)
+        _finish_reporting(own_server)
 
 
-def _finish_reporting(own: server.Server | None) -> None:
-    """Keep our own server until it has stored the last task run."""
-    if own is None:
+def _finish_reporting(own_server: server.Server | None) -> None:
+    """Wait until a server that we have started has stored the last task run."""
+    if own_server is None:
         return
     APILogWorker.drain_all()
     EventsWorker.drain_all()
     latest = TaskRunSort.EXPECTED_START_TIME_DESC
     with get_client(sync_client=True) as client:
-        seen = None
+        previous_states = None
         for _ in range(10):
-            now = [(run.id, run.state_id) for run in client.read_task_runs(sort=latest, limit=20)]
-            if now == seen:
+            task_runs = client.read_task_runs(sort=latest, limit=20)
+            states = [(run.id, run.state_id) for run in task_runs]
+            if states == previous_states:
                 return
-            seen = now
+            previous_states = states
             time.sleep(_RECORDING_SECONDS)

@@ -1,4 +1,8 @@
-"""Bands and small inputs as Prefect tasks on a Dask cluster, which shares the lake's folder."""
+"""Bands and small inputs as Prefect tasks on a Dask cluster, which shares the lake's folder.
+
+A band is some rows or boards of one input. `connected` reaches the cluster and checks it, and
+`DaskExecutor` sends it the work.
+"""
 
 import os
 import platform
@@ -36,14 +40,16 @@ _START_SECONDS = 60  # for a new process to import Dask, Prefect and the engines
 
 @dataclass(frozen=True)
 class Cluster:
+    """A Dask cluster that has been reached and checked."""
+
     runner: Any  # prefect-dask's task runner
     timeout: float  # seconds to wait while there is no worker
-    workers: list[dict[str, Any]]
-    reads_rasters: bool
+    workers: list[dict[str, Any]]  # as the scheduler describes them
+    reads_rasters: bool  # every worker has the extra `geo`
 
 
 def _installed() -> dict[str, Any]:
-    """On any of the cluster's processes: what it has of the things that must match ours."""
+    """Return the versions and the extras of this process. Each of the cluster's runs it too."""
     return {
         "Python": ".".join(platform.python_version_tuple()[:2]),
         "gridlake": VERSION,
@@ -52,7 +58,10 @@ def _installed() -> dict[str, Any]:
 
 
 def _access_problem(token: str, api: str, password: str | None) -> str | None:
-    """On a worker: what keeps it from the lake or from Prefect, if anything."""
+    """Return what keeps a worker from the lake or from Prefect, if anything. It runs there.
+
+    `token` is the path of a file in the lake.
+    """
     try:
         Path(token).open("r+").close()
     except OSError as error:
@@ -66,7 +75,10 @@ def _access_problem(token: str, api: str, password: str | None) -> str | None:
 
 
 def _check_versions(client: Any) -> bool:
-    """Gives whether every worker has the extra `geo`."""
+    """Raise ServiceError unless the cluster has our versions, and the extra `dask`.
+
+    Returns whether every worker also has the extra `geo`.
+    """
     try:
         workers = client.run(_installed, callback_timeout=_START_SECONDS)
         scheduler = client.run_on_scheduler(_installed)  # it unpacks each task too
@@ -75,7 +87,8 @@ def _check_versions(client: Any) -> bool:
             f"the Dask cluster cannot run gridlake {VERSION}; is it installed there? ({error!r})"
         ) from error
     ours = _installed()
-    places = {"scheduler": scheduler, **{f"worker {name}": each for name, each in workers.items()}}
+    places = {"scheduler": scheduler}
+    places |= {f"worker {name}": worker for name, worker in workers.items()}
     for place, theirs in places.items():
         for what in ("Python", "gridlake"):
             if theirs[what] != ours[what]:
@@ -83,13 +96,16 @@ def _check_versions(client: Any) -> bool:
         if "dask" not in theirs["extras"]:
             hint = 'in a clone of gridlake there, run: pip install ".[dask]"'
             raise ServiceError(f"the Dask {place} lacks the extra 'dask'; {hint}")
-    return all("geo" in each["extras"] for each in workers.values())
+    return all("geo" in installed["extras"] for installed in workers.values())
 
 
 def _check_access(client: Any, lake: Lake) -> None:
+    """Raise ServiceError unless every worker can write in the lake and use Prefect's server."""
     with lake.workspace() as folder, get_client(sync_client=True) as prefect:
-        (token := folder / "token").touch()
-        api, password = str(prefect.api_url), PREFECT_API_AUTH_STRING.value()
+        token = folder / "token"
+        token.touch()
+        api = str(prefect.api_url)
+        password = PREFECT_API_AUTH_STRING.value()
         problems = client.run(_access_problem, str(token), api, password)
     for worker, problem in problems.items():
         if problem:
@@ -98,7 +114,7 @@ def _check_access(client: Any, lake: Lake) -> None:
 
 @contextmanager
 def _local_cluster(lake: Lake, security: Any) -> Iterator[str]:
-    """A scheduler and a worker for each core, on loopback. Gives the scheduler's address.
+    """Run a scheduler, and a worker for each core, on loopback. Yield the scheduler's address.
 
     Dask runs whatever it is sent, so they talk only to those who have the key of `security`.
     """
@@ -112,7 +128,8 @@ def _local_cluster(lake: Lake, security: Any) -> Iterator[str]:
         environment = {**os.environ, "DASK_TEMPORARY_DIRECTORY": str(folder)}
         for kind in ("SCHEDULER", "WORKER"):  # no pages, which would need no key
             environment[f"DASK_DISTRIBUTED__{kind}__HTTP__ROUTES"] = "[]"
-        write_private(key := folder / "key.pem", security.tls_client_key + security.tls_client_cert)
+        key = folder / "key.pem"
+        write_private(key, security.tls_client_key + security.tls_client_cert)
         private += ["--protocol", "tls", "--tls-ca-file", str(key), "--tls-cert", str(key)]
         for arguments in (["scheduler", "--port", str(port)], ["worker", address, *workers]):
             command = [sys.executable, "-P", "-m", "dask", *arguments, *private]
@@ -122,15 +139,19 @@ def _local_cluster(lake: Lake, security: Any) -> Iterator[str]:
 
 @contextmanager
 def connected(settings: Settings, lake: Lake) -> Iterator[Cluster]:
+    """Connect to the cluster of `--dask`, or start a local one, and check that it can work."""
     prefect_dask = optional("prefect_dask", "dask", "--dask")
-    address, timeout, workers = settings.dask, settings.dask_timeout, 1
+    address = settings.dask
+    timeout = settings.dask_timeout
+    least_workers = 1
     client_kwargs = {}
     with ExitStack() as stack:
         if address == "local":
             distributed = optional("distributed", "dask", "--dask")
             client_kwargs["security"] = distributed.Security.temporary()
             address = stack.enter_context(_local_cluster(lake, client_kwargs["security"]))
-            timeout, workers = max(timeout, _START_SECONDS), machine.cores()
+            timeout = max(timeout, _START_SECONDS)
+            least_workers = machine.cores()
         runner = prefect_dask.DaskTaskRunner(
             address=address, client_kwargs={"timeout": timeout, **client_kwargs}
         )
@@ -139,13 +160,13 @@ def connected(settings: Settings, lake: Lake) -> Iterator[Cluster]:
         except (OSError, ValueError, RuntimeError) as error:
             raise ServiceError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         try:
-            client.wait_for_workers(workers, timeout=timeout)
+            client.wait_for_workers(least_workers, timeout=timeout)
         except TimeoutError as error:
             raise ServiceError(f"the Dask cluster has no workers after {timeout} s") from error
         reads_rasters = _check_versions(client)
         _check_access(client, lake)
-        found = list(client.scheduler_info(-1)["workers"].values())
-        yield Cluster(runner, timeout, found, reads_rasters)
+        workers = list(client.scheduler_info(-1)["workers"].values())
+        yield Cluster(runner, timeout, workers, reads_rasters)
 
 
 def _on_band(work: Saved[Callable[[Item], Value]], band: Item) -> Value:
@@ -154,14 +175,20 @@ def _on_band(work: Saved[Callable[[Item], Value]], band: Item) -> Value:
 
 @dataclass(kw_only=True)
 class DaskExecutor(TaskExecutor):
+    """Makes a task of each step, and sends bands and small inputs to the cluster's workers."""
+
     cluster: Cluster
 
     def _concurrency(self) -> int:
         return 2 * sum(int(worker["nthreads"]) for worker in self.cluster.workers)
 
     def _wait(self, future: Any) -> Any:
-        """A task's state. Dask itself would wait for ever if all its workers had gone."""
-        client, alone_since = self.cluster.runner.client, None
+        """Wait for a task, and return its state.
+
+        Dask itself would wait for ever if all its workers had gone.
+        """
+        client = self.cluster.runner.client
+        no_workers_since = None
         while True:
             checkpoint()
             try:
@@ -171,11 +198,15 @@ class DaskExecutor(TaskExecutor):
             except TimeoutError:
                 if future.status == "error":  # it is the task's own
                     raise
-                alone_since = None if client.nthreads() else alone_since or time.monotonic()
-                if alone_since and time.monotonic() - alone_since > self.cluster.timeout:
+                if client.nthreads():
+                    no_workers_since = None
+                elif no_workers_since is None:
+                    no_workers_since = time.monotonic()
+                elif time.monotonic() - no_workers_since > self.cluster.timeout:
                     raise ServiceError("the Dask cluster has lost all its workers") from None
 
     def _result(self, future: Any) -> Any:
+        """Return a task's value or raise its error. A fault of the cluster is a ServiceError."""
         try:
             state = self._wait(future.wrapped_future)
         except ServiceError:
@@ -184,7 +215,11 @@ class DaskExecutor(TaskExecutor):
             raise ServiceError(f"the Dask cluster failed: {error!r}") from error
         return state.result()
 
-    def _results(self, name: str, works: dict[str, Callable[[], Value]]) -> Iterator[Value]:
+    def _run_tasks(self, name: str, works: dict[str, Callable[[], Value]]) -> Iterator[Value]:
+        """Submit a task for each work, and yield their values in order. Cancel any left over.
+
+        The keys of `works` say what each task is about, in its name.
+        """
         futures = [
             self.cluster.runner.submit(named_task(name, about), {"work": work})
             for about, work in works.items()
@@ -193,8 +228,10 @@ class DaskExecutor(TaskExecutor):
             for future in futures:
                 yield self._result(future)
         finally:
-            if left := [each.wrapped_future for each in futures if not each.wrapped_future.done()]:
-                self.cluster.runner.client.cancel(left)
+            dask_futures = [future.wrapped_future for future in futures]
+            unfinished = [future for future in dask_futures if not future.done()]
+            if unfinished:
+                self.cluster.runner.client.cancel(unfinished)
 
     def _band_results(
         self, run: Run, name: str, work: Callable[[Item], Value], bands: Sequence[Item]
@@ -204,7 +241,7 @@ class DaskExecutor(TaskExecutor):
             f"{run.stamp.input} ({number} of {len(bands)})": partial(_on_band, shared, band)
             for number, band in enumerate(bands, 1)
         }
-        yield from self._results(f"{name} band", works)
+        yield from self._run_tasks(f"{name} band", works)
         shared.discard()
 
     def _place(
@@ -213,9 +250,14 @@ class DaskExecutor(TaskExecutor):
         return partial(self._on_the_cluster, prepare, len(batches) == 1)
 
     def _on_the_cluster(self, prepare: Prepare, is_alone: bool, batch: Batch) -> Batch:
-        """A small input goes whole to a worker. Any other is read here, and its bands go there."""
+        """Prepare a batch of one input, whole on a worker if it can be.
+
+        It is read here, and only its bands go to workers, if it is alone, as a large input always
+        is, or needs what only this machine has.
+        """
         [attempt] = batch
-        run, source = attempt.run, attempt.source
+        run = attempt.run
+        source = attempt.source
         # Half of a worker's memory is left to Dask, Prefect and the libraries.
         shares = [
             worker["memory_limit"] // worker["nthreads"] // 2 * run.threads
@@ -231,7 +273,7 @@ class DaskExecutor(TaskExecutor):
         try:
             attempt.source = source.copied_to(run.folder / "input")  # a worker sees only the lake
             work = partial(prepare, batch, TaskExecutor())
-            [batch] = self._results("input", {run.stamp.input: work})
+            [batch] = self._run_tasks("input", {run.stamp.input: work})
         except Exception as error:
             attempt.error = as_gridlake_error(error, run.stamp.input)
         return batch

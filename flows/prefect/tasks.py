@@ -1,4 +1,8 @@
-"""What a run shows in Prefect: a task for each step, its log lines and its summary artifact."""
+"""What a run shows in Prefect: a task for each step, its log lines and its summary artifact.
+
+A flow run is `unattended` if nobody waits for it, as under `gridlake serve`. A missing or arriving
+file is then no failure, and its log lines are printed too.
+"""
 
 import logging
 import re
@@ -51,6 +55,7 @@ class LocalWork:
 
 
 def _worth_retrying(task: object, task_run: object, state: State[Any]) -> bool:
+    """Whether a task has failed in reading or writing, which may go well the next time."""
     error = state.result(raise_on_failure=False, _sync=True)  # type: ignore[call-overload]
     return isinstance(error, BaseException) and is_io_fault(error)
 
@@ -67,16 +72,20 @@ def _call(work: Callable[[], Any]) -> Any:
 
 
 def named_task(name: str, about: str) -> Task[..., Any]:
-    """A task that calls its parameter `work`: a function, whose contents Prefect does not walk."""
+    """Return a task that calls its parameter `work`, and shows as `name: about`.
+
+    That parameter is a function, whose contents Prefect does not walk.
+    """
     return _call.with_options(name=name, task_run_name=lambda: f"{name}: {about}")
 
 
 class TaskExecutor(Executor):
-    """A task for each step. Bands and rounds stay inside it, so a long run floods nothing."""
+    """Makes a task of each step. Bands and rounds stay inside it, so a long run floods nothing."""
 
     def step(
         self, name: str, input: str, work: Callable[[], Value], after: Sequence[object]
     ) -> Value:
+        """Take one step of a run as a task."""
         self.observer.progress(input, name, 0, 0)
         # Prefect knows which task gave each result, and draws an edge from that task.
         result: Value = named_task(name, input)(LocalWork(work), wait_for=list(after))
@@ -92,25 +101,30 @@ def say(text: str) -> None:
 
 
 def run_name(what: str) -> str:
-    """A flow run's name in the UI, in place of a random one."""
+    """Return a flow run's name for the UI, in place of a random one."""
     return f"{what} {datetime.now():%Y-%m-%d %H:%M:%S}"
 
 
 def _is_failure(outcome: Outcome, unattended: bool) -> bool:
-    """On a schedule, an empty inbox or a file that is still arriving is nothing wrong."""
-    return isinstance(outcome, Failure) and not (
-        unattended and isinstance(outcome.error, NoInputError | InputBusyError)
-    )
+    """Whether an outcome should fail its flow run.
+
+    On a schedule, an empty inbox or a file that is still arriving is nothing wrong.
+    """
+    if not isinstance(outcome, Failure):
+        return False
+    is_missing_or_arriving = isinstance(outcome.error, NoInputError | InputBusyError)
+    return not (unattended and is_missing_or_arriving)
 
 
 def first_error(outcomes: list[Outcome], unattended: bool) -> GridlakeError | None:
+    """Return the error of the first outcome that should fail its flow run, if there is one."""
     for outcome in outcomes:
         if isinstance(outcome, Failure) and _is_failure(outcome, unattended):
             return outcome.error
     return None
 
 
-def _figures(outcome: Outcome) -> str:
+def _figures_or_error(outcome: Outcome) -> str:
     if isinstance(outcome, Failure):
         return str(outcome.error)
     return ", ".join(f"{name} {value}" for name, value in outcome.summary.items())
@@ -125,70 +139,80 @@ class FlowLog(Observer):
     logger: "logging.Logger | logging.LoggerAdapter[logging.Logger]" = field(
         default_factory=get_run_logger
     )
-    due: float = 0
+    next_progress_at: float = 0
 
     def log(self, level: Level, text: str) -> None:
+        """Write a line to the flow run's log, and if it is unattended to the console too."""
         self.logger.log(_LEVELS[level], "%s", printable(without_credentials(text)))
         if self.unattended:
             say(text)
 
     def found(self, inputs: int) -> None:
+        """Pass on how many inputs a job has, and put off the next line about progress."""
         self.caller.found(inputs)
-        self.due = time.monotonic() + _PROGRESS_SECONDS
+        self.next_progress_at = time.monotonic() + _PROGRESS_SECONDS
 
     def progress(self, input: str, step: str, done: int, total: int) -> None:
+        """Pass on how far a step has come, and log its band every so often."""
         self.caller.progress(input, step, done, total)
-        if total and time.monotonic() > self.due:
-            self.due = time.monotonic() + _PROGRESS_SECONDS
+        if total and time.monotonic() > self.next_progress_at:
+            self.next_progress_at = time.monotonic() + _PROGRESS_SECONDS
             self.log("info", f"{input}: {step}, band {done} of {total}")
 
     def finished(self, outcome: Outcome) -> None:
+        """Pass on an input's outcome, and log it unless the input is unchanged."""
         self.caller.finished(outcome)
         if _is_failure(outcome, self.unattended):
-            self.log("error", f"{outcome.job}: error: {_figures(outcome)}")
+            self.log("error", f"{outcome.job}: error: {_figures_or_error(outcome)}")
         elif isinstance(outcome, Failure):
             self.log("info", f"{outcome.job}: {outcome.error}")
         elif outcome.status == "ok":
-            line = f"{outcome.job}: {outcome.input}: {_figures(outcome)}"
+            line = f"{outcome.job}: {outcome.input}: {_figures_or_error(outcome)}"
             self.log("info", "; ".join([line, *outcome.notes]))
 
     def job_finished(self, job: Job, outcomes: list[Outcome]) -> None:
+        """Pass on a job's outcomes, make its summary artifact, and log its counts."""
         self.caller.job_finished(job, outcomes)
         _publish_summary(job.name, outcomes, self.unattended)
-        self.logger.info("%s", counts(outcomes, self.unattended))
+        self.logger.info("%s", status_counts(outcomes, self.unattended))
 
     def tell(self, level: Level, text: str) -> None:
+        """Pass on a message, and log it."""
         self.caller.tell(level, text)
         self.log(level, f"error: {text}" if level == "error" else text)
 
 
-def _as_text(text: str) -> str:
-    """Markdown shows a character reference as that character, and never as markup or a link."""
-    return re.sub(r"[^A-Za-z0-9 ,\x80-\U0010ffff]", lambda c: f"&#{ord(c[0])};", printable(text))
+def _escape_markdown(text: str) -> str:
+    """Write punctuation as character references, which Markdown never takes for markup or links."""
+    punctuation = r"[^A-Za-z0-9 ,\x80-\U0010ffff]"
+    return re.sub(punctuation, lambda match: f"&#{ord(match[0])};", printable(text))
 
 
 def _by_status(outcomes: list[Outcome], unattended: bool) -> dict[str, list[Outcome]]:
-    found: dict[str, list[Outcome]] = {"failed": [], "ok": [], "skipped": [], "unchanged": []}
-    for each in outcomes:
-        skipped = isinstance(each, Failure) and not _is_failure(each, unattended)
-        found["skipped" if skipped else each.status].append(each)
-    return found
+    """Group outcomes by status, failures first. A failure that is nothing wrong is `skipped`."""
+    groups: dict[str, list[Outcome]] = {"failed": [], "ok": [], "skipped": [], "unchanged": []}
+    for outcome in outcomes:
+        skipped = isinstance(outcome, Failure) and not _is_failure(outcome, unattended)
+        groups["skipped" if skipped else outcome.status].append(outcome)
+    return groups
 
 
-def counts(outcomes: list[Outcome], unattended: bool) -> str:
+def status_counts(outcomes: list[Outcome], unattended: bool) -> str:
+    """Return how many outcomes have each status, as in `1 failed, 3 ok`."""
     by_status = _by_status(outcomes, unattended)
-    return ", ".join(f"{len(some)} {status}" for status, some in by_status.items() if some)
+    return ", ".join(f"{len(group)} {status}" for status, group in by_status.items() if group)
 
 
 def _publish_summary(job: str, outcomes: list[Outcome], unattended: bool) -> None:
-    """Make the artifact, failures first."""
-    by_status, title = _by_status(outcomes, unattended), counts(outcomes, unattended)
-    listed = [(status, each) for status, some in by_status.items() for each in some]
-    rows = [
-        f"| {_as_text(each.input)} | {status} | {_as_text(_figures(each))} |"
-        for status, each in listed[:_MOST_ROWS]
-    ]
-    lines = [f"**{_as_text(job)}**: {title}", "", "| input | status | result |", "|---|---|---|"]
-    more = ["", f"And {len(listed) - len(rows)} more."] if len(listed) > len(rows) else []
-    markdown = "\n".join([*lines, *rows, *more])
-    create_markdown_artifact(markdown, key=f"summary-{digest(job)}", description=title)
+    """Make a job's artifact, which is a table of its inputs with the failures first."""
+    title = status_counts(outcomes, unattended)
+    by_status = _by_status(outcomes, unattended)
+    rows = [(status, outcome) for status, group in by_status.items() for outcome in group]
+    lines = [f"**{_escape_markdown(job)}**: {title}", ""]
+    lines += ["| input | status | result |", "|---|---|---|"]
+    for status, outcome in rows[:_MOST_ROWS]:
+        result = _escape_markdown(_figures_or_error(outcome))
+        lines.append(f"| {_escape_markdown(outcome.input)} | {status} | {result} |")
+    if len(rows) > _MOST_ROWS:
+        lines += ["", f"And {len(rows) - _MOST_ROWS} more."]
+    create_markdown_artifact("\n".join(lines), key=f"summary-{digest(job)}", description=title)

@@ -38,10 +38,13 @@ def tethered(
 
 
 def _watch(grace: float, command: list[str]) -> None:
+    """Run a command until it ends or our pipe closes, and then end the whole process group."""
     child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    while child.poll() is None and not select.select([sys.stdin], [], [], 0.2)[0]:
-        pass
+    while child.poll() is None:
+        readable, _, _ = select.select([sys.stdin], [], [], 0.2)
+        if readable:  # nothing is written to the pipe, so it has closed
+            break
     os.killpg(0, signal.SIGTERM)
     with suppress(subprocess.TimeoutExpired):
         child.wait(grace)
