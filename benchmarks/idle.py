@@ -47,7 +47,7 @@ def idle(scratch: Path) -> Iterator[Sequence[object]]:
         run()
     if not (before := exported()):
         raise SystemExit("nothing was exported")
-    with server.started(Lake.create(scratch / "server"), 0, serving=False) as own:
+    with server.running_server(Lake.create(scratch / "server"), 0, serving=False) as own:
         settings = own.settings | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
         python = "env", *map("=".join, settings.items()), sys.executable, "-c"
         ticks = [partial(timed, *python, _TICK, folder) for folder in folders]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks.measure import GRIDLAKE, timed
 from gridlake.base.disk import checksum
-from gridlake.lake.history import key_of
+from gridlake.lake.history import input_key
 from gridlake.lake.records import InputRecord, as_checked_json, digest
 from gridlake.lake.store import Lake
 
@@ -59,7 +59,7 @@ def filled(source: Path, inputs: int, runs_each: int) -> Path:
     if runs_each > 1:  # as real runs would have left it
         with Lake(lake).editing_ledger() as ledger:
             for input, run_id in latest.items():
-                ledger.inputs[key_of("peel", "peel", input)] = InputRecord(
+                ledger.inputs[input_key("peel", "peel", input)] = InputRecord(
                     "peel", input, latest_run=run_id
                 )
     return lake

@@ -32,7 +32,9 @@ def _columns(table: Model) -> Iterator[str]:
 
 
 def tables_page() -> str:
-    tables = lineage.in_listing_order(builtin.with_tables_of(builtin.pipelines().values()).values())
+    tables = lineage.in_listing_order(
+        builtin.tables_by_full_name(builtin.pipelines().values()).values()
+    )
     lines = [INTRODUCTION]
     for table in tables:
         lines += ["", f"## {table.full_name}", "", f"{_kind(table)}. {table.grain}", ""]

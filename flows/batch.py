@@ -27,7 +27,8 @@ from gridlake.engine.checking import audits_of, can_be_shared
 from gridlake.engine.job import LOAD
 from gridlake.engine.plan import Node
 from gridlake.engine.querying import views_of
-from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.engine.run import Run
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.flows.executor import Executor
 from gridlake.lake import parquet
 from gridlake.lake.records import Manifest, now
@@ -281,5 +282,5 @@ def _final_manifest(attempt: Attempt) -> Manifest:
         notes=[note for update in updates for note in update.notes],
         work={key: value for update in updates for key, value in update.work.items()},
         checks={key: value for update in updates for key, value in update.checks.items()},
-        summary=parquet.figures(run.pipeline.tables["summary"], summary),
+        summary=parquet.read_summary(run.pipeline.tables["summary"], summary),
     )

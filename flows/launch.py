@@ -18,7 +18,7 @@ def launch(project: Project, observer: Observer) -> ProjectResult:
     Prefect takes seconds to import, so it is not used otherwise.
     """
     is_asked_for = any(job.settings.prefect or job.settings.dask for job in project.jobs)
-    if is_asked_for or address.configured():
+    if is_asked_for or address.configured_url():
         return _as_a_flow(project, observer)
     return run_project(project, Executor(observer))
 

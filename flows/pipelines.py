@@ -19,7 +19,7 @@ from prefect.client.schemas.objects import FlowRun, State
 from prefect.states import Completed
 
 from gridlake.base.errors import GridlakeError, LakeError
-from gridlake.engine import pipelines
+from gridlake.engine import job_setup, loaders, pipelines
 from gridlake.engine.job import Job, Observer
 from gridlake.flows.prefect import parameters
 from gridlake.flows.prefect.parameters import Inputs, signature_of, with_signature
@@ -89,10 +89,10 @@ def _pipeline_flow(
     def make_project() -> Project:
         if config:
             given = {"inputs": paths, "lake": lake, "job": name, "settings": settings}
-            project = parameters.project_of(schema, config, given | options, log)
+            project = parameters.project_of_tick(schema, config, given | options, log)
         else:
             keys = options | (settings or {})
-            only_job = pipelines.job_of(pipelines.find(pipeline), name, paths, keys)
+            only_job = job_setup.job_of(pipelines.find(pipeline), name, paths, keys)
             project = _project_of_a_flow(lake, name, [only_job])
         return replace(
             project,
@@ -129,7 +129,7 @@ def _is_running_already(lake: str | Path | None, lock: str, stack: ExitStack) ->
 
 def _project_of_a_flow(lake: str | Path | None, name: str, jobs: list[Job]) -> Project:
     """Return the project of a flow that has no config. Its alert URLs are in the environment."""
-    return Project(locate(lake), jobs, notify=alerts.from_environment(), flow=name)
+    return Project(locate(lake), jobs, notify=alerts.urls_from_environment(), flow=name)
 
 
 def _record_stop(lake: str | Path | None, job: str, cause: object) -> list[str]:
@@ -173,7 +173,7 @@ def _flow_named(name: str) -> Flow[..., Any]:
     if name == "apply":
         function = with_signature(signature_of(ApplyOptions, takes_a_folder=True), _pipeline_flow)
     else:
-        options = pipelines.loader_of(builtin.pipelines()[name]).options
+        options = loaders.loader_of(builtin.pipelines()[name]).options
         signature = signature_of(options, takes_a_folder=False)
         function = with_signature(signature, partial(_pipeline_flow, name))
     # A deployment finds its flow again by these, through `__getattr__` below.

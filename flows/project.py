@@ -108,7 +108,7 @@ def _publish_models(project: Project, lake: Lake, executor: Executor, recorder: 
     """Publish the project's models, or else rebuild those of the lake that are now outdated."""
     folders = project.folders_in(lake)
     if not folders:
-        models.follow_runs(lake, project.memory)
+        models.rebuild_outdated(lake, project.memory)
         return
     folder = folders.models or folders.project
     work = partial(models.publish, lake, folders, project.memory)
@@ -134,15 +134,15 @@ def _check_and_export(
         return None
     if checked and checked.errors:
         executor.observer.tell("note", "the export is held back until the project's checks pass")
-        recorder.export_left_out()
+        recorder.export_skipped()
         return None
     work = partial(exports.keep_current, lake, project, checked.results if checked else None)
     exported = executor.stage("export", f"{Path(project.export.to).name}/", work)
     if exported.obstacle:
-        recorder.export_left_out(exported.obstacle)
+        recorder.export_skipped(exported.obstacle)
         return f"the export waits, because {exported.obstacle}"
     if exported.is_overtaken:
-        recorder.export_left_out()
+        recorder.export_skipped()
     else:
         recorder.export(exported)
     return None
@@ -156,7 +156,7 @@ def run_job(
     # Two ticks may lead to one job that a model feeds. The later must not be undone by the earlier.
     lock = lake.lock(f"feed-{digest(job.pipeline.name, job.name)}") if job.model else nullcontext()
     with lake.workspace() as workspace, lock:
-        parents = recorder.parents_of(job)
+        parents = recorder.digest_of_parent_runs(job)
         work = partial(_run_inputs, project, job, lake, executor, workspace)
         outcomes, why_stale = interruptible(work)
         if job.settings.retain is not None:

@@ -67,7 +67,7 @@ def _first_tick(when: definition.Schedule) -> datetime:
 def _schedules(when: definition.Schedule) -> list[Schedule]:
     """Return a job's schedule as Prefect's schedules, of which a cron may need several."""
     if when.cron:
-        return [Cron(part, timezone=when.timezone) for part in cron.in_parts(when.cron)]
+        return [Cron(part, timezone=when.timezone) for part in cron.split_for_prefect(when.cron)]
     if when.every:
         # Prefect would count from each deployment, so that every restart postponed the job.
         return [Interval(timedelta(seconds=when.every), _first_tick(when), when.timezone or "UTC")]
@@ -79,7 +79,7 @@ def has_ticked(when: definition.Schedule, since: datetime, until: datetime) -> b
     if when.cron:
         # By Prefect's own reckoning, which differs from croniter's at a change of the clocks.
         ticks = []
-        for part in cron.in_parts(when.cron):
+        for part in cron.split_for_prefect(when.cron):
             schedule = CronSchedule(cron=part, timezone=when.timezone or "UTC")
             ticks += asyncio.run(schedule.get_dates(n=2, start=since))
         return any(since < tick <= until for tick in ticks)
@@ -207,7 +207,7 @@ def _deploy_all(runner: _Runner, project: Project, content: bytes) -> dict[str, 
     """Make the deployments match a config, whose text is `content`. Return their ids by job."""
     served = _served(project)
     deployed_before = set(runner.deployed)
-    os.environ[alerts.VARIABLE] = "\n".join(project.notify)  # for a run that is killed
+    os.environ[alerts.URLS_VARIABLE] = "\n".join(project.notify)  # for a run that is killed
     parameters.keep_as_last_good(content)  # first, since a job may tick as soon as it is deployed
     by_job = {}
     for name, job in served.items():
@@ -282,7 +282,7 @@ class _JobStarter:
             elif record and record.must_run:
                 on_their_way.add(job.name)
                 started_at = self.started_at.get((job.name, record.version), -math.inf)
-                is_running = record.began and lake.is_at_work(record.began)
+                is_running = record.began and lake.is_workspace_in_use(record.began)
                 # A run that met another of its job was cancelled, and so is started again.
                 if not is_running and time.monotonic() > started_at + _START_AGAIN_SECONDS:
                     self.start(job.declared_as, "is new or has changed")
@@ -330,7 +330,7 @@ def _follow_the_config(runner: _Runner, starter: _JobStarter, deployed_content: 
             changed = parameters.load_served(
                 path, project.lake, project.own_lake, content=content or None
             )
-            alerts.require_known(changed.notify)
+            alerts.require_usable_urls(changed.notify)
             starter.deployments = _deploy_all(runner, changed, content)
             starter.project = project = changed
             retry_at = math.inf

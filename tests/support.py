@@ -247,7 +247,7 @@ def decay_a_bit(path):
 
 def last_attempt_at(job, hours_ago, lake="lake"):
     """Put back the time at which the lake says that a job was last attempted."""
-    with health.changing(Lake.open(lake)) as attempts:
+    with health.editing_records(Lake.open(lake)) as attempts:
         then = datetime.now(UTC) - timedelta(hours=hours_ago)
         attempts[health.key_of("job", job)].checked_at = then.isoformat()
 

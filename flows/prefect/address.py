@@ -44,7 +44,7 @@ def _a_profile_may_set_a_server() -> bool:
     return False
 
 
-def configured() -> str | None:
+def configured_url() -> str | None:
     """Return the URL of the server that Prefect's settings name, if they name one.
 
     An empty $PREFECT_API_URL overrules a profile or a settings file.

@@ -51,13 +51,13 @@ def using_a_server(lake: Lake) -> Iterator[None]:
     """Point Prefect at a server while the block lasts, and start one if there is none."""
     with ExitStack() as stack:
         own_server = None
-        if url := address.configured():
+        if url := address.configured_url():
             settings = address.as_settings(url)
         else:
             address.bypass_proxy(server.HOST)
             access = server_in_use(lake)
             if not access:
-                own_server = stack.enter_context(server.started(lake, port=0, serving=False))
+                own_server = stack.enter_context(server.running_server(lake, port=0, serving=False))
                 access = own_server
             settings = access.settings
         stack.enter_context(

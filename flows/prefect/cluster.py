@@ -25,7 +25,8 @@ from gridlake.base import machine
 from gridlake.base.errors import ServiceError, optional
 from gridlake.base.threads import checkpoint
 from gridlake.engine.attempts import as_gridlake_error
-from gridlake.engine.run import Run, Saved
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
 from gridlake.flows.executor import Batch, Item, Prepare, Value
 from gridlake.flows.prefect.client import require_server
 from gridlake.flows.prefect.server import HOST, free_port, write_private

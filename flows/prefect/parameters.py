@@ -16,7 +16,8 @@ from typing import Any
 
 from gridlake.base.errors import UsageError
 from gridlake.engine.job import Job, Observer, as_json, options_of_inputs
-from gridlake.engine.pipelines import job_of, loader_of
+from gridlake.engine.job_setup import job_of
+from gridlake.engine.loaders import loader_of
 from gridlake.lake.store import locate
 from gridlake.project.config import load
 from gridlake.project.definition import ConfigJob, Project
@@ -192,7 +193,7 @@ def _changed_parameters(parameters: dict[str, Any], deployed: dict[str, Any]) ->
     }
 
 
-def project_of(
+def project_of_tick(
     pipeline: str, config: dict[str, Any], parameters: dict[str, Any], observer: Observer
 ) -> Project:
     """Return a tick's project: its job and that job's followers, with any changed parameters.

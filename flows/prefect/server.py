@@ -189,7 +189,7 @@ def _wait_until_up(server: Server) -> None:
 
 
 @contextmanager
-def started(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
+def running_server(lake: Lake, port: int, serving: bool) -> Iterator[Server]:
     """Run a server while the block lasts. Port 0 is any. Only `serving` has a UI and schedules."""
     folder = home(lake)
     folder.mkdir(exist_ok=True)
@@ -230,7 +230,7 @@ def server_in_use(lake: Lake) -> Access | None:
 
 def serve(project: Project, lake: Lake, port: int) -> NoReturn:
     """Serve until interrupted, or until a child process ends."""
-    alerts.require_known(project.notify)
+    alerts.require_usable_urls(project.notify)
     with ExitStack() as stack:
         # Twice, in case another command holds the lock for its instant.
         for pause in (0, 0.5):
@@ -261,7 +261,7 @@ def _start_own_server(lake: Lake, port: int, stack: ExitStack) -> Server:
     """Start a server that lasts until `stack` closes, and print how to use its UI."""
     print("Starting a Prefect server...", flush=True)
     address.bypass_proxy(HOST)
-    server = stack.enter_context(started(lake, port, serving=True))
+    server = stack.enter_context(running_server(lake, port, serving=True))
     _port_file(lake).write_text(str(server.port))
     print(f"Prefect UI: {server.address}", flush=True)
     path = shlex.quote(str(password_file(lake)))
@@ -275,7 +275,7 @@ def _serve(project: Project, lake: Lake, port: int, stack: ExitStack) -> NoRetur
     _port_file(lake).unlink(missing_ok=True)
     own_server = None
     settings = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "ERROR"}
-    if url := address.configured():
+    if url := address.configured_url():
         settings |= address.as_settings(url)
         print(f"Using the Prefect server at {without_credentials(url)}", flush=True)
     else:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import duckdb
 
 from gridlake.base.errors import GridlakeWarning, UsageError
-from gridlake.engine import arrays, inputs, pipelines
+from gridlake.engine import arrays, inputs, job_setup, pipelines
 from gridlake.engine.arrays import InMemory
 from gridlake.engine.job import Level, Observer
 from gridlake.engine.results import (
@@ -149,14 +149,14 @@ def _batch(
     notes = _Notes()
     with ExitStack() as stack:
         keys = _as_keys(options, lake, stack)
-        job = pipelines.job_of(pipeline, job_name, [os.fspath(path) for path in paths], keys)
+        job = job_setup.job_of(pipeline, job_name, [os.fspath(path) for path in paths], keys)
         outcomes = launch(Project(root, [job]), notes).outcomes
     notes.warn()
     return outcomes
 
 
 def _one(pipeline: Pipeline, path: object, /, **options: Any) -> Result[Any]:
-    if not isinstance(path, str | os.PathLike) or inputs.is_many(os.fspath(path)):
+    if not isinstance(path, str | os.PathLike) or inputs.may_name_many_files(os.fspath(path)):
         called = pipeline.name if pipeline.name in RESERVED else "apply"
         raise UsageError(f"{called}() takes one file; for several, call gridlake.batch()")
     outcome = _batch(pipeline, path, options)[0]  # any others are of inputs that the job keeps

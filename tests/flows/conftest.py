@@ -30,7 +30,7 @@ def lake_of_the_server(tmp_path_factory):
 def test_server(lake_of_the_server):
     """A real one, as gridlake starts it in a lake that has never had one."""
     with (
-        server.started(lake_of_the_server, 0, serving=False) as started,
+        server.running_server(lake_of_the_server, 0, serving=False) as started,
         temporary_settings(
             {PREFECT_API_URL: started.api, PREFECT_API_AUTH_STRING: started.password}
         ),

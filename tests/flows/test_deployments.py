@@ -97,9 +97,9 @@ SETTINGS = {
 @pytest.mark.parametrize("name", SETTINGS)
 def test_the_server_comes_from_prefect_s_own_settings(name, test_server, monkeypatch):
     monkeypatch.setenv("PREFECT_HOME", str(Path("home").absolute()))
-    assert address.configured() is None
+    assert address.configured_url() is None
     write(name, SETTINGS[name].format(test_server))
-    assert address.configured() == test_server
+    assert address.configured_url() == test_server
     if name.startswith("home"):
         records("peel", write("grid.txt", "@"), "--job", "by profile", own_process=True)
         latest = ask(test_server, "flow_runs", sort="START_TIME_DESC")
@@ -107,7 +107,7 @@ def test_the_server_comes_from_prefect_s_own_settings(name, test_server, monkeyp
         with running(GRIDLAKE, "serve", config("served").config, stdout=subprocess.PIPE) as process:
             assert test_server in process.stdout.readline()
     monkeypatch.setenv("PREFECT_API_URL", "")
-    assert address.configured() is None
+    assert address.configured_url() is None
 
 
 @pytest.mark.slow
@@ -163,7 +163,7 @@ def test_a_server_that_wants_credentials_and_has_short_pages(copy_database, monk
     monkeypatch.setenv("PREFECT_SERVER_API_DEFAULT_LIMIT", str(PAGE))
     grid = write("grid.txt", "@")
     copy_database(lake := Lake.create("server"))
-    with server.started(lake, 0, serving=False) as locked:
+    with server.running_server(lake, 0, serving=False) as locked:
         url = f"{locked.address}/api"
         monkeypatch.setenv("PREFECT_API_URL", url)
         for refused in (

@@ -113,7 +113,7 @@ def assert_is_as_if_rebuilt(lake="lake"):
     before, content = everything_in(lake), path.read_bytes()
     path.unlink()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(template, "_kept", {})
+        patch.setattr(template, "_cached_templates", {})
         catalog.refresh(Lake.open(lake))
     assert before == everything_in(lake)
     assert len(content) < 1.2 * path.stat().st_size

@@ -159,7 +159,7 @@ def test_a_generated_query_gives_what_the_catalog_gives(plain, routed, large, ra
     [(run_id,)] = plain.sql("select run_id from peel.summary where job = 'once'").fetchall()
     text = whole_query(random).replace("RUN", run_id)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(routes, "_LARGE", large)
+        patch.setattr(routes, "_TWIN_CELLS", large)
         assert routed(text) == [outcome(plain.sql(text))], text
 
 

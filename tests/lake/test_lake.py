@@ -15,7 +15,7 @@ from gridlake.lake import records
 from gridlake.lake.store import Lake
 from gridlake.spec import builtin
 
-ALL_TABLES = builtin.with_tables_of(builtin.pipelines().values())
+ALL_TABLES = builtin.tables_by_full_name(builtin.pipelines().values())
 CURRENT = "select input, removed from peel.summary order by all"
 
 

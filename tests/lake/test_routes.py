@@ -21,7 +21,7 @@ GAME = game_text([3, 1, 4, 2, 9], [[[1, 2], [3, 4]], [[9, "FREE"], [7, 1]]])
 
 
 def all_are_large(monkeypatch, least=0):
-    for limit in ("_LARGE", "_LARGE_IF_OPTIONAL"):
+    for limit in ("_TWIN_CELLS", "_TWIN_CELLS_IF_OPTIONAL"):
         monkeypatch.setattr(routes, limit, least)
 
 

@@ -24,7 +24,7 @@ from support import (
 )
 
 import gridlake
-from gridlake.engine import pipelines
+from gridlake.engine import job_setup, pipelines
 from gridlake.spec.options import PeelOptions
 
 EXAMPLES = ROOT / "examples/pipelines"
@@ -105,7 +105,7 @@ def test_a_copy_of_peel_gives_its_rows():
     for name, rows in expected.items():
         assert rows_of(result, name) == rows
         assert {row[3:] for row in query(f"from erode.{name} where input = 'in/a.txt'")} == rows
-    defaults = pipelines.job_of(pipelines.find("erode"), None, [], {}).parameters
+    defaults = job_setup.job_of(pipelines.find("erode"), None, [], {}).parameters
     assert defaults.items() >= {"occupied": "@", "threshold": 4, "neighbours": 8}.items()
     assert (PeelOptions().threshold, PeelOptions().neighbours) == (4, 8)
 
@@ -459,3 +459,10 @@ def test_the_time_limit_is_for_all_of_an_input_s_steps():
         )
     with pytest.raises(gridlake.GridlakeError, match="had taken 1 s"):
         gridlake.apply(toy(files), "a.txt", timeout=1)
+
+
+@pytest.mark.parametrize("name", ["summary.PY", "summary.TOML"])
+def test_a_suffix_in_capitals_is_not_passed_over(name):
+    write("own/summary.sql", "select count(*) as n from cells")
+    write(f"own/{name}", "")
+    assert "end its name in ." in cli("apply", "own", write("a.txt", "ab\n"), code=2).stderr

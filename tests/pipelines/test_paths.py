@@ -14,7 +14,7 @@ import reference
 from support import ROOT, cli, manifest_of, query, records, rows_of, write
 
 import gridlake
-from gridlake.engine import pipelines
+from gridlake.engine import job_setup, pipelines
 from gridlake.transforms.paths import costs as twin
 from gridlake.transforms.paths import search
 
@@ -228,7 +228,7 @@ def test_a_grid_that_does_not_fit_is_refused_with_the_budget_that_would_do():
     options = {"sources": raster("sources", marks), "memory": "500MB"}
     with pytest.raises(gridlake.InputError, match="the least that would do is 630MB"):
         gridlake.apply("paths", raster("map", marks), **options)
-    job = pipelines.job_of(pipelines.find("paths"), None, [], options)
+    job = job_setup.job_of(pipelines.find("paths"), None, [], options)
     assert list(job.plan)[:2] == ["load", "budget"]  # before any table is written
     assert gridlake.apply("paths", "map.npy", **options | {"memory": "630MB"}).summary.reached == 0
 

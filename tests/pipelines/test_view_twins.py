@@ -11,7 +11,8 @@ from strategies import games, grids, routes, spiral
 from support import ROOT, game_text, grid_text, query, rows_of, solve, write
 
 import gridlake
-from gridlake.engine.run import Run, twin_of
+from gridlake.engine.run import Run
+from gridlake.engine.steps import twin_of
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import exports
@@ -70,7 +71,7 @@ def test_an_export_of_old_and_new_runs_equals_the_sql(band_cells, monkeypatch):
     shutil.copytree(ROOT / "tests/lake/released/format-1/lake", "lake")
     gridlake.regions(write("new.txt", grid_text(spiral(9))), store="sides")
     lake = Lake.open(None)
-    tables = exports.everything(Snapshot.of(lake), ())
+    tables = exports.all_tables(Snapshot.of(lake), ())
     assert {table.schema for table in tables} == {"peel", "regions", "bingo"}
     done = exports.write(lake, lake.root.with_name("out"), tables, (), None)
     assert done.errors == {}

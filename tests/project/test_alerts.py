@@ -163,7 +163,7 @@ def test_a_password_arrives_as_it_is(url, hook, monkeypatch):
     variables = {"NAME": name, "PASSWORD": password, "BOTH": f"{name}:{password}"}
     for variable, value in (variables | {"HOST": hook[0].split("/")[2]}).items():
         monkeypatch.setenv(variable, value)
-    service = apprise.Apprise.instantiate(alerts.expanded(url))
+    service = apprise.Apprise.instantiate(alerts.expand_url(url))
     assert (service.user, service.password) == (name, password)
     assert service.notify("hello")
     assert len(hook[1]) == 1
@@ -173,9 +173,9 @@ def test_a_variable_may_hold_several_parts_of_a_url(hook, monkeypatch):
     url, _ = hook
     monkeypatch.setenv("WHOLE", f"{url}?:a=b%20c")
     monkeypatch.setenv("TOKEN", url.removeprefix("json://"))
-    assert alerts.expanded("${WHOLE}") == f"{url}?:a=b%20c"
-    assert alerts.expanded("json://${TOKEN}/@me") == f"{url}/@me"
-    assert alerts.expanded("json://bot@${TOKEN}") == url.replace("//", "//bot@")
+    assert alerts.expand_url("${WHOLE}") == f"{url}?:a=b%20c"
+    assert alerts.expand_url("json://${TOKEN}/@me") == f"{url}/@me"
+    assert alerts.expand_url("json://bot@${TOKEN}") == url.replace("//", "//bot@")
 
 
 def test_the_template_s_mail_sends_no_password_unencrypted(monkeypatch):
@@ -199,6 +199,6 @@ def test_the_template_s_mail_sends_no_password_unencrypted(monkeypatch):
         threading.Thread(target=server.handle_request, daemon=True).start()
         url = f"{url.rpartition('@')[0]}@127.0.0.1:{server.server_address[1]}"
         url += "?from=me@example.com&to=me@example.com"
-        alerts.update(Path("lake"), [alerts.expanded(url)], {"job": {"a": "bad"}})
+        alerts.update(Path("lake"), [alerts.expand_url(url)], {"job": {"a": "bad"}})
     assert b"EHLO" in heard
     assert b"AUTH" not in heard

@@ -149,7 +149,7 @@ def test_a_failing_store_is_named_and_loses_nothing(grids, fault, of):
 
 
 def test_once_downloads_have_failed_for_long_no_more_are_tried(bucket, monkeypatch):
-    monkeypatch.setattr("gridlake.engine.source._PATIENCE", 0)
+    monkeypatch.setattr("gridlake.engine.source._MOST_SECONDS_LOST", 0)
     for at in range(12):
         bucket.put(f"in/{at}.txt", "@\n")
     bucket.spoil = lambda kind, path: kind == "GET" and "refuse"

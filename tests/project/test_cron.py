@@ -12,13 +12,15 @@ from prefect.schedules import Cron
 from prefect.server.schemas.schedules import CronSchedule
 from support import cli, write
 
-from gridlake.project.cron import checked, in_parts
+from gridlake.project.cron import check_schedule, split_for_prefect
 
 START = datetime(2027, 1, 1, 0, 0, 30, tzinfo=UTC)
 
 
 def times_by_prefect(cron):
-    parts = (CronSchedule(cron=part, timezone="UTC") for part in in_parts(checked(cron)))
+    parts = (
+        CronSchedule(cron=part, timezone="UTC") for part in split_for_prefect(check_schedule(cron))
+    )
     times = [each for part in parts for each in asyncio.run(part.get_dates(n=12, start=START))]
     return sorted(times)[:12]
 
@@ -79,7 +81,7 @@ def anything(*words):
 @given(anything("1", "2", "30"), anything("2", "12", "feb"), anything("0", "2", "5", "7", "mon"))
 def test_whatever_passes_the_check_prefect_takes(day, month, weekday):
     try:
-        cron = checked(f"0 9 {day} {month} {weekday}")
+        cron = check_schedule(f"0 9 {day} {month} {weekday}")
     except ValueError:
         return
     assert Cron(cron).cron == cron

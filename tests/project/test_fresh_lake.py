@@ -349,7 +349,7 @@ def test_a_tick_runs_although_a_file_of_another_job_has_gone_bad(monkeypatch):
     write("classes.csv", "nonsense")
     deployed = parameters.deployed_parameters(served, served.config_jobs["rolls"])
     given = {name: deployed[name] for name in ("inputs", "lake", "job", "settings")}
-    tick = parameters.project_of("peel", deployed["config"], given, Executor().observer)
+    tick = parameters.project_of_tick("peel", deployed["config"], given, Executor().observer)
     result = run_project(tick, Executor())
     assert ([outcome.status for outcome in result.outcomes], result.errors) == (["ok"] * 2, [])
 

@@ -10,13 +10,13 @@ from support import cli, project, query, records, write
 import gridlake
 from gridlake.lake.store import Lake
 from gridlake.project import models
-from gridlake.project.definition import Folders
+from gridlake.project.definition import ModelFolders
 
 TOTAL = "-- stored\nselect sum(removed) as total from peel.summary"
 
 
 def publish():
-    changes = models.publish(Lake.open(None), Folders(Path("models"), Path.cwd()))
+    changes = models.publish(Lake.open(None), ModelFolders(Path("models"), Path.cwd()))
     return changes.done, [str(error) for error in changes.errors.values()]
 
 

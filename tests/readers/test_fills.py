@@ -14,7 +14,7 @@ from test_rasters import geotiff
 
 import gridlake
 from gridlake import InputError
-from gridlake.engine import pipelines
+from gridlake.engine import job_setup, pipelines
 from gridlake.flows.prefect.parameters import parameters_of, signature_of
 from gridlake.readers import rim
 from gridlake.spec.options import ApplyOptions
@@ -160,7 +160,7 @@ def test_a_job_and_a_flow_take_all_classes():
     source = raster([[0, 7, -9999]], "i2")
     job = f'[jobs.count]\npipeline = "{counting()}"\ninputs = ["{source}"]\nall_classes = true\n'
     assert records("run", write("gridlake.toml", job))[0]["cells"] == 3
-    job = pipelines.job_of(pipelines.find("count"), None, [str(source)], {"all_classes": True})
+    job = job_setup.job_of(pipelines.find("count"), None, [str(source)], {"all_classes": True})
     arguments = signature_of(ApplyOptions, True).bind(**parameters_of(job, Path("lake")))
     assert arguments.kwargs["all_classes"] is True
 
@@ -168,7 +168,7 @@ def test_a_job_and_a_flow_take_all_classes():
 def test_a_run_from_before_all_classes_is_unchanged():
     earlier = manifest_of(gridlake.apply(counting(), raster([[1, 2]])))["parameters"]
     del earlier["all_classes"]
-    job = pipelines.job_of(pipelines.find("count"), None, [], {"all_classes": False})
+    job = job_setup.job_of(pipelines.find("count"), None, [], {"all_classes": False})
     assert job.changes_since(earlier) == {}
 
 

@@ -13,7 +13,7 @@ from support import cli, grid_text, manifest_of, records, solve, write
 import gridlake
 from gridlake import InputError
 from gridlake.base.errors import ModelError
-from gridlake.spec.loader import text_of
+from gridlake.spec.loader import read_source
 
 SCRIPTS = ["éèà.", "█░▒", "🌲🌊.", "森水田", "жщя", "é€", "½¼°"]
 
@@ -74,10 +74,10 @@ def test_sql_is_decoded_as_a_grid_is(encoding):
 
 def test_python_source_is_decoded_by_its_own_rule():
     source = "# coding: cp1251\nNAME = 'лес'\n"
-    assert text_of(write("table.py", source.encode("cp1251")), "table.py") == source
+    assert read_source(write("table.py", source.encode("cp1251")), "table.py") == source
     for content in (b"NAME = '\xe9'\n", b"\n\nNAME = '\xe9'\n"):
         with pytest.raises(ModelError, match=r"table\.py: .* save the file as UTF-8"):
-            text_of(write("table.py", content), "table.py")
+            read_source(write("table.py", content), "table.py")
 
 
 def test_accents_are_one_value_in_every_form():

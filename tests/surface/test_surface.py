@@ -10,7 +10,8 @@ from describe import surface
 from support import ROOT, records, rows_of, write
 
 import gridlake
-from gridlake.engine.pipelines import find, loader_of
+from gridlake.engine.loaders import loader_of
+from gridlake.engine.pipelines import find
 from gridlake.spec.options import Settings
 
 RELEASED = Path(__file__).with_name("released.json")

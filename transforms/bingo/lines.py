@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, as_text
-from gridlake.engine.run import Band, Run, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
 from gridlake.transforms.bingo.marks import NEVER, marked_cells
 
 

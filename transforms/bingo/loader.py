@@ -13,19 +13,14 @@ from gridlake.base import dense
 from gridlake.base.disk import checksum
 from gridlake.base.errors import InputBusyError, InputError
 from gridlake.base.text import quoted
+from gridlake.engine.bands import Band, check_budget
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.results import BingoSummary, Result
-from gridlake.engine.run import (
-    Band,
-    ManifestUpdate,
-    Run,
-    StoredTables,
-    check_budget,
-    step,
-    steps_in,
-)
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import ManifestUpdate, step, steps_in
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.readers.reading import Reading, Spool, faults_in
 from gridlake.readers.text import Line, chunks, ragged
 from gridlake.spec.options import BingoOptions, Limits

@@ -6,7 +6,10 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array
-from gridlake.engine.run import Band, Run, StoredTables, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.transforms.bingo.games import BLANK, FREE
 
 NEVER = 2**31 - 1

@@ -14,7 +14,10 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, as_text
-from gridlake.engine.run import Band, Run, Saved, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import step
 from gridlake.transforms.bingo.games import Game
 from gridlake.transforms.bingo.lines import find_completing_turns
 from gridlake.transforms.bingo.marks import NEVER, marking_turns

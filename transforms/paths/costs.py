@@ -9,7 +9,9 @@ from gridlake.base import dense, machine
 from gridlake.base.dense import Array
 from gridlake.base.errors import AuditError, InputError
 from gridlake.base.threads import in_threads
-from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, evenly, step
+from gridlake.engine.bands import CACHED_CELLS, Band, even_bands
+from gridlake.engine.run import Run
+from gridlake.engine.steps import ManifestUpdate, step
 from gridlake.readers.builder import Grid
 from gridlake.transforms.paths.search import UNREACHED, WALL, Direction, Terrain, spread
 
@@ -136,7 +138,7 @@ def budget(run: Run, grid: Grid) -> Fits:
 @step(reads=["cells", "sources", "barriers", "moves", "parameters"], writes=["costs"])
 def costs(run: Run, fits: Fits) -> ManifestUpdate:
     height, width = run.tables.shape
-    bands, moves = evenly(height, max(1, CACHED_CELLS // width)), _moves(run)
+    bands, moves = even_bands(height, max(1, CACHED_CELLS // width)), _moves(run)
     has_barriers = not run.tables.scan("barriers").head(1).collect().is_empty()
     sources = run.tables.scan("sources")
     more_bytes = _BYTES_PER_SOURCE * sources.select(pl.len()).collect().item()
@@ -147,7 +149,7 @@ def costs(run: Run, fits: Fits) -> ManifestUpdate:
     forbidden = _forbidden(run, moves, len(cost)) if has_barriers else None
     terrain = Terrain(friction, cost, width + 2, moves, forbidden)
     work = spread(terrain, _places(sources, height, width))
-    strips = evenly(height, max(1, _AUDITED_AT_ONCE // width))
+    strips = even_bands(height, max(1, _AUDITED_AT_ONCE // width))
     list(in_threads(partial(_audit, terrain), strips, run.threads))
     # In threads, since the costs are too many to send to another machine.
     list(in_threads(partial(_write_band, run, cost.reshape(-1, width + 2)), bands, run.threads))

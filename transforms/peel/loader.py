@@ -9,10 +9,12 @@ import polars as pl
 from gridlake.base.dense import Array
 from gridlake.base.text import quoted
 from gridlake.engine import grids
+from gridlake.engine.bands import check_budget
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.results import PeelSummary
-from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import ManifestUpdate, step
 from gridlake.engine.stored_runs import Raster, StoredRun, Window
 from gridlake.readers.builder import Grid
 from gridlake.spec.options import PeelOptions

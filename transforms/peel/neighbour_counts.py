@@ -6,7 +6,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base import dense
-from gridlake.engine.run import Band, Run, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
 from gridlake.transforms.peel import fronts
 
 

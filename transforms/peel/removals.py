@@ -23,7 +23,10 @@ import numpy as np
 
 from gridlake.base.dense import Array
 from gridlake.base.threads import checkpoint
-from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, Saved, step
+from gridlake.engine.bands import CACHED_CELLS, Band
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import ManifestUpdate, step
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import BLOCK
 from gridlake.spec.options import PeelOptions

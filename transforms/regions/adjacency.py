@@ -11,7 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from gridlake.engine.run import Band, Run, Saved, SavedList, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved, SavedList
+from gridlake.engine.steps import step
 from gridlake.transforms.regions.patches import contacts, labels_of
 
 

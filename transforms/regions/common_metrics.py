@@ -1,6 +1,7 @@
 """regions/common_metrics.sql itself, in slices that fit in memory."""
 
-from gridlake.engine.run import Run, step
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
 from gridlake.transforms.regions.slices import Slices, in_slices
 
 

@@ -6,7 +6,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import divided
-from gridlake.engine.run import Band, Run, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
 from gridlake.transforms.regions.patches import BEYOND, OWN, labels_of
 
 _FACING = pl.Enum(list(BEYOND))

@@ -5,7 +5,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from gridlake.engine.run import Run, Saved, step
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import step
 from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches
 from gridlake.transforms.regions.ruler import Ground, Ruler
 

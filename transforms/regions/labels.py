@@ -11,7 +11,10 @@ import numpy as np
 import polars as pl
 
 from gridlake.base import dense
-from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, Saved, step
+from gridlake.engine.bands import CACHED_CELLS, Band
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import ManifestUpdate, step
 from gridlake.readers.builder import Grid
 from gridlake.spec.options import RegionsOptions
 from gridlake.transforms.regions.pieces import Labelled, label, outlines

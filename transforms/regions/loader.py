@@ -10,13 +10,15 @@ import polars as pl
 from gridlake.base import dense
 from gridlake.base.errors import InputError
 from gridlake.base.threads import in_threads
-from gridlake.engine import grids, places
+from gridlake.engine import grids, ground_scale
+from gridlake.engine.bands import CACHED_CELLS, Band, check_budget
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.querying import views_of
 from gridlake.engine.results import RegionsSummary
-from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, check_budget, step
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import ManifestUpdate, step
 from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
 from gridlake.geo.scale import Scale
@@ -98,7 +100,7 @@ def _classified(
     That refuses a run which asks for shares. Any other only counts cells.
     """
     table = Classes(grid, entries)
-    of_values = None if options.all_classes else grids.doubt_of_values(table)
+    of_values = None if options.all_classes else grids.why_not_classes(table)
     if of_values and (_has_metrics(run) or options.is_zoned):
         raise InputError(of_values)
     return table.applied(reading.notes) if entries else grid, of_values
@@ -144,8 +146,8 @@ def _read_cells(
         grid = source.grid(reading, run.folder, options)
     _check_budget(run, grid, reading)
     if not options.zones:  # --nodata may be meant for a raster of zones
-        reading.notes += grids.unused_nodata(grid)
-    return _classified(run, options, grid, grids.entries_of(job), reading)
+        reading.notes += grids.unused_nodata_notes(grid)
+    return _classified(run, options, grid, grids.class_entries(job), reading)
 
 
 def _read(
@@ -154,10 +156,10 @@ def _read(
     """Read the map and find its scale. Also gives why it can have no metrics, if it cannot."""
     earlier_notes = list(reading.notes)
     grid, of_values = _read_cells(run, job, options, source, reading)
-    scale, of_place = places.assess(grid, reading)
+    scale, of_place = ground_scale.assess(grid, reading)
     if of_place and _needs_metres(run, options):
         raise InputError(of_place)
-    grid = places.with_scale(grid, scale)
+    grid = ground_scale.with_scale(grid, scale)
     if options.radius:
         distortion.require_circles(grid.georeference)
     has_border_in_metres = options.border and isinstance(options.edge_depth, str)
@@ -165,7 +167,7 @@ def _read(
         # The zones that were cut out on the plane told the scale. It changes their size in cells.
         reading.notes[:] = earlier_notes
         grid, of_values = _read_cells(run, job, options, source, reading, scale)
-        grid = places.with_scale(grid, scale)
+        grid = ground_scale.with_scale(grid, scale)
     zoned = grid if isinstance(grid, ZonedGrid) else None
     _write_optional(run, "zone_windows", survey(zoned, reading.notes) if zoned else None)
     return grid, of_values or of_place
@@ -206,7 +208,7 @@ def _restore(
         scale, refusal = distortion.assess_cells(grid.georeference, grid.cells_with_data())
     if refusal and _needs_metres(run, options):
         raise InputError(refusal)
-    return places.with_scale(grid, scale), refusal
+    return ground_scale.with_scale(grid, scale), refusal
 
 
 @step(writes=["parameters", "row_sizes", "zone_windows", "map_cores"])

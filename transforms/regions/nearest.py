@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, is_first_of_its_kind, ranges
-from gridlake.engine.run import Run, Saved, step
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import step
 from gridlake.transforms.regions import distances
 from gridlake.transforms.regions.patches import Layout, Patches, Spans
 from gridlake.transforms.regions.ruler import Boxes, Ruler

@@ -13,7 +13,11 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, divided
-from gridlake.engine.run import Band, Run, Saved, StoredTables, step
+from gridlake.engine.bands import Band
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import step
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.transforms.regions.ruler import Ruler, ruler_of
 
 _HALO = 16  # rows; most patches have a neighbour of their class so near

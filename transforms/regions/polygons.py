@@ -25,8 +25,9 @@ from gridlake.base.dense import slices
 from gridlake.base.errors import GridlakeError, optional
 from gridlake.base.machine import release_memory
 from gridlake.base.threads import checkpoint
-from gridlake.engine.run import CACHED_CELLS, StoredTables, evenly
+from gridlake.engine.bands import CACHED_CELLS, even_bands
 from gridlake.engine.stored_runs import StoredRun
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.geo import systems
 from gridlake.geo.georeference import Georeference
 from gridlake.lake.result_files import CUT_SHORT
@@ -60,7 +61,7 @@ def _put_spans_aside(tables: StoredTables, folder: str) -> StoredTables:
     """As the table `spans`, in whose parts a few regions can be found without reading the rest."""
     height, width = tables.shape
     parts = []
-    for band in evenly(height, max(1, CACHED_CELLS // width)):
+    for band in even_bands(height, max(1, CACHED_CELLS // width)):
         checkpoint()
         spans = pl.DataFrame(Spans.of(labels_of(tables, band)[OWN], band.top)._asdict())
         parts.append(f"{folder}/{band.number}.parquet")

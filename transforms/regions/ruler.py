@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridlake.base.dense import Array
-from gridlake.engine.run import StoredTables
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.geo.georeference import Ellipsoid, Georeference
 from gridlake.geo.scale import Scale
 

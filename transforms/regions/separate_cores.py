@@ -11,7 +11,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, ranges
-from gridlake.engine.run import Run, Saved, step
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved
+from gridlake.engine.steps import step
 from gridlake.transforms.regions.components import components
 from gridlake.transforms.regions.patches import BEYOND, OWN, Layout, Patches, Spans
 from gridlake.transforms.regions.ruler import Ground, Ruler

@@ -12,7 +12,9 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array, is_first_of_its_kind, ranges, slices
-from gridlake.engine.run import Run, Saved, SavedList, step
+from gridlake.engine.run import Run
+from gridlake.engine.saved import Saved, SavedList
+from gridlake.engine.steps import step
 from gridlake.transforms.regions.patches import (
     AFTER,
     BEFORE,

@@ -11,7 +11,8 @@ import polars as pl
 
 from gridlake.base.text import literal
 from gridlake.engine.querying import rows_in_parts, views_of
-from gridlake.engine.run import Run, step
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
 from gridlake.lake.views import Views
 
 _BYTES_PER_CLASS = 5000

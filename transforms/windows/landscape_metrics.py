@@ -23,7 +23,9 @@ import polars as pl
 
 from gridlake.base.dense import Array, as_text, repeated
 from gridlake.base.threads import checkpoint
-from gridlake.engine.run import CACHED_CELLS, Band, Run, step
+from gridlake.engine.bands import CACHED_CELLS, Band
+from gridlake.engine.run import Run
+from gridlake.engine.steps import step
 from gridlake.readers.builder import Grid
 
 BYTES_PER_WINDOW = 320

@@ -8,12 +8,14 @@ import polars as pl
 from gridlake.base.dense import Array
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
-from gridlake.engine import grids, places
+from gridlake.engine import grids, ground_scale
+from gridlake.engine.bands import check_budget
 from gridlake.engine.job import Job, Loader
 from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.results import WindowsSummary
-from gridlake.engine.run import ManifestUpdate, Run, check_budget, step
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import ManifestUpdate, step
 from gridlake.geo import circles, distortion
 from gridlake.geo.georeference import Extent
 from gridlake.readers.builder import Grid
@@ -29,9 +31,9 @@ def _classified(
     run: Run, job: Job, options: WindowsOptions, source: Source, reading: Reading
 ) -> Grid:
     grid = source.grid(reading, run.folder, options)
-    reading.notes += grids.unused_nodata(grid)
-    table = Classes(grid, grids.entries_of(job))
-    if not options.all_classes and (doubt := grids.doubt_of_values(table)):
+    reading.notes += grids.unused_nodata_notes(grid)
+    table = Classes(grid, grids.class_entries(job))
+    if not options.all_classes and (doubt := grids.why_not_classes(table)):
         raise InputError(doubt)
     if table.entries:
         grid = table.applied(reading.notes)
@@ -42,10 +44,10 @@ def _classified(
 
 def _with_its_scale(grid: Grid, options: WindowsOptions, reading: Reading) -> Grid:
     """Refuses a map on which the windows cannot be right. Where they are, all their figures are."""
-    scale, refusal = places.assess(grid, reading)
+    scale, refusal = ground_scale.assess(grid, reading)
     if refusal:
         raise InputError(refusal)
-    grid = places.with_scale(grid, scale)
+    grid = ground_scale.with_scale(grid, scale)
     distortion.require_circles(grid.georeference)
     if options.square:
         distortion.require_rectangles(grid.georeference, "--square")
@@ -74,7 +76,7 @@ def _chosen(
     if options.value is None:
         return present
     spelt = str if options.classes else grid.spelling
-    known = {*present, *(entry.name for entry in grids.entries_of(job))}
+    known = {*present, *(entry.name for entry in grids.class_entries(job))}
     names: set[str] = set()
     for text in [options.value] if isinstance(options.value, str) else options.value:
         parts = [part.strip() for part in text.split(",")]

@@ -15,12 +15,13 @@ from gridlake.base.threads import in_threads
 from gridlake.cases import tables
 from gridlake.cases.folders import Case
 from gridlake.cases.verdicts import Expectation, Verdict
-from gridlake.engine import debugging, lines, pipelines
+from gridlake.engine import debugging, job_setup, lines
 from gridlake.engine.attempts import Attempt, new_attempt
 from gridlake.engine.job import Job
 from gridlake.engine.plan import tables_written_by
-from gridlake.engine.run import Run, Step
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import Step
 from gridlake.flows.batch import take_steps
 from gridlake.flows.executor import Executor
 from gridlake.lake import result_files, views
@@ -138,7 +139,7 @@ def _planned(case: Case, given: Mapping[str, pl.DataFrame], needed: set[str], jo
         loader=replace(job.loader, steps=steps),
         requested_tables=job.requested_tables.union(table.name for table in case.expected),
     )
-    return pipelines.planned(job, needed)
+    return job_setup.planned(job, needed)
 
 
 def _job_of(
@@ -153,7 +154,7 @@ def _job_of(
     }
     plan = partial(_planned, case, given, names)
     try:
-        return pipelines.job_of(replace(pipeline, inputs=inputs), None, (), keys, plan=plan)
+        return job_setup.job_of(replace(pipeline, inputs=inputs), None, (), keys, plan=plan)
     except UsageError as error:
         raise UsageError(f"{case.options or case.folder}: {error}") from error
 

@@ -58,7 +58,7 @@ class Expectation:
             lines = []
             for change, heading in _HEADINGS.items():
                 if count := comparison.count(change):
-                    first = comparison.for_people(change).limit(_FIRST_ROWS)
+                    first = comparison.for_display(change).limit(_FIRST_ROWS)
                     some = f" (the first {_FIRST_ROWS})" if count > _FIRST_ROWS else ""
                     lines.append(f"{self.path.stem}: {counted(count, 'row')} {heading}{some}")
                     lines += [*table_lines(first.columns, first.fetchall()), ""]

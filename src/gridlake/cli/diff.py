@@ -20,7 +20,7 @@ from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import CONFIG_NAME, Lake
 from gridlake.project import config, differences, lake_states
 from gridlake.project.definition import Project
-from gridlake.project.differences import Difference, SavedTable, Saver
+from gridlake.project.differences import Difference, SavedTable, TableSaver
 from gridlake.spec import lineage
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA
 
@@ -66,17 +66,17 @@ class Request:
 @contextmanager
 def _saver(
     request: Request, jobs: Collection[str], scratch: str, ignores_history: bool
-) -> Iterator[Saver]:
+) -> Iterator[TableSaver]:
     """Open both states, with only some of the project's jobs or else whole.
 
     They are closed before anything is compared, for the memory that they hold.
     """
     memory, path = machine.memory_for_data(request.memory), request.config if jobs else None
     with (
-        lake_states.opened(request.lakes[0], request.as_of, memory, path, jobs) as before,
-        lake_states.opened(request.lakes[1], None, memory, path, jobs) as after,
+        lake_states.open_state(request.lakes[0], request.as_of, memory, path, jobs) as before,
+        lake_states.open_state(request.lakes[1], None, memory, path, jobs) as after,
     ):
-        yield Saver((before, after), Path(scratch), ignores_history)
+        yield TableSaver((before, after), Path(scratch), ignores_history)
 
 
 def _connection_for_comparing(request: Request) -> Connection:
@@ -111,7 +111,7 @@ def _show_rows(difference: Difference, comparison: Comparison) -> None:
     print("\n".join(map(printable, lines)))
     for change, count in difference.rows.items():
         if count:
-            rows = comparison.for_people(change).limit(_FIRST_ROWS)
+            rows = comparison.for_display(change).limit(_FIRST_ROWS)
             print(f"\n{change}" + (f", the first {_FIRST_ROWS}" if count > _FIRST_ROWS else ""))
             show_table(rows.columns, rows.fetchall())
 
@@ -119,7 +119,7 @@ def _show_rows(difference: Difference, comparison: Comparison) -> None:
 def _full_name(name: str, snapshots: Sequence[Snapshot]) -> str:
     differences.require_working(name, snapshots)
     known = snapshots[0].tables() | snapshots[1].tables()
-    names = [table.full_name for table in lineage.named(known, [name])]
+    names = [table.full_name for table in lineage.tables_named(known, [name])]
     if len(names) > 1:
         raise UsageError(f"{name!r} stands for several tables; choose from {', '.join(names)}")
     return names[0]
@@ -212,7 +212,7 @@ def _compare_project(request: Request) -> tuple[list[Difference], list[Differenc
             for table in saved:
                 with table.compared(connection) as (difference, _):
                     results[table.name] = difference
-    return [results[name] for name in names], differences.jobs_in_trouble(*snapshots)
+    return [results[name] for name in names], differences.newly_failing_jobs(*snapshots)
 
 
 def show_project_differences(request: Request) -> bool:

@@ -50,7 +50,7 @@ def export(
     destination = path_or_url("the export folder", folder)
     snapshot = Snapshot.of(Lake(locate(lake)))
     jobs = jobs_named(jobs, sorted({input.job for input in snapshot.inputs}))
-    chosen = exports.named(snapshot, names) or exports.everything(snapshot, jobs)
+    chosen = exports.named_tables(snapshot, names) or exports.all_tables(snapshot, jobs)
     opened = Lake.open(snapshot.lake.root)
     done = exports.write(opened, destination, chosen, jobs, memory, layout)
     if not names or PROJECT_SCHEMA in names:  # a model that has never been built is no table

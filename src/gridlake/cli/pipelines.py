@@ -34,14 +34,14 @@ def _run(
     **keys: Any,
 ) -> int:
     from gridlake.cli.report import run_and_report
-    from gridlake.engine.pipelines import job_of
+    from gridlake.engine.job_setup import job_of
     from gridlake.lake.store import locate
     from gridlake.project.definition import Project, one_off_name
 
     root = locate(lake)
     job = one_off_name(root, pipeline.name, job)
     project = Project(root, [job_of(pipeline, job, paths, {**keys, **values})])
-    return run_and_report(project.debugged() if debug else project, as_json)
+    return run_and_report(project.with_debug() if debug else project, as_json)
 
 
 def _on_paths(options: type[Options]) -> Callable[[Any], Any]:

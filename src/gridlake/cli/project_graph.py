@@ -130,7 +130,7 @@ class _Drawing:
         # The query of a URL may hold a token. A URL with a password is refused by the config.
         place = to.partition("?")[0] if buckets.is_url(to) else os.path.relpath(to)
         self.chart.node(("export",), "export", f"export to {place}")
-        tables, _ = exports.chosen(self.snapshot, self.project)
+        tables, _ = exports.exported_tables(self.snapshot, self.project)
         self._read([table.full_name for table in tables], ("export",))
 
     def _pipeline(

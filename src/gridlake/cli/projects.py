@@ -69,7 +69,7 @@ def _dry_run(project: "Project", as_json: bool) -> bool:
     from gridlake.project import alerts
     from gridlake.project.dry_run import planned_actions
 
-    alerts.require_known(project.notify)
+    alerts.require_usable_urls(project.notify)
     for note in project.notes:
         tell("note", note)
     actions = list(planned_actions(project))
@@ -146,7 +146,7 @@ def run(
     if not project.jobs:
         raise UsageError(f"{project.config}: {project.broken[0].error}")
     if debug:
-        project = project.debugged()
+        project = project.with_debug()
     if dry_run:
         return 0 if _dry_run(project, as_json) else 1
     if trial:

@@ -78,10 +78,12 @@ def _obey(session: Session, text: str) -> None:
         print(_HELP)
     elif command == ".tables":
         table_listing.overview(
-            lineage.named(tables, names) or lineage.in_listing_order(tables.values())
+            lineage.tables_named(tables, names) or lineage.in_listing_order(tables.values())
         )
     elif command == ".schema":
-        for table in lineage.named(tables, names) or lineage.in_listing_order(tables.values()):
+        for table in lineage.tables_named(tables, names) or lineage.in_listing_order(
+            tables.values()
+        ):
             table_listing.describe(table)
     else:
         raise UsageError(unknown("command", command, _COMMANDS))

@@ -111,7 +111,9 @@ def tables(table: str | None, graph: bool, as_json: bool, lake: str | None) -> N
         print(chart_of_project(Path(CONFIG_NAME)))
         return
     known = Snapshot.of(Lake(locate(lake))).tables()
-    chosen = lineage.named(known, [table]) if table else lineage.in_listing_order(known.values())
+    chosen = (
+        lineage.tables_named(known, [table]) if table else lineage.in_listing_order(known.values())
+    )
     if graph:
         print(mermaid.chart_of_tables(lineage.upstream(known, chosen)))
     elif as_json:

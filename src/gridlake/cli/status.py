@@ -51,7 +51,7 @@ def _look_at_exports(lake: "Lake") -> list[str]:
     if all(records[keys[name]].altered == change for name, change in alterations.items()):
         return []
     with suppress(LakeError):
-        with health.changing(lake) as latest:
+        with health.editing_records(lake) as latest:
             for name, change in alterations.items():
                 if latest.get(keys[name]) == records[keys[name]]:  # no run has come between
                     latest[keys[name]].altered = change

@@ -30,7 +30,7 @@ def _update_models(lake: "Lake") -> None:
     from gridlake.project import models
 
     if not lake.dry_run:
-        models.follow_runs(lake)
+        models.rebuild_outdated(lake)
 
 
 @flags.command(epilog=flags.example("forget inbox/wrong.txt", "forget --job trial --dry-run"))

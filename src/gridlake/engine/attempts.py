@@ -92,7 +92,7 @@ def _change_of_job(job: Job, earlier: Manifest) -> str | None:
     """Say how a job's pipeline or options have changed since an earlier run, if they have."""
     if earlier.revision < job.pipeline.revision:
         return CORRECTED
-    definition, earlier_definition = job.pipeline.definition, earlier.kept_definition
+    definition, earlier_definition = job.pipeline.definition, earlier.saved_definition
     if definition == earlier_definition:
         return _changed_options(job, earlier)
     # What stands before a hyphen is the digest of the pipeline's own files.

@@ -8,8 +8,9 @@ from pathlib import Path
 import polars as pl
 
 from gridlake.base.errors import InputError
-from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.engine.run import Run
 from gridlake.engine.source import LOST_PLACE, Source
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.readers import placing
 from gridlake.readers.builder import Grid
 from gridlake.readers.reading import Reading

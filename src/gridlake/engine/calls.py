@@ -19,8 +19,9 @@ from gridlake.engine import checking
 from gridlake.engine.call_inputs import CalledSource
 from gridlake.engine.job import LOAD, Job
 from gridlake.engine.plan import Node, Plan, build, tables_written_by
-from gridlake.engine.run import ManifestUpdate, Run, Step
+from gridlake.engine.run import Run
 from gridlake.engine.source import LOST_PLACE, Source
+from gridlake.engine.steps import ManifestUpdate, Step
 from gridlake.spec import lineage
 from gridlake.spec.model import Call, Check, Pipeline
 

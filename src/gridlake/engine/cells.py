@@ -14,8 +14,9 @@ from gridlake.base import dense
 from gridlake.base.connection import borrowed
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
+from gridlake.engine.bands import Band
 from gridlake.engine.querying import views_of
-from gridlake.engine.run import Band, Run
+from gridlake.engine.run import Run
 from gridlake.readers.builder import Grid, exact_number, plain_number
 from gridlake.spec import column_types
 from gridlake.spec.model import Column, Model
@@ -38,7 +39,7 @@ def _cast_by_duckdb(given: pl.Series, value: Column) -> tuple[pl.Series, pl.Seri
         typed, is_misfit = pl.DataFrame(
             connection.from_arrow(pl.DataFrame({"given": given})).select(
                 f"try_cast({source} as {kind})::{column_types.stand_in(kind)} as typed, "
-                f"{column_types.is_a_misfit(source, kind)} as is_misfit"
+                f"{column_types.cannot_be_cast_exactly(source, kind)} as is_misfit"
             )
         )
     return typed, is_misfit

@@ -15,7 +15,8 @@ from gridlake.base.disk import replacing
 from gridlake.base.errors import AuditError, CheckError, QueryError
 from gridlake.base.text import counted, identifier
 from gridlake.engine.querying import naming_file_in_errors, views_in, views_of
-from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.engine.run import Run
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.lake.records import Manifest, Stamp, digest
 from gridlake.lake.store import Lake
 from gridlake.lake.views import Views

@@ -76,7 +76,7 @@ def _call_function(run: Run, table: Model, function: Function) -> pl.DataFrame:
 
 def _struct_fields(kind: DuckDBPyType) -> set[str]:
     """Return the field names, in lower case, of all structs within a type."""
-    structs = (inner for inner in column_types.within(kind) if inner.id == "struct")
+    structs = (inner for inner in column_types.nested_types(kind) if inner.id == "struct")
     return {name.lower() for struct in structs for name, _ in struct.children}
 
 

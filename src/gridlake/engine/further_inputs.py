@@ -16,10 +16,11 @@ from gridlake.base.errors import InputBusyError, InputError, UsageError
 from gridlake.base.text import identifier
 from gridlake.engine import cells, grids
 from gridlake.engine.call_inputs import CalledSource
-from gridlake.engine.job import GivenFile, Job
+from gridlake.engine.job import FurtherInputFile, Job
 from gridlake.engine.querying import casts_to_declared_types, read_in_parts
-from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.lake.records import Stamp
 from gridlake.readers import named_columns
 from gridlake.readers.builder import Grid
@@ -33,7 +34,7 @@ from gridlake.zones import layers
 from gridlake.zones.lining_up import lined_up
 
 
-def given_files(pipeline: Pipeline, keys: Mapping[str, Any]) -> dict[str, GivenFile]:
+def given_files(pipeline: Pipeline, keys: Mapping[str, Any]) -> dict[str, FurtherInputFile]:
     """Return the files that a job's keys name, by input.
 
     Raises UsageError if one is lacking or cannot be read.
@@ -51,13 +52,13 @@ def given_files(pipeline: Pipeline, keys: Mapping[str, Any]) -> dict[str, GivenF
             options = GridOptions(encoding=keys.get("encoding"), band=band, nodata=nodata)
             if path.is_dir():
                 raise InputError("it is a folder, and no file", file=str(path))
-            files[name] = GivenFile(path, options, layers.fingerprint(path))
+            files[name] = FurtherInputFile(path, options, layers.fingerprint(path))
         except (InputError, UsageError) as error:
             raise UsageError(f"the input {name}: {error}") from error
     return files
 
 
-def parameters_of(files: Mapping[str, GivenFile]) -> dict[str, Any]:
+def parameters_of(files: Mapping[str, FurtherInputFile]) -> dict[str, Any]:
     """Return the inputs' options as a manifest keeps them, with a fingerprint for each file."""
     parameters: dict[str, Any] = {}
     for name, file in files.items():
@@ -80,7 +81,7 @@ def _read_grid(run: Run, job: Job, table: Model, reading: Reading) -> Grid:
     grid = read_grid(reading, scratch, options, value_type=cells.value_type(table))
     assert isinstance(job.options, GridOptions)
     grids.refuse_fill(Classes(grid, []), job.options)
-    reading.notes += grids.unused_nodata(grid)
+    reading.notes += grids.unused_nodata_notes(grid)
     raster = lined_up(grid, extent, "resample it to the grid of the main input")
     if not raster.overlaps:
         raise InputError("it does not overlap the main input")

@@ -11,11 +11,13 @@ from typing import Any
 from gridlake.base.errors import InputError
 from gridlake.base.text import quoted
 from gridlake.engine import cells, lines, step_lengths
+from gridlake.engine.bands import check_budget
 from gridlake.engine.call_inputs import CalledSource
 from gridlake.engine.job import Job
 from gridlake.engine.kept_inputs import KeptSource
-from gridlake.engine.run import ManifestUpdate, Run, Step, check_budget, steps_in
+from gridlake.engine.run import Run
 from gridlake.engine.source import LOST_PLACE, Source
+from gridlake.engine.steps import ManifestUpdate, Step, steps_in
 from gridlake.readers.builder import Grid
 from gridlake.readers.classes import (
     Classes,
@@ -40,12 +42,12 @@ def parameters(options: GridOptions) -> dict[str, Any]:
     return asdict(options) | {"classes": classes}
 
 
-def entries_of(job: Job) -> list[Entry]:
+def class_entries(job: Job) -> list[Entry]:
     """Return the entries of the job's `--classes` file, which are none if it has no such file."""
     return [Entry(*entry) for entry in job.parameters["classes"] or ()]
 
 
-def unused_nodata(grid: Grid) -> Sequence[str]:
+def unused_nodata_notes(grid: Grid) -> Sequence[str]:
     """Return a note for each no-data value that was asked for, and that no cell has."""
     return [f"no cell has the no-data value {quoted(value)}" for value in grid.unused_nodata]
 
@@ -83,16 +85,16 @@ def read(
     value_type = cells.value_type(run.pipeline.tables["cells"])
     if isinstance(source, KeptSource):
         return source.grid(reading, run.folder, options, check, value_type)
-    entries = entries_of(job)
+    entries = class_entries(job)
     grid = source.grid(reading, run.folder, options, check, "varchar" if entries else value_type)
-    reading.notes += unused_nodata(grid)
+    reading.notes += unused_nodata_notes(grid)
     classes = Classes(grid, entries)
     if refuses_fills:
         refuse_fill(classes, options)
     return classes.applied(reading.notes) if classes.entries else grid
 
 
-def doubt_of_values(classes: Classes) -> str | None:
+def why_not_classes(classes: Classes) -> str | None:
     """Return why a grid's values may not all be classes, with advice, or else None."""
     if not classes.entries and (surface := as_a_surface(classes.grid)):
         return (

@@ -16,7 +16,9 @@ from gridlake.base.connection import Connection, borrowed
 from gridlake.base.errors import AuditError, ModelError
 from gridlake.base.text import identifier
 from gridlake.engine import querying
-from gridlake.engine.run import CACHED_CELLS, Band, ManifestUpdate, Run, of_height
+from gridlake.engine.bands import CACHED_CELLS, Band, bands_of_height
+from gridlake.engine.run import Run
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.lake import views
 from gridlake.spec import column_types, lineage
 from gridlake.spec.model import Column, Model, Pipeline
@@ -137,9 +139,9 @@ def _bands_for_audit(bands: list[Band]) -> list[Band]:
     """Cut the whole grid again, into bands of another height."""
     height = bands[-1].bottom
     if bands[0].rows == 1:
-        return of_height(height, 3)
+        return bands_of_height(height, 3)
     rows = min(bands[0].rows // 2, height // _LEAST_BANDS_OF_AN_AUDIT)
-    return of_height(height, max(rows, 1))
+    return bands_of_height(height, max(rows, 1))
 
 
 def _bands_across_seams(bands: list[Band]) -> list[Band]:

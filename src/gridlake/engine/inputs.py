@@ -17,7 +17,7 @@ from gridlake.engine.job import Job
 from gridlake.engine.kept_inputs import KeptSource
 from gridlake.engine.source import BucketObject, ObjectSource, Source, objects_matching
 from gridlake.lake.records import Manifest
-from gridlake.lake.store import Lake, as_name
+from gridlake.lake.store import Lake, path_as_text
 from gridlake.readers.sidecars import is_passed_over
 
 STDIN = "-"
@@ -107,8 +107,8 @@ def _name_of(path: Path, given: str, project: Path | None, lake: Lake) -> str:
     if project is None:
         return lake.input_name(Path(os.path.realpath(path)))
     if os.path.isabs(os.path.expanduser(given)):
-        return as_name(os.path.normpath(path))
-    return as_name(os.path.relpath(path, project))
+        return path_as_text(os.path.normpath(path))
+    return path_as_text(os.path.relpath(path, project))
 
 
 def _copy_stream(given: str, path: Path, lake: Lake, workspace: Path) -> Path:
@@ -160,7 +160,7 @@ def expand(job: Job, lake: Lake, workspace: Path) -> list[Input]:
     return list(by_name.values())
 
 
-def is_many(given: str) -> bool:
+def may_name_many_files(given: str) -> bool:
     """Return whether a path or URL is a folder, a prefix or a pattern, and not one file."""
     if buckets.is_url(given):
         url = buckets.checked("an input", given)

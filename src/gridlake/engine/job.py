@@ -10,7 +10,7 @@ import polars as pl
 
 from gridlake.engine.plan import Plan
 from gridlake.engine.results import Outcome, Result, Summary
-from gridlake.engine.run import Step
+from gridlake.engine.steps import Step
 from gridlake.engine.stored_runs import Raster, StoredRun
 from gridlake.lake import json_values
 from gridlake.lake.records import digest
@@ -44,7 +44,7 @@ class Loader:
 
 
 @dataclass(frozen=True)
-class GivenFile:
+class FurtherInputFile:
     """The file that a job names for a further input. See further_inputs.py."""
 
     path: Path
@@ -84,7 +84,9 @@ class Job:
     model: str | None = None  # the full name of the model whose rows it takes, in place of files
     model_sql: tuple[str, ...] = ()  # the text of that model, and of the models that it reads
     folder: Path | None = None  # that of its config, at which its relative paths start
-    inputs: Mapping[str, GivenFile] = field(default_factory=dict)  # the further ones, by name
+    inputs: Mapping[str, FurtherInputFile] = field(
+        default_factory=dict
+    )  # the further ones, by name
     calls: Mapping[str, "Job"] = field(default_factory=dict)  # each callee's, by the call's name
     debug: bool = False  # see debugging.py
 

@@ -9,9 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from gridlake.base.errors import InputError
+from gridlake.engine.bands import CACHED_CELLS
 from gridlake.engine.job import Job, options_of_inputs
-from gridlake.engine.run import CACHED_CELLS, Run, StoredTables
+from gridlake.engine.run import Run
 from gridlake.engine.source import LOST_PLACE, Source
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.lake import parquet, verify
 from gridlake.lake.records import Manifest
 from gridlake.lake.store import Lake

@@ -9,8 +9,9 @@ from gridlake.base.errors import InputError
 from gridlake.engine import cells, querying, step_lengths
 from gridlake.engine.job import Job
 from gridlake.engine.kept_inputs import KeptSource
-from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.engine.run import Run
 from gridlake.engine.source import Source
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.readers import placing
 from gridlake.readers.builder import Grid

@@ -16,7 +16,7 @@ from gridlake.base.text import counted
 from gridlake.engine import kept_inputs
 from gridlake.engine.inputs import Input, path_of
 from gridlake.engine.job import Job
-from gridlake.lake.history import FullInputState, History, key_of
+from gridlake.lake.history import FullInputState, History, input_key
 
 _MOST_NAMES = 5
 
@@ -56,7 +56,7 @@ def _searched_folder(path: Path) -> Path:
     )
 
 
-def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Input]:
+def mark_gone_files(history: History, job: Job, items: list[Input]) -> list[Input]:
     """Return the inputs, with a `problem` set on each file that the lake knows and that has gone.
 
     So a path that the job names outright counts as missing, and not as failing.
@@ -77,7 +77,7 @@ def without_the_gone(history: History, job: Job, items: list[Input]) -> list[Inp
 def _states_not_among(history: History, job: Job, items: list[Input]) -> Iterator[FullInputState]:
     """Yield the job's inputs in the lake that are not among `items`, nor retired."""
     pipeline = job.pipeline.name
-    found_keys = {key_of(pipeline, job.name, item.name) for item in items if not item.problem}
+    found_keys = {input_key(pipeline, job.name, item.name) for item in items if not item.problem}
     for key, input_history in history.inputs.items():
         if input_history.pipeline != pipeline or key in found_keys:
             continue
@@ -134,7 +134,7 @@ def find_gone(history: History, job: Job, items: list[Input]) -> GoneInputs:
     return gone
 
 
-def not_given(history: History, job: Job, items: list[Input]) -> GoneInputs:
+def find_gone_from_model(history: History, job: Job, items: list[Input]) -> GoneInputs:
     """Return as retired the inputs that a job's model no longer gives.
 
     If the model has failed, that is unknown, and there are none.

@@ -16,7 +16,8 @@ from graphlib import CycleError, TopologicalSorter
 
 from gridlake.base.errors import ModelError, unknown
 from gridlake.engine import functions, halos, querying
-from gridlake.engine.run import Run, Step
+from gridlake.engine.run import Run
+from gridlake.engine.steps import Step
 from gridlake.spec.model import Model, Pipeline
 
 

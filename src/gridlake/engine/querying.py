@@ -19,7 +19,8 @@ from gridlake.base.errors import InputError, ModelError
 from gridlake.base.text import identifier
 from gridlake.base.threads import checkpoint
 from gridlake.engine.loop_log import LoopLog
-from gridlake.engine.run import ManifestUpdate, Run
+from gridlake.engine.run import Run
+from gridlake.engine.steps import ManifestUpdate
 from gridlake.lake import parquet
 from gridlake.lake.views import RunFiles, Views
 from gridlake.spec import column_types, loops

@@ -38,8 +38,10 @@ Deliver = Callable[[Relation], None]
 
 _FRONT = "internal_front"  # the database that the query runs in
 _FEW_RUNS = 8
-_LARGE = 400_000  # the number of cells above which a twin is worth the time that it takes to start
-_LARGE_IF_OPTIONAL = 10_000  # the SQL of an optional table is far slower
+_TWIN_CELLS = (
+    400_000  # the number of cells above which a twin is worth the time that it takes to start
+)
+_TWIN_CELLS_IF_OPTIONAL = 10_000  # the SQL of an optional table is far slower
 _CORNER = 1 / 16  # of a run's rows, columns, boards or regions
 _TEMPORARY_TABLE = re.compile(r"create (or replace )?temp(orary)? table ")
 
@@ -242,13 +244,13 @@ class _FrontDatabase:
         """Whether a table's twin is quicker than its SQL, for a run of the given shape."""
         cells = math.prod(shape.values())
         if table.optional:  # these take all of a run's cells, whichever rows are wanted
-            return cells > _LARGE_IF_OPTIONAL
+            return cells > _TWIN_CELLS_IF_OPTIONAL
         sizes: dict[str, float]
         if "boards" in shape:
             sizes = {"board": shape["boards"]}
         else:
             sizes = {"row": shape["height"], "col": shape["width"], "region": cells / 100}
-        return cells > _LARGE and not self._wants_only_a_corner(sizes)
+        return cells > _TWIN_CELLS and not self._wants_only_a_corner(sizes)
 
     def _quicker_by_twin(self, table: Model, runs: list[RunHeader]) -> set[str]:
         """Return the ids of the runs for which a table's twin is quicker than its SQL."""

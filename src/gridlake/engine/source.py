@@ -37,7 +37,7 @@ LOST_PLACE = "lost_place"  # the key of a run's form that keeps `Reading.lost_pl
 _COARSEST_CLOCK_NS = 2_000_000_000
 _NO_VRT = "a VRT in a bucket is not read, since it names other files; give its tiles, or a GeoTIFF"
 _ROOM_FOR_HEADERS = 1 << 20
-_PATIENCE = 12  # seconds of failed downloads, after which a job tries no more
+_MOST_SECONDS_LOST = 12  # seconds of failed downloads, after which a job tries no more
 _seconds_lost: dict[str, float] = defaultdict(float)  # by the id of a listing
 
 
@@ -307,7 +307,7 @@ class ObjectSource(Source):
         """Download the object and its side files into `folder`, and return their source."""
         remote = self.remote
         started = time.monotonic()
-        if _seconds_lost.get(remote.listing_id, 0) > _PATIENCE:
+        if _seconds_lost.get(remote.listing_id, 0) > _MOST_SECONDS_LOST:
             raise ServiceError("it was not downloaded, because other downloads from there failed")
         folder.mkdir(parents=True, exist_ok=True)
         try:

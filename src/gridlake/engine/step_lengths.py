@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from gridlake.base.dense import Array
-from gridlake.engine import places
+from gridlake.engine import ground_scale
 from gridlake.engine.run import Run
 from gridlake.geo import distortion
 from gridlake.geo.georeference import Extent
@@ -33,8 +33,8 @@ def _lengths(extent: Extent, down: int, across: int) -> Array:
 
 def write(run: Run, grid: Grid, reading: Reading) -> None:
     """Write `step_lengths`, with a row for each row of the grid and each of eight directions."""
-    scale, caveat = places.assess(grid, reading)
-    on_the_ground = places.with_scale(grid, scale).extent
+    scale, caveat = ground_scale.assess(grid, reading)
+    on_the_ground = ground_scale.with_scale(grid, scale).extent
     if not caveat:
         caveat = distortion.doubt_of_distances(on_the_ground.georeference, "a step's length")
     on_the_plane = replace(grid.extent, georeference=replace(grid.georeference, is_planar=True))

@@ -20,7 +20,9 @@ from gridlake.base.dense import Array
 from gridlake.base.errors import UsageError, unknown
 from gridlake.base.threads import interruptible
 from gridlake.engine.plan import Plan, Planner, build, tables_written_by
-from gridlake.engine.run import Run, StoredTables, twin_of
+from gridlake.engine.run import Run
+from gridlake.engine.steps import twin_of
+from gridlake.engine.stored_tables import StoredTables
 from gridlake.geo.georeference import Extent, Georeference
 from gridlake.lake import definitions, parquet
 from gridlake.lake.integrity import readable_run

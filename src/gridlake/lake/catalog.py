@@ -167,7 +167,7 @@ def connect(
     return connection, attach(connection, snapshot, memory, attached)
 
 
-def connect_the_project(
+def connect_as_owner(
     lake: Lake, owner: str | None, memory: int, **settings: str
 ) -> tuple[Connection, Snapshot]:
     """Like `connect`, but show the lake as one config or flow sees it."""

@@ -249,7 +249,7 @@ class Comparison:
             change, [f"'{change}' as change", f"{before} as before", *values]
         )
 
-    def for_people(self, change: str) -> Relation:
+    def for_display(self, change: str) -> Relation:
         """Return the rows of one kind of change, to be shown to a reader.
 
         A changed row has only what identifies it, and then the changed columns as `old -> new`.

@@ -32,14 +32,14 @@ def _latest(lake: Lake, name: str) -> Pipeline | None:
 
 def damage_of(lake: Lake, run: RunHeader) -> str | None:
     """Return a message if the definition that a run needs is missing or damaged, else None."""
-    if not run.kept_definition or lake.definition(run.pipeline, run.definition):
+    if not run.saved_definition or lake.definition(run.pipeline, run.definition):
         return None
     return f"{lake.definition_path(run.pipeline, run.definition)} is missing or damaged"
 
 
 def of_run(lake: Lake, run: RunHeader) -> Pipeline:
     """Return the pipeline of a run. Raises LakeError if its definition cannot be read."""
-    if not run.kept_definition:
+    if not run.saved_definition:
         return builtin.pipelines()[run.pipeline]
     if pipeline := lake.definition(run.pipeline, run.definition):
         return pipeline
@@ -55,7 +55,7 @@ def of_runs(lake: Lake, runs: Iterable[RunHeader]) -> dict[str, Pipeline]:
     pipelines = {}
     for name in lake.pipeline_names():
         if name in newest:
-            if newest[name].kept_definition:
+            if newest[name].saved_definition:
                 pipelines[name] = of_run(lake, newest[name])
         elif name not in RESERVED:
             latest = _latest(lake, name)

@@ -23,7 +23,7 @@ from gridlake.base.disk import replacing
 from gridlake.base.text import counted, first_of
 from gridlake.lake.history import InputState
 from gridlake.lake.model_index import ModelIndex, Versions
-from gridlake.lake.records import FLOW, DeclaredJob, digest
+from gridlake.lake.records import FLOW_PREFIX, DeclaredJob, digest
 from gridlake.lake.store import Lake
 from gridlake.spec.model import PROJECT_SCHEMA
 
@@ -47,7 +47,8 @@ class Record:
     attempted_version: str | None = None  # the same, at its last attempt
     tables: dict[str, str] = field(default_factory=dict)  # those that it read, with their versions
     began: str | None = None  # the workspace of a run that has yet to finish it
-    followed: str | None = None  # of a job that takes a model's rows: the `state_of` its parents
+    # Of a job that takes a model's rows: the `digest_of_current_runs` its parents.
+    followed: str | None = None
     altered: str | None = None  # what `status` has found wrong with an export's files
 
     @property
@@ -103,7 +104,7 @@ def read(lake: Lake) -> Records:
 
 
 @contextmanager
-def changing(lake: Lake) -> Iterator[Records]:
+def editing_records(lake: Lake) -> Iterator[Records]:
     """Lock the records and yield them to be edited, and then replace their file."""
     with lake.writing(), lake.lock("health"):
         records = read(lake)
@@ -112,7 +113,7 @@ def changing(lake: Lake) -> Iterator[Records]:
             draft.write_text(json.dumps({key: vars(record) for key, record in records.items()}))
 
 
-def state_of(inputs: Iterable[InputState]) -> str:
+def digest_of_current_runs(inputs: Iterable[InputState]) -> str:
     """Return a digest of the current runs of some inputs, or the empty text if they have none."""
     runs = sorted(state.current.run_id for state in inputs if state.current)
     return digest(*runs) if runs else ""
@@ -124,7 +125,7 @@ def _sources_of(
     """Return the models among some tables, and the jobs that fill the others for an owner."""
     models = [health for health in states if health.kind == "model" and health.name in tables]
     jobs = [health for health in states if health.pipelines]  # not those that have left
-    if owner and not owner.startswith(FLOW):  # a flow sees every job
+    if owner and not owner.startswith(FLOW_PREFIX):  # a flow sees every job
         jobs = [job for job in jobs if job.owner == owner]
     # A table with no schema, such as `current_runs`, is the lake's own, and every job fills it.
     if all("." in table for table in tables):
@@ -150,7 +151,7 @@ def _first_obstacle(states: Iterable[Health]) -> str | None:
 def _abandoned_workspaces(lake: Lake, records: Records) -> set[str]:
     """Return the workspaces of the project's runs that ended with something unfinished."""
     begun = {record.began for record in records.values() if record.began}
-    ended = {workspace for workspace in begun if not lake.is_at_work(workspace)}
+    ended = {workspace for workspace in begun if not lake.is_workspace_in_use(workspace)}
     if not ended:
         return set()
     # A run may have finished everything just after its records were read, so read them again.
@@ -245,7 +246,7 @@ class _Assessment:
             return f"it {what}"
         if record.followed is not None:
             parents = (state for parent in record.after for state in self._inputs_of(parent))
-            if record.followed != state_of(parents):
+            if record.followed != digest_of_current_runs(parents):
                 return f"it is behind {', '.join(record.after)}; the next run catches up"
         return record.stale
 
@@ -305,7 +306,7 @@ class _Assessment:
         of_flows = [
             record.name
             for record in self._records_of("job")
-            if record.owner and record.owner.startswith(FLOW)
+            if record.owner and record.owner.startswith(FLOW_PREFIX)
         ]
         for name in (*self.declared, *of_flows, *self.inputs):
             self._judge_job(name)

@@ -218,7 +218,7 @@ class History:
 
     def of(self, pipeline: str, job: str, input: str) -> InputHistory:
         """Return one input's history, which is empty if the lake does not know the input."""
-        key = key_of(pipeline, job, input)
+        key = input_key(pipeline, job, input)
         return self.inputs.get(key) or InputHistory(self.lake, self.ledger, pipeline, key, [])
 
     def states(self) -> list[FullInputState]:
@@ -294,7 +294,7 @@ def note_current(ledger: Ledger, run: Manifest, confirmed_at: Timestamp | None) 
 
     `confirmed_at` is when an attempt found that run still right, for an input that had not been ok.
     """
-    entry = ledger.entry(key_of(run.pipeline, run.job, run.input), run.job, run.input)
+    entry = ledger.entry(input_key(run.pipeline, run.job, run.input), run.job, run.input)
     if run.run_id < max(entry.retired_at, default=""):  # it was retired during the attempt
         return
     entry.latest_run = max(run.run_id, entry.latest_run or "")
@@ -319,7 +319,7 @@ def jobs_named(names: Iterable[str], known: Iterable[str]) -> list[str]:
     return jobs
 
 
-def key_of(pipeline: str, job: str, input: str) -> str:
+def input_key(pipeline: str, job: str, input: str) -> str:
     """Return an input's key, `pipeline/digest`, by which the ledger knows it."""
     return f"{pipeline}/{digest(job, input)}"
 

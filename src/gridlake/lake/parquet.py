@@ -196,7 +196,7 @@ def only_row(parts: list[str]) -> dict[str, Any]:
     return row
 
 
-def figures(summary: Model, parts: list[str]) -> dict[str, Any]:
+def read_summary(summary: Model, parts: list[str]) -> dict[str, Any]:
     """Read a run's summary, in the form in which its manifest holds it."""
     if _has_usual_types(summary):  # which spares a query
         return {name: json_values.plain(value) for name, value in only_row(parts).items()}
@@ -211,7 +211,7 @@ def row_count(part: Path) -> int:
         return int(ParquetFile(file).metadata.num_rows)
 
 
-def extent(part: str, column: str) -> tuple[float, float]:
+def value_range(part: str, column: str) -> tuple[float, float]:
     """Return the least and the greatest value of a column of numbers, by the file's statistics.
 
     That is (-inf, inf) if any statistics are missing, and (inf, -inf) if there are no rows.

@@ -37,7 +37,7 @@ _AFTER_CHECKSUM = b'"\n}\n'
 MANIFEST = "manifest.json"
 RUN_ID = re.compile(r"\d{8}T\d{12}-[a-z2-7]{13}")
 LEDGER = "lake.json"
-FLOW = "the flow of "  # followed by a job's name, it names a flow that has no config
+FLOW_PREFIX = "the flow of "  # followed by a job's name, it names a flow that has no config
 
 
 def timestamp_of(time: datetime) -> Timestamp:
@@ -187,7 +187,7 @@ class RunHeader:
         return False
 
     @property
-    def kept_definition(self) -> str:
+    def saved_definition(self) -> str:
         """The fingerprint under which the lake keeps the run's pipeline. Empty for a built-in."""
         return "" if self.is_builtin else self.definition
 
@@ -371,7 +371,7 @@ def _migrate_format_4(ledger: dict[str, Any]) -> None:
         del entry["modified_at"]
     declared = {}
     for key, config in ledger["declared"].items():
-        if not config.startswith(FLOW):
+        if not config.startswith(FLOW_PREFIX):
             former_folder = os.path.dirname(config) if os.path.isabs(config) else None
             declared[key] = {"config": config, "former_folder": former_folder}
     ledger["declared"] = declared

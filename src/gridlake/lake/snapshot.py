@@ -125,7 +125,7 @@ class Snapshot:
         if models is None:
             models = self.models
         published = {name: entry.model for name, entry in models.items() if entry.model}
-        return builtin.with_tables_of(self.pipelines.values()) | published
+        return builtin.tables_by_full_name(self.pipelines.values()) | published
 
     def of_jobs(self, jobs: Collection[str]) -> "Snapshot":
         """Return the snapshot as if the lake had only these jobs, each given by its `job_key`."""

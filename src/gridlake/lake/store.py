@@ -61,7 +61,7 @@ def local_path(what: str, given: StrPath) -> Path:
     return Path(given)
 
 
-def as_name(path: StrPath) -> str:
+def path_as_text(path: StrPath) -> str:
     """Return a path as text that any table can hold, although its bytes may not be UTF-8."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
@@ -271,7 +271,7 @@ class Lake:
                 folder = stack.enter_context(workspace(self.root / ".work", self.lock("work")))
             yield folder
 
-    def is_at_work(self, workspace: str) -> bool:
+    def is_workspace_in_use(self, workspace: str) -> bool:
         """Whether the process that made the workspace of this name still lives, and has it."""
         return is_in_use(self.root / ".work" / workspace)
 
@@ -279,7 +279,7 @@ class Lake:
         """Name a file by its path from the lake's parent folder, if it lies below that."""
         if path.is_relative_to(self.root.parent):
             path = path.relative_to(self.root.parent)
-        return as_name(path)
+        return path_as_text(path)
 
     def input_path(self, name: str) -> Path:
         """Return the path that a name from `input_name` or `config_name` stands for."""
@@ -287,7 +287,9 @@ class Lake:
 
     def config_name(self, config: Path) -> str:
         """Name a config by its path from the lake's parent, which survives a move of both."""
-        return as_name(os.path.relpath(config.parent.resolve() / config.name, self.root.parent))
+        return path_as_text(
+            os.path.relpath(config.parent.resolve() / config.name, self.root.parent)
+        )
 
     def paths_of(self, run: Manifest, ledger: Ledger) -> list[Path]:
         """List where the file of a run's input may be, the likeliest place first.
@@ -321,7 +323,7 @@ class Lake:
 
         A built-in's run needs none, because its types never change.
         """
-        if not run.kept_definition:
+        if not run.saved_definition:
             return {}
         key = (run.pipeline, run.definition)
         if key not in self._tables_by_definition:

@@ -31,7 +31,7 @@ _FILE_OPTIONS = "storage_version 'v1.0.0', block_size 16384, recovery_mode no_wa
 _MAX_CACHED_TEMPLATES = 16
 
 # The bytes of the templates that this process has made, by their `additions` to the built-ins.
-_kept: dict[tuple[str, ...], bytes] = {}
+_cached_templates: dict[tuple[str, ...], bytes] = {}
 
 
 def _empty_view(table: Model) -> Iterator[str]:
@@ -130,16 +130,16 @@ def _attach_to_write(connection: Connection, path: Path) -> None:
 
 def open_in_file(connection: Connection, statements: tuple[str, ...], path: Path) -> None:
     """Write a template to a new file, and make that the connection's default database `lake`."""
-    if content := _kept.get(statements):
+    if content := _cached_templates.get(statements):
         path.write_bytes(content)
         _attach_to_write(connection, path)
         return
     _attach_to_write(connection, path)
     _make(connection, statements)
     connection.execute("checkpoint")
-    if len(_kept) >= _MAX_CACHED_TEMPLATES:
-        _kept.clear()
-    _kept[statements] = path.read_bytes()
+    if len(_cached_templates) >= _MAX_CACHED_TEMPLATES:
+        _cached_templates.clear()
+    _cached_templates[statements] = path.read_bytes()
 
 
 def is_outdated() -> bool:

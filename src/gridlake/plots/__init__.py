@@ -52,7 +52,7 @@ def plot_result(connection: Connection, lake: Lake, rows: Relation, target: Path
 
 
 def _tracer(run: "StoredRun") -> ModuleType:
-    from gridlake.engine.run import transform_module
+    from gridlake.engine.steps import transform_module
 
     if (tracer := transform_module(run.pipeline, "polygons")) is None:
         raise UsageError(f"a {run.pipeline.name} run has no regions")

@@ -22,7 +22,7 @@ from matplotlib.patches import Patch
 from gridlake.base.dense import Array
 from gridlake.base.errors import UsageError
 from gridlake.base.text import printable
-from gridlake.engine.run import transform_module
+from gridlake.engine.steps import transform_module
 from gridlake.engine.stored_runs import StoredRun, Window
 from gridlake.geo.georeference import Extent
 from gridlake.lake.result_files import replacing_output

@@ -15,7 +15,7 @@ from gridlake.base.connection import Connection, Relation
 from gridlake.base.dense import Array
 from gridlake.base.errors import QueryError, UsageError, optional
 from gridlake.base.threads import checkpoint
-from gridlake.engine.run import transform_module
+from gridlake.engine.steps import transform_module
 from gridlake.engine.stored_runs import Raster, StoredRun, Window
 from gridlake.geo import systems
 from gridlake.lake.result_files import CUT_SHORT, replacing_output

@@ -23,7 +23,7 @@ from gridlake.base.text import printable
 from gridlake.engine.results import Failure, Outcome
 from gridlake.lake.records import digest
 
-VARIABLE = "GRIDLAKE_NOTIFY"
+URLS_VARIABLE = "GRIDLAKE_NOTIFY"
 """How a flow gets the URLs, one to a line. Its parameters would be stored on the server."""
 
 Failures = Mapping[str, str | None]
@@ -58,7 +58,7 @@ def _escaped(value: str, before: str, after: str) -> str:
     return ":".join(quote(part, safe="") for part in raw.split(b":", 1))
 
 
-def expanded(url: str) -> str:
+def expand_url(url: str) -> str:
     """Return a URL with each ${NAME} read from the environment. Refuses what is no URL."""
 
     def value(variable: re.Match[str]) -> str:
@@ -77,9 +77,9 @@ def expanded(url: str) -> str:
     return url
 
 
-def from_environment() -> list[str]:
+def urls_from_environment() -> list[str]:
     """Return the URLs that $GRIDLAKE_NOTIFY gives a flow."""
-    return os.environ.get(VARIABLE, "").splitlines()
+    return os.environ.get(URLS_VARIABLE, "").splitlines()
 
 
 @contextmanager
@@ -96,7 +96,7 @@ def _unlogged() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def require_known(urls: Sequence[str]) -> None:
+def require_usable_urls(urls: Sequence[str]) -> None:
     """Refuse a URL that Apprise cannot use. Loading its services takes half a second."""
     for number, url in enumerate(urls, 1):
         from apprise import Apprise

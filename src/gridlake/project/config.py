@@ -15,12 +15,12 @@ from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from gridlake.base.errors import ModelError, UsageError, unknown
-from gridlake.engine import pipelines
+from gridlake.engine import job_setup, loaders, pipelines
 from gridlake.engine.job import Job
 from gridlake.lake.history import jobs_named
 from gridlake.lake.store import CONFIG_NAME, Lake, local_path, locate, path_or_url, read_config
 from gridlake.project import alerts, followers, matrix
-from gridlake.project.cron import checked
+from gridlake.project.cron import check_schedule
 from gridlake.project.definition import AN_HOUR, ConfigJob, Export, Layout, Project, Schedule
 from gridlake.project.destinations import destination_of
 from gridlake.project.models import names_in, sources_behind
@@ -52,7 +52,7 @@ def _parse_texts(value: Any) -> list[str] | None:
 
 
 def _parse_urls(value: Any) -> list[str]:
-    """Accept any value, since a refusal would show its secrets. `alerts.expanded` checks them."""
+    """Accept any value, since a refusal would show its secrets. `alerts.expand_url` checks them."""
     urls = value if isinstance(value, list | tuple) else [value]
     return [str(url) for url in urls]
 
@@ -164,7 +164,7 @@ def _value_with_paths_from(folder: Path, option: Option, value: object) -> objec
 def with_paths_from(folder: Path, pipeline: Pipeline, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keys of a job, with the relative path of each file starting at a folder."""
     keys = dict(given)
-    for declared in (*pipelines.loader_of(pipeline).options.declared(), *Settings.declared()):
+    for declared in (*loaders.loader_of(pipeline).options.declared(), *Settings.declared()):
         if declared.name in keys:
             keys[declared.name] = _value_with_paths_from(folder, declared, keys[declared.name])
     for input_name in pipeline.inputs:
@@ -198,7 +198,7 @@ def _schedule(keys: _JobKeys) -> Schedule:
     if keys.cron and keys.every:
         raise UsageError("give key 'cron' or key 'every', not both")
     try:
-        cron = checked(keys.cron) if keys.cron else None
+        cron = check_schedule(keys.cron) if keys.cron else None
     except ValueError as error:
         raise UsageError(f"key 'cron': {error}") from error
     return Schedule(cron, keys.every, keys.timezone)
@@ -259,7 +259,7 @@ class _JobFactory:
 
     def _job(self, entry: _JobEntry, overrides: Mapping[str, Any]) -> Job:
         pipeline = self._pipeline(entry.keys.pipeline)
-        model = _feeding_model(entry.keys, pipelines.loader_of(pipeline).options, self.models)
+        model = _feeding_model(entry.keys, loaders.loader_of(pipeline).options, self.models)
         options: dict[str, Any] = {} if model else {"settle": _SETTLE}
         if not pipeline.is_builtin:  # a loop of the user's may have no end
             options["timeout"] = self.timeout
@@ -269,7 +269,7 @@ class _JobFactory:
         options = with_paths_from(self.folder, pipeline, options)
         options |= overrides
         paths = [path_or_url("key 'inputs'", pattern) for pattern in entry.keys.inputs]
-        job = pipelines.job_of(pipeline, entry.name, paths, options, _JOB_KEY_NAMES, self.folder)
+        job = job_setup.job_of(pipeline, entry.name, paths, options, _JOB_KEY_NAMES, self.folder)
         return replace(job, after=tuple(entry.keys.after), model=model)
 
     def _linked_to_parents(self, job: Job) -> Job:
@@ -353,7 +353,9 @@ def _check_exported_names(export: Export, models: Path | None, jobs: Collection[
     for name in names_in(models):
         known |= {f"{PROJECT_SCHEMA}.{name}", PROJECT_SCHEMA, name}
     job_pipelines = [config_job.job.pipeline for config_job in jobs if config_job.job]
-    for table in builtin.with_tables_of([*builtin.pipelines().values(), *job_pipelines]).values():
+    for table in builtin.tables_by_full_name(
+        [*builtin.pipelines().values(), *job_pipelines]
+    ).values():
         known |= {table.full_name, table.schema, table.name}
     if any(config_job.error for config_job in jobs):  # a broken pipeline's tables are unknown
         return
@@ -402,7 +404,7 @@ def _read_project(
     root = locate(lake or own_lake)
     notify = []
     if alerting and root == own_lake:
-        notify = [alerts.expanded(url) for url in file.notify]
+        notify = [alerts.expand_url(url) for url in file.notify]
     entries = _job_entries(file.jobs)
     only = jobs_named(only, entries)
     if models and not models.is_dir():

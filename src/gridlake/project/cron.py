@@ -69,7 +69,7 @@ def _try_with_croniter(fields: list[str]) -> None:
         croniter(" ".join([*fields[:4], weekday]), datetime.now()).get_next()
 
 
-def checked(cron: str) -> str:
+def check_schedule(cron: str) -> str:
     """Return a schedule in Prefect's spelling. Raises ValueError unless it runs as written."""
     fields = _NICKNAMES.get(cron, cron).split()
     if len(fields) != 5:
@@ -90,7 +90,7 @@ def checked(cron: str) -> str:
     return " ".join(fields)
 
 
-def in_parts(cron: str) -> list[str]:
+def split_for_prefect(cron: str) -> list[str]:
     """Split a checked schedule into cron lines, so that Prefect misses none of its ticks.
 
     On its way to the 30th or the 31st of February, Prefect passes over the first days of March. So

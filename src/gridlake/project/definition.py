@@ -13,7 +13,7 @@ from typing import Literal
 from gridlake.base.errors import GridlakeError, UsageError
 from gridlake.engine.job import Job
 from gridlake.lake.model_index import owner_of, read_index
-from gridlake.lake.records import FLOW, DeclaredJob, digest, job_key
+from gridlake.lake.records import FLOW_PREFIX, DeclaredJob, digest, job_key
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 
@@ -49,7 +49,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Folders:
+class ModelFolders:
     """Where a project's models lie, and whose they are."""
 
     models: Path | None  # None if the project has no models
@@ -109,7 +109,7 @@ class Project:
         if self.config:
             return Lake(self.lake).config_name(self.config)
         if self.flow:
-            return FLOW + self.flow
+            return FLOW_PREFIX + self.flow
         return None
 
     @property
@@ -124,7 +124,7 @@ class Project:
         empty = Snapshot(Lake(self.lake, dry_run=True), [], [], [], {})
         return empty.with_pipelines(job.pipeline for job in self.all_jobs)
 
-    def debugged(self) -> "Project":
+    def with_debug(self) -> "Project":
         """Return the project as `--debug` runs it."""
         return replace(self, jobs=[replace(job, debug=True) for job in self.jobs])
 
@@ -157,23 +157,23 @@ class Project:
         return {self.config_jobs[name].key for name in job.after}
 
     @property
-    def folders(self) -> Folders | None:
+    def folders(self) -> ModelFolders | None:
         """Where the project's models lie, or None if it has none.
 
         With no config, the project's folder is the one that holds the folder of models.
         """
         if self.models is None:
             return None
-        return Folders(self.models, (self.config or self.models).resolve().parent, self.owner)
+        return ModelFolders(self.models, (self.config or self.models).resolve().parent, self.owner)
 
-    def folders_in(self, lake: Lake) -> Folders | None:
+    def folders_in(self, lake: Lake) -> ModelFolders | None:
         """Return the folders from which to publish models in a lake, or None to leave its own.
 
         If the config has dropped the models that it once published there, these are folders with no
         models, so that publishing removes them.
         """
         if self.config and not self.models and owner_of(read_index(lake)) == self.owner:
-            return Folders(None, self.config.parent, self.owner)
+            return ModelFolders(None, self.config.parent, self.owner)
         return self.folders
 
     @property

@@ -117,19 +117,19 @@ def tables_of(project: Project, snapshots: Sequence[Snapshot]) -> list[str]:
     pipelines = {job.pipeline_name for job in project.config_jobs.values()}
     tables: list[Model] = []
     for snapshot in snapshots:
-        chosen, _ = exports.chosen(snapshot, project)
+        chosen, _ = exports.exported_tables(snapshot, project)
         tables += chosen
         if not (project.export and project.export.tables):
             # The tables of a pipeline whose last job has left the config would leave the export.
             left = {run.pipeline for run in snapshot.current} - pipelines
-            stored, _ = exports.chosen(snapshot, Project(project.lake, []))
+            stored, _ = exports.exported_tables(snapshot, Project(project.lake, []))
             tables += [table for table in stored if table.schema in left]
     models = {name for snapshot in snapshots for name in snapshot.models}
     exported = [table.full_name for table in lineage.in_listing_order(tables)]
     return [*dict.fromkeys(name for name in exported if name not in models), *sorted(models)]
 
 
-def jobs_in_trouble(before: Snapshot, after: Snapshot) -> list[Difference]:
+def newly_failing_jobs(before: Snapshot, after: Snapshot) -> list[Difference]:
     """Return the jobs that are failing or stale in the later state, and were not so before.
 
     Such a job keeps its last good rows, so its tables may seem not to differ.
@@ -224,7 +224,7 @@ def _without_history(table: Model, snapshot: Snapshot) -> Model:
 
 
 @dataclass(frozen=True)
-class Saver:
+class TableSaver:
     """Saves the rows that tables have in two states, below a scratch folder."""
 
     states: Sequence[LakeState]  # before and after

@@ -71,10 +71,10 @@ def _resolve_names(
             return True
         return table.name in names or table.full_name in names or is_stored(table)
 
-    return list(filter(is_meant, lineage.named(known, names)))
+    return list(filter(is_meant, lineage.tables_named(known, names)))
 
 
-def named(snapshot: Snapshot, names: Sequence[str]) -> list[Model]:
+def named_tables(snapshot: Snapshot, names: Sequence[str]) -> list[Model]:
     """Return the tables that some names stand for in a one-off export.
 
     A pipeline's name stands for an optional table only once a run has stored it.
@@ -93,13 +93,13 @@ def _pipelines_that_ran(snapshot: Snapshot) -> list[str]:
     return [name for name in snapshot.pipelines if (snapshot.lake.root / name).is_dir()]
 
 
-def everything(snapshot: Snapshot, jobs: Sequence[str]) -> list[Model]:
+def all_tables(snapshot: Snapshot, jobs: Sequence[str]) -> list[Model]:
     """Return the tables of each pipeline that has run, under some `jobs` or any, and the models."""
     schemas = _pipelines_that_ran(snapshot)
     if jobs:
         used = {state.pipeline for state in snapshot.inputs if state.job in jobs}
         schemas = [name for name in schemas if name in used]
-    tables = [table for table in named(snapshot, schemas) if table.schema in schemas]
+    tables = [table for table in named_tables(snapshot, schemas) if table.schema in schemas]
     models = (table for table in snapshot.tables().values() if table.schema == PROJECT_SCHEMA)
     return [*tables, *lineage.in_listing_order(models)]
 
@@ -314,7 +314,7 @@ class ExportPlan:
     dropped_files: set[str]  # those of the tables that it no longer has
 
 
-def chosen(snapshot: Snapshot, project: Project) -> tuple[list[Model], list[str]]:
+def exported_tables(snapshot: Snapshot, project: Project) -> tuple[list[Model], list[str]]:
     """Return the tables that a project exports, and the names in its export that match no table.
 
     If it names none, they are the stored tables of its pipelines. For a config, only what its jobs
@@ -364,7 +364,7 @@ def plan_export(snapshot: Snapshot, project: Project) -> ExportPlan:
     files = DestinationFiles(destination_of(snapshot.lake, project.export.to), project.owner)
     exporter = Exporter(files, layout)
     errors = exporter.report.errors
-    exported, unknown = chosen(snapshot, project)
+    exported, unknown = exported_tables(snapshot, project)
     for name in unknown:
         errors[name] = LakeError(f"cannot export {name}: the lake has no such table")
     by_path = {table_path(table, layout): table for table in exported}
@@ -392,7 +392,7 @@ def _carry_out(
     memory = machine.memory_for_data(project.memory)
     connection = None
     if not all(has_a_file_per_run(table, exporter.layout) for table in plan.outdated_tables):
-        connection, snapshot = catalog.connect_the_project(snapshot.lake, project.owner, memory)
+        connection, snapshot = catalog.connect_as_owner(snapshot.lake, project.owner, memory)
         lock_settings(connection)
     report.obstacle = _obstacle(snapshot, project, plan.tables)
     if report.obstacle:
@@ -436,7 +436,7 @@ def alterations(lake: Lake) -> dict[str, str | None]:
     """Say for each export, by its name, which file is missing or changed. None means none is."""
     by_export: dict[str, str | None] = {}
     for record in health.read(lake).values():
-        is_being_written = record.began and lake.is_at_work(record.began)
+        is_being_written = record.began and lake.is_workspace_in_use(record.began)
         if record.kind == "export" and record.tables and not is_being_written:
             by_export[record.name] = _alteration(lake, record.name, record.owner)
     return by_export

@@ -23,9 +23,9 @@ from gridlake.base.errors import GridlakeError, InputError, ModelError, UsageErr
 from gridlake.base.progress import showing_progress
 from gridlake.base.text import identifier, quoted
 from gridlake.engine import arrays
+from gridlake.engine.bands import bands_of_height
 from gridlake.engine.inputs import Input
 from gridlake.engine.job import Job
-from gridlake.engine.run import of_height
 from gridlake.geo.georeference import TRANSFORM, Extent, Georeference
 from gridlake.lake import verify
 from gridlake.lake.snapshot import Snapshot
@@ -99,7 +99,7 @@ class _GridBuilder:
         values = sorted(self.codes)
         rank = {value: index for index, value in enumerate(values)}
         recode = np.array([rank[value] for value in self.codes], np.min_scalar_type(len(values)))
-        bands = of_height(canvas.height, max(1, _ROWS_AT_ONCE // canvas.width))
+        bands = bands_of_height(canvas.height, max(1, _ROWS_AT_ONCE // canvas.width))
         codes = (recode[canvas.rows(band.top, band.bottom)] for band in bands)
         shape = (canvas.height, canvas.width)
         path = arrays.save_codes(codes, shape, values, self.extent.georeference, self.folder)

@@ -32,11 +32,11 @@ def find(
         from gridlake.project import followers  # other jobs start sooner without it
 
         items = followers.inputs_of(project, job, history.lake, workspace)
-        return items, missing_inputs.not_given(history, job, items)
+        return items, missing_inputs.find_gone_from_model(history, job, items)
     items = inputs.expand(job, history.lake, workspace)
     if not (project.config or job.settings.on_missing):
         return items, GoneInputs()
-    items = missing_inputs.without_the_gone(history, job, items)
+    items = missing_inputs.mark_gone_files(history, job, items)
     return items, missing_inputs.find_gone(history, job, items)
 
 
@@ -57,7 +57,7 @@ def admit_one_off(job: Job, lake: Lake) -> None:
     for state in History(lake).states():
         run = state.damaged.manifest if state.damaged else state.current
         if run and run.pipeline == pipeline.name:
-            conflict = conflicts.get(run.kept_definition)
+            conflict = conflicts.get(run.saved_definition)
             if conflict:
                 raise conflict
 

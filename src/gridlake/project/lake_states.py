@@ -56,7 +56,7 @@ def _of_project(whole: Snapshot, config: Path, jobs: Collection[str], is_past: b
 
 
 @contextmanager
-def opened(
+def open_state(
     lake: Lake, as_of: str | None, memory: int, config: Path | None, jobs: Collection[str]
 ) -> Iterator[LakeState]:
     """Open a lake as it is now, or was at some time. With a `config`, only its `jobs` count."""

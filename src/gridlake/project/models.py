@@ -31,7 +31,7 @@ from gridlake.lake import catalog, health, model_index, result_files, verify, vi
 from gridlake.lake.model_index import ModelFile, PublishedModel, Versions
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
-from gridlake.project.definition import Folders, StageResult
+from gridlake.project.definition import ModelFolders, StageResult
 from gridlake.spec import column_types, lineage, loader
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, SqlFile
 
@@ -273,7 +273,7 @@ def sources_behind(folder: Path, name: str) -> tuple[tuple[str, ...], set[str]]:
             elif schema != LAKE_SCHEMA and table in unread:
                 path = unread.pop(table)
                 with suppress(ModelError, QueryError):
-                    text = loader.text_of(path, str(path))
+                    text = loader.read_source(path, str(path))
                     texts.append(text)
                     query = parser.parse(connection, text)
                     pending += query.tables
@@ -314,7 +314,7 @@ def _needs_no_build(entry: PublishedModel, snapshot: Snapshot, versions: Version
     return bool(entry.part) or entry.key_checked == versions.of_query(model)
 
 
-def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], folders: Folders) -> bool:
+def _is_up_to_date(snapshot: Snapshot, sources: list[SqlFile], folders: ModelFolders) -> bool:
     """Whether the lake's models are what a build of some files would give."""
     entries = snapshot.models.values()
     versions = snapshot.versions(snapshot.models)
@@ -343,7 +343,7 @@ def _changes(before: model_index.ModelIndex, after: model_index.ModelIndex) -> M
 
 @contextmanager
 def _open_builder(
-    snapshot: Snapshot, folders: Folders, memory: int | None, scratch: Path | None
+    snapshot: Snapshot, folders: ModelFolders, memory: int | None, scratch: Path | None
 ) -> Iterator[ModelBuilder]:
     """Yield a builder with a new connection, which shows a snapshot without its models."""
     memory = machine.memory_for_data(memory)
@@ -357,7 +357,7 @@ def _open_builder(
 
 
 def _build(
-    snapshot: Snapshot, folders: Folders | None, memory: int | None, scratch: Path | None
+    snapshot: Snapshot, folders: ModelFolders | None, memory: int | None, scratch: Path | None
 ) -> model_index.ModelIndex:
     """Build the models of some `folders`, or else those that the lake has, and give their index."""
     lake = snapshot.lake
@@ -367,7 +367,7 @@ def _build(
         sources = [entry.source for entry in snapshot.models.values()]
         recorded = (entry.project for entry in snapshot.models.values() if entry.project)
         project_folder = lake.input_path(next(recorded, "."))
-        folders = Folders(None, project_folder, model_index.owner_of(snapshot.models))
+        folders = ModelFolders(None, project_folder, model_index.owner_of(snapshot.models))
     elif folders.models:
         sources, unreadable = _read_folder(lake, folders.models)
     snapshot = replace(snapshot, declared={})  # it already has only the jobs that count
@@ -384,7 +384,7 @@ def _build(
 
 @contextmanager
 def as_views(
-    snapshot: Snapshot, folders: Folders, only: str | None = None, memory: int | None = None
+    snapshot: Snapshot, folders: ModelFolders, only: str | None = None, memory: int | None = None
 ) -> Iterator[tuple[Connection, model_index.ModelIndex]]:
     """Yield a connection in which the models are views over a snapshot, and their index.
 
@@ -400,7 +400,7 @@ def as_views(
 
 @contextmanager
 def as_view(
-    snapshot: Snapshot, folders: Folders, name: str, memory: int | None
+    snapshot: Snapshot, folders: ModelFolders, name: str, memory: int | None
 ) -> Iterator[tuple[Connection, dict[str, Model]]]:
     """Yield a connection in which one model is a view over a snapshot, and all its tables.
 
@@ -414,7 +414,7 @@ def as_view(
         yield connection, snapshot.tables(index)
 
 
-def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> ModelChanges:
+def publish(lake: Lake, folders: ModelFolders | None, memory: int | None = None) -> ModelChanges:
     """Make a project's files the lake's models, and return what has changed.
 
     With no `folders`, the lake keeps the models that it has, and brings them up to date.
@@ -442,7 +442,7 @@ def publish(lake: Lake, folders: Folders | None, memory: int | None = None) -> M
 
 
 def preview(
-    snapshot: Snapshot, folders: Folders | None, changing: Collection[str]
+    snapshot: Snapshot, folders: ModelFolders | None, changing: Collection[str]
 ) -> tuple[ModelChanges, model_index.ModelIndex, set[str]]:
     """Say what `publish` would do after new runs of the `changing` pipelines, and write nothing.
 
@@ -464,7 +464,7 @@ def preview(
     return changes, after, changing_tables
 
 
-def follow_runs(lake: Lake, memory: int | None = None) -> None:
+def rebuild_outdated(lake: Lake, memory: int | None = None) -> None:
     """Rebuild the stored models that new runs have outdated, for a command with no project."""
     if not any(entry.part for entry in model_index.read_index(lake).values()):
         return

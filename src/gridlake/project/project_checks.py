@@ -42,7 +42,7 @@ def run_checks(project: Project, lake: Lake) -> CheckReport:
     assert project.config
     folder = project.config.parent
     memory = machine.memory_for_data(project.memory)
-    connection, snapshot = catalog.connect_the_project(
+    connection, snapshot = catalog.connect_as_owner(
         lake, project.owner, memory, file_search_path=str(folder)
     )
     lock_settings(connection)

@@ -24,7 +24,7 @@ from gridlake.engine.results import Failure, Outcome
 from gridlake.lake import catalog, definitions, health, index, model_index
 from gridlake.lake.health import Kind, Record, Records
 from gridlake.lake.history import History, is_job_named
-from gridlake.lake.records import FLOW, now
+from gridlake.lake.records import FLOW_PREFIX, now
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
 from gridlake.project import alerts, job_inputs, models, project_checks
@@ -57,7 +57,7 @@ class Recorder:
                 if record.owner
             ]
 
-        with health.changing(self.lake) as records:
+        with health.editing_records(self.lake) as records:
             before = without_times(records)
             yield records
             self.has_changed |= without_times(records) != before
@@ -130,7 +130,7 @@ class Recorder:
         """Whether a record is of another config, which is not among the `configs` with jobs."""
         if not self.project.config:
             return False
-        if not record.owner or record.owner.startswith(FLOW) or record.owner in configs:
+        if not record.owner or record.owner.startswith(FLOW_PREFIX) or record.owner in configs:
             return False
         is_taken_over = record.kind == "job" and record.name in self.project.config_jobs
         return not is_taken_over
@@ -180,7 +180,7 @@ class Recorder:
                 records.pop(health.key_of("config", self.owner), None)
         self.failures["the config"] = {"": str(error)} if error else {}
 
-    def parents_of(self, job: Job) -> str | None:
+    def digest_of_parent_runs(self, job: Job) -> str | None:
         """Return a digest of the current runs of the jobs that a job follows.
 
         It is None unless the job takes a model's rows.
@@ -189,7 +189,7 @@ class Recorder:
             return None
         parents = self.project.parent_keys(job)
         states = index.states(History(self.lake))
-        return health.state_of(state for state in states if state.job_key in parents)
+        return health.digest_of_current_runs(state for state in states if state.job_key in parents)
 
     def job(
         self, job: Job, outcomes: list[Outcome], parents: str | None, stale: Sequence[str]
@@ -255,7 +255,7 @@ class Recorder:
             record.tables = report.versions
             record.altered = None
 
-    def export_left_out(self, obstacle: str | None = None) -> None:
+    def export_skipped(self, obstacle: str | None = None) -> None:
         """Record that this run has not updated the export. An `obstacle` says why that waits."""
         # Only a job that has left the config with inputs calls for an alert. Any other job that
         # the export waits for will run, or sends an alert of its own.

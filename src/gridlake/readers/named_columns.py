@@ -14,7 +14,7 @@ from gridlake.readers.delimited import no_thousands, spelled
 from gridlake.readers.reading import Reading, check_size
 from gridlake.readers.small_tables import SmallTable
 from gridlake.readers.text import MISSING, NUMBER, Line
-from gridlake.spec.column_types import is_a_misfit, is_number
+from gridlake.spec.column_types import cannot_be_cast_exactly, is_number
 from gridlake.spec.model import Column, Model
 
 PLACE = "place of the record"  # a column that no table is likely to have
@@ -48,7 +48,7 @@ class Records:
             name, kind = column.name.lower(), connection.sqltype(column.type)
             if given_types.get(name, kind) == kind:
                 continue
-            misfits = rows.filter(is_a_misfit(identifier(name), kind))
+            misfits = rows.filter(cannot_be_cast_exactly(identifier(name), kind))
             first = misfits.select(f'"{PLACE}", {identifier(name)}::varchar').order("1").limit(1)
             if misfit := first.fetchall():
                 [(place, text)] = misfit

@@ -98,7 +98,7 @@ def has_module(pipeline: Pipeline, name: str) -> bool:
     return pipeline.is_builtin and _has_file(pipeline.name, name)
 
 
-def with_tables_of(chosen: Iterable[Pipeline]) -> dict[str, Model]:
+def tables_by_full_name(chosen: Iterable[Pipeline]) -> dict[str, Model]:
     """Return the tables of the chosen pipelines and the lake's own, by their full names."""
     tables: dict[str, Model] = {}
     for pipeline in chosen:

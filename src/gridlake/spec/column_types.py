@@ -49,11 +49,11 @@ def members(kind: DuckDBPyType) -> list[tuple[str, DuckDBPyType]]:
     return children[1:] if kind.id == "union" else children  # a union's first is its tag
 
 
-def within(kind: DuckDBPyType) -> Iterator[DuckDBPyType]:
+def nested_types(kind: DuckDBPyType) -> Iterator[DuckDBPyType]:
     """Yield a type, and all that it holds at any depth."""
     yield kind
     for _, member in members(kind):
-        yield from within(member)
+        yield from nested_types(member)
 
 
 def replaced(kind: DuckDBPyType, replace: Replace) -> str:
@@ -94,7 +94,7 @@ def refuse_types(connection: Connection, model: Model, refused: tuple[str, ...])
     for column in model.columns:
         if column.type == "aggregate_state" or any(
             _cannot_be_kept(kind) or kind.id in refused
-            for kind in within(connection.sqltype(column.type))
+            for kind in nested_types(connection.sqltype(column.type))
         ):
             raise ModelError(
                 f"{model.path}: {column.name} is a {column.type}, which cannot be stored; "
@@ -169,7 +169,7 @@ def is_rounded(value: str, kind: DuckDBPyType) -> str:
     return f"({' or '.join(tests)})"
 
 
-def is_a_misfit(value: str, kind: DuckDBPyType) -> str:
+def cannot_be_cast_exactly(value: str, kind: DuckDBPyType) -> str:
     """Return SQL that tells whether a cast of a value to `kind` would fail, or lose digits."""
     cannot_be_cast = f"try_cast({value} as {kind}) is null"
     return f"case when {cannot_be_cast} then {value} is not null else {is_rounded(value, kind)} end"

@@ -22,7 +22,7 @@ def _is_of_a_builtin(table: Model) -> bool:
     return table.path.startswith(f"sql/{table.schema}/")
 
 
-def named(tables: Mapping[str, Model], names: Sequence[str]) -> list[Model]:
+def tables_named(tables: Mapping[str, Model], names: Sequence[str]) -> list[Model]:
     """Return the tables that names stand for: `peel.rounds`, all of `peel`, or every `summary`."""
     builtins = {table.schema for table in tables.values() if _is_of_a_builtin(table)}
     later_builtins = builtins.difference(RESERVED)

@@ -42,7 +42,7 @@ def _column_comments(text: str, is_create_table: bool) -> dict[str, str]:
     return comments
 
 
-def text_of(path: Path, shown_as: str) -> str:
+def read_source(path: Path, shown_as: str) -> str:
     """Return the text of a pipeline's or a project's file, with LF at the end of each line."""
     try:
         if path.suffix == ".py":  # Python has its own rule for a source file's encoding
@@ -56,7 +56,7 @@ def text_of(path: Path, shown_as: str) -> str:
 
 def read(schema: str, path: Path, shown_as: str) -> SqlFile:
     """Read a SQL file of a schema. `shown_as` is its path as messages show it."""
-    return SqlFile(schema, path.stem, shown_as, text_of(path, shown_as))
+    return SqlFile(schema, path.stem, shown_as, read_source(path, shown_as))
 
 
 @contextmanager

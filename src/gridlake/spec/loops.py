@@ -25,7 +25,7 @@ def read_steps(path: Path, shown: str) -> Any:
     import tomllib  # slow to import, and a built-in's loop is read already
 
     try:
-        declared = tomllib.loads(loader.text_of(path, shown))
+        declared = tomllib.loads(loader.read_source(path, shown))
     except ValueError as error:  # also for an integer of more digits than Python reads
         cause = str(error).partition("; use sys.")[0]  # without Python's advice to programmers
         raise ModelError(f"{shown}: {cause}") from error

@@ -108,6 +108,8 @@ class Reader:
         for path in (*list_files(self.path, "py"), *list_files(self.path, "toml")):
             if path.stem not in files.keys() - {"parameters", "cells"}:
                 raise ModelError(f"{shown_path(path)}: there is no table {path.stem}.sql for it")
+            if not path.suffix.islower():
+                raise ModelError(f"{shown_path(path)}: end its name in {path.suffix.lower()}")
         if "summary" not in files:
             raise ModelError(f"{shown_path(self.path)}: a pipeline needs a summary.sql")
         for file in map(self._read, self._in_subfolder("inputs")):
@@ -206,7 +208,7 @@ class Reader:
 
     def _with_function(self, model: Model, path: Path) -> Model:
         """Record a table's Python, and add the tables that it takes to its model's `reads`."""
-        source = loader.text_of(path, shown_path(path))
+        source = loader.read_source(path, shown_path(path))
         try:
             module = ast.parse(source, shown_path(path))
         except SyntaxError as error:
