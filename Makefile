@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # A process that was ended at the time limit is not replaced, since it would get the same test again.
 PYTEST := $(BIN)/python -m pytest --dist loadgroup --max-worker-restart 0
+ifeq ($(HYPOTHESIS_PROFILE),long)
+PYTEST += --timeout 6000 --override-ini faulthandler_timeout=6060
+endif
 SOURCES := $(shell find src flows sql transforms -name '*.py' -o -name '*.sql' -o -name '*.toml' -o -path '*/template/*')
 
 .PHONY: setup demo test test-slow test-s3 lint generate bench

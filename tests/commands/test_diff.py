@@ -285,6 +285,7 @@ def test_a_job_that_takes_the_place_of_another():
     assert "peel.summary" not in tables
 
 
+@pytest.mark.slow
 def test_a_trial_that_fails_in_a_lake_with_good_rows_is_no_all_clear():
     project()
     cli("run")

@@ -175,6 +175,7 @@ def test_the_next_run_keeps_nothing_of_a_catalog_that_was_changed(change):
     assert_is_as_if_rebuilt()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("is_missing", [True, False], ids=["missing", "outdated"])
 def test_the_catalog_is_the_same_without_the_generated_template(monkeypatch, is_missing):
     gridlake.regions(write("a.txt", "AB\n"))

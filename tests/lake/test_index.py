@@ -46,6 +46,7 @@ def test_only_what_has_changed_is_read_again(results, read):
         assert counted == [{"n": cells}]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [".index.json", "catalog.duckdb"])
 def test_a_lost_or_damaged_one_is_made_again(results, read, name):
     path = Path("lake", name)

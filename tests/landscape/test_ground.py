@@ -80,6 +80,7 @@ def test_areas_perimeters_and_distances_are_those_on_the_ground(place):
         assert metric_rows(sql.table(level).collect(), level) == expected, level
 
 
+@pytest.mark.slow
 def test_a_small_map_in_degrees_has_the_metrics_of_its_cells_on_a_plane():
     grid, step = blocks(20, 20), 1e-5
     width, height = GEOD.inv(10, 50, 10 + step, 50)[2], GEOD.inv(10, 50, 10, 50 + step)[2]

@@ -17,6 +17,7 @@ UTM = (32617, 500_000, 3_700_000, 30, -30)
 RECIPES = (ROOT / "docs/queries.md").read_text().partition("## Recipes for maps")[2]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("value", ["value::integer", "value::double / 4"])
 @pytest.mark.parametrize("place", [UTM, (4326, 179, -40, 0.5, 0.25)], ids=["UTM", "south up"])
 def test_a_query_lies_cell_on_cell_over_its_map(place, value):

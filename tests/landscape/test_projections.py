@@ -230,6 +230,7 @@ def test_areas_that_no_one_scale_suits_are_refused():
         gridlake.regions(source, metrics=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["a MODIS tile", "Canada Atlas Lambert"])
 def test_change_has_true_areas(name):
     ground = Map(*PLACES[name][:4], name="before.tif")

@@ -83,6 +83,7 @@ def test_a_zone_has_the_fields_that_its_polygons_agree_on(name, cut_out):
     ]
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("encoding", ["UTF-8", "CP1252"])
 @pytest.mark.parametrize(("field", "value"), [("name", "Vandœuvre"), ("année", "1999")])
 def test_a_shapefile_that_names_no_encoding(encoding, field, value):

@@ -34,6 +34,7 @@ def heights(file, main="main.tif", **options):
     return values_of(gridlake.apply(folder(HEIGHTS), main, heights=file, **options), "heights")
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["uint8", "float32"])
 def test_a_grid_may_cover_more_or_less_and_be_south_up(kind):
     numbers = NUMBERS.astype(kind)

@@ -115,6 +115,7 @@ def test_a_pipeline_may_read_both_lines_and_cells():
     assert query("select cells, last from toy.summary") == [(4, "3,4")]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("files", [NO_GRID, CUT, BOTH], ids=["no grid", "cut", "both"])
 def test_a_kept_input_gives_what_its_file_gave(files):
     file = write("inbox/a.txt", "ab\ncd\n")

@@ -98,6 +98,7 @@ def test_booleans_enums_and_the_widest_integers():
     assert read("ubigint", saved("npy", np.array([[2**64 - 3, 1]], "uint64"))) == [[2**64 - 3, 1]]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["int16", "int32", "float32", "float64"])
 def test_no_data_is_null(kind):
     cells = np.array([[1, -5, 7], [8, 3, 4]], kind)
@@ -116,6 +117,7 @@ def test_nan_blanks_and_the_largest_float_are_no_data_and_their_neighbours_are_n
     assert read("bigint", saved("npy", cells), nodata=2**60 + 1, **FEW) == expected
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", ["int16", "int32", "float32"])
 def test_a_scale_and_an_offset_give_the_same_for_any_stored_type(kind):
     cells = np.array([[110, 3, -1, 7]], kind)

@@ -23,6 +23,7 @@ def test_tables_equal_the_reference_whole_and_in_bands(grid, threshold, neighbou
             assert rows_of(result, table) == expected[table], (table, route)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("threshold", "neighbours"), [(4, 8), (3, 8), (2, 4)])
 def test_survivors_are_the_k_core(threshold, neighbours):
     text = random_grid(60, 45, "@@@.")
@@ -39,6 +40,7 @@ def test_survivors_are_the_k_core(threshold, neighbours):
     assert 0 < len(survivors) < len(occupied)
 
 
+@pytest.mark.slow
 def test_crowded_fronts_and_halos_agree_with_sql():
     text = random_grid(300, 300, "@@.")
     expected = rows_of(solve("peel", text, engine="sql"), "removals")

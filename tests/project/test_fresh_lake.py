@@ -118,6 +118,7 @@ def test_a_file_that_is_moved_to_a_name_that_fails_a_check_empties_no_export():
     waits("the check named failed")
 
 
+@pytest.mark.slow
 def test_a_bad_file_holds_the_export_only_if_it_has_older_rows():
     write("inbox/new.txt", "x\n")
     cli("run", code=1)
@@ -208,6 +209,7 @@ def test_a_failed_model_holds_the_export_and_loses_no_file():
     assert exported("models/sizes", "cells") == SIZES
 
 
+@pytest.mark.slow
 def test_a_flow_s_export_does_not_wait_and_yet_keeps_a_failed_model_s_file():
     of_a_flow = replace(config.load(Path("gridlake.toml")), config=None, config_jobs={}, flow="f")
     run_project(of_a_flow, Executor())

@@ -158,6 +158,7 @@ CHAIN = '[jobs.left]\npipeline = "regions"\nafter = ["peel"]\nmodel = "left"\n'
 LEFT = "select run_id, input, row, col, 1 as value from peel.occupied"
 
 
+@pytest.mark.slow
 def test_a_follower_that_is_behind_its_parent_is_stale():
     project({"left": LEFT}, grids={"a": "@\n", "b": "@@\n"}, more=CHAIN)
     cli("run")

@@ -58,6 +58,7 @@ def test_a_job_that_has_left_the_config_no_longer_counts():
     assert query("select name from health where state != 'ok'") == [("other",)]
 
 
+@pytest.mark.slow
 def test_another_config_s_jobs_do_not_count():
     project(MODELS, grids={"a": "@@\n"}, more=MORE.partition("\n")[2])
     write("other.toml", '[jobs.other]\npipeline = "peel"\ninputs = "other.txt"\nsettle = 0\n')

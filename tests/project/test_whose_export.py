@@ -97,6 +97,7 @@ def test_a_file_in_the_way_is_left_alone():
     assert (pl.read_parquet("out/peel/rounds.parquet").columns, removed()) == (["mine"], [1, 2])
 
 
+@pytest.mark.sweep
 @LAYOUTS
 def test_files_of_retired_inputs_and_dropped_tables_go_even_if_the_record_is_lost(layout):
     exporting(layout)

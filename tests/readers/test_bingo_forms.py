@@ -156,6 +156,7 @@ def test_refused_with_the_cause(text, message):
         solve("bingo", text)
 
 
+@pytest.mark.slow
 def test_boards_across_chunks():
     boards = np.random.default_rng(0).integers(0, 100_000, (20_000, 4, 4))
     text = game_text([1, 2], boards)

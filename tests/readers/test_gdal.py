@@ -78,6 +78,7 @@ def test_no_file_makes_gdal_reach_a_server():
             server.accept()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["map.wld", "map.TFW", "map.tifw", "map.pgw"])
 def test_a_world_file_counts_as_content(name):
     source = "map.png" if name == "map.pgw" else "map.tif"

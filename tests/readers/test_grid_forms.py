@@ -220,6 +220,7 @@ def test_an_unknown_symbol_in_a_peel_grid():
         assert (caught.value.line, caught.value.column) == place
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("separator", ["", ","])
 def test_lines_are_counted_across_chunks(separator):
     rows = [separator.join(row) for row in random_grid(2500, 499, "@.").split()]

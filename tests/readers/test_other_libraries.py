@@ -34,6 +34,7 @@ FORMS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("form", FORMS)
 def test_a_data_array_keeps_its_place_system_and_no_data(form):
     with rioxarray.open_rasterio(geotiff("map.tif", blocks(9, 12), *UTM)) as array:

@@ -49,6 +49,7 @@ def cells_of(grid):
     return [[None if cell is None else f"{cell:g}" for cell in row] for row in grid.tolist()]
 
 
+@pytest.mark.sweep(every=4)
 @pytest.mark.parametrize("driver", DRIVERS)
 @given(data=st.data())
 def test_gdal(driver, data, tmp_path_factory):

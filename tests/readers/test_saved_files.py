@@ -19,6 +19,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.sweep(every=3)
 @pytest.mark.parametrize("name", sorted(EXPECTED.keys() - {"tiff_stack.tif"}))
 def test_the_figures_come_at_once_or_under_the_flags_that_are_named(name):
     case = EXPECTED[name]
