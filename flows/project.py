@@ -99,7 +99,8 @@ def _run_jobs(
     for job in project.jobs:
         outcomes += executor.job(job, lake, partial(run_job, project, job, lake, recorder))
         if job is project.jobs[-1] or time.monotonic() > refresh_at:
-            interruptible(refresh)
+            has_new_runs = any(outcome.status == "ok" for outcome in outcomes)
+            interruptible(partial(refresh, has_new_runs))
             refresh_at = time.monotonic() + _REFRESH_SECONDS
     return outcomes
 

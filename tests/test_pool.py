@@ -31,6 +31,7 @@ def test_a_connection_is_lent_to_one_at_a_time_and_then_again_with_new_settings(
             again.execute("set profiling_output = 'profile.json'")
 
 
+@pytest.mark.slow
 def test_one_that_has_spilled_or_failed_is_not_lent_again():
     with borrowed(Path.cwd(), memory=1, threads=1) as spilled:
         spilled.execute(SPILLING).fetchall()
@@ -56,6 +57,7 @@ def test_connections_at_once_share_a_quarter_of_the_free_disk(small_disk, monkey
     assert limits == ["2.0 MiB", "8.0 MiB", "8.0 MiB"]
 
 
+@pytest.mark.slow
 def test_a_query_that_spills_too_much_is_stopped_with_the_cause(small_disk):
     cause = "a query was stopped after it spilled 8.0 MiB, which is its share of the free disk"
     gridlake.peel(write("a.txt", "@\n"))
@@ -65,6 +67,7 @@ def test_a_query_that_spills_too_much_is_stopped_with_the_cause(small_disk):
     assert f"summary.sql: {cause}" in said
 
 
+@pytest.mark.slow
 def test_a_notebook_needs_no_ipywidgets():
     # This is all that DuckDB asks, to learn that it runs in a Jupyter kernel.
     script = """

@@ -54,6 +54,7 @@ def test_a_run_that_fails_a_shared_audit_fails_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("helpers_die", [False, True])
+@pytest.mark.slow
 def test_helpers_give_each_input_its_own_outcome(helpers_die, monkeypatch):
     monkeypatch.setattr(executor, "_WORTH_HELPERS", 4)
     monkeypatch.setattr(executor, "_BATCH_SIZE", 3)

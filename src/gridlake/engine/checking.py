@@ -124,6 +124,13 @@ def _failing_rows_of_audit(run: Run, views: Views, audit: Check) -> str | None:
     return failing_rows(views.connection, audit)
 
 
+def _all_pass(views: Views, audits: Sequence[Check]) -> bool:
+    """Run some light audits as one query, which is quicker than one by one for a small run."""
+    views.provide(name for audit in audits for name in audit.reads)
+    any_row = " union all ".join(f"(select 1 from ({audit.query}\n) limit 1)" for audit in audits)
+    return not views.connection.execute(any_row).fetchall()
+
+
 def _audit_error(pipeline: Pipeline, audit: Check, rows: str) -> AuditError:
     failure = f"the audit {audit.name} failed ({rows}), so nothing was published"
     if pipeline.is_builtin:
@@ -143,8 +150,11 @@ def audit(run: Run) -> ManifestUpdate:
         # DuckDB counts rows fastest by the stored run_id, and joins them fastest by a constant.
         return not can_be_shared(pipeline, check), check.sees_stamp
 
-    for (alone, stamped), audits in groupby(audits_of(run), kind_of_views):
+    for (alone, stamped), group in groupby(audits_of(run), kind_of_views):
+        audits = list(group)
         with views_of([run], alone, stamped) as views:
+            if not alone and not run.settings.audit and _all_pass(views, audits):
+                continue
             for check in audits:
                 with naming_file_in_errors(pipeline, check.path):
                     rows = _failing_rows_of_audit(run, views, check)

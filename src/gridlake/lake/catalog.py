@@ -23,6 +23,7 @@ from gridlake.base.connection import Connection, borrowed, new_connection
 from gridlake.base.disk import flush, replacing
 from gridlake.base.errors import LakeError, UsageError
 from gridlake.lake import contents, debug_tables, template, verify
+from gridlake.lake.index import MANY_RUNS
 from gridlake.lake.records import parse_timestamp
 from gridlake.lake.snapshot import Snapshot
 from gridlake.lake.store import Lake
@@ -83,20 +84,26 @@ def _rebuild(connection: Connection, snapshot: Snapshot) -> None:
     flush(lake.root)
 
 
-def _update(lake: Lake, memory: int | None) -> None:
+def _update(lake: Lake, memory: int | None, has_new_runs: bool = False) -> None:
     """Rebuild the catalog, under its lock, unless it already shows the present lake."""
     with borrowed(memory=memory) as connection, lake.writing(), lake.lock("catalog"):
         snapshot = Snapshot.of(lake)
         snapshot.warn_of_damage()
-        if _attach_as_earlier(connection, lake) != snapshot.fingerprint:
+        if has_new_runs and len(snapshot.runs) < MANY_RUNS:
+            _rebuild(connection, snapshot)  # opening the last catalog would cost more than it saves
+        elif _attach_as_earlier(connection, lake) != snapshot.fingerprint:
             _rebuild(connection, snapshot)
-        _detach(connection)
+        else:
+            _detach(connection)
 
 
-def refresh(lake: Lake, memory: int | None = None) -> None:
-    """Bring the catalog up to date. `memory` is the number of bytes that may be used for data."""
+def refresh(lake: Lake, memory: int | None = None, has_new_runs: bool = False) -> None:
+    """Bring the catalog up to date. `memory` is the number of bytes that may be used for data.
+
+    A caller that `has_new_runs` knows that the catalog is out of date.
+    """
     try:
-        _update(lake, memory)
+        _update(lake, memory, has_new_runs)
         return
     except duckdb.Error:
         pass  # filling a catalog reads each table's first file, which may have decayed unseen

@@ -91,7 +91,9 @@ def _carry_over(connection: Connection, table: str, key: str, wanted: Iterable[s
 
 def _copy_manifests(connection: Connection, snapshot: Snapshot) -> None:
     """Copy every manifest into the database, so that `runs` answers whatever `prune` is doing."""
-    known = _carry_over(connection, "manifests", "name", snapshot.runs)
+    known: set[str] = set()
+    if len(snapshot.runs) >= MANY_RUNS:  # fewer are quicker to read again
+        known = _carry_over(connection, "manifests", "name", snapshot.runs)
     rows = []
     for name in snapshot.runs:
         if name in known:

@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -66,13 +67,16 @@ class Options:
     """The base of each set of options. Making one checks every value."""
 
     @classmethod
-    def declared(cls) -> list[Option]:
+    @cache
+    def declared(cls) -> tuple[Option, ...]:
         """Return the class's own options in their order, and then those that it inherits."""
         by_name = {declared.name: declared for declared in fields(cls)}
         names = dict.fromkeys(
             name for base in cls.__mro__ for name in inspect.get_annotations(base)
         )
-        return [Option(name, by_name[name].default, **by_name[name].metadata) for name in names]
+        return tuple(
+            Option(name, by_name[name].default, **by_name[name].metadata) for name in names
+        )
 
     @property
     def loads_other_files(self) -> bool:
