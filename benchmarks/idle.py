@@ -22,7 +22,7 @@ from gridlake.flows.prefect.parameters import deployed_parameters
 from gridlake.project.config import load
 project = load(Path(sys.argv[1], "gridlake.toml"))
 with contextlib.redirect_stdout(sys.stderr):
-    peel_flow(**deployed_parameters(project, project.jobs[0]))
+    peel_flow(**deployed_parameters(project, project.config_jobs["peel"]))
 """
 
 

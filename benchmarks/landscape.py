@@ -131,7 +131,7 @@ def awkward(scratch: Path) -> Rows:
     for name, workload, side, command in (
         ("`polygons` of one vast, ragged patch", "ragged", 1000, _polygons),
         ("two large patches far apart", "apart", 2000, measuring()),
-        ("up to a million values", "values", 1000, measuring()),
+        ("up to a million values", "values", 1000, measuring("--all-classes")),
         ("up to a million zones", "patches", 1000, measuring("--zone-size", 2)),
         ("`--edge-depth 1000`", "patches", 2000, measuring("--edge-depth", 1000)),
     ):
