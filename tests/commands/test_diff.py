@@ -295,3 +295,15 @@ def test_a_trial_that_fails_in_a_lake_with_good_rows_is_no_all_clear():
     cli("run", "--trial", "--lake", "try", code=1)
     [line] = cli("diff", "--against", "try", code=1).stdout.splitlines()
     assert line.startswith("job peel is failing in ") and "ragged" in line
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [("[[1], [2]]", "[[1, 2]]"), ("1::hugeint", f"{2**64}::hugeint"), ("[]::int[]", "null::int[]")],
+)
+def test_values_that_duckdb_hashes_alike_still_differ(before, after):
+    write("a.txt", "ab\n")
+    for lake, value in (("lake", before), ("try", after)):
+        write("own/summary.sql", f"select {value} as figure from cells limit 1")
+        gridlake.apply("own", "a.txt", lake=lake)
+    assert "1 changed" in cli("diff", "own.summary", "--against", "try", code=1).stdout

@@ -1,5 +1,7 @@
 """Each audit is shown a run that has been spoilt in the way that it guards against."""
 
+from dataclasses import replace
+
 import duckdb
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ from maps import geotiff
 from support import CASES, WORKED_EXAMPLE, query, write
 
 import gridlake
+from gridlake.engine import checking
 from gridlake.engine.run import Run
 from gridlake.spec import builtin
 
@@ -130,3 +133,15 @@ def test_only_the_thorough_audits_see_a_cell_in_the_wrong_place(monkeypatch):
     several = [write(f"{number}.txt", WORKED_EXAMPLE) for number in range(6)]
     for failure in gridlake.batch("peel", several, audit=True):
         assert "cells_go_when_accessible" in str(failure.error)
+
+
+@pytest.mark.parametrize("pipeline", INPUTS)
+def test_any_one_of_the_audits_that_run_together_fails_the_run(pipeline, monkeypatch):
+    audits = builtin.pipelines()[pipeline].audits_to_run(thorough=False)
+    assert len(audits) > 1
+    for failing in audits:
+        spoilt = replace(failing, query=f"from {failing.reads[0]}")
+        with_it = [spoilt if audit is failing else audit for audit in audits]
+        monkeypatch.setattr(checking, "audits_of", lambda run, with_it=with_it: with_it)
+        with pytest.raises(gridlake.AuditError, match=f"the audit {failing.name} failed"):
+            getattr(gridlake, pipeline)(CASES / INPUTS[pipeline])
