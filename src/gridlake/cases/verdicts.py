@@ -8,7 +8,7 @@ from gridlake.base.errors import UsageError
 from gridlake.base.text import counted, identifier, table_lines
 from gridlake.cases import tables
 from gridlake.lake import result_files
-from gridlake.lake.comparing import Comparison, are_identical
+from gridlake.lake.comparing import Comparison
 from gridlake.spec.model import Column, Model
 
 _FIRST_ROWS = 20
@@ -53,8 +53,6 @@ class Expectation:
         with connection.cursor() as cursor:  # whose temporary tables go with it
             wanted = tables.read(cursor, self.path, self.columns, self.table.path)
             result_files.write_parquet(wanted, expected)
-            if are_identical(cursor, expected, found):
-                return []
             key = [name for name in self.table.key if name != "run_id"]
             comparison = Comparison.of(cursor, expected, found, key)
             lines = []

@@ -22,16 +22,6 @@ CHANGES = ("added", "removed", "changed")
 _STATES = ("before", "after")  # the names of their temporary views
 
 
-def are_identical(connection: Connection, before: Path, after: Path) -> bool:
-    """Whether two files with the same columns have exactly the same rows, each as often.
-
-    For small tables this is several times quicker than a `Comparison`.
-    """
-    old, new = (f"from {read_parquet([str(path)])}" for path in (before, after))
-    unmatched = f"({old} except all {new}) union all ({new} except all {old}) limit 1"
-    return not connection.execute(unmatched).fetchall()
-
-
 def _differs(old: str, new: str, is_double: bool) -> str:
     """Return the SQL condition that two values differ. Doubles that agree to 12 digits do not."""
     if not is_double:
