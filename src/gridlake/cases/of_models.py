@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gridlake.base.connection import Connection, querying
 from gridlake.base.errors import QueryError, UsageError
-from gridlake.base.text import identifier, literal, path_list
+from gridlake.base.text import identifier, literal
 from gridlake.cases import tables
 from gridlake.cases.folders import Case
 from gridlake.cases.verdicts import Expectation, Verdict
@@ -57,8 +57,7 @@ class ModelCases:
         for column in table.columns:
             value = values.get(column.name.lower(), "null")
             columns.append(f"({value})::{column.type} as {identifier(column.name)}")
-        saved = f"read_parquet({path_list([str(part)])}, hive_partitioning = false)"
-        return f"select {', '.join(columns)} from {saved}"
+        return f"select {', '.join(columns)} from {views.read_parquet([str(part)])}"
 
     def _give(self, case: Case, scratch: Path) -> None:
         """Make anew the view of each table that the expected models may read."""
@@ -122,5 +121,6 @@ class ModelCases:
 def model_cases(project: Project) -> Iterator[ModelCases]:
     if project.folders is None:
         raise UsageError(f"{project.config}: the project has cases in tests/, and no key 'models'")
-    with models.as_views(project.empty_lake(), project.folders) as (connection, index):
-        yield ModelCases(project, connection, project.empty_lake().tables(index), index)
+    lake = project.empty_lake()
+    with models.as_views(lake, project.folders) as (connection, index):
+        yield ModelCases(project, connection, lake.tables(index), index)

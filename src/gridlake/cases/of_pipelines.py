@@ -28,7 +28,6 @@ from gridlake.lake import result_files, views
 from gridlake.lake.store import read_config
 from gridlake.project.config import with_paths_from
 from gridlake.readers.builder import Grid
-from gridlake.readers.reading import faults_in
 from gridlake.spec import builtin, lineage
 from gridlake.spec.model import Model, Pipeline
 
@@ -172,11 +171,8 @@ def _has_a_twin(job: Job) -> bool:
 def _attempt(job: Job, case: Case, scratch: Path) -> Attempt:
     """Take a job's steps. Raises UsageError if a file of the case is refused."""
     file = case.input or next(iter(case.given.values()))
-    try:
-        with faults_in(file):
-            source = Source.inspect(file.absolute(), job, settle=0)
-    except InputError as error:
-        raise UsageError(str(error)) from error
+    with tables.as_a_mistake(file):
+        source = Source.inspect(file.absolute(), job, settle=0)
     manifest = new_attempt(job, str(case.input or case.folder), after="")
     run = Run(
         job.pipeline,

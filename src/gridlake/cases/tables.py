@@ -10,7 +10,8 @@ import polars as pl
 from gridlake.base.connection import Connection, Relation
 from gridlake.base.encoding import decoded
 from gridlake.base.errors import InputError, UsageError, unknown
-from gridlake.base.text import guarded, identifier, unguarded
+from gridlake.base.text import guarded, unguarded
+from gridlake.engine.querying import casts_to_declared_types
 from gridlake.lake import result_files
 from gridlake.readers import named_columns, small_tables
 from gridlake.readers.named_columns import Records
@@ -29,7 +30,8 @@ Rows = Sequence[tuple[Line, list[str]]]
 
 
 @contextmanager
-def _as_a_mistake(path: Path) -> Iterator[None]:
+def as_a_mistake(path: Path) -> Iterator[None]:
+    """Raise a fault in reading one of a case's files as a UsageError that names the file."""
     try:
         with faults_in(path):
             yield
@@ -38,7 +40,7 @@ def _as_a_mistake(path: Path) -> Iterator[None]:
 
 
 def is_blank(path: Path) -> bool:
-    with _as_a_mistake(path):
+    with as_a_mistake(path):
         return not decoded(path.read_bytes()).text.strip()
 
 
@@ -66,7 +68,7 @@ def _read_header(path: Path, columns: Sequence[Column]) -> tuple[SmallTable, lis
 
 def columns_in(path: Path, columns: Sequence[Column]) -> list[Column]:
     """Those of some columns that a file's header names."""
-    with _as_a_mistake(path):
+    with as_a_mistake(path):
         return _read_header(path, columns)[1]
 
 
@@ -117,7 +119,7 @@ def read(connection: Connection, path: Path, columns: Sequence[Column], source: 
 
     Raises UsageError, with the file and the line, for any mistake in it.
     """
-    with _as_a_mistake(path):
+    with as_a_mistake(path):
         table, named = _read_header(path, columns)
         rows = list(table.rows(with_quoted_blanks=not _quotes_everything(table)))
         frame = pl.DataFrame([_values(table, rows, *column) for column in enumerate(named)])
@@ -125,8 +127,7 @@ def read(connection: Connection, path: Path, columns: Sequence[Column], source: 
         records = Records(frame, lines, table.header.number)
         texts = records.in_duckdb(connection)
         records.refuse_misfits(connection, texts, named, source)
-    types = {identifier(column.name): column.type for column in named}
-    return texts.select(", ".join(f"{name}::{kind} as {name}" for name, kind in types.items()))
+    return texts.select(casts_to_declared_types(named))
 
 
 def _field(text: str | None) -> str:

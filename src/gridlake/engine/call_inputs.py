@@ -19,7 +19,7 @@ from gridlake.spec.model import Call, Model
 from gridlake.spec.options import GridOptions, Limits
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CalledSource(Source):
     """A source that gives a callee its caller's tables in place of a file."""
 
@@ -32,12 +32,6 @@ class CalledSource(Source):
         """Make the source of a call, from the tables that the caller has written so far."""
         return cls(
             path=Path(call.name),
-            sidecars=(),
-            states=[],
-            seen_at=0,
-            content_hash="",
-            sidecar_hash=None,
-            is_raster=False,
             caller=caller.refreshed(),
             call=call,
             values=values,

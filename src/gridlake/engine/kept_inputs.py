@@ -32,7 +32,7 @@ def changed_reading_options(job: Job, run: Manifest) -> list[str]:
     return [name for name in job.changes_since(run.parameters) if name not in rules]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class KeptSource(Source):
     """A source that reads a kept input from the tables of its run, in place of its file."""
 
@@ -44,12 +44,8 @@ class KeptSource(Source):
         """Make the source for the input of a run in the lake."""
         return cls(
             path=Path(run.input),
-            sidecars=(),
-            states=[],
-            seen_at=0,
             content_hash=run.content_hash or "",
             sidecar_hash=run.sidecar_hash,
-            is_raster=False,
             lake=lake,
             run=run,
         )

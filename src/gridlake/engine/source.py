@@ -14,7 +14,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -102,12 +102,13 @@ class Source:
     """
 
     path: Path
-    sidecars: tuple[Path, ...]  # all other files that decide the result, such as a mosaic's tiles
-    states: list[_FileState]  # of `path`, and then of the sidecars
-    seen_at: int  # when it was fingerprinted, in nanoseconds
-    content_hash: str
-    sidecar_hash: str | None
-    is_raster: bool
+    # The defaults are those of a source that has no local file.
+    sidecars: tuple[Path, ...] = ()  # all other files that decide the result, as a mosaic's tiles
+    states: list[_FileState] = field(default_factory=list)  # of `path`, and then of the sidecars
+    seen_at: int = 0  # when it was fingerprinted, in nanoseconds
+    content_hash: str = ""
+    sidecar_hash: str | None = None
+    is_raster: bool = False
 
     @classmethod
     def inspect(cls, path: Path, job: Job, settle: float) -> "Source":
@@ -266,7 +267,7 @@ def objects_matching(url: str) -> Matches:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ObjectSource(Source):
     """A source that is an object in a bucket, and must be downloaded before it is read."""
 
@@ -289,9 +290,6 @@ class ObjectSource(Source):
             raise InputError(f"its {size:,} bytes hold too many cells; raise --max-cells")
         return cls(
             path=path,
-            sidecars=(),
-            states=[],
-            seen_at=0,
             content_hash=f"etag:{remote.listed.etag}:{remote.listed.size}",
             sidecar_hash=digest(repr(remote.side_files)) if remote.side_files else None,
             is_raster=path.suffix.lower() not in formats.TEXT_FILES,

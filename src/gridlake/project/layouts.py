@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from gridlake.base.connection import Connection, querying
-from gridlake.base.text import identifier, literal, path_list
+from gridlake.base.text import identifier, literal
 from gridlake.base.threads import checkpoint
 from gridlake.engine import stored_runs
 from gridlake.lake import parquet, result_files
@@ -20,7 +20,7 @@ from gridlake.lake.model_index import Versions
 from gridlake.lake.parquet import Columns
 from gridlake.lake.records import RunHeader, Stamp, digest
 from gridlake.lake.snapshot import Snapshot
-from gridlake.lake.views import RunFiles
+from gridlake.lake.views import RunFiles, read_parquet
 from gridlake.project.definition import Layout
 from gridlake.project.ownership import STATE_KEY
 from gridlake.spec.model import LAKE_SCHEMA, PROJECT_SCHEMA, Model, Pipeline
@@ -156,7 +156,7 @@ class FilePlanner:
         assert self.connection
         path = self.scratch / f"{digest(folder)}.parquet"
         self._single_file(table, name="").write({}, path)
-        rows = f"read_parquet({path_list([str(path)])}, hive_partitioning = false)"
+        rows = read_parquet([str(path)])
         job_sql = f"{identifier('job')}::varchar" if table.column("job") else "null"
         input_sql = f"{identifier('input')}::varchar"
         with querying(self.connection):
